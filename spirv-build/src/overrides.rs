@@ -1,0 +1,73 @@
+//! Carries WGSL overrides through naga, which cannot write specialisation constants.
+//!
+//! Each override is replaced by a placeholder number that appears nowhere else. naga writes that
+//! as an ordinary constant, and `fixups::specialise` turns it into a specialisation constant.
+
+use std::num::NonZeroU32;
+
+use naga::{ArraySize, Expression, Handle, Literal, Module, Override, TypeInner};
+use regex_lite::Regex;
+
+/// Placeholders must be valid as workgroup and array sizes, so they cannot be huge.
+pub const FIRST_PLACEHOLDER: u32 = 0x3e41;
+
+pub fn placeholder(handle: Handle<Override>) -> u32 {
+    FIRST_PLACEHOLDER + handle.index() as u32
+}
+
+/// Redeclares `bool` overrides as `u32`, since a `bool` has no spare values. Returns their names.
+pub fn widen_bools(text: &mut String) -> Result<Vec<String>, regex_lite::Error> {
+    let names: Vec<String> = Regex::new(r"override (\w+): bool;")?
+        .captures_iter(text)
+        .map(|found| found[1].to_owned())
+        .collect();
+    for name in &names {
+        *text = Regex::new(&format!(r"\b{name}\b"))?
+            .replace_all(text, format!("bool({name})"))
+            .replace(&format!("override bool({name}): bool;"), &format!("override {name}: u32;"));
+    }
+    Ok(names)
+}
+
+pub fn replace_with_placeholders(module: &mut Module) -> Result<(), String> {
+    let reserved = FIRST_PLACEHOLDER..FIRST_PLACEHOLDER + module.overrides.len() as u32;
+    for entry in &mut module.entry_points {
+        if let Some(sizes) = entry.workgroup_size_overrides.take() {
+            match sizes.map(|size| size.map(|size| &module.global_expressions[size])) {
+                [Some(&Expression::Override(threads)), None, None] => {
+                    entry.workgroup_size[0] = placeholder(threads);
+                }
+                _ => return Err("the workgroup size must be a constant or one override".into()),
+            }
+        }
+    }
+
+    let functions = module.functions.iter_mut().map(|(_, function)| function);
+    let arenas = functions
+        .chain(module.entry_points.iter_mut().map(|entry| &mut entry.function))
+        .map(|function| &mut function.expressions);
+    for (_, expression) in arenas.flat_map(naga::Arena::iter_mut) {
+        match *expression {
+            Expression::Override(handle) => {
+                *expression = Expression::Literal(Literal::U32(placeholder(handle)));
+            }
+            Expression::Literal(Literal::U32(value)) if reserved.contains(&value) => {
+                return Err(format!("the number {value} is reserved as an override's placeholder"));
+            }
+            _ => {}
+        }
+    }
+
+    let types: Vec<_> = module.types.iter().map(|(handle, ty)| (handle, ty.clone())).collect();
+    for (handle, mut ty) in types {
+        if let TypeInner::Array { size, .. } = &mut ty.inner
+            && let ArraySize::Pending(length) = *size
+            && let Some(length) = NonZeroU32::new(placeholder(length))
+        {
+            *size = ArraySize::Constant(length);
+            module.types.replace(handle, ty);
+        }
+    }
+    naga::compact::compact(module, naga::compact::KeepUnused::No);
+    Ok(())
+}
