@@ -92,6 +92,7 @@ fn compile(
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
         force_loop_bounding: false,
         emit_int_div_checks: false,
+        use_storage_input_output_16: false,
         debug_info: embed.then_some(spv::DebugInfo {
             source_code: &linked.text,
             file_name: &file_name,

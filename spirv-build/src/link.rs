@@ -21,6 +21,7 @@ pub struct Linked {
     /// Every flag that an `#if` tested.
     pub flags: BTreeSet<String>,
     pub aliased: bool,
+    /// Each import, with its arguments.
     files: Vec<String>,
     /// For each line of `text`, its place in `files` and its line number there.
     origins: Vec<(usize, usize)>,
@@ -54,12 +55,22 @@ impl Sources {
     }
 
     /// Appends a file and then its imports, so that a kernel's `enable` lines come first.
-    fn append(&self, file: &str, enabled: &BTreeSet<String>, to: &mut Linked) -> Result<(), Error> {
+    fn append(
+        &self,
+        import: &str,
+        enabled: &BTreeSet<String>,
+        to: &mut Linked,
+    ) -> Result<(), Error> {
+        let file = file_of(import);
+        let arguments = import.split(' ').filter_map(|word| word.split_once('='));
+        let text = arguments.fold(self.0[file].clone(), |text, (key, value)| {
+            text.replace(&format!("${key}"), value)
+        });
         let file_index = to.files.len();
-        to.files.push(file.to_owned());
+        to.files.push(import.to_owned());
         let mut conditions: Vec<bool> = Vec::new();
         let mut imports = Vec::new();
-        for (line, number) in self.0[file].lines().zip(1..) {
+        for (line, number) in text.lines().zip(1..) {
             let active = conditions.iter().all(|&holds| holds);
             let Some(directive) = line.trim().strip_prefix('#') else {
                 if active {
@@ -71,7 +82,9 @@ impl Sources {
             let refuse =
                 |message: &str| Error::at(file, number, format!("`#{directive}` {message}"));
             match directive.split_once(' ').unwrap_or((directive, "")) {
-                ("import", name) if !self.0.contains_key(name) => Err(refuse("names no file"))?,
+                ("import", name) if !self.0.contains_key(file_of(name)) => {
+                    Err(refuse("names no file"))?
+                }
                 ("import", name) => imports.extend(active.then_some(name)),
                 ("aliased", "") => to.aliased |= active,
                 ("if", flag) => {
@@ -102,8 +115,12 @@ impl Linked {
             .filter(naga::Span::is_defined)
             .and_then(|span| self.origins.get(span.location(&self.text).line_number as usize - 1));
         match origin {
-            Some(&(file, line)) => Error::at(&self.files[file], line, message),
+            Some(&(file, line)) => Error::at(file_of(&self.files[file]), line, message),
             None => Error::rule(&self.files[0], message),
         }
     }
+}
+
+fn file_of(import: &str) -> &str {
+    import.split_once(' ').map_or(import, |(file, _)| file)
 }

@@ -58,7 +58,11 @@ impl Interface {
     pub fn reflect(module: &mut Module, text: &str, bools: &[String]) -> Result<Self, String> {
         // The first variable on a binding names it, even where only a later view is used.
         let mut names = BTreeMap::new();
-        for (_, global) in module.global_variables.iter() {
+        let mut globals: Vec<_> = module.global_variables.iter().collect();
+        globals.sort_by_key(|&(handle, _)| {
+            module.global_variables.get_span(handle).to_range().map(|span| span.start)
+        });
+        for (_, global) in globals {
             if let (Some(binding), Some(name)) = (&global.binding, &global.name) {
                 names.entry(binding.binding).or_insert(name.clone());
             }
@@ -71,7 +75,9 @@ impl Interface {
             .into_iter()
             .filter_map(|(slot, name)| binding(module, text, &params, slot, name))
             .collect();
-        params.retain(|param| !param.name.ends_with("_at"));
+        params.retain(|Param { name, .. }| {
+            !name.ends_with("_at") && text.contains(&format!("params.{name}"))
+        });
         let overrides = module.overrides.iter().map(|(_, declared)| match declared.init {
             Some(value) => rust_expression(module, value).map(Override::Derived),
             None => {

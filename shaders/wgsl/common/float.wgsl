@@ -23,3 +23,8 @@ fn from_f16_bits(bits: u32) -> f32 {
     if (bits & 0x7c00u) == 0u { return bitcast<f32>(sign | bitcast<u32>(f32(bits & 0x3ffu) * 0x1p-24f)); }
     return unpack2x16float(bits).x;
 }
+
+fn are_nan(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) & vec4u(~SIGN)) > vec4u(INFINITY); }
+
+// False for NaN, so that a ReLU passes it on and a diverged run shows.
+fn are_at_most_zero(x: vec4f) -> vec4<bool> { return (bitcast<vec4i>(x) <= vec4i()) & !are_nan(x); }

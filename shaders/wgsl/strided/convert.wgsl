@@ -1,7 +1,9 @@
-// Copies or fills a view element by element: for casts, for adding to what is there, and for
-// elements smaller than a word that do not line up with words.
+// Copies or fills a view element by element: for casts, for adding to what is there, for elements
+// smaller than a word that do not line up with words, and for a slice whose start lives on the GPU.
 
 #import common/dtype
+#import common/fault name=fault slot=3
+#import common/integers name=start type=START_TYPE slot=2
 #import common/float
 #import strided/walk
 
@@ -12,6 +14,8 @@ override DESTINATION_TYPE: u32;
 override ACCUMULATE: bool;
 // More than 1 where the destination is dense: a thread then gathers the elements of one word.
 override GATHERED: u32;
+// Which of the two views `start` moves, where there is one.
+override MOVES_SOURCE: bool;
 
 @group(0) @binding(0) var<storage, read> source: array<u32>;
 @group(0) @binding(1) var<storage, read_write> destination: array<u32>;
@@ -89,8 +93,17 @@ fn gather_word(word: u32) {
 }
 
 fn move_element(item: u32) {
-    let offsets = locate(item);
-    let value = converted(offsets.x);
+    var offsets = locate(item);
+    var in_range = true;
+    if given(params.start_at) {
+        let index = load_start(0u);
+        in_range = is_below(index, params.value.x);
+        if !in_range && item == 0u { note_fault(0u, index); }
+        if !in_range && !MOVES_SOURCE { return; }
+        offsets[u32(!MOVES_SOURCE)] += index.x * params.value.y;
+    }
+    var value = vec2u();
+    if in_range { value = converted(offsets.x); }
     let at = params.destination_at + offsets.y;
     if ACCUMULATE {
         destination[at] = bitcast<u32>(bitcast<f32>(destination[at]) + bitcast<f32>(value.x));
@@ -107,12 +120,8 @@ fn move_element(item: u32) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) group: vec3u,
-    @builtin(num_workgroups) groups: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let item = flat_group(group, groups) * THREADS + thread;
+fn main(id: Invocation) {
+    let item = flat_thread(id);
     if GATHERED > 1u {
         gather_word(params.destination_at / GATHERED + item);
     } else if item < params.count {

@@ -23,12 +23,8 @@ fn load(at: u32) -> vec4u {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) group: vec3u,
-    @builtin(num_workgroups) groups: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
-    let item = flat_group(group, groups) * THREADS + thread;
+fn main(id: Invocation) {
+    let item = flat_thread(id);
     if item >= params.count { return; }
     let at = vec2u(params.source_at, params.destination_at) / ELEMENTS_PER_ITEM + locate(item);
     let words = load(at.x);

@@ -11,11 +11,14 @@ struct Params {
     outer_source_strides: vec4i,
     inner_destination_strides: vec4i,
     outer_destination_strides: vec4i,
-    // What is written where there is no source.
+    // What is written where there is no source. For a slice whose start lives on the GPU, which
+    // always has a source: how many starts are allowed, and the stride from one to the next.
     value: vec2u,
     source_at: u32,
     destination_at: u32,
     count: u32,
+    start_at: u32,
+    fault_at: u32,
 }
 var<immediate> params: Params;
 

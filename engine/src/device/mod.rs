@@ -1,0 +1,169 @@
+//! The public handle to a device, and the state that its tensors and programs share.
+
+mod choice;
+mod options;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub use options::DeviceOptions;
+use parking_lot::Mutex;
+
+use crate::record::{Resources, Workspace};
+use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
+use crate::{Adoption, Capabilities, Error, FastPath, Recorder, Result, Span, Usage};
+
+/// A Vulkan device: one that vkseq made, or an application's.
+///
+/// Cloning gives another handle to the same device, and threads may use it side by side. It lives
+/// until its last handle, tensor and program are dropped, and then waits for its work.
+#[derive(Clone)]
+pub struct Device(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    /// First, so that dropping waits for the GPU before anything else goes.
+    timeline: Option<Timeline>,
+    gpu: Arc<Gpu>,
+    pub log: ValidationLog,
+    /// Whether a resident recurrence has needed its rescue.
+    pub rescued: AtomicBool,
+    pub profile: Option<Mutex<Vec<Span>>>,
+    /// Descriptors and scratch of retired recordings.
+    pub spare: Mutex<Vec<Workspace>>,
+    /// Recordings that were dropped unretired, and so may still be running.
+    pub abandoned: Mutex<Vec<Resources>>,
+}
+
+impl Device {
+    /// Every Vulkan device of this machine, with the fast paths that it offers.
+    pub fn list() -> Result<Vec<Capabilities>> {
+        Ok(Instance::new(false)?.devices()?.into_iter().map(|(_, device)| device).collect())
+    }
+
+    /// Makes an instance and a device of vkseq's own.
+    pub fn new(options: &DeviceOptions) -> Result<Self> {
+        let instance = Instance::new(options.validate)?;
+        let mut devices = instance.devices()?;
+        let all: Vec<_> = devices.iter().map(|(_, capabilities)| capabilities).collect();
+        let (physical, offered) =
+            devices.swap_remove(choice::choose(&all, options.device.as_deref())?);
+        let opened = instance.open(physical, &options.restrict(offered))?;
+        Self::start(Gpu::owning(instance, &opened, options)?, &opened, options)
+    }
+
+    /// Runs on an application's device. vkseq uses only the features that `adoption` says are
+    /// enabled, and destroys nothing that it did not make.
+    ///
+    /// # Safety
+    /// The handles belong together, the instance and the device are of Vulkan 1.2 or later, and all
+    /// that `adoption` says is true. They stay alive until this device and everything made from it
+    /// is gone, which [`close`](Self::close) confirms. By then the device's work in the
+    /// application's command buffers has finished.
+    #[allow(unsafe_code)]
+    pub unsafe fn adopt(adoption: &Adoption, options: &DeviceOptions) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Self::start(unsafe { Gpu::borrowing(adoption, options)? }, adoption, options)
+    }
+
+    fn start(gpu: Gpu, adoption: &Adoption, options: &DeviceOptions) -> Result<Self> {
+        let gpu = Arc::new(gpu);
+        Ok(Self(Arc::new(Shared {
+            timeline: adoption.queue.clone().map(|queue| Timeline::new(&gpu, queue)).transpose()?,
+            log: gpu.validation_log(),
+            gpu,
+            rescued: AtomicBool::new(false),
+            profile: options.profile.then(Mutex::default),
+            spare: Mutex::default(),
+            abandoned: Mutex::default(),
+        })))
+    }
+
+    /// What new recordings plan with. A device that runs the resident recurrence by default loses
+    /// it after a rescue, which shows that something else is using its cores.
+    pub fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.0.gpu.capabilities.clone();
+        if self.0.rescued.load(Ordering::Relaxed) && capabilities.cores.is_some() {
+            capabilities = capabilities.without(FastPath::Resident);
+        }
+        capabilities
+    }
+
+    /// Starts a recording of operations.
+    pub fn record(&self) -> Recorder {
+        Recorder::new(self)
+    }
+
+    /// Records, submits and waits, for work that runs once.
+    pub fn run<T>(&self, record: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
+        let mut recorder = self.record();
+        let result = record(&mut recorder)?;
+        recorder.finish()?.submit()?.wait()?;
+        Ok(result)
+    }
+
+    /// Waits for all that vkseq has submitted. Faults stay with their programs.
+    pub fn wait_idle(&self) -> Result<()> {
+        if let Some(timeline) = &self.0.timeline {
+            timeline.wait(timeline.submitted(), Duration::MAX)?;
+            timeline.collect()?;
+        }
+        self.0.log.check()
+    }
+
+    /// Waits, destroys all that vkseq made, and returns any last validation messages. Fails if a
+    /// tensor, a program, a recording or another handle still keeps the device alive.
+    pub fn close(self) -> Result<()> {
+        let (idle, log) = (self.wait_idle(), self.0.log.clone());
+        let others = Arc::strong_count(&self.0) - 1;
+        drop(self);
+        idle?;
+        if others > 0 {
+            return Err(Error::InUse(format!(
+                "the device cannot close: {others} tensors, programs or handles still use it"
+            )));
+        }
+        log.check()
+    }
+
+    /// The memory and pipelines that vkseq holds.
+    pub fn usage(&self) -> Usage {
+        *self.0.gpu.usage.lock()
+    }
+
+    /// The compiled pipelines, to be stored and given to [`DeviceOptions::pipeline_cache`].
+    pub fn save_pipeline_cache(&self) -> Result<Vec<u8>> {
+        self.0.gpu.saved_pipeline_cache()
+    }
+
+    /// The dispatches timed since the last call. Empty without [`DeviceOptions::profile`].
+    pub fn take_profile(&self) -> Vec<Span> {
+        self.0.profile.as_ref().map(|spans| std::mem::take(&mut *spans.lock())).unwrap_or_default()
+    }
+
+    pub(crate) fn gpu(&self) -> &Arc<Gpu> {
+        &self.0.gpu
+    }
+
+    pub(crate) fn timeline(&self) -> Result<&Timeline> {
+        self.0.timeline.as_ref().ok_or_else(|| {
+            Error::Unsupported("this device was adopted without a queue, so vkseq cannot submit; record into your own command buffer".into())
+        })
+    }
+}
+
+/// Handles are equal when they are of the same device.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.0.gpu.capabilities.name)
+    }
+}

@@ -1,0 +1,157 @@
+//! Element types, shapes and signed strides. Nothing here knows about Vulkan.
+
+mod dtype;
+mod merge;
+mod views;
+
+use std::ops::Range;
+
+pub use dtype::{DType, Element};
+pub(crate) use merge::{Axis, merge_axes};
+
+use crate::error::within_limit;
+use crate::{Error, Result, limits};
+
+/// Where a tensor's elements lie in its storage, all counted in elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+    /// The place of the element whose indices are all zero.
+    pub offset: usize,
+}
+
+impl Layout {
+    /// Row-major with no gaps.
+    pub fn dense(operation: &'static str, shape: &[usize]) -> Result<Self> {
+        check_shape(operation, shape)?;
+        let mut strides = vec![1isize; shape.len()];
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = strides[axis] * shape[axis].max(1) as isize;
+        }
+        Ok(Self { shape: shape.to_vec(), strides, offset: 0 })
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_dense(&self) -> bool {
+        self.len() <= 1 || matches!(self.merged()[..], [Axis { strides: [1], .. }])
+    }
+
+    pub fn merged(&self) -> Vec<Axis<1>> {
+        merge_axes(&self.shape, [&self.strides])
+    }
+
+    /// From the lowest element to just past the highest.
+    pub fn span(&self) -> Range<usize> {
+        if self.len() == 0 {
+            return self.offset..self.offset;
+        }
+        let (below, above) = reach(&self.shape, &self.strides);
+        self.offset - below as usize..self.offset + above as usize + 1
+    }
+
+    /// Whether two indices name one element. An irregular view too large to search counts as one.
+    pub fn overlaps_itself(&self) -> bool {
+        const LARGEST_SEARCH: usize = 1 << 26;
+        if self.len() <= 1 {
+            return false;
+        }
+        let mut axes: Vec<_> = self
+            .merged()
+            .iter()
+            .map(|axis| (axis.strides[0].unsigned_abs(), axis.extent))
+            .collect();
+        axes.sort_unstable();
+        let mut covered = 0;
+        let nested = axes.iter().all(|&(stride, extent)| {
+            let clear = stride > covered;
+            covered += stride * (extent - 1);
+            clear
+        });
+        let span = self.span().len();
+        if nested || self.len() > span || span > LARGEST_SEARCH {
+            return !nested;
+        }
+        let mut seen = vec![false; span];
+        (0..self.len()).any(|mut rest| {
+            let mut place = 0;
+            for &(stride, extent) in &axes {
+                place += rest % extent * stride;
+                rest /= extent;
+            }
+            std::mem::replace(&mut seen[place], true)
+        })
+    }
+
+    /// The index of an axis, where negative ones count from the end.
+    pub fn axis(&self, operation: &'static str, axis: isize) -> Result<usize> {
+        let rank = self.shape.len() as isize;
+        if !(-rank..rank).contains(&axis) {
+            let problem = format!("is {axis}, but shape {:?} has {rank} axes", self.shape);
+            return Err(Error::argument(operation, "axis", problem));
+        }
+        Ok(axis.rem_euclid(rank) as usize)
+    }
+}
+
+/// The shape that two shapes broadcast to by NumPy's rules.
+pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
+    let from_end =
+        |shape: &[usize], back: usize| shape.iter().rev().nth(back).copied().unwrap_or(1);
+    let extent = |back| match (from_end(a, back), from_end(b, back)) {
+        (1, extent) | (extent, 1) => Some(extent),
+        (left, right) => (left == right).then_some(left),
+    };
+    (0..a.len().max(b.len())).rev().map(extent).collect()
+}
+
+/// Empty axes count as 1 here, so that no partial product of an empty shape can overflow.
+fn check_shape(operation: &'static str, shape: &[usize]) -> Result<()> {
+    within_limit(operation, "the number of axes", shape.len(), limits::RANK)?;
+    let elements =
+        shape.iter().fold(1u128, |count, &extent| count.saturating_mul(extent.max(1) as u128));
+    within_limit(operation, format_args!("the size of shape {shape:?}"), elements, limits::ELEMENTS)
+}
+
+/// How far a view that is not empty reaches below and above its first element.
+fn reach(shape: &[usize], strides: &[isize]) -> (u128, u128) {
+    shape.iter().zip(strides).fold((0, 0), |(below, above), (&extent, &stride)| {
+        let distance = (extent as u128 - 1) * stride.unsigned_abs() as u128;
+        if stride < 0 { (below + distance, above) } else { (below, above + distance) }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn view(shape: &[usize], strides: &[isize]) -> Layout {
+        Layout { shape: shape.to_vec(), strides: strides.to_vec(), offset: 50 }
+    }
+
+    #[test]
+    fn interleaved_axes_overlap_only_where_two_indices_meet() {
+        assert!(!view(&[2, 3], &[3, 2]).overlaps_itself());
+        assert!(view(&[3, 4], &[3, 2]).overlaps_itself());
+        assert!(view(&[2, 3], &[0, 1]).overlaps_itself());
+        assert!(!view(&[1, 3], &[0, -1]).overlaps_itself());
+    }
+
+    #[test]
+    fn shapes_broadcast_from_the_last_axis() {
+        assert_eq!(broadcast_shapes(&[4, 1, 3], &[2, 1]), Some(vec![4, 2, 3]));
+        assert_eq!(broadcast_shapes(&[0], &[1]), Some(vec![0]));
+        assert_eq!(broadcast_shapes(&[2, 3], &[2]), None);
+    }
+
+    #[test]
+    fn a_reshape_is_free_only_where_the_strides_allow() {
+        let columns = view(&[4, 6], &[10, 1]);
+        assert_eq!(columns.reshape(&[2, 2, 1, 3, 2]).unwrap().strides, [20, 10, 0, 2, 1]);
+        assert!(columns.reshape(&[24]).is_err());
+        assert!(columns.reshape(&[6, 4]).is_err());
+    }
+}

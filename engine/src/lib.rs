@@ -1,0 +1,49 @@
+//! Sequence-model kernels for any Vulkan GPU, forward and backward.
+//!
+//! [`ops`] has the operations, and [`nn`] the layers that own their parameters. Both only record.
+//! A [`Recorder`] is finished either as a [`Program`], which vkseq submits, or
+//! [into your own command buffer](Recorder::encode), on [your own device](Device::adopt).
+//!
+//! ```
+//! use vkseq::{DType, Device, DeviceOptions, Tensor, ops};
+//!
+//! let device = Device::new(&DeviceOptions::default())?;
+//! let x = Tensor::from_slice(&device, &[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+//! let y = Tensor::empty(&device, DType::F32, &[2, 2])?;
+//!
+//! let mut rec = device.record();
+//! ops::scan(&mut rec, &x.flip(1)?, &y, &ops::Scan::sum(0))?;
+//! let program = rec.finish()?; // Record once,
+//! program.submit()?.wait()?; // and replay at will.
+//! assert_eq!(y.to_vec::<f32>()?, [2.0, 1.0, 6.0, 4.0]);
+//! # Ok::<(), vkseq::Error>(())
+//! ```
+
+#[macro_use]
+mod setters;
+
+mod device;
+mod error;
+mod layout;
+pub mod limits;
+pub mod ops;
+mod record;
+mod tensor;
+mod vulkan;
+
+pub use device::{Device, DeviceOptions};
+pub use error::{Error, Result};
+pub use half::f16;
+pub use layout::{DType, Element};
+pub use record::{EncodeOptions, Program, ProgramOptions, Recorder, Recording, Span, Ticket};
+pub use tensor::{BufferRegion, Tensor};
+pub use vulkan::{
+    Adoption, Capabilities, DeviceFeatures, DeviceKind, FastPath, FeatureChain, Lock,
+    SubmitOptions, TimelinePoint, Usage,
+};
+pub use {ash, gpu_allocator};
+
+/// TEMPORARY tuning hook.
+pub(crate) fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
+}

@@ -1,0 +1,19 @@
+//! Sizes past which vkseq refuses with [`Error::Limit`](crate::Error::Limit). They may grow.
+
+/// Axes of a tensor.
+pub const RANK: usize = 8;
+
+/// Elements of a tensor or a view, and the length of any one axis.
+pub const ELEMENTS: usize = i32::MAX as usize;
+
+/// Hidden units of a recurrent layer.
+pub const HIDDEN: usize = 16_384;
+
+/// Steps of a sequence in one call. Longer ones are fed in chunks.
+pub const STEPS: usize = 1 << 20;
+
+/// Rows of an embedding table.
+pub const VOCABULARY: usize = 1 << 28;
+
+/// Bytes in the header of a safetensors file.
+pub const HEADER_BYTES: usize = 100_000_000;

@@ -1,0 +1,105 @@
+//! Picking one index along an axis: the largest, or a draw from the softmax.
+
+use vkseq_shaders::rows::argmax as kernel;
+
+use super::operation::is_wide;
+use super::rows::{MOST_QUADS, RowPlan, axis_last, dispatch_rows};
+use super::{Operation, Random, Scalar, operation};
+use crate::{DType, Recorder, Result, Tensor};
+
+/// The index of the first largest element along `axis`; NaN counts as the largest. `y` has `x`'s
+/// shape without that axis, and any integer type.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 5.0, 5.0], &[3])?;
+/// let y = Tensor::empty(&device, DType::I64, &[])?;
+/// device.run(|rec| ops::argmax(rec, &x, &y, -1))?;
+/// assert_eq!(y.to_vec::<i64>()?, [1]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn argmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, axis: isize) -> Result<()> {
+    operation(rec, "argmax", |op| pick(op, ("x", x), y, axis, None))
+}
+
+/// Draws an index of the last axis from `softmax(logits / temperature)`. A temperature of 0 takes
+/// the largest.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let logits = Tensor::from_slice(&device, &[0.0, f32::NEG_INFINITY, 0.0], &[3])?;
+/// let y = Tensor::empty(&device, DType::U32, &[100])?;
+/// device.run(|rec| sample(rec, &logits.broadcast(&[100, 3])?, &y, 1.0.into(), &Random::new(7)))?;
+/// let drawn = y.to_vec::<u32>()?;
+/// assert!(drawn.contains(&0) && drawn.contains(&2) && !drawn.contains(&1));
+/// # Ok::<(), Error>(())
+/// ```
+pub fn sample(
+    rec: &mut Recorder,
+    logits: &Tensor,
+    y: &Tensor,
+    temperature: Scalar<'_>,
+    random: &Random<'_>,
+) -> Result<()> {
+    operation(rec, "sample", |op| {
+        if let Scalar::Constant(value) = temperature
+            && !(0.0..f32::INFINITY).contains(&value)
+        {
+            return Err(op.refuse("temperature", format!("is {value}; expected 0 or more")));
+        }
+        let temperature = op.read_scalar("temperature", temperature)?;
+        let counter = op.read_scalar("counter", random.counter)?;
+        pick(
+            op,
+            ("logits", logits),
+            y,
+            -1,
+            Some(Noise { temperature, counter, seed: random.key() }),
+        )
+    })
+}
+
+struct Noise {
+    temperature: Tensor,
+    counter: Tensor,
+    seed: [usize; 3],
+}
+
+fn pick(
+    op: &mut Operation<'_>,
+    (name, x): (&str, &Tensor),
+    y: &Tensor,
+    axis: isize,
+    noise: Option<Noise>,
+) -> Result<()> {
+    let axis = op.input(name, x)?.floats()?.layout.axis(op.operation_name(), axis)?;
+    let mut shape = x.shape().to_vec();
+    let width = shape.remove(axis);
+    if width == 0 {
+        return Err(op.refuse(
+            name,
+            format!("has shape {:?}, with nothing to choose from on axis {axis}", x.shape()),
+        ));
+    }
+    op.output("y", y)?.integers()?.shaped(&shape)?;
+    let x = &op.dense(&axis_last(x, axis)?, DType::F32)?;
+    let y = &op.target(y, if y.dtype() == DType::I32 { DType::I32 } else { DType::U32 })?;
+    let plan = RowPlan::new(op.capabilities(), y.len(), width, MOST_QUADS);
+    let noise = noise.as_ref();
+    dispatch_rows!(
+        op,
+        plan,
+        plan.rows,
+        kernel {
+            x,
+            y,
+            samples: noise.is_some(),
+            temperature: noise.map(|noise| &noise.temperature),
+            counter: noise.map(|noise| &noise.counter),
+            seed: noise.map_or([0; 3], |noise| noise.seed),
+            wide: is_wide(width, [x]),
+        }
+    )
+}

@@ -1,0 +1,75 @@
+//! Checks on one tensor argument, with messages that say what came and what was expected.
+
+use std::ops::Deref;
+
+use crate::{DType, Error, Result, Tensor};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Argument<'a> {
+    pub operation: &'static str,
+    pub name: &'a str,
+    pub tensor: &'a Tensor,
+}
+
+impl Argument<'_> {
+    pub fn refuse(&self, problem: impl ToString) -> Error {
+        Error::argument(self.operation, self.name, problem)
+    }
+
+    pub fn floats(self) -> Result<Self> {
+        self.of_type(&[DType::F32, DType::F16])
+    }
+
+    pub fn integers(self) -> Result<Self> {
+        self.of_type(&[DType::U32, DType::I32, DType::I64])
+    }
+
+    pub fn of_type(self, allowed: &[DType]) -> Result<Self> {
+        if !allowed.contains(&self.dtype()) {
+            let names: Vec<_> = allowed.iter().map(DType::to_string).collect();
+            return Err(self.refuse(format!(
+                "is {}; expected {}",
+                self.dtype(),
+                names.join(" or ")
+            )));
+        }
+        Ok(self)
+    }
+
+    pub fn shaped(self, shape: &[usize]) -> Result<Self> {
+        if self.shape() != shape {
+            return Err(self.refuse(format!("has shape {:?}; expected {shape:?}", self.shape())));
+        }
+        Ok(self)
+    }
+
+    pub fn single(self) -> Result<Self> {
+        if self.len() != 1 {
+            return Err(self.refuse(format!("has shape {:?}; expected one element", self.shape())));
+        }
+        Ok(self)
+    }
+
+    /// The length of each axis, where the axes have these names.
+    pub fn axes<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
+        let expected = || format!("has shape {:?}; expected [{}]", self.shape(), names.join(", "));
+        self.shape().try_into().map_err(|_| self.refuse(expected()))
+    }
+
+    /// The shape without its last axis, and that axis.
+    pub fn split_last(&self) -> Result<(Vec<usize>, usize)> {
+        let (&last, leading) = self
+            .shape()
+            .split_last()
+            .ok_or_else(|| self.refuse("has no axes; expected at least one"))?;
+        Ok((leading.to_vec(), last))
+    }
+}
+
+impl Deref for Argument<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        self.tensor
+    }
+}

@@ -1,0 +1,276 @@
+//! Copies between views: materialize, assign, cast and fill.
+
+use vkseq_shaders::strided::{convert, copy, transpose};
+
+use super::operation;
+use crate::layout::{Axis, merge_axes};
+use crate::record::Grid;
+use crate::{DType, Element, Recorder, Result, Tensor, limits};
+
+/// Copies `x` into `target`, and leaves all else in the target's buffer alone.
+///
+/// Either may be any view, so this materializes a view and assigns into one; `x` is broadcast to the
+/// target's shape. Between equal types every bit is kept. Otherwise it is a cast: floats round to
+/// nearest, are cut toward zero on the way to integers, and integers wrap. A target that overlaps
+/// itself is refused.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1u8, 2, 3, 4], &[2, 2])?;
+/// let y = Tensor::zeros(&device, DType::F32, &[2, 3])?;
+/// device.run(|rec| ops::copy(rec, &x.transpose(0, 1)?, &y.slice(1, 1..)?))?;
+/// assert_eq!(y.to_vec::<f32>()?, [0.0, 1.0, 3.0, 0.0, 2.0, 4.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn copy(rec: &mut Recorder, x: &Tensor, target: &Tensor) -> Result<()> {
+    operation(rec, "copy", |op| {
+        let (x, target) = (op.input("x", x)?, op.output("target", target)?);
+        let mismatch = || {
+            x.refuse(format!(
+                "has shape {:?}, which does not fit the target's {:?}",
+                x.shape(),
+                target.shape()
+            ))
+        };
+        let x = x.broadcast(target.shape()).map_err(|_| mismatch())?;
+        if x.is_same_view(&target) {
+            Ok(())
+        } else if op.overlaps_input(&target) {
+            let scratch = op.stage(&target, target.dtype(), Write::Set)?;
+            record_copy(op, &x, &scratch, Write::Set)
+        } else {
+            record_copy(op, &x, &target, Write::Set)
+        }
+    })
+}
+
+/// Sets every element of `target`, casting `value` as [`copy`] would.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::zeros(&device, DType::I32, &[4])?;
+/// device.run(|rec| ops::fill(rec, &x.step(0, 2)?, -1))?;
+/// assert_eq!(x.to_vec::<i32>()?, [-1, 0, -1, 0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn fill<T: Element>(rec: &mut Recorder, target: &Tensor, value: T) -> Result<()> {
+    operation(rec, "fill", |op| {
+        op.output("target", target)?;
+        let pattern: Vec<u8> = bytemuck::bytes_of(&value).iter().copied().cycle().take(8).collect();
+        let words: [u32; 2] = bytemuck::pod_read_unaligned(&pattern);
+        // Zero is the same in every type, and so never needs the slower cast.
+        let dtype = if words == [0, 0] { target.dtype() } else { T::DTYPE };
+        Transfer { source: Source::Value(dtype, words), target, write: Write::Set, moved: None }
+            .record(op)
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Write {
+    Set,
+    /// Only into f32.
+    Add,
+}
+
+/// Copies between checked views of one shape that do not overlap.
+pub(crate) fn record_copy(
+    rec: &mut Recorder,
+    source: &Tensor,
+    target: &Tensor,
+    write: Write,
+) -> Result<()> {
+    if rec.can_bind(source) && rec.can_bind(target) {
+        return Transfer { source: Source::View(source), target, write, moved: None }.record(rec);
+    }
+    let axis = longest_axis(if rec.can_bind(target) { source } else { target });
+    let halves = halves(source, axis)?.into_iter().zip(halves(target, axis)?);
+    halves.into_iter().try_for_each(|(source, target)| record_copy(rec, &source, &target, write))
+}
+
+/// The axis that spans the most memory.
+fn longest_axis(tensor: &Tensor) -> usize {
+    let reach = |axis: &usize| (tensor.shape()[*axis] - 1) * tensor.strides()[*axis].unsigned_abs();
+    (0..tensor.shape().len()).max_by_key(reach).unwrap_or(0)
+}
+
+fn halves(tensor: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
+    let middle = tensor.shape()[axis] / 2;
+    Ok([tensor.slice(axis as isize, ..middle)?, tensor.slice(axis as isize, middle..)?])
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    View(&'a Tensor),
+    /// One element, repeated to fill two words.
+    Value(DType, [u32; 2]),
+}
+
+/// A view that is a slice of `whole`, at a start that only the GPU knows.
+pub(super) struct Moved<'a> {
+    pub whole: &'a Tensor,
+    pub is_source: bool,
+    pub start: &'a Tensor,
+    pub starts: usize,
+    pub stride: isize,
+    pub fault: &'a Tensor,
+}
+
+pub(super) struct Transfer<'a> {
+    pub source: Source<'a>,
+    pub target: &'a Tensor,
+    pub write: Write,
+    pub moved: Option<Moved<'a>>,
+}
+
+/// Builds one of the kernels that import `strided/walk.wgsl`.
+macro_rules! walking {
+    ($kernel:ident, $axes:expr, { $($field:ident: $value:expr),* $(,)? }) => {{
+        let axes: &[Axis<2>] = $axes;
+        let [inner_shape, outer_shape] = in_two_vectors(axes, |axis| axis.extent);
+        let [inner_source_strides, outer_source_strides] = in_two_vectors(axes, |axis| axis.strides[0]);
+        let [inner_destination_strides, outer_destination_strides] = in_two_vectors(axes, |axis| axis.strides[1]);
+        $kernel::Kernel {
+            rank: axes.len(),
+            count: count(axes),
+            inner_shape, outer_shape,
+            inner_source_strides, outer_source_strides,
+            inner_destination_strides, outer_destination_strides,
+            $($field: $value),*
+        }
+    }};
+}
+
+impl Transfer<'_> {
+    pub fn record(&self, rec: &mut Recorder) -> Result<()> {
+        let target = self.target;
+        if target.is_empty() {
+            return Ok(());
+        }
+        if matches!(self.source, Source::Value(..)) && !rec.can_bind(target) {
+            let halves = halves(target, longest_axis(target))?;
+            return halves
+                .iter()
+                .try_for_each(|target| Transfer { target, moved: None, ..*self }.record(rec));
+        }
+        let (source, dtype, value) = match self.source {
+            Source::View(view) => (Some(view), view.dtype(), [0; 2]),
+            Source::Value(dtype, words) => (None, dtype, words.map(|word| word as usize)),
+        };
+        let axes = walk_order(source, target);
+        let is_plain = dtype == target.dtype() && self.write == Write::Set && self.moved.is_none();
+        let Some((bytes, mut axes)) = in_widest_items(&axes, source, target).filter(|_| is_plain)
+        else {
+            return self.convert(rec, &axes, source, dtype, value);
+        };
+
+        let turned = axes.iter().position(|axis| axis.strides[0] == 1 && axis.extent >= 16);
+        if let (Some(source), 4, Some(across @ 1..), Axis { extent: 16.., strides: [_, 1] }) =
+            (source, dtype.size(), turned, axes[0])
+            && bytes == 4
+        {
+            axes.swap(1, across);
+            let large = axes[0].extent.min(axes[1].extent) >= 256
+                && rec.capabilities().shared_bytes >= 32 << 10;
+            let tile = if large { crate::tune("TR_TILE", 64) } else { 32 };
+            let tiles =
+                axes[0].extent.div_ceil(tile) * axes[1].extent.div_ceil(tile) * count(&axes[2..]);
+            let kernel =
+                walking!(transpose, &axes, { source: source, destination: target, tile: tile });
+            return rec.dispatch(kernel, Grid::groups(tiles));
+        }
+        let kernel = walking!(copy, &axes, {
+            source: source,
+            destination: target,
+            value: value,
+            words: bytes / 4,
+            elements_per_item: bytes / dtype.size(),
+        });
+        rec.dispatch(kernel, Grid::items(count(&axes), copy::THREADS))
+    }
+
+    fn convert(
+        &self,
+        rec: &mut Recorder,
+        axes: &[Axis<2>],
+        source: Option<&Tensor>,
+        dtype: DType,
+        value: [usize; 2],
+    ) -> Result<()> {
+        let (target, moved) = (self.target, self.moved.as_ref());
+        let gathers = target.is_dense() && moved.is_none();
+        let gathered = if gathers { (4 / target.dtype().size()).max(1) } else { 1 };
+        // A slice that moves can reach all of the tensor that it is cut from.
+        let whole = |is_source: bool| {
+            moved.filter(|moved| moved.is_source == is_source).map(|moved| moved.whole)
+        };
+        let kernel = walking!(convert, axes, {
+            source: whole(true).or(source),
+            destination: whole(false).unwrap_or(target),
+            value: moved.map_or(value, |moved| [moved.starts, moved.stride as usize]),
+            source_type: dtype.code(),
+            destination_type: target.dtype().code(),
+            accumulate: self.write == Write::Add,
+            gathered: gathered,
+            start: moved.map(|moved| moved.start),
+            start_type: moved.map_or(DType::U32, |moved| moved.start.dtype()).code(),
+            moves_source: whole(true).is_some(),
+            fault: moved.map(|moved| moved.fault),
+        });
+        let threads = (target.layout.offset % gathered + target.len()).div_ceil(gathered);
+        rec.dispatch(kernel, Grid::items(threads, convert::THREADS))
+    }
+}
+
+fn count(axes: &[Axis<2>]) -> usize {
+    axes.iter().map(|axis| axis.extent).product()
+}
+
+fn in_two_vectors<T: Copy + Default>(
+    axes: &[Axis<2>],
+    part: impl Fn(&Axis<2>) -> T,
+) -> [[T; 4]; 2] {
+    const { assert!(limits::RANK == 8) };
+    [0, 4].map(|first| {
+        std::array::from_fn(|index| axes.get(first + index).map(&part).unwrap_or_default())
+    })
+}
+
+/// The merged axes of both views, in the order of the target's memory.
+fn walk_order(source: Option<&Tensor>, target: &Tensor) -> Vec<Axis<2>> {
+    let mut order: Vec<usize> = (0..target.shape().len()).collect();
+    order.sort_by_key(|&axis| std::cmp::Reverse(target.strides()[axis].unsigned_abs()));
+    let strides =
+        |tensor: &Tensor| order.iter().map(|&axis| tensor.strides()[axis]).collect::<Vec<_>>();
+    let shape: Vec<_> = order.iter().map(|&axis| target.shape()[axis]).collect();
+    merge_axes(&shape, [&strides(source.unwrap_or(target)), &strides(target)])
+}
+
+/// The largest item of whole words that both views are made of, in bytes, and the walk in such items.
+fn in_widest_items(
+    axes: &[Axis<2>],
+    source: Option<&Tensor>,
+    target: &Tensor,
+) -> Option<(usize, Vec<Axis<2>>)> {
+    let size = target.dtype().size();
+    let fits = |&bytes: &usize| {
+        let elements = bytes / size;
+        let aligned = |distance: usize| distance.is_multiple_of(elements);
+        elements == 1
+            || (axes[0].strides == [1, 1]
+                && aligned(axes[0].extent)
+                && axes[1..]
+                    .iter()
+                    .flat_map(|axis| axis.strides)
+                    .all(|stride| aligned(stride.unsigned_abs()))
+                && source.into_iter().chain([target]).all(|view| aligned(view.layout.offset)))
+    };
+    let bytes = [16, 8, 4].into_iter().filter(|&bytes| bytes >= size).find(fits)?;
+    let mut axes = axes.to_vec();
+    axes[0].extent /= bytes / size;
+    for axis in &mut axes[1..] {
+        axis.strides = axis.strides.map(|stride| stride / (bytes / size) as isize);
+    }
+    Some((bytes, axes))
+}

@@ -1,0 +1,45 @@
+use vkseq_shaders::training::advance;
+
+use super::operation;
+use crate::record::Grid;
+use crate::{DType, Recorder, Result, Tensor};
+
+/// Adds `by` to a one-element u32 tensor, modulo `period` if there is one. A replayed program uses
+/// it to move through a text, or to draw new [`Random`](super::Random) numbers.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let position = Tensor::from_slice(&device, &[8u32], &[1])?;
+/// device.run(|rec| ops::advance(rec, &position, 4, Some(10)))?;
+/// assert_eq!(position.to_vec::<u32>()?, [2]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn advance(rec: &mut Recorder, counter: &Tensor, by: u32, period: Option<u32>) -> Result<()> {
+    record(rec, counter, by, period, None)
+}
+
+/// Counts an optimiser's step, unless it was skipped.
+pub(crate) fn advance_if_finite(rec: &mut Recorder, counter: &Tensor, norm: &Tensor) -> Result<()> {
+    record(rec, counter, 1, None, Some(norm))
+}
+
+fn record(
+    rec: &mut Recorder,
+    counter: &Tensor,
+    by: u32,
+    period: Option<u32>,
+    norm: Option<&Tensor>,
+) -> Result<()> {
+    operation(rec, "advance", |op| {
+        op.output("counter", counter)?.of_type(&[DType::U32])?.single()?;
+        if period.is_some_and(|period| period == 0 || period > 1 << 31) {
+            return Err(op.refuse("period", format!("is {period:?}; expected 1 to 2^31")));
+        }
+        let by = period.map_or(by, |period| by % period) as usize;
+        op.dispatch(
+            advance::Kernel { counter, norm, by, period: period.unwrap_or(0) as usize },
+            Grid::groups(1),
+        )
+    })
+}

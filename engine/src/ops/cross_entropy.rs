@@ -1,0 +1,117 @@
+use vkseq_shaders::rows::{count_targets, cross_entropy as kernel};
+
+use super::copy::Write;
+use super::operation::is_wide;
+use super::rows::{MOST_QUADS, RowPlan, dispatch_rows};
+use super::sum::record_sum;
+use super::{Gradient, Scalar, operation};
+use crate::record::Grid;
+use crate::{DType, Recorder, Result, Tensor};
+
+/// The options of [`cross_entropy`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CrossEntropy<'a> {
+    /// Targets with this value are left out of the mean; -100 by default.
+    pub ignore_id: i64,
+    /// The gradient of the loss, which scales `d_logits`: 1 by default, or the loss scale.
+    pub d_loss: Scalar<'a>,
+}
+
+setters!(CrossEntropy<'a> { ignore_id: i64; d_loss: Scalar<'a> });
+
+impl Default for CrossEntropy<'_> {
+    fn default() -> Self {
+        Self { ignore_id: -100, d_loss: Scalar::Constant(1.0) }
+    }
+}
+
+/// The mean of `-log softmax(logits)[target]`, and its gradient from the same read of the logits.
+///
+/// Classes are on the last axis of `logits`, `targets` has the other axes, and `loss` one element.
+/// `d_logits` may be `logits`.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let logits = Tensor::zeros(&device, DType::F32, &[1, 2])?;
+/// let targets = Tensor::from_slice(&device, &[1u32], &[1])?;
+/// let loss = Tensor::empty(&device, DType::F32, &[])?;
+/// let in_place = Gradient::Set(&logits);
+/// device.run(|rec| cross_entropy(rec, &logits, &targets, &loss, in_place, &CrossEntropy::default()))?;
+/// assert!((loss.to_vec::<f32>()?[0] - 2f32.ln()).abs() < 1e-6);
+/// assert_eq!(logits.to_vec::<f32>()?, [0.5, -0.5]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn cross_entropy(
+    rec: &mut Recorder,
+    logits: &Tensor,
+    targets: &Tensor,
+    loss: &Tensor,
+    d_logits: Gradient<'_>,
+    options: &CrossEntropy<'_>,
+) -> Result<()> {
+    operation(rec, "cross_entropy", |op| {
+        let (leading, classes) = op.input("logits", logits)?.floats()?.split_last()?;
+        let x = &op.dense(logits, DType::F32)?;
+        op.input("targets", targets)?.integers()?.shaped(&leading)?;
+        let targets = &op.dense(targets, targets.dtype())?;
+        let d_loss = &op.read_scalar("d_loss", options.d_loss)?;
+        op.output("loss", loss)?.floats()?.single()?;
+        let loss = &op.target(loss, DType::F32)?;
+        let d_x = match op.gradient("d_logits", d_logits, logits.shape())? {
+            Some((d_x, Write::Set)) => Some(op.target_in_place(&d_x, &[x])?),
+            Some((d_x, Write::Add)) => Some(op.stage(&d_x, DType::F32, Write::Add)?),
+            None => None,
+        };
+        let rows = targets.len();
+        if rows == 0 {
+            return super::fill(op, loss, f32::NAN);
+        }
+
+        let ignored =
+            [options.ignore_id as u32, (options.ignore_id >> 32) as u32].map(|word| word as usize);
+        let target_type = targets.dtype().code();
+        let counted = &op.scratch(DType::F32, &[1])?;
+        let fault =
+            Some(&op.fault_slot(
+                "targets",
+                format!("a class below {classes}, or {}", options.ignore_id),
+            )?);
+        let lanes = op.capabilities().subgroup_size;
+        let count = count_targets::Kernel {
+            targets,
+            target_type,
+            counted,
+            fault,
+            ignored,
+            rows,
+            classes,
+            team: 256,
+            subgroups: lanes.is_some(),
+            lanes: lanes.unwrap_or(1),
+        };
+        op.dispatch(count, Grid::groups(1))?;
+
+        let losses = &op.scratch(DType::F32, &[rows])?;
+        let plan = RowPlan::new(op.capabilities(), rows, classes, MOST_QUADS);
+        let d_x = d_x.as_ref();
+        dispatch_rows!(
+            op,
+            plan,
+            rows,
+            kernel {
+                x,
+                targets,
+                target_type,
+                ignored,
+                counted,
+                d_loss,
+                losses,
+                d_x,
+                wide: is_wide(classes, [Some(x), d_x])
+            }
+        )?;
+        record_sum(op, losses, loss, [1, rows, 1], Write::Set)
+    })
+}

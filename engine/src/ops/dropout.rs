@@ -1,0 +1,72 @@
+use vkseq_shaders::training::dropout as kernel;
+
+use super::operation::is_wide;
+use super::{Operation, Random, operation};
+use crate::record::Grid;
+use crate::{Recorder, Result, Tensor};
+
+/// Zeroes each element with probability `rate`, and scales the rest by `1 / (1 - rate)`. `y` may be
+/// `x`. The backward pass is the same call on `d_y`, with the same `random`.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32; 64], &[64])?;
+/// device.run(|rec| dropout(rec, &x, &x, 0.5, &Random::new(1)))?;
+/// assert!(x.to_vec::<f32>()?.iter().all(|&kept| kept == 0.0 || kept == 2.0));
+/// # Ok::<(), Error>(())
+/// ```
+pub fn dropout(
+    rec: &mut Recorder,
+    x: &Tensor,
+    y: &Tensor,
+    rate: f32,
+    random: &Random<'_>,
+) -> Result<()> {
+    operation(rec, "dropout", |op| {
+        check_rate(op, "rate", rate)?;
+        if rate == 0.0 {
+            op.input("x", x)?.floats()?;
+            op.output("y", y)?.floats()?.shaped(x.shape())?;
+            return super::copy(op, x, y);
+        }
+        let x = op.read("x", x, x.shape())?;
+        let mask =
+            Mask { rate, seed: random.key(), counter: op.read_scalar("counter", random.counter)? };
+        op.output("y", y)?.floats()?.shaped(x.shape())?;
+        let y = op.target_in_place(y, &[&x])?;
+        mask.apply(op, &x, &y, 0)
+    })
+}
+
+pub(super) fn check_rate(op: &Operation<'_>, name: &str, rate: f32) -> Result<()> {
+    if !(0.0..=1.0).contains(&rate) {
+        return Err(op.refuse(name, format!("is {rate}; expected 0 to 1")));
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Mask {
+    pub rate: f32,
+    pub seed: [usize; 3],
+    pub counter: Tensor,
+}
+
+impl Mask {
+    /// From dense f32 to dense f32. Each `chunk` number gives another mask.
+    pub fn apply(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor, chunk: usize) -> Result<()> {
+        let (&Self { rate, seed, ref counter }, count) = (self, x.len());
+        let kernel = kernel::Kernel {
+            x,
+            y,
+            counter,
+            seed,
+            rate,
+            chunk,
+            count,
+            wide: is_wide(count, [x, y]),
+        };
+        rec.dispatch(kernel, Grid::items(count, 4 * kernel::THREADS))
+    }
+}

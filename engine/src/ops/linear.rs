@@ -1,0 +1,103 @@
+use super::copy::Write;
+use super::matmul::Product;
+use super::sum::record_sum;
+use super::{Gradient, Operation, Precision, operation};
+use crate::{DType, Recorder, Result, Tensor};
+
+/// The options of [`linear`].
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Linear<'a> {
+    /// Of `[out]`, added to each result.
+    pub bias: Option<&'a Tensor>,
+    /// How the operands are multiplied.
+    pub precision: Precision,
+}
+
+setters!(Linear<'a> { precision: Precision; bias: Option<&'a Tensor> });
+
+/// `y = x weightᵀ + bias`, for `x` of `[..., in]` and `weight` of `[out, in]`.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 2.0], &[2])?;
+/// let weight = Tensor::from_slice(&device, &[3.0f32, 4.0], &[1, 2])?;
+/// let y = Tensor::empty(&device, DType::F32, &[1])?;
+/// device.run(|rec| linear(rec, &x, &weight, &y, &Linear::default()))?;
+/// assert_eq!(y.to_vec::<f32>()?, [11.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn linear(
+    rec: &mut Recorder,
+    x: &Tensor,
+    weight: &Tensor,
+    y: &Tensor,
+    options: &Linear<'_>,
+) -> Result<()> {
+    operation(rec, "linear", |op| {
+        let shape = check(op, x, weight)?;
+        let bias = op.read_optional("bias", options.bias, &weight.shape()[..1])?;
+        op.output("y", y)?.floats()?.shaped(&shape)?;
+        let (x, y) = (as_matrix(op, x)?, op.target(y, y.dtype())?);
+        let y = as_matrix(op, &y)?;
+        Product::new(&x, &weight.transpose(0, 1)?, options.precision).plus(bias.as_ref()).record(
+            op,
+            &y,
+            Write::Set,
+        )
+    })
+}
+
+/// The gradients of [`linear`].
+pub fn linear_backward(
+    rec: &mut Recorder,
+    x: &Tensor,
+    weight: &Tensor,
+    d_y: &Tensor,
+    d_x: Gradient<'_>,
+    d_weight: Gradient<'_>,
+    d_bias: Gradient<'_>,
+    options: &Linear<'_>,
+) -> Result<()> {
+    operation(rec, "linear_backward", |op| {
+        let shape = check(op, x, weight)?;
+        op.input("d_y", d_y)?.floats()?.shaped(&shape)?;
+        let d_y = &as_matrix(op, d_y)?;
+        if let Some((d_x, write)) = op.accumulate_gradient("d_x", d_x, x.shape())? {
+            let d_x = as_matrix(op, &d_x)?;
+            Product::new(d_y, weight, options.precision).record(op, &d_x, write)?;
+        }
+        if let Some((d_weight, write)) =
+            op.accumulate_gradient("d_weight", d_weight, weight.shape())?
+        {
+            let x = as_matrix(op, x)?;
+            Product::new(&d_y.transpose(0, 1)?, &x, options.precision)
+                .record(op, &d_weight, write)?;
+        }
+        if let Some((d_bias, write)) =
+            op.accumulate_gradient("d_bias", d_bias, &weight.shape()[..1])?
+        {
+            let d_y = op.dense(d_y, DType::F32)?;
+            record_sum(op, &d_y, &d_bias, [1, d_y.shape()[0], d_bias.len()], write)?;
+        }
+        Ok(())
+    })
+}
+
+/// The shape of the result.
+fn check(op: &mut Operation<'_>, x: &Tensor, weight: &Tensor) -> Result<Vec<usize>> {
+    let (mut shape, inputs) = op.input("x", x)?.floats()?.split_last()?;
+    let weight = op.input("weight", weight)?.floats()?;
+    let [outputs, _] = weight.axes(["out", "in"])?;
+    weight.shaped(&[outputs, inputs])?;
+    shape.push(outputs);
+    Ok(shape)
+}
+
+/// All axes but the last as one: a view where the strides allow, and a copy otherwise.
+pub(super) fn as_matrix(op: &mut Operation<'_>, tensor: &Tensor) -> Result<Tensor> {
+    let (&columns, leading) = tensor.shape().split_last().unwrap_or((&1, &[]));
+    let shape = [leading.iter().product(), columns];
+    tensor.reshape(&shape).or_else(|_| op.dense(tensor, tensor.dtype())?.reshape(&shape))
+}

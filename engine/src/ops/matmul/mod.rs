@@ -1,0 +1,123 @@
+//! Matrix products.
+
+mod halves;
+mod plan;
+mod tiled;
+
+use super::copy::{Write, record_copy};
+use super::{Gradient, Operation, Precision, operation};
+use crate::{DType, Recorder, Result, Tensor};
+
+/// The options of [`matmul`].
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Matmul {
+    /// How the operands are multiplied.
+    pub precision: Precision,
+}
+
+setters!(Matmul { precision: Precision });
+
+/// `y = a b`, for `a` of `[m, k]` and `b` of `[k, n]`. Transposed views cost nothing.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let a = Tensor::from_slice(&device, &[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let y = Tensor::empty(&device, DType::F32, &[2, 2])?;
+/// device.run(|rec| matmul(rec, &a, &a.transpose(0, 1)?, &y, &Matmul::default()))?;
+/// assert_eq!(y.to_vec::<f32>()?, [5.0, 11.0, 11.0, 25.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn matmul(
+    rec: &mut Recorder,
+    a: &Tensor,
+    b: &Tensor,
+    y: &Tensor,
+    options: &Matmul,
+) -> Result<()> {
+    operation(rec, "matmul", |op| {
+        let shape = check(op, a, b)?;
+        op.output("y", y)?.floats()?.shaped(&shape)?;
+        let y = if op.overlaps_input(y) { op.stage(y, DType::F32, Write::Set)? } else { y.clone() };
+        Product::new(a, b, options.precision).record(op, &y, Write::Set)
+    })
+}
+
+/// The gradients of [`matmul`].
+pub fn matmul_backward(
+    rec: &mut Recorder,
+    a: &Tensor,
+    b: &Tensor,
+    d_y: &Tensor,
+    d_a: Gradient<'_>,
+    d_b: Gradient<'_>,
+    options: &Matmul,
+) -> Result<()> {
+    operation(rec, "matmul_backward", |op| {
+        let shape = check(op, a, b)?;
+        op.input("d_y", d_y)?.floats()?.shaped(&shape)?;
+        if let Some((d_a, write)) = op.accumulate_gradient("d_a", d_a, a.shape())? {
+            Product::new(d_y, &b.transpose(0, 1)?, options.precision).record(op, &d_a, write)?;
+        }
+        if let Some((d_b, write)) = op.accumulate_gradient("d_b", d_b, b.shape())? {
+            Product::new(&a.transpose(0, 1)?, d_y, options.precision).record(op, &d_b, write)?;
+        }
+        Ok(())
+    })
+}
+
+/// The shape of the result.
+fn check(op: &mut Operation<'_>, a: &Tensor, b: &Tensor) -> Result<[usize; 2]> {
+    let [m, k] = op.input("a", a)?.floats()?.axes(["m", "k"])?;
+    let b = op.input("b", b)?.floats()?;
+    let [_, n] = b.axes(["k", "n"])?;
+    b.shaped(&[k, n])?;
+    Ok([m, n])
+}
+
+/// A product of checked float matrices, for other operations to record.
+#[derive(Clone, Copy)]
+pub(super) struct Product<'a> {
+    a: &'a Tensor,
+    b: &'a Tensor,
+    /// Dense f32, added to each row.
+    bias: Option<&'a Tensor>,
+    precision: Precision,
+}
+
+impl<'a> Product<'a> {
+    pub fn new(a: &'a Tensor, b: &'a Tensor, precision: Precision) -> Self {
+        Self { a, b, bias: None, precision }
+    }
+
+    pub fn plus(self, bias: Option<&'a Tensor>) -> Self {
+        Self { bias, ..self }
+    }
+
+    /// `c` is any float view that overlaps no operand.
+    pub fn record(&self, rec: &mut Recorder, c: &Tensor, write: Write) -> Result<()> {
+        if c.is_empty() {
+            return Ok(());
+        }
+        let (a, b) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?);
+        if c.dtype() == DType::F32
+            && (c.strides()[1] == 1 || c.shape()[1] == 1)
+            && c.strides()[0] >= 0
+        {
+            return tiled::record(rec, &Product { a, b, ..*self }, c, write);
+        }
+        let dense = rec.scratch(DType::F32, c.shape())?;
+        tiled::record(rec, &Product { a, b, ..*self }, &dense, Write::Set)?;
+        record_copy(rec, &dense, c, write)
+    }
+}
+
+fn as_f32(rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
+    if matrix.dtype() == DType::F32 {
+        return Ok(matrix.clone());
+    }
+    let copy = rec.scratch(DType::F32, matrix.shape())?;
+    record_copy(rec, matrix, &copy, Write::Set)?;
+    Ok(copy)
+}

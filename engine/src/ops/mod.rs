@@ -1,0 +1,53 @@
+//! The operations. Each checks its arguments, chooses a plan and records it.
+//!
+//! Arguments come in one order: the recorder, the inputs, the outputs, the options. A backward pass
+//! takes the forward pass's inputs, then the gradients of its outputs, then the [`Gradient`]s to fill.
+//!
+//! Any tensor may be a view or empty, and an output may overlap an input. Float tensors are f32 or
+//! f16, and ids, lengths and offsets are u32, i32 or i64. Where a kernel cannot take a tensor as it
+//! is, the operation passes it through scratch.
+
+mod activation;
+mod argmax;
+mod argument;
+mod copy;
+mod counter;
+mod cross_entropy;
+mod dropout;
+mod embedding;
+mod fused;
+mod layer_norm;
+mod linear;
+mod matmul;
+mod operation;
+mod optimise;
+mod rows;
+mod scan;
+mod slices;
+mod softmax;
+mod sum;
+mod transfer;
+mod values;
+
+pub use activation::Activation;
+pub use argmax::{argmax, sample};
+pub use copy::{copy, fill};
+pub use counter::advance;
+pub use cross_entropy::{CrossEntropy, cross_entropy};
+pub use dropout::dropout;
+pub use embedding::{Bags, Embedding, embedding, embedding_backward, embedding_sgd};
+pub use fused::{activate, activate_backward, add, add_backward, mul, mul_backward};
+pub use layer_norm::{LayerNorm, layer_norm, layer_norm_backward};
+pub use linear::{Linear, linear, linear_backward};
+pub use matmul::{Matmul, matmul, matmul_backward};
+pub use optimise::{
+    AdamW, Clip, Sgd, adamw, clip_gradients, gradient_norm, sgd, update_loss_scale,
+};
+pub use scan::{Scan, ScanKind, scan, scan_backward};
+pub use slices::{concat, read_slice, write_slice};
+pub use softmax::{Softmax, softmax, softmax_backward};
+pub use transfer::{download, upload};
+pub use values::{Gradient, Precision, Random, Scalar};
+
+pub(crate) use counter::advance_if_finite;
+pub(crate) use operation::{Operation, operation};

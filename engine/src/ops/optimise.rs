@@ -1,0 +1,327 @@
+//! Gradient norms, clipping, optimiser steps and loss scaling, with no read-back.
+
+use vkseq_shaders::training::{rescale, squares, update};
+
+use super::operation::is_wide;
+use super::{Operation, Scalar, operation};
+use crate::record::Grid;
+use crate::{DType, Recorder, Result, Tensor};
+
+/// What an optimiser does to a gradient before it uses it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Clip<'a> {
+    /// The result of [`gradient_norm`]. If it is not finite the step is skipped.
+    pub norm: Option<&'a Tensor>,
+    /// Gradients are scaled down so that `norm` would be at most this. Infinite by default.
+    pub max_norm: f32,
+    /// The factor that the loss was scaled by, which is taken off again.
+    pub loss_scale: Option<&'a Tensor>,
+}
+
+setters!(Clip<'a> { max_norm: f32; norm: Option<&'a Tensor>, loss_scale: Option<&'a Tensor> });
+
+impl Default for Clip<'_> {
+    fn default() -> Self {
+        Self { norm: None, max_norm: f32::INFINITY, loss_scale: None }
+    }
+}
+
+/// The options of [`sgd`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Sgd<'a> {
+    /// The learning rate.
+    pub rate: Scalar<'a>,
+    /// 0 by default.
+    pub weight_decay: f32,
+    /// None by default.
+    pub clip: Clip<'a>,
+}
+
+setters!(Sgd<'a> { weight_decay: f32, clip: Clip<'a> });
+
+impl<'a> Sgd<'a> {
+    /// Plain gradient descent.
+    pub fn new(rate: impl Into<Scalar<'a>>) -> Self {
+        Self { rate: rate.into(), weight_decay: 0.0, clip: Clip::default() }
+    }
+}
+
+/// The options of [`adamw`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AdamW<'a> {
+    /// The learning rate.
+    pub rate: Scalar<'a>,
+    /// How many steps came before this one.
+    pub steps: Scalar<'a, u32>,
+    /// The decay of the two moments; 0.9 and 0.999 by default.
+    pub betas: [f64; 2],
+    /// 1e-8 by default.
+    pub eps: f32,
+    /// 0.01 by default.
+    pub weight_decay: f32,
+    /// None by default.
+    pub clip: Clip<'a>,
+}
+
+setters!(AdamW<'a> { betas: [f64; 2], eps: f32, weight_decay: f32, clip: Clip<'a> });
+
+impl<'a> AdamW<'a> {
+    /// PyTorch's defaults.
+    pub fn new(rate: impl Into<Scalar<'a>>, steps: impl Into<Scalar<'a, u32>>) -> Self {
+        Self {
+            rate: rate.into(),
+            steps: steps.into(),
+            betas: [0.9, 0.999],
+            eps: 1e-8,
+            weight_decay: 0.01,
+            clip: Clip::default(),
+        }
+    }
+}
+
+/// The L2 norm of all `gradients` together, divided by the `loss_scale` if there is one.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let [a, b] = [3.0f32, 4.0].map(|value| Tensor::from_slice(&device, &[value], &[1]).unwrap());
+/// let norm = Tensor::empty(&device, DType::F32, &[])?;
+/// device.run(|rec| ops::gradient_norm(rec, &[&a, &b], None, &norm))?;
+/// assert!((norm.to_vec::<f32>()?[0] - 5.0).abs() < 1e-6);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn gradient_norm(
+    rec: &mut Recorder,
+    gradients: &[&Tensor],
+    loss_scale: Option<&Tensor>,
+    norm: &Tensor,
+) -> Result<()> {
+    const TEAM: usize = 256;
+    /// Partial sums of each piece come in multiples of this, so that their ranges need no barrier.
+    const ALIGNED_GROUPS: usize = 64;
+    operation(rec, "gradient_norm", |op| {
+        let mut pieces = Vec::new();
+        for (index, gradient) in gradients.iter().enumerate() {
+            let gradient = op.read(&format!("gradients[{index}]"), gradient, gradient.shape())?;
+            pieces.extend(bindable_pieces(op, &gradient)?);
+        }
+        let loss_scale = single(op, "loss_scale", loss_scale)?;
+        op.output("norm", norm)?.floats()?.single()?;
+        let norm = &op.target(norm, DType::F32)?;
+
+        let groups = |piece: &Tensor| {
+            piece
+                .len()
+                .div_ceil(4 * TEAM * squares::IN_FLIGHT)
+                .next_multiple_of(ALIGNED_GROUPS)
+                .min(1024)
+        };
+        let partials = &op.scratch(DType::F32, &[pieces.iter().map(groups).sum()])?;
+        let lanes = op.capabilities().subgroup_size;
+        let kernel = |x, y, root| {
+            let (count, wide) = (Tensor::len(x), is_wide(Tensor::len(x), [x]));
+            squares::Kernel {
+                x,
+                y,
+                root,
+                count,
+                wide,
+                loss_scale: loss_scale.filter(|_| root),
+                team: TEAM,
+                subgroups: lanes.is_some(),
+                lanes: lanes.unwrap_or(1),
+            }
+        };
+        let mut start = 0;
+        let slices = pieces.iter().map(|piece| {
+            start += groups(piece);
+            partials.slice(0, start - groups(piece)..start)
+        });
+        let slices = slices.collect::<Result<Vec<_>>>()?;
+        for (piece, slice) in pieces.iter().zip(&slices) {
+            op.dispatch(kernel(piece, slice, false), Grid::groups(slice.len()))?;
+        }
+        op.dispatch(kernel(partials, norm, true), Grid::groups(1))
+    })
+}
+
+/// Scales `gradients` in place as `clip` says, like PyTorch's `clip_grad_norm_`. The optimisers do
+/// this on the way, with no pass of its own.
+pub fn clip_gradients(rec: &mut Recorder, gradients: &[&Tensor], clip: &Clip<'_>) -> Result<()> {
+    gradients.iter().try_for_each(|gradient| {
+        operation(rec, "clip_gradients", |op| {
+            Update { rule: update::CLIP, clip: *clip, ..Update::default() }
+                .record(op, gradient, None, None)
+        })
+    })
+}
+
+/// One step of gradient descent on one parameter.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let [weight, gradient] = [1.0f32, 4.0].map(|value| Tensor::from_slice(&device, &[value], &[1]).unwrap());
+/// device.run(|rec| sgd(rec, &gradient, &weight, &Sgd::new(0.5)))?;
+/// assert_eq!(weight.to_vec::<f32>()?, [-1.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn sgd(
+    rec: &mut Recorder,
+    gradient: &Tensor,
+    parameter: &Tensor,
+    options: &Sgd<'_>,
+) -> Result<()> {
+    operation(rec, "sgd", |op| {
+        let Sgd { rate, weight_decay, clip } = *options;
+        let rate = Some(op.read_scalar("rate", rate)?);
+        Update { rule: update::SGD, rate, weight_decay, clip, ..Update::default() }.record(
+            op,
+            parameter,
+            Some(gradient),
+            None,
+        )
+    })
+}
+
+/// One step of AdamW on one parameter. `moments` are the running mean and mean square of its
+/// gradient, which start as zeros.
+pub fn adamw(
+    rec: &mut Recorder,
+    gradient: &Tensor,
+    parameter: &Tensor,
+    moments: [&Tensor; 2],
+    options: &AdamW<'_>,
+) -> Result<()> {
+    operation(rec, "adamw", |op| {
+        let AdamW { rate, steps, betas, eps, weight_decay, clip } = *options;
+        if !betas.iter().all(|beta| (0.0..1.0).contains(beta)) {
+            return Err(op.refuse("betas", format!("is {betas:?}; expected 0 to just under 1")));
+        }
+        let (rate, steps) =
+            (Some(op.read_scalar("rate", rate)?), Some(op.read_scalar("steps", steps)?));
+        Update { rule: update::ADAMW, rate, steps, betas, eps, weight_decay, clip }.record(
+            op,
+            parameter,
+            Some(gradient),
+            Some(moments),
+        )
+    })
+}
+
+/// Dynamic loss scaling. Halves the f32 `loss_scale` if `norm` is not finite, and doubles it when
+/// the u32 `good_steps` has counted `growth_interval` finite ones in a row.
+pub fn update_loss_scale(
+    rec: &mut Recorder,
+    norm: &Tensor,
+    loss_scale: &Tensor,
+    good_steps: &Tensor,
+    growth_interval: u32,
+) -> Result<()> {
+    operation(rec, "update_loss_scale", |op| {
+        single(op, "norm", Some(norm))?;
+        op.output("loss_scale", loss_scale)?.of_type(&[DType::F32])?.single()?;
+        op.output("good_steps", good_steps)?.of_type(&[DType::U32])?.single()?;
+        if growth_interval == 0 {
+            return Err(op.refuse("growth_interval", "is 0; expected at least 1"));
+        }
+        op.dispatch(
+            rescale::Kernel {
+                norm,
+                loss_scale,
+                good_steps,
+                growth_interval: growth_interval as usize,
+            },
+            Grid::groups(1),
+        )
+    })
+}
+
+#[derive(Default)]
+struct Update<'a> {
+    rule: usize,
+    rate: Option<Tensor>,
+    steps: Option<Tensor>,
+    betas: [f64; 2],
+    eps: f32,
+    weight_decay: f32,
+    clip: Clip<'a>,
+}
+
+impl Update<'_> {
+    fn record(
+        &self,
+        op: &mut Operation<'_>,
+        parameter: &Tensor,
+        gradient: Option<&Tensor>,
+        moments: Option<[&Tensor; 2]>,
+    ) -> Result<()> {
+        let Clip { norm, max_norm, loss_scale } = self.clip;
+        if max_norm.is_nan() || max_norm <= 0.0 || (norm.is_none() && max_norm.is_finite()) {
+            return Err(op.refuse(
+                "max_norm",
+                format!("is {max_norm}; expected more than 0, and a `norm` to compare it with"),
+            ));
+        }
+        let (norm, loss_scale) = (single(op, "norm", norm)?, single(op, "loss_scale", loss_scale)?);
+        let shape = parameter.shape();
+        let gradient = op.read_optional("gradient", gradient, shape)?;
+        let mut updated = |name, tensor: Option<&Tensor>| {
+            let Some(tensor) = tensor else { return Ok(Vec::new()) };
+            op.output(name, tensor)?.floats()?.shaped(shape)?;
+            let target = op.target_with_contents(tensor, DType::F32)?;
+            bindable_pieces(op, &target)
+        };
+        let parameters = updated("parameter", Some(parameter))?;
+        let means = updated("moments[0]", moments.map(|both| both[0]))?;
+        let squares = updated("moments[1]", moments.map(|both| both[1]))?;
+        let gradients =
+            gradient.map_or(Ok(Vec::new()), |gradient| bindable_pieces(op, &gradient))?;
+
+        parameters.iter().enumerate().try_for_each(|(piece, parameter)| {
+            let (gradient, mean, square, count) =
+                (gradients.get(piece), means.get(piece), squares.get(piece), parameter.len());
+            let kernel = update::Kernel {
+                parameter,
+                gradient,
+                mean,
+                square,
+                norm,
+                loss_scale,
+                count,
+                rule: self.rule,
+                rate: self.rate.as_ref(),
+                steps: self.steps.as_ref(),
+                beta_gaps: self.betas.map(|beta| (1.0 - beta) as f32),
+                beta_logs: self.betas.map(|beta| beta.ln().max(-100.0) as f32),
+                eps: self.eps,
+                weight_decay: self.weight_decay,
+                max_norm: max_norm.min(f32::MAX),
+                wide: is_wide(count, [Some(parameter), gradient, mean, square]),
+            };
+            op.dispatch(kernel, Grid::items(count, 4 * update::THREADS))
+        })
+    }
+}
+
+fn single<'a>(
+    op: &mut Operation<'_>,
+    name: &'a str,
+    tensor: Option<&'a Tensor>,
+) -> Result<Option<&'a Tensor>> {
+    tensor
+        .map(|tensor| Ok(op.input(name, tensor)?.of_type(&[DType::F32])?.single()?.tensor))
+        .transpose()
+}
+
+/// A dense f32 tensor in flat pieces that each fit a binding, since an embedding table may not.
+fn bindable_pieces(rec: &Recorder, tensor: &Tensor) -> Result<Vec<Tensor>> {
+    let (flat, most) = (tensor.flat()?, 1 << (rec.capabilities().binding_bytes / 8).ilog2());
+    (0..flat.len())
+        .step_by(most)
+        .map(|start| flat.slice(0, start..flat.len().min(start + most)))
+        .collect()
+}

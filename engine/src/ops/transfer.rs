@@ -1,0 +1,103 @@
+//! Between the host and tensors. Staging is a mapped tensor and a copy kernel, so every transfer is
+//! a dispatch like any other, and an application's buffers need no transfer usage.
+
+use std::time::Duration;
+
+use super::argument::Argument;
+use super::{copy, fill, operation};
+use crate::tensor::Storage;
+use crate::vulkan::Memory;
+use crate::{DType, Device, Element, Error, Recorder, Result, Tensor};
+
+/// Records a write of `values`, in row-major order. They are copied now, and written on each replay.
+pub fn upload<T: Element>(rec: &mut Recorder, values: &[T], target: &Tensor) -> Result<()> {
+    operation(rec, "upload", |op| {
+        check_values(op.output("target", target)?, values)?;
+        let staging = Tensor::mapped(op.device(), T::DTYPE, target.shape())?.named("upload");
+        staging.write(values)?;
+        copy(op, &staging, target)
+    })
+}
+
+/// Records a copy of `x` into a new [mapped](Tensor::mapped) tensor, which can be read with no
+/// further submission once the work has run.
+pub fn download(rec: &mut Recorder, x: &Tensor) -> Result<Tensor> {
+    operation(rec, "download", |op| {
+        op.input("x", x)?;
+        let staging = Tensor::mapped(op.device(), x.dtype(), x.shape())?.named("download");
+        copy(op, x, &staging)?;
+        Ok(staging)
+    })
+}
+
+/// These submit for themselves, in order with all other submissions, unless the tensor is mapped
+/// and dense. On a device adopted without a queue, record [`upload`] and [`download`] instead.
+impl Tensor {
+    /// A dense tensor of zeros in device memory.
+    pub fn zeros(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let tensor = Self::empty(device, dtype, shape)?;
+        submit(device, |rec| fill(rec, &tensor, 0u8))?;
+        Ok(tensor)
+    }
+
+    /// A dense tensor in device memory, with `values` in row-major order.
+    pub fn from_slice<T: Element>(device: &Device, values: &[T], shape: &[usize]) -> Result<Self> {
+        let tensor = Self::empty(device, T::DTYPE, shape)?;
+        tensor.write(values)?;
+        Ok(tensor)
+    }
+
+    /// Writes `values` in row-major order. Work that was already submitted sees the old ones.
+    pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
+        check_values(Argument { operation: "write", name: "self", tensor: self }, values)?;
+        match self.with_mapped_bytes(|bytes| bytes.copy_from_slice(bytemuck::cast_slice(values)))? {
+            Some(()) => Ok(()),
+            None => submit(self.device(), |rec| upload(rec, values, self)),
+        }
+    }
+
+    /// The elements in row-major order, after all submitted work that uses them.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        Argument { operation: "to_vec", name: "self", tensor: self }.of_type(&[T::DTYPE])?;
+        match self.with_mapped_bytes(|bytes| bytemuck::pod_collect_to_vec(bytes))? {
+            Some(values) => Ok(values),
+            None => self.device().run(|rec| download(rec, self))?.to_vec(),
+        }
+    }
+
+    /// Lends the bytes of a dense mapped tensor, once the GPU is done with its buffer.
+    fn with_mapped_bytes<R>(&self, work: impl FnOnce(&mut [u8]) -> R) -> Result<Option<R>> {
+        let Storage::Buffer(buffer) = &self.storage else { return Ok(None) };
+        if buffer.memory != Memory::Mapped || !self.is_dense() {
+            return Ok(None);
+        }
+        let mut host = buffer.host();
+        if host.open_recordings > 0 {
+            return Err(Error::InUse("the host cannot touch this mapped tensor until the recordings that use it are retired".into()));
+        }
+        if host.last_use > 0 {
+            self.device().timeline()?.wait(host.last_use, Duration::MAX)?;
+            host.last_use = 0;
+        }
+        Ok(Some(work(host.bytes().get_mut(self.byte_span()).unwrap_or_default())))
+    }
+}
+
+fn submit(device: &Device, record: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
+    let mut rec = device.record();
+    record(&mut rec)?;
+    rec.finish()?.submit().map(drop)
+}
+
+fn check_values<T: Element>(target: Argument<'_>, values: &[T]) -> Result<()> {
+    if target.of_type(&[T::DTYPE])?.len() != values.len() {
+        let problem = format!(
+            "has {} elements; shape {:?} has {}",
+            values.len(),
+            target.shape(),
+            target.len()
+        );
+        return Err(Error::argument(target.operation, "values", problem));
+    }
+    Ok(())
+}

@@ -1,0 +1,301 @@
+//! A finished recording in vkseq's own command buffers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Recorder;
+use super::encode::encode;
+use super::labels::LabelPath;
+use super::resolve::{Command, Resources, Workspace};
+use crate::vulkan::{Barrier, CommandPool, Timestamps};
+use crate::{Device, Error, Result, SubmitOptions, Tensor, TimelinePoint};
+
+/// How to finish a [`Program`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProgramOptions {
+    /// Brackets the program with timestamps, for [`Program::gpu_time`].
+    pub timed: bool,
+    /// Long work is cut into batches that a slow GPU would finish in this time, 250 ms by default.
+    /// Windows resets a GPU after 2 s.
+    pub batch_time: Duration,
+    /// The application's scratch, of [`Recorder::scratch_bytes`]. Programs may share one.
+    pub scratch: Option<Tensor>,
+}
+
+impl Default for ProgramOptions {
+    fn default() -> Self {
+        Self { timed: false, batch_time: Duration::from_millis(250), scratch: None }
+    }
+}
+
+setters!(ProgramOptions { timed: bool, batch_time: Duration; scratch: Option<Tensor> });
+
+/// One timed dispatch, from [`Device::take_profile`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Span {
+    /// The labels around it, outermost first: the caller's, then operation, layer and phase.
+    pub labels: Arc<[Arc<str>]>,
+    /// The kernel's name.
+    pub kernel: &'static str,
+    /// When it started, on the device's clock.
+    pub start: Duration,
+    /// How long it took, with the barrier after it.
+    pub duration: Duration,
+}
+
+/// Recorded operations, ready to be submitted any number of times, also while they run.
+///
+/// A replay allocates nothing on the device and writes no descriptors. A program keeps its tensors
+/// alive, and may itself be dropped while it runs.
+#[derive(Clone)]
+pub struct Program(Arc<Submittable>);
+
+struct Submittable {
+    device: Device,
+    encoded: Arc<Encoded>,
+    /// The value of the latest submission. Locked to read the fault record or the timestamps.
+    latest: Mutex<u64>,
+    rescues: AtomicU64,
+    /// Each dispatch, if the device is profiling.
+    profiled: Vec<(LabelPath, &'static str)>,
+}
+
+/// The part that the timeline holds while it runs. It has no `Device`, so that makes no cycle.
+struct Encoded {
+    commands: CommandPool,
+    timestamps: Option<Timestamps>,
+    resources: Resources,
+}
+
+impl Recorder {
+    /// Makes a program with the default options.
+    pub fn finish(self) -> Result<Program> {
+        self.finish_with(&ProgramOptions::default())
+    }
+
+    /// Makes a program: compiles the pipelines that are new, allocates scratch and encodes.
+    pub fn finish_with(self, options: &ProgramOptions) -> Result<Program> {
+        let device = self.device.clone();
+        device.timeline()?;
+        let (commands, resources) = self.resolve(options.scratch.as_ref(), Workspace::default())?;
+        Program::new(device, &commands, resources, options)
+    }
+}
+
+impl Program {
+    fn new(
+        device: Device,
+        commands: &[Command],
+        resources: Resources,
+        options: &ProgramOptions,
+    ) -> Result<Self> {
+        let profiled = if device.0.profile.is_some() { commands } else { &[] };
+        let last_stamp = profiled.len().max(options.timed.into());
+        let timestamps =
+            (last_stamp > 0).then(|| Timestamps::new(device.gpu(), last_stamp + 1)).transpose()?;
+        let mut pool = CommandPool::new(device.gpu())?;
+        let mut done = 0;
+        for batch in batches(commands, options.batch_time) {
+            pool.record_batch(|encoder| {
+                encoder.barrier(Barrier::Entry);
+                if let (Some(timestamps), 0) = (&timestamps, done) {
+                    encoder.timestamp(timestamps, 0);
+                }
+                encode(encoder, batch, |encoder, index| {
+                    if let (Some(timestamps), [_, ..]) = (&timestamps, profiled) {
+                        encoder.barrier(Barrier::BetweenDispatches);
+                        encoder.timestamp(timestamps, done + index + 1);
+                    }
+                });
+                done += batch.len();
+                if let (Some(timestamps), [], true) =
+                    (&timestamps, profiled, done == commands.len())
+                {
+                    encoder.timestamp(timestamps, 1);
+                }
+                encoder.barrier(Barrier::Exit);
+            })?;
+        }
+        Ok(Self(Arc::new(Submittable {
+            device,
+            encoded: Arc::new(Encoded { commands: pool, timestamps, resources }),
+            latest: Mutex::new(0),
+            rescues: AtomicU64::new(0),
+            profiled: profiled
+                .iter()
+                .map(|command| (command.dispatch.labels.clone(), command.dispatch.module.name))
+                .collect(),
+        })))
+    }
+
+    /// Starts the program after all earlier submissions, whose writes it sees.
+    pub fn submit(&self) -> Result<Ticket> {
+        self.submit_with(SubmitOptions::default())
+    }
+
+    /// Submits, waiting on and signalling an application's timeline semaphores.
+    pub fn submit_with(&self, semaphores: SubmitOptions) -> Result<Ticket> {
+        let Submittable { device, encoded, latest, profiled, .. } = &*self.0;
+        let timeline = device.timeline()?;
+        let mut latest = latest.lock();
+        timeline.collect()?;
+        *latest = timeline.submit(
+            &encoded.commands,
+            encoded.clone(),
+            &encoded.resources.mapped,
+            semaphores,
+        )?;
+        if let (Some(profile), Some(timestamps)) = (&device.0.profile, &encoded.timestamps) {
+            timeline.wait(*latest, Duration::MAX)?;
+            let times = timestamps.read()?;
+            profile.lock().extend(profiled.iter().zip(times.windows(2)).map(
+                |((labels, kernel), ends)| Span {
+                    labels: labels.clone(),
+                    kernel,
+                    start: ends[0],
+                    duration: ends[1].saturating_sub(ends[0]),
+                },
+            ));
+        }
+        Ok(Ticket {
+            program: self.clone(),
+            point: TimelinePoint { semaphore: timeline.semaphore, value: *latest },
+        })
+    }
+
+    /// Waits for the latest submission and gives its time on the GPU. Needs [`ProgramOptions::timed`].
+    pub fn gpu_time(&self) -> Result<Duration> {
+        let latest = self.0.latest.lock();
+        let Some(timestamps) = self.0.encoded.timestamps.as_ref().filter(|_| *latest > 0) else {
+            return Err(Error::argument(
+                "gpu_time",
+                "self",
+                "was not finished as timed, or was never submitted",
+            ));
+        };
+        self.0.device.timeline()?.wait(*latest, Duration::MAX)?;
+        let times = timestamps.read()?;
+        Ok(times[times.len() - 1].saturating_sub(times[0]))
+    }
+
+    /// How many timeline batches a submission has.
+    pub fn batches(&self) -> usize {
+        self.0.encoded.commands.batch_count()
+    }
+
+    /// How many waits have found that a resident recurrence needed its rescue. The results were
+    /// right but slow; record the program again to get one that does not depend on residency.
+    pub fn rescues(&self) -> u64 {
+        self.0.rescues.load(Ordering::Relaxed)
+    }
+
+    fn check_faults(&self) -> Result<()> {
+        let Submittable { device, encoded, latest, rescues, .. } = &*self.0;
+        if !encoded.resources.faults.is_set() {
+            return Ok(());
+        }
+        // A later replay could write the record while we clear it.
+        let latest = latest.lock();
+        device.timeline()?.wait(*latest, Duration::MAX)?;
+        let findings = encoded.resources.faults.take();
+        rescues.fetch_add(findings.rescued.into(), Ordering::Relaxed);
+        device.0.rescued.fetch_or(findings.rescued, Ordering::Relaxed);
+        findings.first_fault.map_or(Ok(()), Err)
+    }
+}
+
+/// There is always at least one, so that an empty program still signals.
+fn batches(commands: &[Command], limit: Duration) -> Vec<&[Command]> {
+    let (mut batches, mut start, mut time) = (Vec::new(), 0, Duration::ZERO);
+    for (index, command) in commands.iter().enumerate() {
+        time += command.dispatch.estimate;
+        if time > limit && index > start {
+            batches.push(&commands[start..index]);
+            (start, time) = (index, command.dispatch.estimate);
+        }
+    }
+    batches.push(&commands[start..]);
+    batches
+}
+
+/// One submission of a [`Program`]. Dropping it does not wait.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    program: Program,
+    point: TimelinePoint,
+}
+
+impl Ticket {
+    /// Waits until the submission has finished. A bad value that a kernel found in this or an
+    /// earlier submission of the program is returned once, as [`Error::Fault`].
+    pub fn wait(&self) -> Result<()> {
+        self.wait_for(Duration::MAX)
+    }
+
+    /// Like [`wait`](Self::wait), but gives up with [`Error::Timeout`]. Zero polls.
+    pub fn wait_for(&self, timeout: Duration) -> Result<()> {
+        let device = &self.program.0.device;
+        device.timeline()?.wait(self.point.value, timeout)?;
+        device.timeline()?.collect()?;
+        device.0.log.check()?;
+        self.program.check_faults()
+    }
+
+    /// vkseq's timeline semaphore and this submission's value, for the application to wait on.
+    pub fn point(&self) -> TimelinePoint {
+        self.point
+    }
+}
+
+impl std::fmt::Debug for Program {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Program({} batches)", self.batches())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, DeviceOptions, ops};
+
+    /// lavapipe runs dispatches in turn, so only validation can show that barriers are right. This
+    /// shows that it is watching.
+    #[test]
+    fn a_missing_barrier_is_reported() {
+        let device = Device::new(&DeviceOptions { validate: true, ..Default::default() }).unwrap();
+        let [a, b, c] = [(); 3].map(|()| Tensor::zeros(&device, DType::F32, &[64]).unwrap());
+        let run = |with_barriers: bool| {
+            let mut rec = device.record();
+            ops::copy(&mut rec, &a, &b)?;
+            ops::copy(&mut rec, &b, &c)?;
+            let (mut commands, resources) = rec.resolve(None, Workspace::default())?;
+            commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
+            Program::new(device.clone(), &commands, resources, &ProgramOptions::default())?
+                .submit()?
+                .wait()
+        };
+        run(true).unwrap();
+        let error = run(false).unwrap_err().to_string().replace('_', "-");
+        assert!(error.contains("READ-AFTER-WRITE"), "{error}");
+    }
+
+    #[test]
+    fn independent_operations_share_a_phase() {
+        let device = Device::new(&DeviceOptions::default()).unwrap();
+        let all = Tensor::empty(&device, DType::F32, &[4, 256]).unwrap();
+        let [a, b, c, d] = [0, 1, 2, 3].map(|row| all.select(0, row).unwrap());
+        let mut rec = device.record();
+        for (from, to) in [(&a, &b), (&a, &c), (&b, &d), (&c, &a), (&a, &b)] {
+            ops::copy(&mut rec, from, to).unwrap();
+        }
+        assert_eq!(
+            crate::record::schedule::phases(&rec.dispatches),
+            [vec![0, 1], vec![2, 3], vec![4]]
+        );
+    }
+}

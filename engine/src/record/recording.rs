@@ -1,0 +1,99 @@
+//! A finished recording in an application's command buffer.
+
+use std::sync::atomic::Ordering;
+
+use ash::vk;
+
+use super::encode::encode;
+use super::{Recorder, Resources};
+use crate::vulkan::{Barrier, Encoder};
+use crate::{Device, Result, Tensor};
+
+/// Retired workspaces that a device keeps: more than any application has frames in flight.
+const SPARE_WORKSPACES: usize = 8;
+
+/// How to [`encode`](Recorder::encode) into an application's command buffer.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EncodeOptions {
+    /// By default a full barrier is recorded at both ends: vkseq sees all earlier writes, and all
+    /// later commands see its own. With this set the application records them instead, to and from
+    /// the compute stage with shader reads and writes.
+    pub own_barriers: bool,
+    /// The application's scratch, of [`Recorder::scratch_bytes`].
+    pub scratch: Option<Tensor>,
+}
+
+setters!(EncodeOptions { own_barriers: bool; scratch: Option<Tensor> });
+
+/// What commands in an application's command buffer need: descriptors, scratch and tensors.
+///
+/// Call [`retire`](Self::retire) when the frame is done. A recording that is only dropped is kept
+/// until the device goes, since its commands may still be running.
+#[must_use = "retire it when its command buffer has finished"]
+pub struct Recording {
+    device: Device,
+    resources: Option<Resources>,
+}
+
+impl Recorder {
+    /// Writes the operations into an application's command buffer. Only the compute pipeline, its
+    /// descriptor set 0 and the push constants are disturbed. After an error nothing was written.
+    ///
+    /// # Safety
+    /// `command_buffer` belongs to this device and its queue family, is recording outside a render
+    /// pass, and is not used by another thread. Its execution is ordered against other work on the
+    /// same tensors, vkseq's own submissions included, and does not overlap itself.
+    #[allow(unsafe_code)]
+    pub unsafe fn encode(
+        self,
+        command_buffer: vk::CommandBuffer,
+        options: &EncodeOptions,
+    ) -> Result<Recording> {
+        let device = self.device.clone();
+        let spare = device.0.spare.lock().pop().unwrap_or_default();
+        let (commands, resources) = self.resolve(options.scratch.as_ref(), spare)?;
+        resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings += 1);
+
+        // SAFETY: the caller's promise.
+        let mut encoder = unsafe { Encoder::new(device.gpu(), command_buffer) };
+        if !options.own_barriers {
+            encoder.barrier(Barrier::Entry);
+        }
+        encode(&mut encoder, &commands, |_, _| {});
+        encoder.barrier(if options.own_barriers { Barrier::ToHost } else { Barrier::Exit });
+        Ok(Recording { device, resources: Some(resources) })
+    }
+}
+
+impl Recording {
+    /// Recycles the descriptors and scratch, and returns any bad value that a kernel found, as
+    /// [`Error::Fault`](crate::Error::Fault).
+    ///
+    /// # Safety
+    /// The command buffer has finished, or was never submitted, and will not be submitted again.
+    #[allow(unsafe_code)]
+    pub unsafe fn retire(mut self) -> Result<()> {
+        let Some(resources) = self.resources.take() else { return Ok(()) };
+        resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings -= 1);
+        let findings = resources.faults.take();
+        self.device.0.rescued.fetch_or(findings.rescued, Ordering::Relaxed);
+        let mut spare = self.device.0.spare.lock();
+        if spare.len() < SPARE_WORKSPACES {
+            spare.push(resources.workspace);
+        }
+        findings.first_fault.map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.device.0.abandoned.lock().extend(self.resources.take());
+    }
+}
+
+impl std::fmt::Debug for Recording {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Recording").finish_non_exhaustive()
+    }
+}

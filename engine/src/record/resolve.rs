@@ -1,0 +1,193 @@
+//! Gives a recorder's dispatches their order, memory, pipelines and descriptor sets.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ash::vk;
+
+use super::dispatch::{Access, Dispatch};
+use super::reports::FaultRecord;
+use super::{Recorder, schedule, scratch};
+use crate::tensor::{Storage, intersect};
+use crate::vulkan::{Buffer, DescriptorPool, Gpu, Memory, Pipeline};
+use crate::{Error, Result, Tensor};
+
+/// A dispatch that is ready to encode.
+pub(super) struct Command {
+    pub dispatch: Dispatch,
+    pub pipeline: Pipeline,
+    pub set: vk::DescriptorSet,
+    pub after_barrier: bool,
+}
+
+/// All that must stay alive while recorded commands may run.
+pub(crate) struct Resources {
+    pub(super) workspace: Workspace,
+    pub(super) faults: FaultRecord,
+    /// The mapped ones among `_buffers`, whose use the host must keep track of.
+    pub(super) mapped: Vec<Arc<Buffer>>,
+    _buffers: Vec<Arc<Buffer>>,
+}
+
+/// What a recording has to itself, and can hand on to a later one.
+#[derive(Default)]
+pub(crate) struct Workspace {
+    descriptors: Option<DescriptorPool>,
+    scratch: Option<Arc<Buffer>>,
+    faults: Option<Arc<Buffer>>,
+}
+
+impl Workspace {
+    fn descriptors(
+        &mut self,
+        gpu: &Arc<Gpu>,
+        sets: usize,
+        descriptors: usize,
+    ) -> Result<&mut DescriptorPool> {
+        let pool = match self.descriptors.take().filter(|pool| pool.holds(sets, descriptors)) {
+            Some(mut pool) => pool.reset().map(|()| pool)?,
+            None => DescriptorPool::new(gpu, sets, descriptors)?,
+        };
+        Ok(self.descriptors.insert(pool))
+    }
+}
+
+/// Keeps the buffer in `slot` if it is large enough, and makes one otherwise.
+fn reserve(
+    slot: &mut Option<Arc<Buffer>>,
+    gpu: &Arc<Gpu>,
+    name: &str,
+    bytes: usize,
+    memory: Memory,
+) -> Result<vk::Buffer> {
+    if bytes > slot.as_ref().map_or(0, |buffer| buffer.bytes) {
+        *slot = None;
+        *slot = Some(Buffer::new(gpu, name, bytes, memory)?);
+    }
+    Ok(slot.as_ref().map_or(vk::Buffer::null(), |buffer| buffer.raw))
+}
+
+impl Recorder {
+    pub(super) fn resolve(
+        self,
+        supplied: Option<&Tensor>,
+        mut workspace: Workspace,
+    ) -> Result<(Vec<Command>, Resources)> {
+        let (gpu, stride) = (self.device.gpu(), self.capabilities.binding_alignment);
+        gpu.check_alive()?;
+        let phases = schedule::phases(&self.dispatches);
+        let placement = scratch::place(&self, &phases);
+        let (scratch, scratch_start) = match supplied {
+            Some(tensor) => {
+                (tensor.region().buffer, self.check_scratch(tensor, placement.bytes)?.start)
+            }
+            None => (
+                reserve(&mut workspace.scratch, gpu, "scratch", placement.bytes, Memory::Device)?,
+                0,
+            ),
+        };
+        let faults = reserve(
+            &mut workspace.faults,
+            gpu,
+            "fault record",
+            self.reports.len() * stride,
+            Memory::Mapped,
+        )?;
+        if let Some(buffer) = &workspace.faults {
+            buffer.host().bytes().fill(0);
+        }
+        let range = |access: &Access| {
+            let (buffer, start) = match access.storage {
+                Storage::Buffer(ref buffer) => (buffer.raw, 0),
+                Storage::Scratch(index) => (scratch, scratch_start + placement.offsets[index]),
+                Storage::Report(slot) => (faults, slot * stride),
+            };
+            (buffer, (start + access.bytes.start) as u64, access.bytes.len() as u64)
+        };
+
+        // The steps of a sequence bind the same ranges, and share one set.
+        let key = |dispatch: &Dispatch| {
+            (dispatch.module.name, dispatch.accesses.iter().map(range).collect::<Vec<_>>())
+        };
+        let mut sets: HashMap<_, _> =
+            self.dispatches.iter().map(|dispatch| (key(dispatch), None)).collect();
+        let pool = workspace.descriptors(
+            gpu,
+            sets.len(),
+            sets.keys().map(|(_, ranges)| ranges.len()).sum(),
+        )?;
+
+        let buffers = self.buffers(supplied);
+        let mut dispatches: Vec<_> = self.dispatches.into_iter().map(Some).collect();
+        let mut commands = Vec::with_capacity(dispatches.len());
+        for phase in phases {
+            for (place, dispatch) in
+                phase.into_iter().filter_map(|index| dispatches[index].take()).enumerate()
+            {
+                let pipeline = gpu.pipeline(dispatch.module, &dispatch.constants)?;
+                let set = match sets.entry(key(&dispatch)).or_default() {
+                    Some(set) => *set,
+                    unwritten => {
+                        let ranges = dispatch.accesses.iter().map(range);
+                        let ranges: Vec<_> = ranges
+                            .map(|(buffer, offset, range)| vk::DescriptorBufferInfo {
+                                buffer,
+                                offset,
+                                range,
+                            })
+                            .collect();
+                        *unwritten.insert(pool.write(dispatch.module, &pipeline, &ranges)?)
+                    }
+                };
+                commands.push(Command { dispatch, pipeline, set, after_barrier: place == 0 });
+            }
+        }
+        let faults =
+            FaultRecord { reports: self.reports, buffer: workspace.faults.clone(), stride };
+        let mapped =
+            buffers.iter().filter(|buffer| buffer.memory == Memory::Mapped).cloned().collect();
+        Ok((commands, Resources { workspace, faults, mapped, _buffers: buffers }))
+    }
+
+    /// Each buffer once.
+    fn buffers(&self, supplied: Option<&Tensor>) -> Vec<Arc<Buffer>> {
+        let bound = self
+            .dispatches
+            .iter()
+            .flat_map(|dispatch| &dispatch.accesses)
+            .map(|access| &access.storage);
+        let buffers =
+            bound.chain(supplied.map(|tensor| &tensor.storage)).filter_map(
+                |storage| match storage {
+                    Storage::Buffer(buffer) => Some((Arc::as_ptr(buffer), buffer)),
+                    _ => None,
+                },
+            );
+        buffers.collect::<HashMap<_, _>>().into_values().cloned().collect()
+    }
+
+    /// The aligned part of an application's scratch that will be used.
+    fn check_scratch(&self, tensor: &Tensor, bytes: usize) -> Result<Range<usize>> {
+        let refuse = |problem: String| Err(Error::argument("finish", "scratch", problem));
+        let span = tensor.byte_span();
+        let start = span.start.next_multiple_of(self.capabilities.binding_alignment);
+        let used = start..start + bytes;
+        let mut accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
+        if *tensor.device() != self.device {
+            refuse("belongs to another device".into())
+        } else if !tensor.is_dense() || (bytes > 0 && used.end > span.end) {
+            refuse(format!(
+                "has {} bytes; expected {} in a dense tensor",
+                span.len(),
+                self.scratch_bytes()
+            ))
+        } else if accesses.any(|access| {
+            access.storage.id() == tensor.storage.id() && intersect(&access.bytes, &used)
+        }) {
+            refuse("overlaps a tensor that the operations use".into())
+        } else {
+            Ok(used)
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Places scratch tensors in one buffer. Two share memory only if a barrier already lies between
+//! their lives, so reuse never adds one.
+
+use std::collections::BTreeMap;
+
+use super::Recorder;
+use crate::tensor::Storage;
+
+pub(super) struct Placement {
+    /// By scratch index.
+    pub offsets: Vec<usize>,
+    pub bytes: usize,
+}
+
+pub(super) fn place(recorder: &Recorder, phases: &[Vec<usize>]) -> Placement {
+    let mut lives: Vec<Option<(usize, usize)>> = vec![None; recorder.scratch.len()];
+    for (phase, members) in phases.iter().enumerate() {
+        for access in members.iter().flat_map(|&index| &recorder.dispatches[index].accesses) {
+            if let Storage::Scratch(tensor) = access.storage {
+                lives[tensor].get_or_insert((phase, phase)).1 = phase;
+            }
+        }
+    }
+    let mut births: Vec<_> =
+        lives.iter().enumerate().filter_map(|(tensor, life)| Some((tensor, (*life)?))).collect();
+    births
+        .sort_by_key(|&(tensor, (first, _))| (first, std::cmp::Reverse(recorder.scratch[tensor])));
+
+    let mut placement = Placement { offsets: vec![0; lives.len()], bytes: 0 };
+    // The end and the last phase of each live tensor, by its offset.
+    let mut live: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
+    for (tensor, (first, last)) in births {
+        live.retain(|_, &mut (_, until)| until >= first);
+        let size =
+            recorder.scratch[tensor].next_multiple_of(recorder.capabilities.binding_alignment);
+        let mut offset = 0;
+        for (&start, &(end, _)) in &live {
+            if offset + size <= start {
+                break;
+            }
+            offset = end;
+        }
+        live.insert(offset, (offset + size, last));
+        placement.offsets[tensor] = offset;
+        placement.bytes = placement.bytes.max(offset + size);
+    }
+    placement
+}
+
+impl Recorder {
+    /// The scratch memory that the operations so far need. An application that supplies its own
+    /// gives a dense tensor of this many bytes, which has room for any alignment.
+    pub fn scratch_bytes(&self) -> usize {
+        match place(self, &super::schedule::phases(&self.dispatches)).bytes {
+            0 => 0,
+            bytes => bytes + self.capabilities.binding_alignment,
+        }
+    }
+}

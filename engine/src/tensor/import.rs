@@ -1,0 +1,67 @@
+//! Tensors over an application's buffers, and our buffers in the application's hands.
+
+use ash::vk;
+
+use super::{Storage, Tensor};
+use crate::layout::Layout;
+use crate::vulkan::Buffer;
+use crate::{DType, Device, Error, Result};
+
+/// Bytes of a Vulkan buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BufferRegion {
+    /// The buffer.
+    pub buffer: vk::Buffer,
+    /// Where the region starts.
+    pub offset: u64,
+    /// Its length.
+    pub size: u64,
+}
+
+impl Tensor {
+    /// A dense tensor at the start of a region of an application's buffer. The offset need only be
+    /// a multiple of the element size. Kernels move whole words, so the region must reach the end
+    /// of the tensor's last 4-byte word; the other bytes of that word are kept.
+    ///
+    /// # Safety
+    /// The buffer belongs to `device`, has `STORAGE_BUFFER` usage and bound memory, contains the
+    /// region, and can be used on the device's queue family. It stays alive while any program or
+    /// recording that uses the tensor exists. No other `VkBuffer` that the same recording uses is
+    /// bound to the same memory.
+    #[allow(unsafe_code)]
+    pub unsafe fn import(
+        device: &Device,
+        region: BufferRegion,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let refuse = |problem: String| Err(Error::argument("import", "region", problem));
+        let (start, size) = (region.offset as usize, region.size as usize);
+        let layout = Layout { offset: start / dtype.size(), ..Layout::dense("import", shape)? };
+        if !start.is_multiple_of(dtype.size()) {
+            return refuse(format!(
+                "starts at byte {start}; expected a multiple of {}",
+                dtype.size()
+            ));
+        }
+        let needed = (start % 4 + layout.len() * dtype.size()).next_multiple_of(4) - start % 4;
+        let Some(end) = start.checked_add(size).filter(|_| needed <= size) else {
+            return refuse(format!("has {size} bytes; {dtype} {shape:?} needs {needed}"));
+        };
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Buffer::import(device.gpu(), region.buffer, end) };
+        Ok(Self::over(device, Storage::Buffer(buffer), dtype, layout))
+    }
+
+    /// The bytes from this tensor's lowest element to its highest, for the application's own
+    /// commands. They stay valid while the tensor lives.
+    pub fn region(&self) -> BufferRegion {
+        let buffer = match &self.storage {
+            Storage::Buffer(buffer) => buffer.raw,
+            // Such tensors never leave the operation that made them.
+            Storage::Scratch(_) | Storage::Report(_) => vk::Buffer::null(),
+        };
+        let span = self.byte_span();
+        BufferRegion { buffer, offset: span.start as u64, size: span.len() as u64 }
+    }
+}

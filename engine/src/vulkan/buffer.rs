@@ -1,0 +1,156 @@
+use std::sync::Arc;
+
+use ash::vk;
+use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
+use gpu_allocator::{AllocationError, MemoryLocation};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::Gpu;
+use super::lock::locked;
+use crate::error::within_limit;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Memory {
+    Device,
+    /// Host-visible, coherent and cached, so that reading it back is fast too.
+    Mapped,
+    /// An application's buffer, which we neither map nor destroy.
+    Imported,
+}
+
+pub(crate) struct Buffer {
+    gpu: Arc<Gpu>,
+    pub raw: vk::Buffer,
+    pub bytes: usize,
+    pub memory: Memory,
+    host: Mutex<HostAccess>,
+}
+
+/// A buffer's memory, and what must finish before the host may touch it.
+#[derive(Default)]
+pub(crate) struct HostAccess {
+    allocation: Option<Allocation>,
+    /// The timeline value of the last submission that uses the buffer. Kept for mapped ones only.
+    pub last_use: u64,
+    /// Recordings in an application's command buffers that use it and are not retired.
+    pub open_recordings: usize,
+}
+
+impl HostAccess {
+    /// Empty unless the buffer is mapped.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.allocation.as_mut().and_then(Allocation::mapped_slice_mut).unwrap_or_default()
+    }
+}
+
+impl Buffer {
+    pub fn new(gpu: &Arc<Gpu>, name: &str, bytes: usize, memory: Memory) -> Result<Arc<Self>> {
+        gpu.check_alive()?;
+        // Kernels move whole words, and Vulkan has no empty buffers.
+        let bytes = bytes.max(1).next_multiple_of(16);
+        within_limit(
+            "allocate",
+            format_args!("the size in bytes of the {name}"),
+            bytes,
+            gpu.capabilities.buffer_bytes,
+        )?;
+        let failed = |call| {
+            move |result| match gpu.failed(call)(result) {
+                Error::OutOfMemory { call, .. } => {
+                    Error::OutOfMemory { call, bytes: Some(bytes as u64) }
+                }
+                other => other,
+            }
+        };
+
+        use vk::BufferUsageFlags as Usage;
+        let usage =
+            Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST | gpu.buffer_usage;
+        let mut info = vk::BufferCreateInfo::default().size(bytes as u64).usage(usage);
+        if gpu.queue_families.len() > 1 {
+            info = info
+                .sharing_mode(vk::SharingMode::CONCURRENT)
+                .queue_family_indices(&gpu.queue_families);
+        }
+        // SAFETY: the size is not zero, and the families are distinct and exist.
+        let raw =
+            unsafe { gpu.raw.create_buffer(&info, None) }.map_err(failed("vkCreateBuffer"))?;
+        let mut buffer = Self { gpu: gpu.clone(), raw, bytes, memory, host: Mutex::default() };
+        buffer.count(1);
+
+        let description = AllocationCreateDesc {
+            name,
+            // SAFETY: the buffer was just made on this device.
+            requirements: unsafe { gpu.raw.get_buffer_memory_requirements(raw) },
+            location: if memory == Memory::Mapped {
+                MemoryLocation::GpuToCpu
+            } else {
+                MemoryLocation::GpuOnly
+            },
+            linear: true,
+            allocation_scheme: AllocationScheme::GpuAllocatorManaged,
+        };
+        let allocated = locked(&*gpu.allocator, |allocator| allocator.allocate(&description));
+        let allocation =
+            buffer.host.get_mut().allocation.insert(allocated.map_err(|error| match error {
+                AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => {
+                    failed("vkAllocateMemory")(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
+                }
+                // gpu-allocator passes on the host's lack of memory only as text.
+                AllocationError::Internal(text) if text.contains("host memory") => {
+                    failed("vkAllocateMemory")(vk::Result::ERROR_OUT_OF_HOST_MEMORY)
+                }
+                other => Error::Unsupported(format!("could not allocate {bytes} bytes: {other}")),
+            })?);
+        // SAFETY: the allocation meets the buffer's requirements, and is freed only after it.
+        unsafe { gpu.raw.bind_buffer_memory(raw, allocation.memory(), allocation.offset()) }
+            .map_err(failed("vkBindBufferMemory"))?;
+        buffer.set_name(name);
+        Ok(Arc::new(buffer))
+    }
+
+    /// `raw` must be a storage buffer of `bytes` on this device, alive while work uses it.
+    pub unsafe fn import(gpu: &Arc<Gpu>, raw: vk::Buffer, bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            gpu: gpu.clone(),
+            raw,
+            bytes,
+            memory: Memory::Imported,
+            host: Mutex::default(),
+        })
+    }
+
+    /// An application's buffer keeps the name that the application gave it.
+    pub fn set_name(&self, name: &str) {
+        if self.memory != Memory::Imported {
+            let _one_thread_at_a_time = self.host();
+            self.gpu.name(self.raw, name);
+        }
+    }
+
+    pub fn host(&self) -> MutexGuard<'_, HostAccess> {
+        self.host.lock()
+    }
+
+    fn count(&self, change: isize) {
+        let mut usage = self.gpu.usage.lock();
+        usage.buffers = usage.buffers.wrapping_add_signed(change);
+        usage.bytes = usage.bytes.wrapping_add_signed(change * self.bytes as isize);
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.memory == Memory::Imported {
+            return;
+        }
+        // SAFETY: work that uses a buffer holds it until that work has finished.
+        unsafe { self.gpu.raw.destroy_buffer(self.raw, None) };
+        if let Some(allocation) = self.host.get_mut().allocation.take() {
+            // Freeing fails only for another allocator's allocation.
+            let _ = locked(&*self.gpu.allocator, |allocator| allocator.free(allocation));
+        }
+        self.count(-1);
+    }
+}

@@ -1,0 +1,171 @@
+//! Compute pipelines, made on first use and kept as long as the device.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use ash::vk;
+use parking_lot::Mutex;
+use vkseq_shaders::Module;
+
+use super::{Gpu, pipeline_cache};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pipeline {
+    pub(super) raw: vk::Pipeline,
+    pub(super) layout: vk::PipelineLayout,
+    pub(super) set_layout: vk::DescriptorSetLayout,
+}
+
+pub(super) struct Pipelines {
+    cache: vk::PipelineCache,
+    owns_cache: bool,
+    /// By module name and specialisation constants.
+    made: Mutex<HashMap<(&'static str, Vec<u32>), Pipeline>>,
+}
+
+impl Pipelines {
+    pub fn new(
+        device: &ash::Device,
+        theirs: Option<vk::PipelineCache>,
+        saved: Option<&[u8]>,
+    ) -> Result<Self> {
+        let mut info = vk::PipelineCacheCreateInfo::default();
+        if let Some(data @ [_, ..]) = saved.map(pipeline_cache::unseal) {
+            info = info.initial_data(data);
+        }
+        let cache = match theirs {
+            Some(cache) => cache,
+            // SAFETY: the checksum shows that the data is as a driver wrote it.
+            None => unsafe { device.create_pipeline_cache(&info, None) }
+                .map_err(|result| Error::vulkan("vkCreatePipelineCache", result))?,
+        };
+        Ok(Self { cache, owns_cache: theirs.is_none(), made: Mutex::default() })
+    }
+
+    /// No work may still use a pipeline.
+    pub unsafe fn destroy(self, device: &ash::Device) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.made.into_inner().into_values().for_each(|pipeline| pipeline.destroy(device));
+            if self.owns_cache {
+                device.destroy_pipeline_cache(self.cache, None);
+            }
+        }
+    }
+}
+
+impl Pipeline {
+    /// Null handles are allowed, so a half-made pipeline can be destroyed too.
+    unsafe fn destroy(self, device: &ash::Device) {
+        // SAFETY: the caller promises that nothing uses them.
+        unsafe {
+            device.destroy_pipeline(self.raw, None);
+            device.destroy_pipeline_layout(self.layout, None);
+            device.destroy_descriptor_set_layout(self.set_layout, None);
+        }
+    }
+}
+
+impl Gpu {
+    /// The recorder has checked the module's needs and sizes against the capabilities.
+    pub fn pipeline(&self, module: &'static Module, constants: &[u32]) -> Result<Pipeline> {
+        let key = (module.name, constants.to_vec());
+        if let Some(&found) = self.pipelines.made.lock().get(&key) {
+            return Ok(found);
+        }
+        // Compiling is slow, so it is done outside the lock, and a thread that loses the race discards its own.
+        let mut fresh = Pipeline::default();
+        let kept = self.compile(module, constants, &mut fresh).map(|()| {
+            match self.pipelines.made.lock().entry(key) {
+                Entry::Occupied(other) => *other.get(),
+                Entry::Vacant(slot) => {
+                    self.usage.lock().pipelines += 1;
+                    *slot.insert(std::mem::take(&mut fresh))
+                }
+            }
+        });
+        // SAFETY: whatever is still in `fresh` was never shared.
+        unsafe { fresh.destroy(&self.raw) };
+        kept
+    }
+
+    pub fn saved_pipeline_cache(&self) -> Result<Vec<u8>> {
+        // SAFETY: the cache is alive and synchronises itself.
+        let data = unsafe { self.raw.get_pipeline_cache_data(self.pipelines.cache) };
+        Ok(pipeline_cache::seal(&data.map_err(self.failed("vkGetPipelineCacheData"))?))
+    }
+
+    fn compile(&self, module: &Module, constants: &[u32], into: &mut Pipeline) -> Result<()> {
+        self.make_layouts(module, into)?;
+        let code: Vec<u32> =
+            module.spirv.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+        // SAFETY: the build validated the code.
+        let shader = unsafe {
+            self.raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&code), None)
+        }
+        .map_err(self.failed("vkCreateShaderModule"))?;
+        self.name(shader, module.name);
+
+        let entry = |id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 };
+        let entries: Vec<_> = (0..constants.len() as u32).map(entry).collect();
+        let specialisation = vk::SpecializationInfo::default()
+            .map_entries(&entries)
+            .data(bytemuck::cast_slice(constants));
+        let mut stage = vk::PipelineShaderStageCreateInfo::default()
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(shader)
+            .name(c"main");
+        if !constants.is_empty() {
+            stage = stage.specialization_info(&specialisation);
+        }
+        let mut pinned = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
+        if module.needs.subgroups || module.needs.cooperative_matrix {
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            if let Some(size) = self.pinned_subgroup_size {
+                pinned.required_subgroup_size = size;
+                stage = stage.push_next(&mut pinned);
+            }
+        }
+        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(into.layout);
+        // SAFETY: all that `info` points to is alive, and a pipeline does not need its module afterwards.
+        let created = unsafe {
+            let created = self.raw.create_compute_pipelines(self.pipelines.cache, &[info], None);
+            self.raw.destroy_shader_module(shader, None);
+            created
+        };
+        into.raw =
+            created.map_err(|(_, result)| self.failed("vkCreateComputePipelines")(result))?[0];
+        self.name(into.raw, &format!("{} {constants:?}", module.name));
+        Ok(())
+    }
+
+    fn make_layouts(&self, module: &Module, into: &mut Pipeline) -> Result<()> {
+        let stage = vk::ShaderStageFlags::COMPUTE;
+        let storage = vk::DescriptorSetLayoutBinding::default()
+            .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
+            .descriptor_count(1)
+            .stage_flags(stage);
+        let bindings: Vec<_> =
+            module.bindings.iter().map(|binding| storage.binding(binding.slot)).collect();
+        let info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+        // SAFETY: the slots are distinct.
+        into.set_layout = unsafe { self.raw.create_descriptor_set_layout(&info, None) }
+            .map_err(self.failed("vkCreateDescriptorSetLayout"))?;
+        self.name(into.set_layout, module.name);
+
+        let sets = [into.set_layout];
+        let push = Vec::from_iter((module.push_bytes > 0).then_some(vk::PushConstantRange {
+            stage_flags: stage,
+            offset: 0,
+            size: module.push_bytes,
+        }));
+        let info =
+            vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(&push);
+        // SAFETY: the build keeps push constants within the size that every device has.
+        into.layout = unsafe { self.raw.create_pipeline_layout(&info, None) }
+            .map_err(self.failed("vkCreatePipelineLayout"))?;
+        self.name(into.layout, module.name);
+        Ok(())
+    }
+}

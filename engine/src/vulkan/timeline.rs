@@ -1,0 +1,209 @@
+//! The queue, and the timeline semaphore that orders and tracks all our submissions to it.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ash::vk;
+use parking_lot::Mutex;
+
+use super::lock::locked;
+use super::{Buffer, CommandPool, DeviceKind, Gpu, Lock};
+use crate::{Error, Result};
+
+/// How long a wait polls before it sleeps. Waking from sleep costs about 30 us.
+const POLL: Duration = Duration::from_micros(200);
+
+/// A value of a timeline semaphore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimelinePoint {
+    /// The semaphore.
+    pub semaphore: vk::Semaphore,
+    /// The value.
+    pub value: u64,
+}
+
+/// An application's timeline semaphores, for [`Program::submit_with`](crate::Program::submit_with).
+#[derive(Debug, Default)]
+pub struct SubmitOptions {
+    wait: Vec<TimelinePoint>,
+    signal: Vec<TimelinePoint>,
+}
+
+impl SubmitOptions {
+    /// Starts the program only when `point` is reached.
+    ///
+    /// # Safety
+    /// It is a timeline semaphore of the program's device that outlives the submission, and the
+    /// value will be signalled.
+    #[must_use]
+    pub unsafe fn wait(mut self, point: TimelinePoint) -> Self {
+        self.wait.push(point);
+        self
+    }
+
+    /// Signals `point` when the program has finished.
+    ///
+    /// # Safety
+    /// It is a timeline semaphore of the program's device that outlives the submission, and the
+    /// value is above all that are signalled before it.
+    #[must_use]
+    pub unsafe fn signal(mut self, point: TimelinePoint) -> Self {
+        self.signal.push(point);
+        self
+    }
+}
+
+pub(crate) struct Timeline {
+    gpu: Arc<Gpu>,
+    queue: Arc<dyn Lock<vk::Queue>>,
+    pub semaphore: vk::Semaphore,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    submitted: u64,
+    /// What running work uses, with the value at which it may be dropped.
+    in_flight: VecDeque<(u64, Arc<dyn Any + Send + Sync>)>,
+}
+
+impl Timeline {
+    pub fn new(gpu: &Arc<Gpu>, queue: Arc<dyn Lock<vk::Queue>>) -> Result<Self> {
+        let mut kind =
+            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        // SAFETY: a `Gpu` always has the feature enabled.
+        let semaphore = unsafe {
+            gpu.raw.create_semaphore(&vk::SemaphoreCreateInfo::default().push_next(&mut kind), None)
+        }
+        .map_err(gpu.failed("vkCreateSemaphore"))?;
+        gpu.name(semaphore, "timeline");
+        Ok(Self { gpu: gpu.clone(), queue, semaphore, state: Mutex::default() })
+    }
+
+    /// Submits the batches, each waiting for the one before, and returns the last one's value.
+    /// `owner` must hold `commands` and all that they use.
+    pub fn submit(
+        &self,
+        commands: &CommandPool,
+        owner: Arc<dyn Any + Send + Sync>,
+        mapped: &[Arc<Buffer>],
+        theirs: SubmitOptions,
+    ) -> Result<u64> {
+        self.gpu.check_alive()?;
+        let mut state = self.state.lock();
+        // Held over the submission, so that no copy on the host can run beside it.
+        let mut mapped: Vec<_> = mapped.iter().map(|buffer| buffer.host()).collect();
+
+        let last = state.submitted + commands.batches.len() as u64;
+        let points = |value, others: &[TimelinePoint], with_others: bool| -> (Vec<_>, Vec<_>) {
+            let others =
+                others.iter().filter(|_| with_others).map(|point| (point.semaphore, point.value));
+            others.chain([(self.semaphore, value)]).unzip()
+        };
+        let semaphores: Vec<_> = (state.submitted..last)
+            .map(|before| {
+                (
+                    points(before, &theirs.wait, before == state.submitted),
+                    points(before + 1, &theirs.signal, before + 1 == last),
+                )
+            })
+            .collect();
+        let mut values: Vec<_> = (semaphores.iter())
+            .map(|(wait, signal)| {
+                vk::TimelineSemaphoreSubmitInfo::default()
+                    .wait_semaphore_values(&wait.1)
+                    .signal_semaphore_values(&signal.1)
+            })
+            .collect();
+        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; theirs.wait.len() + 1];
+        let infos: Vec<_> = (commands.batches.iter().zip(&semaphores).zip(&mut values))
+            .map(|((batch, (wait, signal)), values)| {
+                vk::SubmitInfo::default()
+                    .command_buffers(std::slice::from_ref(batch))
+                    .wait_semaphores(&wait.0)
+                    .wait_dst_stage_mask(&stages[..wait.0.len()])
+                    .signal_semaphores(&signal.0)
+                    .push_next(values)
+            })
+            .collect();
+        // SAFETY: the queue is locked, our values only rise, and `SubmitOptions` vouches for theirs.
+        locked(&*self.queue, |&mut queue| unsafe {
+            self.gpu.raw.queue_submit(queue, &infos, vk::Fence::null())
+        })
+        .map_err(self.gpu.failed("vkQueueSubmit"))?;
+
+        mapped.iter_mut().for_each(|host| host.last_use = last);
+        state.submitted = last;
+        state.in_flight.retain(|(_, earlier)| !Arc::ptr_eq(earlier, &owner));
+        state.in_flight.push_back((last, owner));
+        Ok(last)
+    }
+
+    pub fn submitted(&self) -> u64 {
+        self.state.lock().submitted
+    }
+
+    pub fn reached(&self) -> Result<u64> {
+        self.gpu.check_alive()?;
+        // SAFETY: the semaphore is alive.
+        let value = unsafe { self.gpu.raw.get_semaphore_counter_value(self.semaphore) };
+        // Some drivers release all waiters of a lost device by setting the highest value.
+        value
+            .and_then(|value| {
+                if value == u64::MAX { Err(vk::Result::ERROR_DEVICE_LOST) } else { Ok(value) }
+            })
+            .map_err(self.gpu.failed("vkGetSemaphoreCounterValue"))
+    }
+
+    /// Takes no lock, so it may be called with a buffer's held.
+    pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
+        // On a CPU driver, polling would take a core from the work that it waits for.
+        let poll = if self.gpu.capabilities.kind == DeviceKind::Cpu {
+            Duration::ZERO
+        } else {
+            POLL.min(timeout)
+        };
+        let start = Instant::now();
+        while self.reached()? < value {
+            if start.elapsed() < poll {
+                std::hint::spin_loop();
+                continue;
+            }
+            let (semaphores, values) = ([self.semaphore], [value]);
+            let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+            let nanoseconds = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
+            // SAFETY: the semaphore is alive.
+            match unsafe { self.gpu.raw.wait_semaphores(&info, nanoseconds) } {
+                Err(vk::Result::TIMEOUT) => return Err(Error::Timeout(timeout)),
+                waited => waited.map_err(self.gpu.failed("vkWaitSemaphores"))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops what finished work was holding.
+    pub fn collect(&self) -> Result<()> {
+        let reached = self.reached()?;
+        let mut state = self.state.lock();
+        let count = state.in_flight.partition_point(|&(value, _)| value <= reached);
+        let finished: Vec<_> = state.in_flight.drain(..count).collect();
+        // Dropping may take the application's allocator lock, so ours is released first.
+        drop(state);
+        drop(finished);
+        Ok(())
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        if self.wait(self.submitted(), Duration::MAX).is_err() {
+            // SAFETY: the queue is locked. On a lost device this returns in finite time.
+            let _ =
+                locked(&*self.queue, |&mut queue| unsafe { self.gpu.raw.queue_wait_idle(queue) });
+        }
+        // SAFETY: no submission is left that could use it.
+        unsafe { self.gpu.raw.destroy_semaphore(self.semaphore, None) };
+    }
+}

@@ -1,0 +1,62 @@
+// The place of each row's first largest element. With a temperature it draws from the softmax
+// instead, by adding Gumbel noise first.
+
+#import common/float
+#import common/quads_in name=x slot=0
+#import common/random slot=3
+#import rows/row
+
+const REDUCTIONS = 1u;
+
+override SAMPLES: bool;
+
+struct Params {
+    seed: vec3u,
+    counter_at: u32,
+    x_at: u32,
+    y_at: u32,
+    temperature_at: u32,
+    rows: u32,
+    width: u32,
+    pieces: u32,
+}
+var<immediate> params: Params;
+
+@group(0) @binding(1) var<storage, read_write> y: array<u32>;
+@group(0) @binding(2) var<storage, read> temperature: array<f32>;
+
+// Orders floats as unsigned numbers above zero, with both zeros equal and NaN the largest.
+fn sort_key(value: f32) -> u32 {
+    let size = bitcast<u32>(value) & ~SIGN;
+    if size > INFINITY { return 0xffffffffu; }
+    return select(SIGN + size, SIGN - size, bitcast<u32>(value) >= SIGN);
+}
+
+// A draw belongs to an element, so that it does not depend on how a plan cuts the row.
+fn gumbel(column: u32) -> f32 {
+    let uniform = random_quad(vec2u(column / 4u, row))[column % 4u];
+    // The built-in logarithm has only an absolute error bound near 1.
+    let gap = 1.0 - uniform;
+    return -log(select(-log(uniform), gap + 0.5 * gap * gap, gap < 0.004));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(id: TeamInvocation) {
+    start_row(join_team(id));
+    var noise = 0.0;
+    if SAMPLES && given(params.temperature_at) && given(params.counter_at) {
+        noise = max(temperature[params.temperature_at], 0.0);
+    }
+    var best = vec2u();
+    for (var i = 0u; i < QUADS; i++) {
+        let quad = columns(i);
+        let values = load_x(row_start(), quad);
+        for (var part = 0u; part < 4u; part++) {
+            var value = values[part];
+            if SAMPLES { value += noise * gumbel(quad.at[part]); }
+            if quad.present[part] { best = combine(FIRST_LARGEST, best, vec2u(sort_key(value), quad.at[part])); }
+        }
+    }
+    best = row_reduce(0u, FIRST_LARGEST, vec2u(), best);
+    if has_reduced(REDUCTIONS) && leads_row() { y[params.y_at + row] = best.y; }
+}

@@ -1,0 +1,35 @@
+// Checks the targets of a cross-entropy, and counts those that enter the mean. One workgroup.
+
+#import common/fault name=fault slot=2
+#import common/integers name=targets type=TARGET_TYPE slot=0
+#import common/team
+
+override THREADS = TEAM;
+
+struct Params {
+    ignored: vec2u,
+    targets_at: u32,
+    fault_at: u32,
+    rows: u32,
+    classes: u32,
+}
+var<immediate> params: Params;
+
+@group(0) @binding(1) var<storage, read_write> counted: array<f32>;
+
+@compute @workgroup_size(THREADS)
+fn main(id: TeamInvocation) {
+    join_team(id);
+    var count = 0u;
+    for (var first = thread; first < params.rows; first += 4u * THREADS) {
+        for (var i = 0u; i < 4u; i++) {
+            let row = first + i * THREADS;
+            if row < params.rows && any(load_targets(row) != params.ignored) {
+                let label = load_targets(row);
+                if is_below(label, params.classes) { count++; } else { note_fault(row, label); }
+            }
+        }
+    }
+    let total = team_reduce(INTEGER_SUM, vec2u(count, 0u)).x;
+    if thread == 0u { counted[0] = f32(total); }
+}

@@ -1,0 +1,64 @@
+// Kernels that reduce each row of a dense [rows, width] tensor and then use the result.
+//
+// A team holds its row in registers, so the row is read once. A row too long for that is cut into
+// pieces, and the kernel is dispatched once for each reduction and once more: stage `n` repeats the
+// arithmetic up to reduction `n`, takes the earlier ones from `partials`, and leaves its own there.
+
+#import common/quad
+#import common/team
+
+// The stage of a kernel whose rows are in one piece.
+const WHOLE = 9u;
+
+override THREADS: u32;
+override QUADS: u32;
+override STAGE: u32;
+
+@group(0) @binding(15) var<storage, read_write> partials: array<vec2u>; // [reduction][row][piece]
+
+var<private> row: u32;
+var<private> piece: u32;
+
+fn start_row(team: u32) {
+    row = select(team / params.pieces, team, STAGE == WHOLE);
+    piece = select(team % params.pieces, 0u, STAGE == WHOLE);
+}
+
+fn row_start() -> u32 { return row * params.width; }
+
+fn leads_row() -> bool { return piece == 0u && thread % TEAM == 0u && row < params.rows; }
+
+// Whether all `count` reductions of the kernel are known, so that results may be stored.
+fn has_reduced(count: u32) -> bool { return STAGE >= count; }
+
+// The columns of this thread's `i`th quad. Either way neighbouring threads read neighbouring memory.
+fn columns(i: u32) -> Quad {
+    let block = (piece * QUADS + i) * TEAM;
+    var quad = neighbours(block + thread % TEAM, params.width);
+    if !WIDE {
+        quad.at = 4u * block + vec4u(0u, 1u, 2u, 3u) * TEAM + thread % TEAM;
+        quad.present = quad.at < vec4u(params.width);
+    }
+    return only_if(quad, row < params.rows);
+}
+
+fn row_reduce(reduction: u32, kind: u32, nothing: vec2u, value: vec2u) -> vec2u {
+    if STAGE == WHOLE { return team_reduce(kind, value); }
+    let first = (reduction * params.rows + row) * params.pieces;
+    var total = value;
+    if reduction < STAGE {
+        total = nothing;
+        for (var other = thread % TEAM; other < params.pieces && row < params.rows; other += TEAM) {
+            total = combine(kind, total, partials[first + other]);
+        }
+    }
+    total = team_reduce(kind, total);
+    if reduction == STAGE && thread % TEAM == 0u && row < params.rows { partials[first + piece] = total; }
+    return total;
+}
+
+fn row_sums(reduction: u32, values: vec2f) -> vec2f {
+    return bitcast<vec2f>(row_reduce(reduction, SUM, vec2u(), bitcast<vec2u>(values)));
+}
+
+fn row_sum(reduction: u32, value: f32) -> f32 { return row_sums(reduction, vec2f(value, 0.0)).x; }

@@ -1,0 +1,80 @@
+// How a tile learns the total of all tiles before it, within one dispatch.
+//
+// Every tile publishes its own total, and the last tile of each block of TEAM tiles publishes the
+// block's. A tile adds the blocks before its own and the tiles before it in its own. The order is
+// fixed, so the bits are too. Nothing promises that an earlier tile is running, so a group that has
+// waited long enough computes a late total itself (Smith, Levien and Owens, Decoupled Fallback).
+
+#import scan/tile
+
+// Two words a total, each with half of its bits and READY. The host zeroes it. [row][slot][2]
+@group(0) @binding(2) var<storage, read_write> totals: array<atomic<u32>>;
+
+const READY = 0x10000u;
+
+fn slots_per_row() -> u32 { return params.tiles + params.tiles / TEAM; }
+
+// Word 0 is the ticket counter.
+fn word_of(row: u32, slot: u32) -> u32 { return 2u + 2u * (row * slots_per_row() + slot); }
+
+fn publish(row: u32, slot: u32, total: u32) {
+    if thread == 0u {
+        atomicStore(&totals[word_of(row, slot)], READY | (total & 0xffffu));
+        atomicStore(&totals[word_of(row, slot) + 1u], READY | (total >> 16u));
+    }
+}
+
+// A total, and 1 if it is still missing.
+fn poll(row: u32, slot: u32, wanted: bool) -> vec2u {
+    if !wanted { return vec2u(neutral(), 0u); }
+    for (var spin = 0u; spin < params.spins; spin++) {
+        let low = atomicLoad(&totals[word_of(row, slot)]);
+        let high = atomicLoad(&totals[word_of(row, slot) + 1u]);
+        if (low & high & READY) != 0u { return vec2u((low & 0xffffu) | (high << 16u), 0u); }
+    }
+    return vec2u(neutral(), 1u);
+}
+
+fn team_total(value: u32) -> u32 { return team_reduce(KIND, vec2u(value)).x; }
+
+// The first thread whose total is missing, or TEAM.
+fn first_late(polled: vec2u) -> u32 {
+    let found = team_reduce(FIRST_LARGEST, vec2u(polled.y, thread));
+    return select(TEAM, found.y, found.x == 1u);
+}
+
+// The same sums in the same order as the tile's own group makes.
+fn recount_tile(row: u32, tile: u32) -> u32 {
+    var own = neutral();
+    for (var i = 0u; i < QUADS; i++) { own = join(own, scanned(load_quad(row, tile, i)).w); }
+    return team_total(own);
+}
+
+// For each of the first `count` threads, the total of its tile of a block.
+fn tiles_of_block(row: u32, block: u32, count: u32) -> u32 {
+    var polled = poll(row, block * TEAM + thread, thread < count);
+    for (var late = first_late(polled); late < TEAM; late = first_late(polled)) {
+        let total = recount_tile(row, block * TEAM + late);
+        publish(row, block * TEAM + late, total);
+        if thread == late { polled = vec2u(total, 0u); }
+    }
+    return polled.x;
+}
+
+fn total_before(row: u32, tile: u32, own_total: u32) -> u32 {
+    let block = tile / TEAM;
+    var before = tiles_of_block(row, block, tile % TEAM);
+    if tile % TEAM == TEAM - 1u {
+        publish(row, params.tiles + block, team_total(select(before, own_total, thread == TEAM - 1u)));
+    }
+    for (var first = 0u; first < block; first += TEAM) {
+        var polled = poll(row, params.tiles + first + thread, first + thread < block);
+        for (var late = first_late(polled); late < TEAM; late = first_late(polled)) {
+            let total = team_total(tiles_of_block(row, first + late, TEAM));
+            publish(row, params.tiles + first + late, total);
+            if thread == late { polled = vec2u(total, 0u); }
+        }
+        before = join(before, polled.x);
+    }
+    return team_total(before);
+}

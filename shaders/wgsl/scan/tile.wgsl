@@ -1,0 +1,90 @@
+// A tile of a row in a team's registers, in the order of the scan.
+
+#import common/quads_in name=x slot=0
+#import common/team
+#import scan/monoid
+
+override THREADS: u32;
+override QUADS: u32;
+
+struct Prefix {
+    before: u32,
+    total: u32,
+}
+
+#if subgroups
+// Scans one value a thread along a run.
+fn run_scan(value: u32) -> Prefix {
+    var through = value;
+    for (var level = 0u; level < 6u; level++) {
+        if (1u << level) < RUN {
+            let earlier = subgroupShuffleUp(through, 1u << level);
+            if thread % RUN >= (1u << level) { through = join(earlier, through); }
+        }
+    }
+    let before = select(subgroupShuffleUp(through, 1u), neutral(), thread % RUN == 0u);
+    return Prefix(before, subgroupShuffle(through, thread % LANES | (RUN - 1u)));
+}
+
+// All that the team's earlier runs hold.
+fn before_run(total: u32) -> u32 {
+    var before = neutral();
+    if TEAM > RUN {
+        if thread % RUN == 0u { run_totals[thread / RUN] = vec2u(total); }
+        workgroupBarrier();
+        for (var run = 0u; run < TEAM / RUN - 1u; run++) {
+            let other = thread / TEAM * (TEAM / RUN) + run;
+            if other < thread / RUN { before = join(before, run_totals[other].x); }
+        }
+        workgroupBarrier();
+    }
+    return before;
+}
+#else
+override RUN = TEAM;
+
+// Scans one value a thread along the team.
+fn run_scan(value: u32) -> Prefix {
+    exchange[thread].x = value;
+    workgroupBarrier();
+    for (var level = 0u; level < 10u; level++) {
+        if (1u << level) < RUN {
+            var through = exchange[thread].x;
+            if thread % RUN >= (1u << level) { through = join(exchange[thread - (1u << level)].x, through); }
+            workgroupBarrier();
+            exchange[thread].x = through;
+            workgroupBarrier();
+        }
+    }
+    var prefix = Prefix(neutral(), exchange[thread | (RUN - 1u)].x);
+    if thread % RUN > 0u { prefix.before = exchange[thread - 1u].x; }
+    workgroupBarrier();
+    return prefix;
+}
+
+fn before_run(total: u32) -> u32 { return neutral(); }
+#endif
+
+// A run of threads owns a stretch of the tile, and goes through it QUADS times side by side.
+fn columns(row: u32, tile: u32, i: u32) -> Quad {
+    let member = thread % TEAM;
+    let index = tile * TEAM * QUADS + (member / RUN * QUADS + i) * RUN + member % RUN;
+    var quad = only_if(neighbours(index, params.width), row < params.rows);
+    if REVERSE { quad.at = params.width - 1u - select(quad.at, quad.at.wzyx, WIDE); }
+    return quad;
+}
+
+// Turns a quad between the order of memory and the order of the scan.
+fn turned(values: vec4u) -> vec4u { return select(values, values.wzyx, REVERSE && WIDE); }
+
+fn load_quad(row: u32, tile: u32, i: u32) -> vec4u {
+    let quad = columns(row, tile, i);
+    return select(vec4u(neutral()), turned(bitcast<vec4u>(load_x(row * params.width, quad))), quad.present);
+}
+
+// The inclusive scan of a quad.
+fn scanned(quad: vec4u) -> vec4u {
+    let two = join(quad.x, quad.y);
+    let three = join(two, quad.z);
+    return vec4u(quad.x, two, three, join(three, quad.w));
+}

@@ -1,0 +1,26 @@
+// Moves a counter on, wrapping at `period`. With a norm it moves only if that is finite.
+
+#import common/float
+#import common/launch
+
+const THREADS = 1u;
+
+struct Params {
+    counter_at: u32,
+    norm_at: u32,
+    by: u32,
+    // 0 stands for 2^32.
+    period: u32,
+}
+var<immediate> params: Params;
+
+@group(0) @binding(0) var<storage, read_write> counter: array<u32>;
+@group(0) @binding(1) var<storage, read> norm: array<f32>;
+
+@compute @workgroup_size(THREADS)
+fn main() {
+    if given(params.norm_at) && !is_finite(norm[params.norm_at]) { return; }
+    var next = counter[params.counter_at] + params.by;
+    if params.period > 0u { next %= params.period; }
+    counter[params.counter_at] = next;
+}
