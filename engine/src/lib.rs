@@ -47,3 +47,9 @@ pub use {ash, gpu_allocator};
 pub(crate) fn tune(name: &str, default: usize) -> usize {
     std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
 }
+
+/// TEMPORARY tuning hook.
+pub(crate) fn forced_tiling(gates: usize) -> Option<Vec<usize>> {
+    let text = std::env::var(if gates == 1 { "BWD_TILE" } else { "FWD_TILE" }).ok()?;
+    Some(text.split(',').filter_map(|x| x.parse().ok()).collect())
+}

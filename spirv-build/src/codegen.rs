@@ -1,6 +1,6 @@
 //! Writes the Rust bindings. The types that they name are those of `vkseq-shaders`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use naga::ScalarKind;
 use rspirv::spirv::Capability;
@@ -51,9 +51,12 @@ fn fields(variants: &[Variant]) -> Result<BTreeMap<String, String>, Error> {
             Override::Chosen { name, is_bool: false } => Some((name, "usize".to_owned())),
             Override::Derived(_) => None,
         });
+        let mut own = BTreeSet::new();
         for (name, ty) in flags.chain(bindings).chain(params).chain(overrides) {
-            if fields.insert(name.clone(), ty.clone()).is_some_and(|earlier| earlier != ty) {
-                return Err(Error::rule(kernel, format!("`{name}` is declared with two types")));
+            let differs =
+                fields.insert(name.clone(), ty.clone()).is_some_and(|earlier| earlier != ty);
+            if differs || !own.insert(name) {
+                return Err(Error::rule(kernel, format!("`{name}` would name two fields")));
             }
         }
     }

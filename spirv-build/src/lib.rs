@@ -6,7 +6,7 @@
 //! | In WGSL | In Rust |
 //! |---|---|
 //! | A storage binding `x` | `x: T`, or `Option<T>` if the kernel asks `given(params.x_at)` |
-//! | A second variable on the same binding | Nothing: it is another view of the same buffer |
+//! | A variable with a longer name on the same binding | Nothing: it is another view of the same buffer |
 //! | The push constant `x_at` | Nothing: the engine fills in where `x` starts in its binding |
 //! | Any other push constant that is read | A field; `u32` is `usize`, `i32` is `isize`, a vector is an array |
 //! | `override NAME: u32;` or `: bool;` | A field, passed as a specialisation constant |
@@ -15,7 +15,7 @@
 //! | `const NAME = 4u;` | `const NAME: usize` in the module |
 //!
 //! `#import family/file` includes a file once, into one flat namespace; `key=value` words after
-//! it replace each `$key` in that file. `#aliased` marks a kernel
+//! it replace each `$key` in that file, which may make an `#if false`. `#aliased` marks a kernel
 //! whose bindings may be the same memory. An override may size the workgroup and any flat array,
 //! and a loop that it bounds is unrolled.
 

@@ -87,6 +87,7 @@ impl Sources {
                 }
                 ("import", name) => imports.extend(active.then_some(name)),
                 ("aliased", "") => to.aliased |= active,
+                ("if", "false") => conditions.push(false),
                 ("if", flag) => {
                     to.flags.insert(flag.to_owned());
                     conditions.push(enabled.contains(flag));

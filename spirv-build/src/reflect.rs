@@ -56,13 +56,12 @@ pub fn variable(index: usize) -> String {
 impl Interface {
     /// Also drops from `module` all that the entry point does not use.
     pub fn reflect(module: &mut Module, text: &str, bools: &[String]) -> Result<Self, String> {
-        // The first variable on a binding names it, even where only a later view is used.
+        // The shortest name on a binding is the binding's, even where only another view is used.
         let mut names = BTreeMap::new();
-        let mut globals: Vec<_> = module.global_variables.iter().collect();
-        globals.sort_by_key(|&(handle, _)| {
-            module.global_variables.get_span(handle).to_range().map(|span| span.start)
-        });
-        for (_, global) in globals {
+        let mut globals: Vec<_> =
+            module.global_variables.iter().map(|(_, global)| global).collect();
+        globals.sort_by_key(|global| global.name.as_ref().map(String::len));
+        for global in globals {
             if let (Some(binding), Some(name)) = (&global.binding, &global.name) {
                 names.entry(binding.binding).or_insert(name.clone());
             }

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use vkseq_shaders::training::dropout as kernel;
 
 use super::operation::is_wide;
@@ -35,7 +37,7 @@ pub fn dropout(
             Mask { rate, seed: random.key(), counter: op.read_scalar("counter", random.counter)? };
         op.output("y", y)?.floats()?.shaped(x.shape())?;
         let y = op.target_in_place(y, &[&x])?;
-        mask.apply(op, &x, &y, 0)
+        mask.apply(op, &x, &y, 0, 0..1)
     })
 }
 
@@ -54,19 +56,29 @@ pub(super) struct Mask {
 }
 
 impl Mask {
-    /// From dense f32 to dense f32. Each `chunk` number gives another mask.
-    pub fn apply(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor, chunk: usize) -> Result<()> {
-        let (&Self { rate, seed, ref counter }, count) = (self, x.len());
+    /// From dense f32 to dense f32, which hold these steps of a layer's sequence.
+    pub fn apply(
+        &self,
+        rec: &mut Recorder,
+        x: &Tensor,
+        y: &Tensor,
+        layer: usize,
+        steps: Range<usize>,
+    ) -> Result<()> {
+        let (&Self { rate, seed, ref counter }, step_size) = (self, x.len() / steps.len());
+        let wide = is_wide(step_size, [x, y]);
         let kernel = kernel::Kernel {
             x,
             y,
             counter,
             seed,
             rate,
-            chunk,
-            count,
-            wide: is_wide(count, [x, y]),
+            layer,
+            step_size,
+            wide,
+            first_step: steps.start,
+            steps: steps.len(),
         };
-        rec.dispatch(kernel, Grid::items(count, 4 * kernel::THREADS))
+        rec.dispatch(kernel, Grid::items(steps.len() * step_size.div_ceil(4), kernel::THREADS))
     }
 }

@@ -2,7 +2,7 @@ use super::copy::Write;
 use super::matmul::Product;
 use super::sum::record_sum;
 use super::{Gradient, Operation, Precision, operation};
-use crate::{DType, Recorder, Result, Tensor};
+use crate::{Recorder, Result, Tensor};
 
 /// The options of [`linear`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,7 +78,7 @@ pub fn linear_backward(
         if let Some((d_bias, write)) =
             op.accumulate_gradient("d_bias", d_bias, &weight.shape()[..1])?
         {
-            let d_y = op.dense(d_y, DType::F32)?;
+            let d_y = op.dense(d_y, d_y.dtype())?;
             record_sum(op, &d_y, &d_bias, [1, d_y.shape()[0], d_bias.len()], write)?;
         }
         Ok(())

@@ -21,6 +21,7 @@ mod linear;
 mod matmul;
 mod operation;
 mod optimise;
+mod recurrent;
 mod rows;
 mod scan;
 mod slices;
@@ -43,6 +44,10 @@ pub use matmul::{Matmul, matmul, matmul_backward};
 pub use optimise::{
     AdamW, Clip, Sgd, adamw, clip_gradients, gradient_norm, sgd, update_loss_scale,
 };
+pub use recurrent::{
+    Cell, CellWeights, Recurrent, RecurrentGradients, RecurrentPath, RecurrentPlan, RecurrentShape,
+    Reset, Saved, State, SweepPlan, Update, recurrent, recurrent_backward,
+};
 pub use scan::{Scan, ScanKind, scan, scan_backward};
 pub use slices::{concat, read_slice, write_slice};
 pub use softmax::{Softmax, softmax, softmax_backward};
@@ -51,3 +56,4 @@ pub use values::{Gradient, Precision, Random, Scalar};
 
 pub(crate) use counter::advance_if_finite;
 pub(crate) use operation::{Operation, operation};
+pub(crate) use recurrent::weight_name;

@@ -37,6 +37,18 @@ impl Operation<'_> {
         Error::argument(self.operation_name(), argument, problem)
     }
 
+    /// Records under nested labels.
+    pub fn within<T, const N: usize>(
+        &mut self,
+        labels: [&str; N],
+        record: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer = labels.map(|text| self.labels.open(text));
+        let result = record(self);
+        outer.into_iter().rev().for_each(|outer| self.labels.close(outer));
+        result
+    }
+
     pub fn input<'a>(&mut self, name: &'a str, tensor: &'a Tensor) -> Result<Argument<'a>> {
         self.inputs.push(tensor.clone());
         self.argument(name, tensor)
@@ -79,12 +91,6 @@ impl Operation<'_> {
                 Ok(tensor)
             }
         }
-    }
-
-    /// Where a kernel writes a float output of a known shape, as dense f32.
-    pub fn write(&mut self, name: &str, tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
-        self.output(name, tensor)?.floats()?.shaped(shape)?;
-        self.target(tensor, DType::F32)
     }
 
     /// Where a kernel writes a gradient, as dense f32 that it sets.

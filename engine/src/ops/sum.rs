@@ -6,7 +6,7 @@ use super::copy::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
-/// Sums the middle axis of dense f32 `x`, seen as `[outer, length, inner]`, into dense f32 `y`.
+/// Sums the middle axis of dense float `x`, seen as `[outer, length, inner]`, into dense f32 `y`.
 pub(crate) fn record_sum(
     rec: &mut Recorder,
     x: &Tensor,
@@ -36,6 +36,7 @@ pub(crate) fn record_sum(
         splits,
         adjacent,
         accumulate,
+        half: x.dtype() == DType::F16,
     };
     rec.dispatch(kernel, Grid::items(sums, sum::THREADS / splits))?;
     partial.map_or(Ok(()), |partial| record_sum(rec, &partial, y, [outer, chunks, inner], write))

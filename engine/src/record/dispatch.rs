@@ -59,6 +59,7 @@ pub(super) struct Dispatch {
     pub labels: LabelPath,
     /// Dispatches never move before the operation that they belong to.
     pub starts_operation: bool,
+    pub after_fence: bool,
     pub residency: f32,
     pub estimate: Duration,
 }
@@ -105,6 +106,7 @@ impl Recorder {
             starts_operation: self
                 .operation
                 .is_none_or(|(_, first)| first == self.dispatches.len()),
+            after_fence: std::mem::take(&mut self.fenced),
             residency: grid.residency,
             estimate: estimate(&self.capabilities, grid.flops, bytes),
         });
@@ -114,11 +116,6 @@ impl Recorder {
     /// Whether one dispatch can bind all of a tensor.
     pub(crate) fn can_bind(&self, tensor: &Tensor) -> bool {
         self.bound_range(tensor).len() <= self.capabilities.binding_bytes
-    }
-
-    /// The most arithmetic to put in one dispatch, so that batches can be cut short enough.
-    pub(crate) fn flops_per_dispatch(&self) -> usize {
-        flops_per_second(&self.capabilities) as usize / 4
     }
 
     fn bound_range(&self, tensor: &Tensor) -> Range<usize> {
@@ -176,6 +173,11 @@ impl Recorder {
             )
         })
     }
+}
+
+/// The most arithmetic to put in one dispatch, so that batches can be cut short enough.
+pub(crate) fn flops_per_dispatch(device: &Capabilities) -> usize {
+    flops_per_second(device) as usize / 4
 }
 
 /// A slow device of its kind.

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 /// The open labels, outermost first.
-pub(super) type LabelPath = Arc<[Arc<str>]>;
+pub(crate) type LabelPath = Arc<[Arc<str>]>;
 
 #[derive(Default)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     pub current: LabelPath,
 }
 

@@ -14,7 +14,7 @@ mod resolve;
 mod schedule;
 mod scratch;
 
-pub(crate) use dispatch::Grid;
+pub(crate) use dispatch::{Grid, flops_per_dispatch};
 pub use program::{Program, ProgramOptions, Span, Ticket};
 pub use recording::{EncodeOptions, Recording};
 pub(crate) use resolve::{Resources, Workspace};
@@ -35,12 +35,13 @@ pub struct Recorder {
     device: Device,
     capabilities: Capabilities,
     dispatches: Vec<Dispatch>,
-    labels: Labels,
+    pub(crate) labels: Labels,
     /// The size in bytes of each scratch tensor.
     scratch: Vec<usize>,
     reports: Vec<Report>,
     /// The outermost operation being recorded, and the index of its first dispatch.
     operation: Option<(&'static str, usize)>,
+    fenced: bool,
 }
 
 impl Recorder {
@@ -53,6 +54,7 @@ impl Recorder {
             scratch: Vec::new(),
             reports: Vec::new(),
             operation: None,
+            fenced: false,
         }
     }
 
@@ -101,6 +103,12 @@ impl Recorder {
             self.dispatches.truncate(first);
         }
         result
+    }
+
+    /// Keeps what follows behind all that came before, even where it is independent. That lets
+    /// scratch be reused from chunk to chunk, and lines up sweeps that are to run side by side.
+    pub(crate) fn fence(&mut self) {
+        self.fenced = true;
     }
 
     /// A dense tensor that lives from its first dispatch to its last, and starts with anything in it.

@@ -22,8 +22,8 @@ pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Vec<usize>> {
     let mut uses: HashMap<StorageId, Vec<Use>> = HashMap::new();
     let mut earliest = 0;
     for (index, dispatch) in dispatches.iter().enumerate() {
-        if dispatch.starts_operation {
-            earliest = phases.len().saturating_sub(1);
+        if dispatch.starts_operation || dispatch.after_fence {
+            earliest = phases.len().saturating_sub(usize::from(!dispatch.after_fence));
             uses.retain(|_, uses| {
                 uses.retain(|earlier| earlier.phase >= earliest);
                 !uses.is_empty()

@@ -10,11 +10,11 @@ const ROTATIONS = array(
 const KEY_PARITY = 0x1bd11bdau;
 
 // Four numbers, uniform strictly between 0 and 1.
-fn random_quad(index: vec2u) -> vec4f {
+fn random_quad(index: vec3u) -> vec4f {
     let seed = params.seed;
     var key = vec4u(seed, 0u);
     var next_key = KEY_PARITY ^ seed.x ^ seed.y ^ seed.z;
-    var state = vec4u(index, counter[params.counter_at], 0u) + key;
+    var state = vec4u(index, counter[params.counter_at]) + key;
     for (var round = 0u; round < 12u; round++) {
         let sums = state.xz + state.yw;
         let turn = ROTATIONS[round % 8u];

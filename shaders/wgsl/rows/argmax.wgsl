@@ -34,7 +34,7 @@ fn sort_key(value: f32) -> u32 {
 
 // A draw belongs to an element, so that it does not depend on how a plan cuts the row.
 fn gumbel(column: u32) -> f32 {
-    let uniform = random_quad(vec2u(column / 4u, row))[column % 4u];
+    let uniform = random_quad(vec3u(column / 4u, row, 0u))[column % 4u];
     // The built-in logarithm has only an absolute error bound near 1.
     let gap = 1.0 - uniform;
     return -log(select(-log(uniform), gap + 0.5 * gap * gap, gap < 0.004));

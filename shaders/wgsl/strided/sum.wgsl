@@ -3,6 +3,7 @@
 // SPLITS threads share one sum. ADJACENT neighbouring threads take neighbouring columns, so that
 // reads run along memory whether `inner` is long or short.
 
+#import common/float
 #import common/launch
 
 const THREADS = 256u;
@@ -11,6 +12,7 @@ const IN_FLIGHT = 8u;
 override SPLITS: u32;
 override ADJACENT: u32;
 override ACCUMULATE: bool;
+override HALF: bool;
 
 struct Params {
     x_at: u32,
@@ -22,10 +24,15 @@ struct Params {
 }
 var<immediate> params: Params;
 
-@group(0) @binding(0) var<storage, read> x: array<f32>;
+@group(0) @binding(0) var<storage, read> x: array<u32>;
 @group(0) @binding(1) var<storage, read_write> y: array<f32>;
 
 var<workgroup> partial: array<f32, THREADS>;
+
+fn load(at: u32) -> f32 {
+    if HALF { return from_f16_bits(extractBits(x[at / 2u], at % 2u * 16u, 16u)); }
+    return bitcast<f32>(x[at]);
+}
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
@@ -42,7 +49,7 @@ fn main(id: Invocation) {
         var values: array<f32, IN_FLIGHT>;
         for (var i = 0u; i < IN_FLIGHT; i++) {
             values[i] = 0.0;
-            if row + i * SPLITS < end { values[i] = x[origin + (row + i * SPLITS) * params.inner]; }
+            if row + i * SPLITS < end { values[i] = load(origin + (row + i * SPLITS) * params.inner); }
         }
         for (var i = 0u; i < IN_FLIGHT; i++) { total += values[i]; }
     }

@@ -14,16 +14,22 @@ struct Params {
     counter_at: u32,
     x_at: u32,
     y_at: u32,
-    count: u32,
-    // The first step of a chunk of a sequence, which gives each chunk masks of its own.
-    chunk: u32,
+    // A sequence has a mask for each step of each layer, however it is cut into chunks.
+    step_size: u32,
+    steps: u32,
+    first_step: u32,
+    layer: u32,
     rate: f32,
 }
 var<immediate> params: Params;
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let quad = neighbours(flat_thread(id), params.count);
-    let kept = random_quad(vec2u(flat_thread(id), params.chunk)) > vec4f(params.rate);
-    store_y(0u, quad, load_x(0u, quad) * select(vec4f(), vec4f(1.0 / (1.0 - params.rate)), kept));
+    let quads = div_ceil(params.step_size, 4u);
+    let step = flat_thread(id) / quads;
+    let index = flat_thread(id) % quads;
+    let quad = only_if(neighbours(index, params.step_size), step < params.steps);
+    let kept = random_quad(vec3u(index, params.first_step + step, params.layer)) > vec4f(params.rate);
+    let origin = step * params.step_size;
+    store_y(origin, quad, load_x(origin, quad) * select(vec4f(), vec4f(1.0 / (1.0 - params.rate)), kept));
 }

@@ -2,6 +2,7 @@
 
 mod layout;
 mod memory;
+mod packets;
 mod specialise;
 mod unroll;
 
@@ -12,7 +13,9 @@ pub fn apply(module: &mut Module, override_count: u32, aliased: bool) {
     layout::strip_from_opaque_memory(module);
     specialise::placeholders(module, override_count);
     unroll::fixed_loops(module);
-    memory::publish_shared_accesses(module);
+    packets::load_matrices_from_vectors(module);
+    memory::mark_shared_accesses(module);
+    memory::order_shared_memory_in_subgroups(module);
     if aliased {
         memory::mark_aliased(module);
     }

@@ -1,6 +1,7 @@
 //! Cuts a product that is too large for one dispatch.
 
 use super::Product;
+use crate::record::flops_per_dispatch;
 use crate::{Recorder, Result, Tensor};
 
 pub(super) struct Half {
@@ -36,7 +37,7 @@ impl Product<'_> {
             0
         } else if tiles[1] > MOST_TILES || (!rec.can_bind(self.b) && !has_long_rows(self.b)) {
             1
-        } else if 2 * c.len() * self.a.shape()[1] > rec.flops_per_dispatch() {
+        } else if 2 * c.len() * self.a.shape()[1] > flops_per_dispatch(rec.capabilities()) {
             usize::from(tiles[1] > tiles[0])
         } else {
             return Ok(None);

@@ -1,6 +1,7 @@
 //! Matrix products.
 
 mod halves;
+mod matrices;
 mod plan;
 mod tiled;
 
@@ -99,6 +100,14 @@ impl<'a> Product<'a> {
     pub fn record(&self, rec: &mut Recorder, c: &Tensor, write: Write) -> Result<()> {
         if c.is_empty() {
             return Ok(());
+        }
+        let are_f16 = [self.a, self.b].iter().all(|operand| operand.dtype() == DType::F16);
+        if let Some(side) = rec
+            .capabilities()
+            .cooperative_matrix
+            .filter(|_| are_f16 || self.precision == Precision::F16)
+        {
+            return matrices::record(rec, self, c, write, side);
         }
         let (a, b) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?);
         if c.dtype() == DType::F32

@@ -1,0 +1,217 @@
+//! What callers pass to the recurrent operations.
+
+use super::RecurrentPath;
+use crate::ops::{Gradient, Precision, Random};
+use crate::{Result, Tensor};
+
+/// The arithmetic of one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cell {
+    /// Gates i, f, g, o: `c' = f c + i g` and `h' = o tanh(c')`, then any projection.
+    Lstm,
+    /// Gates r, z, n. [`Cell::GRU`] is PyTorch's.
+    Gru(Reset, Update),
+    /// The plain RNN: `h' = tanh(W_ih x + b_ih + W_hh h + b_hh)`.
+    Tanh,
+    /// The plain RNN with ReLU.
+    Relu,
+}
+
+/// Where a GRU applies its reset gate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reset {
+    /// `n = tanh(W_in x + b_in + r (W_hn h + b_hn))`, as in PyTorch and cuDNN.
+    After,
+    /// `n = tanh(W_in x + b_in + W_hn (r h) + b_hn)`, as in Cho et al. and by default in ONNX.
+    Before,
+}
+
+/// What a GRU's update gate weighs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    /// `h' = (1 - z) n + z h`, as in PyTorch.
+    KeepsOld,
+    /// `h' = (1 - z) h + z n`, as in Chung et al.
+    TakesNew,
+}
+
+impl Cell {
+    /// The GRU of PyTorch and cuDNN.
+    pub const GRU: Self = Self::Gru(Reset::After, Update::KeepsOld);
+
+    /// How many rows of weights a hidden unit has.
+    pub const fn gates(self) -> usize {
+        match self {
+            Self::Lstm => 4,
+            Self::Gru(..) => 3,
+            Self::Tanh | Self::Relu => 1,
+        }
+    }
+}
+
+/// The weights of one direction of one layer, or their gradients, in PyTorch's names and layout.
+/// Weights that are stored the other way round are passed as [transposed](Tensor::transpose) views.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CellWeights<T = Tensor> {
+    /// `[gates * hidden, input]`.
+    pub weight_ih: T,
+    /// `[gates * hidden, output]`, where `output` is `hidden` unless there is a projection.
+    pub weight_hh: T,
+    /// `[gates * hidden]`.
+    pub bias_ih: Option<T>,
+    /// `[gates * hidden]`.
+    pub bias_hh: Option<T>,
+    /// An LSTM's projection, `[output, hidden]`.
+    pub weight_hr: Option<T>,
+}
+
+impl<T> CellWeights<T> {
+    /// With no biases and no projection.
+    pub fn new(weight_ih: T, weight_hh: T) -> Self {
+        Self { weight_ih, weight_hh, bias_ih: None, bias_hh: None, weight_hr: None }
+    }
+
+    /// Each that is present, with its name, in PyTorch's order.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &T)> {
+        let all = [
+            ("weight_ih", Some(&self.weight_ih)),
+            ("weight_hh", Some(&self.weight_hh)),
+            ("bias_ih", self.bias_ih.as_ref()),
+            ("bias_hh", self.bias_hh.as_ref()),
+            ("weight_hr", self.weight_hr.as_ref()),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// Makes something of each that is present, such as its gradient. `make` gets its name too.
+    pub fn try_map<'a, U>(
+        &'a self,
+        mut make: impl FnMut(&'static str, &'a T) -> Result<U>,
+    ) -> Result<CellWeights<U>> {
+        let (weight_ih, weight_hh) =
+            (make("weight_ih", &self.weight_ih)?, make("weight_hh", &self.weight_hh)?);
+        let mut optional =
+            |name, value: &'a Option<T>| value.as_ref().map(|value| make(name, value)).transpose();
+        Ok(CellWeights {
+            weight_ih,
+            weight_hh,
+            bias_ih: optional("bias_ih", &self.bias_ih)?,
+            bias_hh: optional("bias_hh", &self.bias_hh)?,
+            weight_hr: optional("weight_hr", &self.weight_hr)?,
+        })
+    }
+}
+
+/// The state of a stack between two steps, or its gradient. Each tensor is
+/// `[layers * directions, batch, width]`, with `batch_first` too.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct State {
+    /// `h`, as wide as the output of one direction.
+    pub hidden: Tensor,
+    /// An LSTM's `c`. Where it is absent, it is read as zeros and not written.
+    pub cell: Option<Tensor>,
+}
+
+impl State {
+    /// `h`, and for an LSTM `c`.
+    pub fn new(hidden: Tensor, cell: Option<Tensor>) -> Self {
+        Self { hidden, cell }
+    }
+}
+
+/// The options of [`recurrent`](super::recurrent).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Recurrent<'a> {
+    /// The arithmetic of a step.
+    pub cell: Cell,
+    /// Each layer has a second direction, whose outputs follow the first one's on the last axis.
+    pub bidirectional: bool,
+    /// Every layer runs from the last step to the first. The outputs stay in place.
+    pub reverse: bool,
+    /// Sequences are `[batch, steps, width]`.
+    pub batch_first: bool,
+    /// Layer norm of each new hidden state, with no scale or shift and eps 1e-5.
+    pub norm_hidden: bool,
+    /// The steps of each row. Past them its output is zero, its state is kept and its input is
+    /// ignored. A reverse direction starts at the row's last real step.
+    pub lengths: Option<&'a Tensor>,
+    /// The rate and the random numbers of dropout on the output of each layer but the last.
+    pub dropout: Option<(f32, Random<'a>)>,
+    /// How the products are multiplied.
+    pub precision: Precision,
+    /// Takes this path wherever it can run, in place of the fastest.
+    pub path: Option<RecurrentPath>,
+}
+
+setters!(Recurrent<'a> {
+    bidirectional: bool, reverse: bool, batch_first: bool, norm_hidden: bool, precision: Precision;
+    lengths: Option<&'a Tensor>, dropout: Option<(f32, Random<'a>)>, path: Option<RecurrentPath>
+});
+
+impl Recurrent<'_> {
+    /// One direction, time first.
+    pub fn new(cell: Cell) -> Self {
+        Self {
+            cell,
+            bidirectional: false,
+            reverse: false,
+            batch_first: false,
+            norm_hidden: false,
+            lengths: None,
+            dropout: None,
+            precision: Precision::default(),
+            path: None,
+        }
+    }
+
+    pub(super) fn without_tensors(&self) -> Recurrent<'static> {
+        let Self {
+            cell, bidirectional, reverse, batch_first, norm_hidden, precision, path, ..
+        } = *self;
+        Recurrent {
+            cell,
+            bidirectional,
+            reverse,
+            batch_first,
+            norm_hidden,
+            precision,
+            path,
+            lengths: None,
+            dropout: None,
+        }
+    }
+
+    /// What labels and errors call the operation.
+    pub(super) fn name(&self, backward: bool) -> &'static str {
+        let names = match self.cell {
+            Cell::Lstm => ["lstm", "lstm_backward"],
+            Cell::Gru(..) => ["gru", "gru_backward"],
+            Cell::Tanh | Cell::Relu => ["rnn", "rnn_backward"],
+        };
+        names[usize::from(backward)]
+    }
+
+    pub(crate) fn directions(&self) -> usize {
+        1 + usize::from(self.bidirectional)
+    }
+}
+
+/// The gradients that [`recurrent_backward`](super::recurrent_backward) fills. All are skipped by default.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct RecurrentGradients<'a> {
+    /// Of the input.
+    pub x: Gradient<'a>,
+    /// Of the first hidden state.
+    pub hidden: Gradient<'a>,
+    /// Of an LSTM's first cell state.
+    pub cell: Gradient<'a>,
+    /// One for each of the weights, or none.
+    pub weights: &'a [CellWeights<Gradient<'a>>],
+}
+
+setters!(RecurrentGradients<'a> { x: Gradient<'a>, hidden: Gradient<'a>, cell: Gradient<'a>, weights: &'a [CellWeights<Gradient<'a>>] });

@@ -1,0 +1,365 @@
+//! Records the backward pass: the forward pass's waves in reverse.
+//!
+//! Only the gradient of the hidden state is sequential. Those of the weights and of the input are
+//! large products after each chunk's sweep.
+
+use vkseq_shaders::recurrent::{backward, backward_norm, clear_padding};
+
+use super::forward::{Parts, of_sweep, state_scratch};
+use super::stack::{Job, Stack};
+use super::sweep::{Alarm, dispatch_turn, pack};
+use super::tapes::{Pass, Tape, Tapes};
+use super::{Cell, CellWeights, RecurrentPath};
+use crate::ops::copy::{Write, record_copy};
+use crate::ops::linear::as_matrix;
+use crate::ops::matmul::Product;
+use crate::ops::sum::record_sum;
+use crate::ops::{Operation, fill};
+use crate::record::Grid;
+use crate::{DType, Result, Tensor};
+
+/// A gradient that is wanted, as dense f32, and whether it is still to be set.
+pub(super) type Target = Option<(Tensor, Write)>;
+
+pub(super) struct Targets {
+    /// Time first, and any view.
+    pub x: Target,
+    pub first: Parts,
+    pub weights: Vec<CellWeights<Target>>,
+}
+
+/// One direction of one layer.
+struct Sweep<'a> {
+    weights: &'a CellWeights,
+    d_weights: CellWeights<Target>,
+    /// Transposed, for each stage that has weights.
+    packed: Vec<Option<Tensor>>,
+    /// The gradient of the state after the next chunk to take.
+    d_state: Parts,
+    d_first: Parts,
+}
+
+pub(super) struct Backward<'a> {
+    pass: &'a Pass,
+    x: Tensor,
+    sweeps: Vec<Sweep<'a>>,
+    /// The gradient of each layer's input and then of the output, where it is kept whole.
+    whole: Vec<Target>,
+    /// Otherwise, the chunk that the layer above finished last.
+    handed_down: Vec<Option<Tensor>>,
+}
+
+/// A job whose tapes are ready.
+struct Ready {
+    forward: Tapes,
+    d_y: Option<Tensor>,
+    /// The gradient of each stage's sums.
+    d_sums: Vec<Tape>,
+    /// A GRU's input has gradients of its own. Other cells share those of the first stage.
+    d_from_input: Option<Tensor>,
+    d_hidden: Tape,
+    d_cells: Tape,
+    alarm: Option<Alarm>,
+}
+
+impl<'a> Backward<'a> {
+    pub fn new(
+        op: &mut Operation<'_>,
+        pass: &'a Pass,
+        weights: &'a [CellWeights],
+        x: Tensor,
+        d_y: Option<Tensor>,
+        d_last: &Parts,
+        targets: Targets,
+    ) -> Result<Self> {
+        let stack = &pass.stack;
+        let mut sweeps = Vec::new();
+        for (sweep, weights) in weights.iter().enumerate() {
+            let packed =
+                stack.stages().iter().zip(&stack.plan.backward.tilings).map(|(stage, products)| {
+                    let packing = stage.matrix(weights).zip(products.as_ref());
+                    packing
+                        .map(|(matrix, (work, tiling))| {
+                            pack(op, &matrix.slice(0, stage.rows())?.transpose(0, 1)?, work, tiling)
+                        })
+                        .transpose()
+                });
+            sweeps.push(Sweep {
+                weights,
+                d_weights: targets.weights.get(sweep).cloned().unwrap_or_default(),
+                packed: packed.collect::<Result<_>>()?,
+                d_state: of_sweep(d_last, sweep)?,
+                d_first: of_sweep(&targets.first, sweep)?,
+            });
+        }
+        let mut whole = vec![targets.x];
+        for input in &pass.inputs {
+            whole.push(
+                stack
+                    .options
+                    .bidirectional
+                    .then(|| op.scratch(DType::F32, input.shape()))
+                    .transpose()?
+                    .map(|sum| (sum, Write::Set)),
+            );
+        }
+        whole.push(d_y.map(|d_y| (d_y, Write::Add)));
+        Ok(Self { pass, x, sweeps, handed_down: vec![None; whole.len()], whole })
+    }
+
+    pub fn record(mut self, op: &mut Operation<'_>) -> Result<()> {
+        let waves = self.pass.stack.waves();
+        if waves.is_empty() {
+            return self.pass_state_back(op);
+        }
+        // Two directions add into the same gradient, in any order.
+        if self.pass.stack.options.bidirectional {
+            self.whole.iter_mut().try_for_each(|target| start_from_zero(op, target))?;
+        }
+        for (index, wave) in waves.iter().rev().enumerate() {
+            if index > 0 {
+                op.fence();
+            }
+            let ready = wave
+                .iter()
+                .map(|job| op.within([&job.label(), "prepare"], |op| self.prepare(op, job)));
+            let ready = ready.collect::<Result<Vec<_>>>()?;
+            op.fence();
+            for (job, ready) in wave.iter().zip(&ready) {
+                op.within([&job.label(), "recur"], |op| self.recur(op, job, ready))?;
+            }
+            op.fence();
+            for (job, ready) in wave.iter().zip(&ready) {
+                op.within([&job.label(), "gradients"], |op| {
+                    self.input_gradients(op, job, ready)?;
+                    self.sweeps[job.sweep].hidden_gradients(op, &self.pass.stack, job, ready)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare(&mut self, op: &mut Operation<'_>, job: &Job) -> Result<Ready> {
+        let (stack, [d_hidden, d_cell]) = (&self.pass.stack, &self.sweeps[job.sweep].d_state);
+        let d_y = match &self.whole[job.layer + 1] {
+            Some((whole, _)) => Some(job.part_of(whole)?),
+            None => self.handed_down[job.layer + 1].take(),
+        };
+        let d_y = match (d_y, stack.mask(job)) {
+            (Some(d_y), Some(mask)) => {
+                let d_y = op.dense(&d_y, DType::F32)?;
+                mask.apply(op, &d_y, &d_y, job.sweep, job.times.clone())?;
+                Some(d_y)
+            }
+            (Some(d_y), None) if !stack.is_direct(op, &d_y) => Some(op.dense(&d_y, DType::F32)?),
+            (d_y, _) => d_y,
+        };
+
+        let (steps, batch, reversed) = (job.times.len(), stack.shape.batch, !job.reversed);
+        let is_gru = matches!(stack.options.cell, Cell::Gru(..));
+        let d_from_input = is_gru
+            .then(|| stack.scratch(op, job, stack.plan.message_type(), stack.gate_width()))
+            .transpose()?;
+        let allocate = &mut |dtype, shape: &[usize]| op.scratch(dtype, shape);
+        let d_sums = stack
+            .stages()
+            .iter()
+            .map(|stage| Tape::of_messages(allocate, stack, steps, stage.columns(), reversed));
+        let ready = Ready {
+            forward: self.pass.tapes[job.sweep].cut(job)?,
+            d_y,
+            d_from_input,
+            d_sums: d_sums.collect::<Result<_>>()?,
+            d_hidden: Tape::of_states(allocate, [steps, batch, stack.shape.output()], reversed)?,
+            d_cells: Tape::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
+            alarm: Alarm::new(op, &stack.plan.backward)?,
+        };
+        ready.d_sums[0].start(op, None, stack.plan.backward.path == RecurrentPath::Resident)?;
+        ready.d_sums[1..].iter().try_for_each(|tape| tape.clear_padding(op))?;
+        ready.d_hidden.start(op, d_hidden.as_ref(), false)?;
+        ready.d_cells.start(op, d_cell.as_ref(), false)?;
+        Ok(ready)
+    }
+
+    /// A stage's arithmetic is undone with sums that come back through the stage after it.
+    fn recur(&self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
+        let (stack, Ready { forward, d_y, d_sums, alarm, .. }) = (&self.pass.stack, ready);
+        let (stages, steps) = (stack.stages(), job.times.len());
+        let saved = forward.gates.as_ref().expect("training saves the gates");
+        let order: Vec<_> = (1..=stages.len()).rev().map(|after| after % stages.len()).collect();
+        for turn in &stack.plan.backward.turns(steps, &order) {
+            let undone = (turn.stage + stages.len() - 1) % stages.len();
+            let (stage, outbox) = (&stages[undone], &d_sums[undone]);
+            let y_is_half = d_y.as_ref().is_some_and(|d_y| d_y.dtype() == DType::F16);
+            let unnormalised = &forward.messages[turn.stage].slots;
+            dispatch_turn!(op, turn, self.sweeps[job.sweep].packed, alarm, &d_sums[turn.stage], backward { y_is_half: y_is_half }, backward_norm { unit_count: stage.units, unnormalised: unnormalised }, {
+                cell: stage.cell,
+                cell_gates: stage.gates,
+                units: stage.units,
+                takes_new: stack.takes_new(),
+                opens: turn.stage == 0,
+                steps: steps,
+                batch: stack.shape.batch,
+                reversed: (!job.reversed).into(),
+                first_time: job.times.start,
+                lengths: stack.lengths.as_ref(),
+                saved: saved,
+                hidden: &forward.messages[0].slots,
+                hidden_width: forward.messages[0].pitch(),
+                cells: &forward.cells.slots,
+                d_y: d_y.as_ref(),
+                y_strides: d_y.as_ref().map_or([0; 2], |d_y| [d_y.strides()[0], d_y.strides()[1]]),
+                outbox: &outbox.slots,
+                outbox_width: outbox.pitch(),
+                d_from_input: ready.d_from_input.as_ref(),
+                input_width: stack.gate_width(),
+                d_hidden: &ready.d_hidden.slots,
+                d_cells: &ready.d_cells.slots,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Those of the layer's input, of `weight_ih` and of `bias_ih`.
+    fn input_gradients(&mut self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
+        let (stack, sweep) = (&self.pass.stack, &mut self.sweeps[job.sweep]);
+        let padded =
+            ready.d_from_input.clone().map_or_else(|| ready.d_sums[0].by_time(true), Ok)?;
+        let d_gates = &as_matrix(op, &padded)?.slice(1, ..stack.gate_width())?;
+        let x = job
+            .steps_of(job.layer.checked_sub(1).map_or(&self.x, |below| &self.pass.inputs[below]))?;
+
+        if job.layer > 0 && self.whole[job.layer].is_none() {
+            self.handed_down[job.layer] = Some(op.scratch(DType::F32, x.shape())?);
+        }
+        let d_x = match &self.whole[job.layer] {
+            Some((whole, write)) => Some((job.steps_of(whole)?, *write)),
+            None => self.handed_down[job.layer].clone().map(|chunk| (chunk, Write::Set)),
+        };
+        if let Some((d_x, write)) = d_x {
+            let product = Product::new(d_gates, &sweep.weights.weight_ih, stack.precision());
+            let matrix = [d_gates.shape()[0], d_x.shape()[2]];
+            if let Ok(d_x) = d_x.reshape(&matrix) {
+                product.record(op, &d_x, write)?;
+            } else {
+                let dense = op.scratch(DType::F32, d_x.shape())?;
+                product.record(op, &dense.reshape(&matrix)?, Write::Set)?;
+                record_copy(op, &dense, &d_x, write)?;
+            }
+        }
+        if let Some((d_weight, write)) = next_write(&mut sweep.d_weights.weight_ih) {
+            let x = if job.layer == 0 { without_padding(op, stack, job, &x)? } else { x };
+            let x = as_matrix(op, &x)?;
+            Product::new(&d_gates.transpose(0, 1)?, &x, stack.precision())
+                .record(op, &d_weight, write)?;
+        }
+        let d_bias = sweep.d_weights.bias_ih.as_mut().and_then(next_write);
+        d_bias.map_or(Ok(()), |(d_bias, write)| sum_rows(op, &padded, &d_bias, write))
+    }
+
+    /// With no step to undo, the state's gradient passes through and the others are zero.
+    fn pass_state_back(&mut self, op: &mut Operation<'_>) -> Result<()> {
+        start_from_zero(op, &mut self.whole[0])?;
+        for Sweep { d_weights, d_state, d_first, .. } in &self.sweeps {
+            d_weights
+                .named()
+                .try_for_each(|(_, target)| start_from_zero(op, &mut target.clone()))?;
+            d_state.iter().zip(d_first).try_for_each(|pair| match pair {
+                (Some(d_last), Some(d_first)) => record_copy(op, d_last, d_first, Write::Set),
+                (None, Some(d_first)) => fill(op, d_first, 0u8),
+                _ => Ok(()),
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Sweep<'_> {
+    /// Those of the recurrent weights, and of the state before the chunk.
+    fn hidden_gradients(
+        &mut self,
+        op: &mut Operation<'_>,
+        stack: &Stack,
+        job: &Job,
+        ready: &Ready,
+    ) -> Result<()> {
+        let d_weights = self.d_weights.clone();
+        for (index, (stage, d_sums)) in stack.stages().iter().zip(&ready.d_sums).enumerate() {
+            if let Some(Some((d_matrix, write))) = stage.matrix(&d_weights) {
+                let inbox = ready.forward.messages[index].as_matrix(index > 0)?;
+                let d_sums = d_sums.as_matrix(true)?.transpose(0, 1)?;
+                Product::new(&d_sums, &inbox, stack.precision()).record(
+                    op,
+                    &d_matrix.slice(0, stage.rows())?,
+                    *write,
+                )?;
+            }
+            if let Some(Some((d_bias, write))) = stage.bias(&d_weights) {
+                sum_rows(op, &d_sums.by_time(true)?, &d_bias.slice(0, stage.rows())?, *write)?;
+            }
+        }
+        let CellWeights { weight_hh, bias_hh, weight_hr, .. } = &mut self.d_weights;
+        [Some(weight_hh), bias_hh.as_mut(), weight_hr.as_mut()]
+            .into_iter()
+            .flatten()
+            .for_each(|target| drop(next_write(target)));
+
+        let is_first_chunk =
+            if job.reversed { job.times.end == stack.shape.steps } else { job.times.start == 0 };
+        let (d_hidden, d_cell) = (ready.d_hidden.last()?, ready.d_cells.last()?);
+        if !is_first_chunk || self.d_first[0].is_some() {
+            let weights = self.weights.weight_hh.slice(0, stack.stages()[0].rows())?;
+            Product::new(&ready.d_sums[0].last()?, &weights, stack.precision()).record(
+                op,
+                &d_hidden,
+                Write::Add,
+            )?;
+        }
+        // Copies, so that the tapes can go.
+        let next = if is_first_chunk { self.d_first.clone() } else { state_scratch(op, stack)? };
+        for (part, next) in [d_hidden, d_cell].iter().zip(&next) {
+            next.iter().try_for_each(|next| record_copy(op, part, next, Write::Set))?;
+        }
+        self.d_state = next;
+        Ok(())
+    }
+}
+
+/// How to write a gradient now. Later chunks add to it.
+fn next_write(target: &mut Target) -> Target {
+    target.as_mut().map(|(tensor, write)| (tensor.clone(), std::mem::replace(write, Write::Add)))
+}
+
+fn start_from_zero(op: &mut Operation<'_>, target: &mut Target) -> Result<()> {
+    match next_write(target) {
+        Some((tensor, Write::Set)) => fill(op, &tensor, 0u8),
+        _ => Ok(()),
+    }
+}
+
+/// Sums dense `[steps, batch, padded width]` into a bias's gradient.
+fn sum_rows(op: &mut Operation<'_>, padded: &Tensor, d_bias: &Tensor, write: Write) -> Result<()> {
+    let sizes = [1, padded.shape()[0] * padded.shape()[1], padded.shape()[2]];
+    if sizes[2] == d_bias.len() {
+        return record_sum(op, padded, d_bias, sizes, write);
+    }
+    let sums = op.scratch(DType::F32, &sizes[2..])?;
+    record_sum(op, padded, &sums, sizes, Write::Set)?;
+    record_copy(op, &sums.slice(0, ..d_bias.len())?, d_bias, write)
+}
+
+fn without_padding(op: &mut Operation<'_>, stack: &Stack, job: &Job, x: &Tensor) -> Result<Tensor> {
+    let Some(lengths) = &stack.lengths else { return Ok(x.clone()) };
+    let cleared = op.scratch(DType::F32, x.shape())?;
+    record_copy(op, x, &cleared, Write::Set)?;
+    let kernel = clear_padding::Kernel {
+        x: &cleared,
+        lengths,
+        count: x.len(),
+        batch: x.shape()[1],
+        width: x.shape()[2],
+        first_time: job.times.start,
+    };
+    op.dispatch(kernel, Grid::items(x.len(), clear_padding::THREADS))?;
+    Ok(cleared)
+}

@@ -1,0 +1,138 @@
+//! What the forward and backward passes share: the checked stack, and its work cut into waves.
+
+use std::ops::Range;
+
+use super::stages::Stage;
+use super::{Cell, Recurrent, RecurrentPlan, RecurrentShape, Update};
+use crate::ops::Precision;
+use crate::ops::dropout::Mask;
+use crate::{DType, Recorder, Result, Tensor};
+
+#[derive(Clone, Debug)]
+pub(super) struct Stack {
+    pub shape: RecurrentShape,
+    /// Without the lengths and the dropout, which follow.
+    pub options: Recurrent<'static>,
+    pub plan: RecurrentPlan,
+    /// Checked, as u32.
+    pub lengths: Option<Tensor>,
+    pub mask: Option<Mask>,
+}
+
+/// One direction of one layer over one chunk of steps.
+#[derive(Clone, Debug)]
+pub(super) struct Job {
+    pub layer: usize,
+    /// The index of its weights and of its state.
+    pub sweep: usize,
+    pub times: Range<usize>,
+    /// Whether the forward pass takes the last step first.
+    pub reversed: bool,
+    /// Its direction's part of the layer's output.
+    pub columns: Range<usize>,
+    pub is_last_of_sweep: bool,
+}
+
+impl Stack {
+    /// The jobs in an order that the forward pass can take. Those of one wave run side by side.
+    pub fn waves(&self) -> Vec<Vec<Job>> {
+        let (RecurrentShape { steps, layers, batch, .. }, output) =
+            (self.shape, self.shape.output());
+        let (chunk_steps, directions) = (self.plan.chunk_steps, self.options.directions());
+        let chunks =
+            if batch * output * self.shape.hidden == 0 { 0 } else { steps.div_ceil(chunk_steps) };
+        let mut waves = vec![Vec::new(); chunks * layers];
+        for (sweep, turn) in
+            (0..layers * directions).flat_map(|sweep| (0..chunks).map(move |turn| (sweep, turn)))
+        {
+            let (layer, direction) = (sweep / directions, sweep % directions);
+            let reversed = self.options.reverse || direction == 1;
+            let start = chunk_steps * if reversed { chunks - 1 - turn } else { turn };
+            let wave = match directions {
+                1 if self.plan.diagonal => turn + layer,
+                1 => turn * layers + layer,
+                _ => layer * chunks + turn,
+            };
+            waves[wave].push(Job {
+                layer,
+                sweep,
+                times: start..steps.min(start + chunk_steps),
+                reversed,
+                columns: direction * output..(direction + 1) * output,
+                is_last_of_sweep: turn + 1 == chunks,
+            });
+        }
+        waves.retain(|wave| !wave.is_empty());
+        waves
+    }
+
+    pub fn stages(&self) -> &[Stage] {
+        &self.plan.stages
+    }
+
+    pub fn is_top(&self, job: &Job) -> bool {
+        job.layer + 1 == self.shape.layers
+    }
+
+    /// The dropout on a job's output.
+    pub fn mask(&self, job: &Job) -> Option<&Mask> {
+        self.mask.as_ref().filter(|_| !self.is_top(job))
+    }
+
+    /// The type of what one layer hands to the next.
+    pub fn layer_type(&self) -> DType {
+        if self.mask.is_some() { DType::F32 } else { self.plan.message_type() }
+    }
+
+    /// The width of the projected inputs.
+    pub fn gate_width(&self) -> usize {
+        self.options.cell.gates() * self.shape.hidden
+    }
+
+    /// Zero unless the cell is an LSTM.
+    pub fn cell_width(&self) -> usize {
+        if self.options.cell == Cell::Lstm { self.shape.hidden } else { 0 }
+    }
+
+    pub fn takes_new(&self) -> bool {
+        matches!(self.options.cell, Cell::Gru(_, Update::TakesNew))
+    }
+
+    /// Of the products that are not part of the recurrence.
+    pub fn precision(&self) -> Precision {
+        if self.shape.f16 { Precision::F16 } else { self.options.precision }
+    }
+
+    /// Whether a kernel can read or write this view of a chunk of outputs as it is.
+    pub fn is_direct(&self, rec: &Recorder, y: &Tensor) -> bool {
+        let has_type = [DType::F32, self.plan.message_type()].contains(&y.dtype());
+        has_type && (y.strides()[2] == 1 || y.shape()[2] == 1) && rec.can_bind(y)
+    }
+
+    /// Scratch for each step and row of a job.
+    pub fn scratch(
+        &self,
+        rec: &mut Recorder,
+        job: &Job,
+        dtype: DType,
+        width: usize,
+    ) -> Result<Tensor> {
+        rec.scratch(dtype, &[job.times.len(), self.shape.batch, width])
+    }
+}
+
+impl Job {
+    pub fn label(&self) -> String {
+        format!("layer {}{}", self.layer, if self.reversed { " reverse" } else { "" })
+    }
+
+    /// Its steps of a whole sequence.
+    pub fn steps_of(&self, sequence: &Tensor) -> Result<Tensor> {
+        sequence.slice(0, self.times.clone())
+    }
+
+    /// Its steps and its direction of a layer's whole output.
+    pub fn part_of(&self, output: &Tensor) -> Result<Tensor> {
+        self.steps_of(output)?.slice(2, self.columns.clone())
+    }
+}

@@ -1,0 +1,144 @@
+//! The part of a dispatch that `recurrent/sweep.wgsl` reads, forward and backward alike.
+
+use std::ops::Range;
+
+use vkseq_shaders::recurrent::forward as kernel;
+
+use super::tiling::{Tiling, Work};
+use super::{RecurrentPath, SweepPlan};
+use crate::ops::copy::{Write, record_copy};
+use crate::ops::fill;
+use crate::record::Grid;
+use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
+
+/// A stage's weights as `[gates, units, inbox]`, padded as its tiling needs them.
+pub(super) fn pack(
+    rec: &mut Recorder,
+    matrix: &Tensor,
+    work: &Work,
+    tiling: &Tiling,
+) -> Result<Tensor> {
+    let matrix = matrix.reshape(&[work.gates, work.units, work.inbox])?;
+    let (dtype, units) = match work.side {
+        Some(_) => (DType::F16, work.units.next_multiple_of(tiling.tile_units)),
+        None => (DType::F32, work.units),
+    };
+    let shape = [work.gates, units, work.padded_inbox()];
+    if matrix.shape() == shape
+        && matrix.dtype() == dtype
+        && matrix.is_dense()
+        && matrix.is_aligned_to(16 / dtype.size())
+    {
+        return Ok(matrix);
+    }
+    let packed = rec.scratch(dtype, &shape)?;
+    if matrix.shape() != shape {
+        fill(rec, &packed, 0u8)?;
+    }
+    record_copy(rec, &matrix, &packed.slice(1, ..work.units)?.slice(2, ..work.inbox)?, Write::Set)?;
+    Ok(packed)
+}
+
+/// How a resident sweep calls for its rescue.
+pub(super) struct Alarm {
+    pub flag: Tensor,
+    pub report: Tensor,
+}
+
+impl Alarm {
+    pub fn new(rec: &mut Recorder, plan: &SweepPlan) -> Result<Option<Self>> {
+        if plan.rescue.is_none() {
+            return Ok(None);
+        }
+        let flag = rec.scratch(DType::U32, &[1])?;
+        fill(rec, &flag, 0u32)?;
+        Ok(Some(Self { flag, report: rec.rescue_slot()? }))
+    }
+}
+
+/// One dispatch of a sweep.
+pub(super) struct Turn {
+    /// The stage whose sums it takes.
+    pub stage: usize,
+    pub span: Range<usize>,
+    /// Absent for a norm.
+    pub products: Option<(Work, Tiling)>,
+}
+
+impl SweepPlan {
+    /// The dispatches for `steps`, with the stages in this order.
+    pub(super) fn turns(&self, steps: usize, order: &[usize]) -> Vec<Turn> {
+        let turn = |stage, span| Turn { stage, span, products: self.tilings[stage] };
+        if self.path == RecurrentPath::Stepwise {
+            return (0..steps)
+                .flat_map(|step| order.iter().map(move |&stage| turn(stage, step..step + 1)))
+                .collect();
+        }
+        let rescue = self.tilings[0].zip(self.rescue).map(|((work, _), rescue)| Turn {
+            products: Some((work, rescue)),
+            ..turn(0, 0..steps)
+        });
+        [turn(0, 0..steps)].into_iter().chain(rescue).collect()
+    }
+}
+
+impl Tiling {
+    pub(super) fn grid(&self, device: &Capabilities, work: &Work, steps: usize) -> Grid {
+        // A small batch takes as long as it takes to read the weights.
+        const FEWEST_ROWS: usize = 8;
+        let flops = steps * Work { batch: work.batch.max(FEWEST_ROWS), ..*work }.flops();
+        let grid = Grid::new(self.groups[0], self.groups[1], 1).flops(flops);
+        if self.mode == kernel::RESIDENT { grid.resident(self.share(device)) } else { grid }
+    }
+}
+
+/// How often a resident thread looks for its messages before it calls for the rescue: about 10 ms
+/// on a GPU. A CPU driver does not run the groups together, so waiting is no use there.
+pub(super) fn spins(device: &Capabilities) -> usize {
+    if device.kind == DeviceKind::Cpu { kernel::SPINS_BETWEEN_LOOKS } else { 20_000 }
+}
+
+/// Dispatches one `Turn`, on `$sweep` or for a norm on `$norm`. Both take the fields in braces.
+macro_rules! dispatch_turn {
+    ($rec:expr, $turn:expr, $packed:expr, $alarm:expr, $inbox:expr, $sweep:ident { $($extra:ident: $extra_value:expr),* }, $norm:ident { $($own:ident: $own_value:expr),* }, { $($field:ident: $value:expr),* $(,)? }) => {{
+        let (turn, inbox): (&$crate::ops::recurrent::sweep::Turn, &$crate::ops::recurrent::tapes::Tape) = ($turn, $inbox);
+        let span = [turn.span.start, turn.span.end];
+        if let (Some((work, tiling)), Some(weights)) = (&turn.products, &$packed[turn.stage]) {
+            let device = $rec.capabilities();
+            let held_slabs = if tiling.holds_weights() { tiling.slabs } else { 1 };
+            let kernel = $sweep::Kernel {
+                span,
+                weights,
+                held_slabs,
+                inbox: &inbox.slots,
+                packets: inbox.pitch() * inbox.slots.dtype().size() / 16,
+                weight_units: weights.shape()[1],
+                flag: $alarm.as_ref().map(|alarm| &alarm.flag),
+                report: $alarm.as_ref().map(|alarm| &alarm.report),
+                spins: $crate::ops::recurrent::sweep::spins(device),
+                mode: tiling.mode,
+                rows: tiling.rows,
+                tile_units: tiling.tile_units,
+                team: tiling.team,
+                splits: tiling.splits,
+                width: tiling.width,
+                depth: tiling.depth,
+                staged: tiling.staged.into(),
+                turns: tiling.turns,
+                rounds: tiling.slabs / held_slabs,
+                subgroups: device.subgroup_size.is_some(),
+                lanes: device.subgroup_size.unwrap_or(1),
+                matrices: work.side.is_some(),
+                small_matrices: work.side == Some(8),
+                $($extra: $extra_value,)*
+                $($field: $value),*
+            };
+            let grid = tiling.grid(device, work, turn.span.len());
+            $rec.dispatch(kernel, grid)
+        } else {
+            let kernel = $norm::Kernel { span, inbox: &inbox.slots, inbox_width: inbox.pitch(), $($own: $own_value,)* $($field: $value),* };
+            $rec.dispatch(kernel, $crate::record::Grid::groups(inbox.slots.shape()[1]))
+        }
+    }};
+}
+pub(super) use dispatch_turn;

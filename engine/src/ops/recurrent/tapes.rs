@@ -1,0 +1,164 @@
+//! The memory that a sweep runs along, and what training keeps of it.
+
+use super::stack::{Job, Stack};
+use crate::ops::copy::{Write, record_copy};
+use crate::ops::fill;
+use crate::{DType, Recorder, Result, Tensor, f16};
+
+/// What a training forward pass leaves for [`recurrent_backward`](super::recurrent_backward).
+///
+/// The forward pass allocates it, and reuses its memory when it is passed again for the same sizes.
+/// It is not scratch, so the two passes may be in different programs.
+#[derive(Debug, Default)]
+pub struct Saved {
+    pub(super) pass: Option<Pass>,
+    /// All that `pass` holds, in the order in which it was asked for.
+    pub(super) memory: Vec<Tensor>,
+}
+
+#[derive(Debug)]
+pub(super) struct Pass {
+    pub stack: Stack,
+    /// For each sweep, over the whole sequence.
+    pub tapes: Vec<Tapes>,
+    /// The input of each layer but the first.
+    pub inputs: Vec<Tensor>,
+}
+
+/// `[steps + 1, batch, padded width]`. A step reads one slot and writes the next in its direction.
+#[derive(Clone, Debug)]
+pub(super) struct Tape {
+    pub slots: Tensor,
+    width: usize,
+    reversed: bool,
+}
+
+/// Gives a dense tensor of a type and a shape.
+pub(super) type Allocate<'a> = dyn FnMut(DType, &[usize]) -> Result<Tensor> + 'a;
+
+impl Tape {
+    /// For a state that only its own thread reads.
+    pub fn of_states(
+        allocate: &mut Allocate<'_>,
+        [steps, batch, width]: [usize; 3],
+        reversed: bool,
+    ) -> Result<Self> {
+        Ok(Self { slots: allocate(DType::F32, &[steps + 1, batch, width])?, width, reversed })
+    }
+
+    /// For messages, whose rows are read in whole packets or matrices.
+    pub fn of_messages(
+        allocate: &mut Allocate<'_>,
+        stack: &Stack,
+        steps: usize,
+        width: usize,
+        reversed: bool,
+    ) -> Result<Self> {
+        let padded = width.next_multiple_of(stack.plan.side.unwrap_or(4));
+        Ok(Self {
+            slots: allocate(stack.plan.message_type(), &[steps + 1, stack.shape.batch, padded])?,
+            width,
+            reversed,
+        })
+    }
+
+    pub fn pitch(&self) -> usize {
+        self.slots.shape()[2]
+    }
+
+    fn steps(&self) -> usize {
+        self.slots.shape()[0] - 1
+    }
+
+    /// The slot that the first step reads, without its padding.
+    fn first(&self) -> Result<Tensor> {
+        self.slots.select(0, if self.reversed { self.steps() } else { 0 })?.slice(1, ..self.width)
+    }
+
+    /// The slot that the last step writes, without its padding.
+    pub fn last(&self) -> Result<Tensor> {
+        self.slots.select(0, if self.reversed { 0 } else { self.steps() })?.slice(1, ..self.width)
+    }
+
+    /// For each time, the slot that its step writes or the one that it reads, with the padding.
+    pub fn by_time(&self, written: bool) -> Result<Tensor> {
+        let start = usize::from(written != self.reversed);
+        self.slots.slice(0, start..start + self.steps())
+    }
+
+    /// `by_time` as `[steps * batch, width]`.
+    pub fn as_matrix(&self, written: bool) -> Result<Tensor> {
+        let rows = self.steps() * self.slots.shape()[1];
+        self.by_time(written)?.reshape(&[rows, self.pitch()])?.slice(1, ..self.width)
+    }
+
+    /// Readies the tape for a sweep from `state`, or from zeros. If the sweep waits for its
+    /// messages, they start as the sentinel of `recurrent/inbox.wgsl`.
+    pub fn start(
+        &self,
+        rec: &mut Recorder,
+        state: Option<&Tensor>,
+        is_awaited: bool,
+    ) -> Result<()> {
+        match self.slots.dtype() {
+            _ if !is_awaited => {}
+            DType::F16 => fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX))?,
+            _ => fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX))?,
+        }
+        match state {
+            Some(state) if self.width > 0 => record_copy(rec, state, &self.first()?, Write::Set)?,
+            _ => fill(rec, &self.first()?, 0u8)?,
+        }
+        self.clear_padding(rec)
+    }
+
+    pub fn clear_padding(&self, rec: &mut Recorder) -> Result<()> {
+        fill(rec, &self.slots.slice(2, self.width..)?, 0u8)
+    }
+
+    fn cut(&self, job: &Job) -> Result<Self> {
+        Ok(Self { slots: self.slots.slice(0, job.times.start..=job.times.end)?, ..*self })
+    }
+}
+
+/// The tapes of a forward sweep.
+#[derive(Clone, Debug)]
+pub(super) struct Tapes {
+    /// What each stage reads. The first is the hidden state.
+    pub messages: Vec<Tape>,
+    pub cells: Tape,
+    /// `[steps, batch, 4 * hidden]`: the gates before their activations, where something needs them.
+    pub gates: Option<Tensor>,
+}
+
+impl Tapes {
+    pub fn new(
+        allocate: &mut Allocate<'_>,
+        stack: &Stack,
+        steps: usize,
+        reversed: bool,
+        trains: bool,
+    ) -> Result<Self> {
+        let (batch, stages) = (stack.shape.batch, stack.stages());
+        let messages = stages
+            .iter()
+            .map(|stage| Tape::of_messages(allocate, stack, steps, stage.inbox, reversed));
+        let has_split_gates = stages[0].columns() < stack.gate_width();
+        Ok(Self {
+            messages: messages.collect::<Result<_>>()?,
+            cells: Tape::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
+            gates: (trains || has_split_gates)
+                .then(|| allocate(DType::F32, &[steps, batch, 4 * stack.shape.hidden]))
+                .transpose()?,
+        })
+    }
+
+    /// A job's part of tapes for the whole sequence.
+    pub fn cut(&self, job: &Job) -> Result<Self> {
+        Ok(Self {
+            messages: self.messages.iter().map(|tape| tape.cut(job)).collect::<Result<_>>()?,
+            cells: self.cells.cut(job)?,
+            gates: self.gates.as_ref().map(|gates| job.steps_of(gates)).transpose()?,
+        })
+    }
+}

@@ -1,0 +1,17 @@
+// The stage of the forward recurrence whose sums are the normalised row.
+
+#aliased
+#import recurrent/advance halves=false
+#import recurrent/norm
+
+fn before_norm(at: Place, unit: u32) -> f32 { return message(at, unit); }
+
+@compute @workgroup_size(THREADS)
+fn main(id: Invocation) {
+    var at = place(params.span.x, flat_group(id.group, id.groups), 0u);
+    if at.row >= params.batch { return; }
+    let row = statistics(at, id.thread);
+    for (at.unit = id.thread; at.unit < params.unit_count; at.unit += THREADS) {
+        finish(at, fetch(at), vec4f(normalised(at, at.unit, row)));
+    }
+}

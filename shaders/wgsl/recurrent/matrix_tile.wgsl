@@ -1,0 +1,88 @@
+// The f16 products of a tile, on cooperative matrices.
+//
+// A subgroup has WIDTH matrices of columns, and of each slab DEPTH matrices along k. SPLITS
+// subgroups cover the slab. The weights are padded to whole tiles.
+
+#import common/matrices
+
+override SPLITS: u32;
+override WIDTH: u32;
+override DEPTH: u32;
+
+const PARTIAL_COPIES = 1u;
+override PARTS = SPLITS;
+override BLOCKS = COLUMNS / (SIDE * WIDTH);
+override THREADS = LANES * BLOCKS * SPLITS;
+override SLAB = SPLITS * DEPTH * SIDE_PACKETS;
+override LOADS = (ROWS * SLAB + THREADS - 1u) / THREADS;
+// An odd pitch spreads the rows of a matrix over all banks.
+override PITCH = SLAB + 1u - SLAB % 2u;
+override STAGED_PACKETS = ROWS * PITCH;
+override BANDS = ROWS / SIDE;
+override HELD = HELD_SLABS * DEPTH * WIDTH;
+override SUMS = BANDS * WIDTH;
+
+@group(0) @binding(0) var<storage, read> weights: array<vec4<f16>>; // [gate][unit][quad]
+
+var<workgroup> staged: array<vec4u, STAGED_PACKETS>; // [row][packet]
+
+var<private> held_weights: array<Right, HELD>;
+var<private> tile_sums: array<Sums, SUMS>;
+var<private> subgroup: u32;
+
+fn thread_of(id: TileInvocation) -> u32 {
+    subgroup = id.subgroup;
+    return id.subgroup * LANES + id.lane;
+}
+
+fn is_staged() -> bool { return true; }
+
+fn own_packet(depth: u32) -> u32 { return (subgroup / BLOCKS * DEPTH + depth) * SIDE_PACKETS; }
+
+fn own_column(block: u32) -> u32 { return SIDE * (subgroup % BLOCKS * WIDTH + block); }
+
+fn packet_to_load(i: u32) -> vec2u { return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB); }
+
+fn stage() {
+    for (var i = 0u; i < LOADS; i++) {
+        let loaded = packet_to_load(i);
+        if loaded.x < ROWS { staged[loaded.x * PITCH + loaded.y] = received[i]; }
+    }
+}
+
+fn keep_at_hand(row: u32, column: u32, message: f32) {}
+
+fn load_weights(first_unit: u32, slab: u32, held: u32) {
+    for (var depth = 0u; depth < DEPTH; depth++) {
+        let packet = slab * SLAB + own_packet(depth);
+        for (var block = 0u; block < WIDTH; block++) {
+            let row = own_column(block) / TILE_UNITS * WEIGHT_UNITS + first_unit + own_column(block) % TILE_UNITS;
+            var matrix = Right();
+            if packet < PACKETS { matrix = coopLoad<Right>(&weights[params.weights_at / 4u + 2u * (row * PACKETS + packet)], 2u * PACKETS); }
+            held_weights[(held * DEPTH + depth) * WIDTH + block] = matrix;
+        }
+    }
+}
+
+fn clear_sums() {
+    for (var i = 0u; i < SUMS; i++) { tile_sums[i] = Sums(); }
+}
+
+fn multiply(held: u32) {
+    for (var depth = 0u; depth < DEPTH; depth++) {
+        for (var band = 0u; band < BANDS; band++) {
+            let messages = coopLoadT<Left>(&shared_packets[band * SIDE * PITCH + own_packet(depth)], PITCH);
+            for (var block = 0u; block < WIDTH; block++) {
+                let sum = band * WIDTH + block;
+                tile_sums[sum] = coopMultiplyAdd(messages, held_weights[(held * DEPTH + depth) * WIDTH + block], tile_sums[sum]);
+            }
+        }
+    }
+}
+
+fn share_sums(origin: u32) {
+    for (var i = 0u; i < SUMS; i++) {
+        let row = subgroup / BLOCKS * ROWS + i / WIDTH * SIDE;
+        coopStoreT(tile_sums[i], &partials[origin + row * COLUMNS + own_column(i % WIDTH)], COLUMNS);
+    }
+}

@@ -1,0 +1,49 @@
+// The statistics of the hidden-state norm. A workgroup takes one row of one step.
+
+#import common/launch
+
+const THREADS = 128u;
+const EPS = 1e-5;
+
+override INBOX_WIDTH: u32;
+
+@group(0) @binding(1) var<storage, read> inbox: array<f32>; // [slot][row][unit]
+
+var<workgroup> exchange: array<vec2f, THREADS>;
+
+fn keep_at_hand(row: u32, column: u32, message: f32) {}
+
+fn message(at: Place, unit: u32) -> f32 { return inbox[params.inbox_at + inbox_row(at) * INBOX_WIDTH + unit]; }
+
+fn row_means(thread: u32, own: vec2f) -> vec2f {
+    var total = own;
+    for (var level = 0u; (1u << level) < THREADS; level++) {
+        exchange[thread] = total;
+        workgroupBarrier();
+        total += exchange[thread ^ (1u << level)];
+        workgroupBarrier();
+    }
+    return total / f32(UNITS);
+}
+
+// The row's first value is taken off before the mean, so that a constant row gives exact zeros.
+struct Statistics {
+    first: f32,
+    mean: f32,
+    scale: f32,
+}
+
+fn statistics(at: Place, thread: u32) -> Statistics {
+    let first = before_norm(at, 0u);
+    var sum = 0.0;
+    for (var unit = thread; unit < params.unit_count; unit += THREADS) { sum += before_norm(at, unit) - first; }
+    let mean = row_means(thread, vec2f(sum)).x;
+    var squares = 0.0;
+    for (var unit = thread; unit < params.unit_count; unit += THREADS) {
+        let deviation = before_norm(at, unit) - first - mean;
+        squares += deviation * deviation;
+    }
+    return Statistics(first, mean, 1.0 / sqrt(row_means(thread, vec2f(squares)).x + EPS));
+}
+
+fn normalised(at: Place, unit: u32, row: Statistics) -> f32 { return (before_norm(at, unit) - row.first - row.mean) * row.scale; }

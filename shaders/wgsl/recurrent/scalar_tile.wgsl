@@ -1,0 +1,137 @@
+// The f32 products of a tile.
+//
+// A thread has WIDTH blocks of four columns, and of each slab DEPTH packets. TEAM neighbours share
+// their columns and take neighbouring packets; SPLITS such teams cover the slab.
+
+const PER_PACKET = 4u;
+
+override TEAM: u32;
+override SPLITS: u32;
+override WIDTH: u32;
+override DEPTH: u32;
+// Whether messages pass through shared memory. Otherwise each thread awaits those that it
+// multiplies, which saves a barrier when there are few.
+override STAGED: u32;
+
+override BLOCKS = COLUMNS / (4u * WIDTH);
+override THREADS = TEAM * BLOCKS * SPLITS;
+override SLAB = TEAM * SPLITS * DEPTH;
+override LOADS = select(ROWS * DEPTH, (ROWS * SLAB + THREADS - 1u) / THREADS, STAGED == 1u);
+override STAGED_PACKETS = max(STAGED * ROWS * SLAB, 1u);
+// With one barrier a step, partial sums alternate between two places.
+override PARTIAL_COPIES = 2u - STAGED;
+override HELD = HELD_SLABS * DEPTH * WIDTH;
+override SUMS = ROWS * WIDTH;
+
+@group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][packet]
+
+var<workgroup> staged: array<vec4u, STAGED_PACKETS>; // [row][packet]
+
+// A column of each matrix is one k of four columns of the tile.
+var<private> held_weights: array<mat4x4f, HELD>;
+var<private> tile_sums: array<vec4f, SUMS>;
+
+fn is_staged() -> bool { return STAGED == 1u; }
+
+fn own_split() -> u32 { return thread / (TEAM * BLOCKS); }
+
+fn own_packet(depth: u32) -> u32 { return (depth * SPLITS + own_split()) * TEAM + thread % TEAM; }
+
+fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH + block); }
+
+fn packet_to_load(i: u32) -> vec2u {
+    if is_staged() { return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB); }
+    return vec2u(i / DEPTH, own_packet(i % DEPTH));
+}
+
+fn stage() {
+    for (var i = 0u; i < LOADS; i++) {
+        if is_staged() && i * THREADS + thread < STAGED_PACKETS { staged[i * THREADS + thread] = received[i]; }
+    }
+}
+
+fn keep_at_hand(row: u32, column: u32, message: f32) {
+    if MODE == ALONE { staged[row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message); }
+}
+
+fn load_weights(first_unit: u32, slab: u32, held: u32) {
+    for (var depth = 0u; depth < DEPTH; depth++) {
+        let packet = slab * SLAB + own_packet(depth);
+        for (var block = 0u; block < WIDTH; block++) {
+            var by_column = mat4x4f();
+            for (var i = 0u; i < 4u; i++) {
+                let column = own_column(block) + i;
+                let row = column / TILE_UNITS * WEIGHT_UNITS + min(first_unit + column % TILE_UNITS, UNITS - 1u);
+                if packet < PACKETS { by_column[i] = weights[params.weights_at / 4u + row * PACKETS + packet]; }
+            }
+            held_weights[(held * DEPTH + depth) * WIDTH + block] = transpose(by_column);
+        }
+    }
+}
+
+fn clear_sums() {
+    for (var i = 0u; i < SUMS; i++) { tile_sums[i] = vec4f(); }
+}
+
+fn multiply(held: u32) {
+    for (var depth = 0u; depth < DEPTH; depth++) {
+        for (var row = 0u; row < ROWS; row++) {
+            var packet: vec4u;
+            if is_staged() { packet = staged[row * SLAB + own_packet(depth)]; } else { packet = received[(row * DEPTH + depth) % LOADS]; }
+            let values = bitcast<vec4f>(packet);
+            for (var block = 0u; block < WIDTH; block++) {
+                let by_k = held_weights[(held * DEPTH + depth) * WIDTH + block];
+                let half = fma(values.yyyy, by_k[1], fma(values.xxxx, by_k[0], tile_sums[row * WIDTH + block]));
+                tile_sums[row * WIDTH + block] = fma(values.wwww, by_k[3], fma(values.zzzz, by_k[2], half));
+            }
+        }
+    }
+}
+
+#if subgroups
+override LANES: u32;
+override PARTS = SPLITS;
+
+struct TileInvocation {
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) lane: u32,
+}
+
+fn thread_of(id: TileInvocation) -> u32 { return id.subgroup * LANES + id.lane; }
+
+// Member m gets the team's sum of component m % 4. Partners swap the halves that they do not keep,
+// which takes a third of the shuffles of four whole sums.
+fn team_sum(own: vec4f) -> f32 {
+    let is_upper = (thread & 2u) != 0u;
+    let pair = select(own.xy, own.zw, is_upper) + subgroupShuffleXor(select(own.zw, own.xy, is_upper), 2u);
+    let is_odd = (thread & 1u) != 0u;
+    var sum = select(pair.x, pair.y, is_odd) + subgroupShuffleXor(select(pair.y, pair.x, is_odd), 1u);
+    for (var level = 2u; level < 6u; level++) {
+        if (1u << level) < TEAM { sum += subgroupShuffleXor(sum, 1u << level); }
+    }
+    return sum;
+}
+
+fn share_sums(origin: u32) {
+    for (var i = 0u; i < SUMS; i++) { tile_sums[i].x = team_sum(tile_sums[i]); }
+    if thread % TEAM < 4u {
+        for (var i = 0u; i < SUMS; i++) {
+            partials[origin + (own_split() * ROWS + i / WIDTH) * COLUMNS + own_column(i % WIDTH) + thread % TEAM] = tile_sums[i].x;
+        }
+    }
+}
+#else
+override PARTS = SPLITS * TEAM;
+
+alias TileInvocation = Invocation;
+
+fn thread_of(id: TileInvocation) -> u32 { return id.thread; }
+
+fn share_sums(origin: u32) {
+    for (var i = 0u; i < SUMS; i++) {
+        let first = origin + ((own_split() * TEAM + thread % TEAM) * ROWS + i / WIDTH) * COLUMNS + own_column(i % WIDTH);
+        for (var column = 0u; column < 4u; column++) { partials[first + column] = tile_sums[i][column]; }
+    }
+}
+#endif

@@ -1,0 +1,1 @@
+//! The GPU tests, a module for each family. Every device runs under validation.

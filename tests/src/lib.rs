@@ -1,0 +1,1 @@
+//! The f64 references and the harness of the GPU tests.
