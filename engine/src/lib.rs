@@ -26,6 +26,7 @@ mod device;
 mod error;
 mod layout;
 pub mod limits;
+pub mod nn;
 pub mod ops;
 mod record;
 mod tensor;

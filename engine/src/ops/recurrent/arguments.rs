@@ -1,8 +1,10 @@
 //! What callers pass to the recurrent operations.
 
+use std::ops::RangeBounds;
+
 use super::RecurrentPath;
-use crate::ops::{Gradient, Precision, Random};
-use crate::{Result, Tensor};
+use crate::ops::{Gradient, Precision, Random, fill};
+use crate::{Recorder, Result, Tensor};
 
 /// The arithmetic of one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +121,20 @@ impl State {
     /// `h`, and for an LSTM `c`.
     pub fn new(hidden: Tensor, cell: Option<Tensor>) -> Self {
         Self { hidden, cell }
+    }
+
+    /// Records zeroing some rows of the batch, whose streams have ended. The others go on.
+    pub fn reset_rows(
+        &self,
+        rec: &mut Recorder,
+        rows: impl RangeBounds<usize> + Clone,
+    ) -> Result<()> {
+        rec.all_or_nothing("reset_rows", |rec| {
+            [&self.hidden]
+                .into_iter()
+                .chain(&self.cell)
+                .try_for_each(|part| fill(rec, &part.slice(1, rows.clone())?, 0u8))
+        })
     }
 }
 

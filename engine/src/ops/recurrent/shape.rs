@@ -38,7 +38,7 @@ impl RecurrentShape {
         self.projection.unwrap_or(self.hidden)
     }
 
-    pub(super) fn check(&self, operation: &'static str, options: &Recurrent<'_>) -> Result<()> {
+    pub(crate) fn check(&self, operation: &'static str, options: &Recurrent<'_>) -> Result<()> {
         if options.reverse && options.bidirectional {
             return Err(Error::argument(
                 operation,

@@ -1,0 +1,144 @@
+//! The layers on both sides of a recurrence.
+
+use super::parameter::Target;
+use super::{Accumulate, Initialiser, Parameter, Weights, prefixed};
+use crate::ops::{self, Gradient, Precision};
+use crate::{Device, Recorder, Result, Tensor};
+
+/// PyTorch's `nn.Linear`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Linear {
+    /// `[out, in]`.
+    pub weight: Parameter,
+    /// `[out]`.
+    pub bias: Option<Parameter>,
+    /// How the products are multiplied.
+    pub precision: Precision,
+}
+
+setters!(Linear { precision: Precision });
+
+impl Linear {
+    /// From its parameters, which may be tied to another layer's.
+    pub fn new(weight: Parameter, bias: Option<Parameter>) -> Self {
+        Self { weight, bias, precision: Precision::default() }
+    }
+
+    /// With a bias, and PyTorch's first weights.
+    pub fn random(initialiser: &mut Initialiser, inputs: usize, outputs: usize) -> Result<Self> {
+        let bound = (inputs.max(1) as f32).sqrt().recip();
+        Ok(Self::new(
+            initialiser.uniform(&[outputs, inputs], bound)?,
+            Some(initialiser.uniform(&[outputs], bound)?),
+        ))
+    }
+
+    /// From `prefix.weight` and, if the file has it, `prefix.bias`.
+    pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
+        let [weight, bias] = ["weight", "bias"].map(|name| prefixed(prefix, name));
+        let shape = weights.matrix_shape(&weight)?;
+        let bias = weights
+            .contains(&bias)
+            .then(|| weights.parameter(device, &bias, &shape[..1]))
+            .transpose()?;
+        Ok(Self::new(weights.parameter(device, &weight, &shape)?, bias))
+    }
+
+    /// Each with its name in a checkpoint.
+    pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
+        let all = [("weight", Some(&self.weight)), ("bias", self.bias.as_ref())];
+        all.into_iter()
+            .filter_map(|(name, parameter)| Some((prefixed(prefix, name), parameter?.clone())))
+            .collect()
+    }
+
+    /// See [`ops::linear`].
+    pub fn forward(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor) -> Result<()> {
+        ops::linear(rec, x, self.weight.value(), y, &self.options())
+    }
+
+    /// Fills `d_x` and the gradients of the parameters.
+    pub fn backward(
+        &self,
+        rec: &mut Recorder,
+        x: &Tensor,
+        d_y: &Tensor,
+        d_x: Gradient<'_>,
+        accumulate: Accumulate,
+    ) -> Result<()> {
+        let (d_weight, d_bias) = (
+            Target::new(Some(&self.weight), accumulate)?,
+            Target::new(self.bias.as_ref(), accumulate)?,
+        );
+        ops::linear_backward(
+            rec,
+            x,
+            self.weight.value(),
+            d_y,
+            d_x,
+            d_weight.gradient(),
+            d_bias.gradient(),
+            &self.options(),
+        )
+    }
+
+    fn options(&self) -> ops::Linear<'_> {
+        ops::Linear::default()
+            .bias(self.bias.as_ref().map(Parameter::value))
+            .precision(self.precision)
+    }
+}
+
+/// PyTorch's `nn.Embedding`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Embedding {
+    /// `[rows, width]`.
+    pub weight: Parameter,
+    /// An id whose row gets no gradient.
+    pub padding_id: Option<usize>,
+}
+
+setters!(Embedding { ; padding_id: Option<usize> });
+
+impl Embedding {
+    /// From its table, such as one of [`Initialiser::uniform`].
+    pub fn new(weight: Parameter) -> Self {
+        Self { weight, padding_id: None }
+    }
+
+    /// From `prefix.weight`.
+    pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
+        let name = prefixed(prefix, "weight");
+        Ok(Self::new(weights.parameter(device, &name, &weights.matrix_shape(&name)?)?))
+    }
+
+    /// Each with its name in a checkpoint.
+    pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
+        vec![(prefixed(prefix, "weight"), self.weight.clone())]
+    }
+
+    /// See [`ops::embedding`].
+    pub fn forward(&self, rec: &mut Recorder, ids: &Tensor, y: &Tensor) -> Result<()> {
+        ops::embedding(rec, self.weight.value(), ids, y, &ops::Embedding::default())
+    }
+
+    /// Fills the gradient of the table.
+    pub fn backward(
+        &self,
+        rec: &mut Recorder,
+        ids: &Tensor,
+        d_y: &Tensor,
+        accumulate: Accumulate,
+    ) -> Result<()> {
+        let d_weight = Target::new(Some(&self.weight), accumulate)?;
+        ops::embedding_backward(
+            rec,
+            ids,
+            d_y,
+            d_weight.gradient(),
+            &ops::Embedding::default().padding_id(self.padding_id),
+        )
+    }
+}

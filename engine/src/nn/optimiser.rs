@@ -1,0 +1,189 @@
+use super::Parameter;
+use crate::ops::{self, AdamW, Clip, Scalar, Sgd};
+use crate::{DType, Device, Recorder, Result, Tensor};
+
+/// As in PyTorch's `GradScaler`.
+const FIRST_LOSS_SCALE: f32 = 65_536.0;
+const LOSS_SCALE_GROWTH_INTERVAL: u32 = 2000;
+
+/// How an [`Optimiser`] moves the parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Plain gradient descent.
+    Sgd,
+    /// AdamW.
+    AdamW,
+}
+
+/// The settings of an [`Optimiser`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct OptimiserOptions {
+    /// The rule.
+    pub rule: Rule,
+    /// The first learning rate.
+    pub rate: f32,
+    /// 0 for SGD and 0.01 for AdamW by default.
+    pub weight_decay: f32,
+    /// AdamW's; 0.9 and 0.999 by default.
+    pub betas: [f64; 2],
+    /// AdamW's; 1e-8 by default.
+    pub eps: f32,
+    /// The global norm that gradients are clipped to. Infinite by default.
+    pub max_norm: f32,
+    /// Dynamic loss scaling, for f16: start the backward pass from [`Optimiser::d_loss`].
+    pub loss_scaling: bool,
+}
+
+setters!(OptimiserOptions {
+    weight_decay: f32,
+    betas: [f64; 2],
+    eps: f32,
+    max_norm: f32,
+    loss_scaling: bool
+});
+
+impl OptimiserOptions {
+    /// PyTorch's defaults.
+    pub fn new(rule: Rule, rate: f32) -> Self {
+        let AdamW { betas, eps, weight_decay, .. } = AdamW::new(rate, 0);
+        let weight_decay = if rule == Rule::AdamW { weight_decay } else { 0.0 };
+        Self { rule, rate, weight_decay, betas, eps, max_norm: f32::INFINITY, loss_scaling: false }
+    }
+}
+
+/// Clips and applies the gradients of a set of parameters, with all its state on the device. A step
+/// whose gradient norm is not finite changes no parameter.
+#[derive(Debug)]
+pub struct Optimiser {
+    options: OptimiserOptions,
+    parameters: Vec<Trained>,
+    rate: Tensor,
+    steps: Tensor,
+    norm: Tensor,
+    loss_scale: Tensor,
+    good_steps: Tensor,
+}
+
+#[derive(Debug)]
+struct Trained {
+    name: String,
+    parameter: Parameter,
+    moments: Option<[Tensor; 2]>,
+}
+
+impl Optimiser {
+    /// A parameter that is tied to an earlier one is trained once.
+    pub fn new(
+        device: &Device,
+        parameters: &[(String, Parameter)],
+        options: &OptimiserOptions,
+    ) -> Result<Self> {
+        let mut trained: Vec<Trained> = Vec::new();
+        for (name, parameter) in parameters {
+            if !trained.iter().any(|earlier| earlier.parameter.is_tied_to(parameter)) {
+                let zeros = || Tensor::zeros(device, DType::F32, parameter.value().shape());
+                let moments =
+                    if options.rule == Rule::AdamW { Some([zeros()?, zeros()?]) } else { None };
+                trained.push(Trained { name: name.clone(), parameter: parameter.clone(), moments });
+            }
+        }
+        let scalar = |value: f32| Tensor::from_slice(device, &[value], &[1]);
+        Ok(Self {
+            options: *options,
+            parameters: trained,
+            rate: scalar(options.rate)?,
+            steps: Tensor::zeros(device, DType::U32, &[1])?,
+            norm: scalar(0.0)?,
+            loss_scale: scalar(FIRST_LOSS_SCALE)?,
+            good_steps: Tensor::zeros(device, DType::U32, &[1])?,
+        })
+    }
+
+    /// One f32. Write it between submissions, or from a recorded operation.
+    pub fn rate(&self) -> &Tensor {
+        &self.rate
+    }
+
+    /// One f32: the norm of the latest step's gradients, before clipping.
+    pub fn norm(&self) -> &Tensor {
+        &self.norm
+    }
+
+    /// The gradient of the loss to start the backward pass from: 1, or the loss scale.
+    pub fn d_loss(&self) -> Scalar<'_> {
+        self.loss_scale().map_or(Scalar::Constant(1.0), Scalar::Tensor)
+    }
+
+    /// All that a checkpoint needs to go on exactly. [`Weights::read_into`](super::Weights::read_into) restores each.
+    pub fn state(&self) -> Vec<(String, Tensor)> {
+        let scalars = [
+            ("rate", &self.rate),
+            ("steps", &self.steps),
+            ("loss_scale", &self.loss_scale),
+            ("good_steps", &self.good_steps),
+        ];
+        let moments = self.parameters.iter().flat_map(|Trained { name, moments, .. }| {
+            moments
+                .iter()
+                .flatten()
+                .zip(["mean", "square"])
+                .map(move |(moment, kind)| (format!("{kind}.{name}"), moment.clone()))
+        });
+        scalars
+            .into_iter()
+            .map(|(name, tensor)| (name.to_owned(), tensor.clone()))
+            .chain(moments)
+            .collect()
+    }
+
+    /// Records one step. A backward pass must have set every parameter's gradient.
+    pub fn step(&self, rec: &mut Recorder) -> Result<()> {
+        let OptimiserOptions { weight_decay, betas, eps, max_norm, .. } = self.options;
+        let gradients = self
+            .parameters
+            .iter()
+            .map(|trained| trained.parameter.gradient())
+            .collect::<Result<Vec<_>>>()?;
+        let clip =
+            Clip::default().norm(&self.norm).max_norm(max_norm).loss_scale(self.loss_scale());
+        rec.all_or_nothing("optimiser", |rec| {
+            ops::gradient_norm(rec, &Vec::from_iter(&gradients), self.loss_scale(), &self.norm)?;
+            for (Trained { parameter, moments, .. }, gradient) in
+                self.parameters.iter().zip(&gradients)
+            {
+                match moments {
+                    Some(moments) => {
+                        let options = AdamW::new(&self.rate, &self.steps)
+                            .betas(betas)
+                            .eps(eps)
+                            .weight_decay(weight_decay)
+                            .clip(clip);
+                        ops::adamw(rec, gradient, parameter.value(), moments.each_ref(), &options)?;
+                    }
+                    None => ops::sgd(
+                        rec,
+                        gradient,
+                        parameter.value(),
+                        &Sgd::new(&self.rate).weight_decay(weight_decay).clip(clip),
+                    )?,
+                }
+            }
+            ops::advance_if_finite(rec, &self.steps, &self.norm)?;
+            self.loss_scale().map_or(Ok(()), |scale| {
+                ops::update_loss_scale(
+                    rec,
+                    &self.norm,
+                    scale,
+                    &self.good_steps,
+                    LOSS_SCALE_GROWTH_INTERVAL,
+                )
+            })
+        })
+    }
+
+    fn loss_scale(&self) -> Option<&Tensor> {
+        self.options.loss_scaling.then_some(&self.loss_scale)
+    }
+}

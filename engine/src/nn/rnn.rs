@@ -1,0 +1,185 @@
+use super::parameter::Target;
+use super::{Accumulate, Initialiser, Parameter, prefixed};
+use crate::ops::{
+    self, Cell, CellWeights, Recurrent, RecurrentGradients, RecurrentShape, Saved, State,
+    weight_name,
+};
+use crate::{DType, Error, Recorder, Result, Tensor};
+
+/// The sizes of an [`Rnn`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RnnSize {
+    /// The width of the input.
+    pub input: usize,
+    /// The units of one direction of a layer.
+    pub hidden: usize,
+    /// 1 by default.
+    pub layers: usize,
+    /// The width that an LSTM's output is projected to.
+    pub projection: Option<usize>,
+}
+
+setters!(RnnSize { layers: usize; projection: Option<usize> });
+
+impl RnnSize {
+    /// One layer.
+    pub fn new(input: usize, hidden: usize) -> Self {
+        Self { input, hidden, layers: 1, projection: None }
+    }
+
+    pub(super) fn shape(&self, batch: usize) -> RecurrentShape {
+        RecurrentShape::new(1, batch, self.input, self.hidden)
+            .layers(self.layers)
+            .projection(self.projection)
+    }
+}
+
+/// PyTorch's `nn.LSTM`, `nn.GRU` and `nn.RNN`, and their cells.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rnn {
+    /// How it runs. Set here what a file cannot tell, such as `batch_first`, a ReLU cell or another
+    /// form of the GRU.
+    pub options: Recurrent<'static>,
+    pub(super) size: RnnSize,
+    pub(super) weights: Vec<CellWeights<Parameter>>,
+}
+
+impl Rnn {
+    /// With biases, and PyTorch's first weights.
+    pub fn random(
+        initialiser: &mut Initialiser,
+        size: RnnSize,
+        options: Recurrent<'static>,
+    ) -> Result<Self> {
+        let shape = size.shape(1);
+        shape.check("Rnn::random", &options)?;
+        if size.layers == 0 {
+            return Err(Error::argument("Rnn::random", "layers", "is 0; expected at least 1"));
+        }
+        let bound = (size.hidden.max(1) as f32).sqrt().recip();
+        let present = CellWeights {
+            bias_ih: Some(()),
+            bias_hh: Some(()),
+            weight_hr: size.projection.map(drop),
+            ..CellWeights::new((), ())
+        };
+        let layers =
+            (0..size.layers).flat_map(|layer| std::iter::repeat_n(layer, options.directions()));
+        let weights = layers.map(|layer| {
+            present.try_map(|name, ()| {
+                initialiser.uniform(&shape.of_weight(name, layer, &options), bound)
+            })
+        });
+        Ok(Self { weights: weights.collect::<Result<_>>()?, options, size })
+    }
+
+    /// Its sizes.
+    pub fn size(&self) -> RnnSize {
+        self.size
+    }
+
+    /// The last axis of its output, with both directions.
+    pub fn output_width(&self) -> usize {
+        self.options.directions() * self.size.shape(1).output()
+    }
+
+    /// Each with its name in a checkpoint.
+    pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
+        let all = self.weights.iter().enumerate().flat_map(|(sweep, own)| {
+            own.named().map(move |(name, parameter)| (sweep, name, parameter))
+        });
+        all.map(|(sweep, name, parameter)| {
+            (
+                prefixed(prefix, &weight_name(name, sweep, self.options.directions())),
+                parameter.clone(),
+            )
+        })
+        .collect()
+    }
+
+    /// A state of zeros for `batch` rows.
+    pub fn zero_state(&self, batch: usize) -> Result<State> {
+        let [hidden, cell] = self.size.shape(batch).of_state(&self.options);
+        let zeros = |shape: [usize; 3]| {
+            Ok(Tensor::zeros(self.weights[0].weight_hh.value().device(), DType::F32, &shape)?
+                .named("state"))
+        };
+        Ok(State::new(
+            zeros(hidden)?,
+            (self.options.cell == Cell::Lstm).then(|| zeros(cell)).transpose()?,
+        ))
+    }
+
+    /// Inference, as in [`ops::recurrent`]. To stream, pass one state as both `first` and `last`.
+    pub fn forward(
+        &self,
+        rec: &mut Recorder,
+        x: &Tensor,
+        first: Option<&State>,
+        y: &Tensor,
+        last: Option<&State>,
+    ) -> Result<()> {
+        self.forward_with(rec, x, first, y, last, None, &self.options)
+    }
+
+    /// For training, lengths and dropout: pass [`options`](Self::options) with those set.
+    pub fn forward_with(
+        &self,
+        rec: &mut Recorder,
+        x: &Tensor,
+        first: Option<&State>,
+        y: &Tensor,
+        last: Option<&State>,
+        saved: Option<&mut Saved>,
+        options: &Recurrent<'_>,
+    ) -> Result<()> {
+        ops::recurrent(rec, &self.values()?, x, first, y, last, saved, options)
+    }
+
+    /// As in [`ops::recurrent_backward`], but the gradients of the weights go to the parameters.
+    pub fn backward(
+        &self,
+        rec: &mut Recorder,
+        x: &Tensor,
+        saved: &Saved,
+        d_y: Option<&Tensor>,
+        d_last: Option<&State>,
+        gradients: &RecurrentGradients<'_>,
+        accumulate: Accumulate,
+    ) -> Result<()> {
+        if !gradients.weights.is_empty() {
+            return Err(Error::argument(
+                "Rnn::backward",
+                "gradients.weights",
+                "is given, but the layer's parameters take these gradients",
+            ));
+        }
+        let targets = self
+            .weights
+            .iter()
+            .map(|own| own.try_map(|_, parameter| Target::new(Some(parameter), accumulate)));
+        let targets = targets.collect::<Result<Vec<_>>>()?;
+        let d_weights = targets
+            .iter()
+            .map(|own| own.try_map(|_, target| Ok(target.gradient())))
+            .collect::<Result<Vec<_>>>()?;
+        ops::recurrent_backward(
+            rec,
+            &self.values()?,
+            x,
+            saved,
+            d_y,
+            d_last,
+            &gradients.weights(&d_weights),
+        )
+    }
+
+    fn values(&self) -> Result<Vec<CellWeights>> {
+        self.weights
+            .iter()
+            .map(|own| own.try_map(|_, parameter| Ok(parameter.value().clone())))
+            .collect()
+    }
+}
