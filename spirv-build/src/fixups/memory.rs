@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{
@@ -65,6 +65,20 @@ pub fn order_shared_memory_in_subgroups(module: &mut Module) {
     {
         if barrier.operands[2] == written {
             barrier.operands[2] = meant.clone();
+        }
+    }
+}
+
+/// naga reaches an element of a buffer by one access chain on top of another. Older validation
+/// layers follow only one, so they would take every buffer for read-only and miss all hazards.
+pub fn join_access_chains(module: &mut Module) {
+    let buffers = declared_in(module, Op::Variable, StorageClass::StorageBuffer);
+    let mut paths: HashMap<Word, Vec<Operand>> =
+        buffers.into_iter().map(|buffer| (buffer, vec![Operand::IdRef(buffer)])).collect();
+    for chain in module.all_inst_iter_mut().filter(|found| found.class.opcode == Op::AccessChain) {
+        if let Some(path) = paths.get(&chain.operands[0].unwrap_id_ref()) {
+            chain.operands = [path, &chain.operands[1..]].concat();
+            paths.extend(chain.result_id.map(|id| (id, chain.operands.clone())));
         }
     }
 }

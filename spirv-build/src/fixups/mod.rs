@@ -16,6 +16,7 @@ pub fn apply(module: &mut Module, override_count: u32, aliased: bool) {
     packets::load_matrices_from_vectors(module);
     memory::mark_shared_accesses(module);
     memory::order_shared_memory_in_subgroups(module);
+    memory::join_access_chains(module);
     if aliased {
         memory::mark_aliased(module);
     }
