@@ -1,0 +1,41 @@
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use vkseq::nn::{Weights, serialize};
+
+use super::attributes::Attributes;
+use super::bind;
+use super::operands::Operands;
+use crate::session::Session;
+
+/// An operation with its options, its inputs and what is expected of it.
+pub struct Case(Weights);
+
+impl Case {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self(Weights::open(path)?))
+    }
+
+    /// The outputs, as a safetensors file.
+    pub fn run(&self, session: &Session) -> Result<Vec<u8>> {
+        let operation = self.0.metadata("op").context("is not a case: its metadata has no `op`")?;
+        let attributes: Attributes = self.json("attrs")?.unwrap_or_default();
+        let mut operands = Operands::load(session, &self.0, &attributes.views)?;
+        let mut rec = session.device.record();
+        bind::record(operation, &mut rec, &mut operands, &attributes)?;
+        let outputs = operands.into_outputs(operation)?;
+        rec.finish()?.submit()?.wait()?;
+        Ok(serialize(&outputs, &[])?)
+    }
+
+    /// The words of the error, if the case must be refused.
+    pub fn refusal(&self) -> Result<Option<Vec<String>>> {
+        self.json("error")
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = self.0.metadata(key).map(serde_json::from_str).transpose();
+        value.with_context(|| format!("the metadata `{key}`"))
+    }
+}
