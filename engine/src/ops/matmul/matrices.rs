@@ -2,8 +2,8 @@
 
 use vkseq_shaders::matmul::{matrices, narrow};
 
-use super::Product;
 use super::tiled::sum_splits;
+use super::{Product, runs_along_k};
 use crate::ops::copy::{Write, record_copy};
 use crate::ops::fill;
 use crate::record::Grid;
@@ -148,7 +148,7 @@ pub(super) fn record(
 
 /// An operand of `[m or n, k]` as f16 lines of whole packets, and whether they run along k.
 fn in_packets(rec: &mut Recorder, operand: &Tensor) -> Result<(Tensor, bool)> {
-    let along_k = operand.strides()[1].abs() <= operand.strides()[0].abs();
+    let along_k = runs_along_k(operand);
     let lines = if along_k { operand.clone() } else { operand.transpose(0, 1)? };
     let is_forward = lines.strides()[0] >= 0;
     if lines.dtype() == DType::F16 && lines.is_aligned_to(matrices::PER_PACKET) && is_forward {

@@ -122,6 +122,16 @@ impl<'a> Product<'a> {
     }
 }
 
+/// Whether the memory of an operand of `[m or n, k]` runs along k. The stride of an axis with one
+/// element, or of a broadcast one, says nothing.
+fn runs_along_k(operand: &Tensor) -> bool {
+    let [across, along] = [0, 1].map(|axis| match operand.strides()[axis].unsigned_abs() {
+        stride if stride == 0 || operand.shape()[axis] == 1 => usize::MAX,
+        stride => stride,
+    });
+    along <= across
+}
+
 fn as_f32(rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
     if matrix.dtype() == DType::F32 {
         return Ok(matrix.clone());

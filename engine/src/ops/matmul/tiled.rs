@@ -2,8 +2,8 @@
 
 use vkseq_shaders::matmul::tiled;
 
-use super::Product;
 use super::plan::Plan;
+use super::{Product, runs_along_k};
 use crate::ops::copy::{Write, record_copy};
 use crate::ops::sum::record_sum;
 use crate::record::Grid;
@@ -83,5 +83,5 @@ fn memory_order(operand: &Tensor) -> Result<(bool, bool)> {
     if operand.transpose(0, 1)?.is_aligned_to(4) {
         return Ok((false, true));
     }
-    Ok((operand.strides()[1].abs() <= operand.strides()[0].abs(), operand.is_aligned_to(4)))
+    Ok((runs_along_k(operand), operand.is_aligned_to(4)))
 }
