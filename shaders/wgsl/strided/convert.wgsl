@@ -26,9 +26,9 @@ fn bits_in(dtype: u32) -> u32 { return select(select(32u, 16u, dtype == F16), 8u
 fn is_float(dtype: u32) -> bool { return dtype == F32 || dtype == F16; }
 
 fn load(at: u32) -> vec2u {
-    if !given(params.source_at) { return params.value; }
-    if SOURCE_TYPE == I64 { return vec2u(source[2u * at], source[2u * at + 1u]); }
     let bits = bits_in(SOURCE_TYPE);
+    if !given(params.source_at) { return vec2u(extractBits(params.value.x, 0u, bits), params.value.y); }
+    if SOURCE_TYPE == I64 { return vec2u(source[2u * at], source[2u * at + 1u]); }
     let per_word = 32u / bits;
     return vec2u(extractBits(source[at / per_word], at % per_word * bits, bits), 0u);
 }
