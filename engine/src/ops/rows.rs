@@ -2,7 +2,7 @@
 
 use vkseq_shaders::rows::softmax::WHOLE;
 
-use crate::{Capabilities, DType, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
 
 /// The most quads of a row that a thread holds in a forward kernel.
 pub(super) const MOST_QUADS: usize = 8;
@@ -21,7 +21,11 @@ pub(super) struct RowPlan {
 impl RowPlan {
     pub fn new(device: &Capabilities, rows: usize, width: usize, most_quads: usize) -> Self {
         let row_quads = width.div_ceil(4).max(1);
-        let largest_team = device.threads.min(crate::tune("ROW_TEAM", 512));
+        let (largest_team, most_quads) = if prefers_small_kernels(device, width) {
+            (64, most_quads / 4)
+        } else {
+            (device.threads.min(crate::tune("ROW_TEAM", 512)), most_quads)
+        };
         // A subgroup reduces with no barrier, so a team outgrows it only for rows that need more.
         let one_run = row_quads.next_power_of_two().min(device.subgroup_size.unwrap_or(8));
         let team = row_quads
@@ -51,6 +55,12 @@ impl RowPlan {
         let pieces = if self.pieces == 1 { 0 } else { self.pieces };
         rec.scratch(DType::U32, &[reductions * self.rows * pieces, 2])
     }
+}
+
+/// A CPU driver takes many seconds to compile a large team that holds many quads, which only a very
+/// long row repays.
+pub(super) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool {
+    device.kind == DeviceKind::Cpu && width <= 1 << 22
 }
 
 /// Dispatches every stage of a kernel that imports `rows/row.wgsl`, with a team for each of

@@ -129,6 +129,8 @@ pub fn scan_backward(
         }
         let x = op.dense(x, DType::F32)?;
         options.exclusive(true).record(op, &x, &d_x, sizes)?;
+        // So that the second pass reuses the scratch of the first.
+        op.fence();
         columns::record_product_gradient(op, &x, &d_y, &d_x, options, sizes)
     })
 }

@@ -5,7 +5,7 @@ use vkseq_shaders::scan::along_rows as kernel;
 use super::Scan;
 use crate::ops::fill;
 use crate::ops::operation::is_wide;
-use crate::ops::rows::{MOST_QUADS, RowPlan};
+use crate::ops::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
 use crate::record::Grid;
 use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
 
@@ -23,9 +23,11 @@ impl Plan {
         if tiles.pieces == 1 {
             return Self { tiles, tiling: kernel::ONE_TILE, spins: 0 };
         }
-        // Smaller groups, so that many share a core and one's wait hides behind the others' loads.
-        tiles.team = crate::tune("SCAN_TEAM", 256);
-        tiles.quads = crate::tune("SCAN_QUADS", MOST_QUADS);
+        if !prefers_small_kernels(device, width) {
+            // Smaller groups, so that many share a core and one's wait hides behind the others' loads.
+            tiles.team = crate::tune("SCAN_TEAM", 256);
+            tiles.quads = crate::tune("SCAN_QUADS", MOST_QUADS);
+        }
         (tiles.threads, tiles.pieces) = (tiles.team, width.div_ceil(4 * tiles.quads * tiles.team));
         match device.kind {
             DeviceKind::Cpu => Self { tiles, tiling: kernel::BY_TICKET, spins: 16 },
