@@ -44,10 +44,8 @@ pub fn sample(
     random: &Random<'_>,
 ) -> Result<()> {
     operation(rec, "sample", |op| {
-        if let Scalar::Constant(value) = temperature
-            && !(0.0..f32::INFINITY).contains(&value)
-        {
-            return Err(op.refuse("temperature", format!("is {value}; expected 0 or more")));
+        if let Scalar::Constant(value) = temperature {
+            op.check_not_negative("temperature", value)?;
         }
         let temperature = op.read_scalar("temperature", temperature)?;
         let counter = op.read_scalar("counter", random.counter)?;

@@ -158,9 +158,7 @@ impl Inputs {
     fn read(op: &mut Operation<'_>, x: &Tensor, options: &LayerNorm<'_>) -> Result<Self> {
         let (leading, row_shape) =
             x.shape().split_at(x.layout.axis(op.operation_name(), options.axis)?);
-        if !(0.0..f32::INFINITY).contains(&options.eps) {
-            return Err(op.refuse("eps", format!("is {}; expected 0 or more", options.eps)));
-        }
+        op.check_not_negative("eps", options.eps)?;
         Ok(Self {
             x: op.read("x", x, x.shape())?,
             weight: op.read_optional("weight", options.weight, row_shape)?,

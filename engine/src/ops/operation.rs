@@ -37,6 +37,14 @@ impl Operation<'_> {
         Error::argument(self.operation_name(), argument, problem)
     }
 
+    /// Refuses NaN and infinity too.
+    pub fn check_not_negative(&self, name: &str, value: f32) -> Result<()> {
+        if !(0.0..f32::INFINITY).contains(&value) {
+            return Err(self.refuse(name, format!("is {value}; expected 0 or more")));
+        }
+        Ok(())
+    }
+
     /// Records under nested labels.
     pub fn within<T, const N: usize>(
         &mut self,

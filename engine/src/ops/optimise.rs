@@ -151,10 +151,10 @@ pub fn gradient_norm(
 /// Scales `gradients` in place as `clip` says, like PyTorch's `clip_grad_norm_`. The optimisers do
 /// this on the way, with no pass of its own.
 pub fn clip_gradients(rec: &mut Recorder, gradients: &[&Tensor], clip: &Clip<'_>) -> Result<()> {
-    gradients.iter().try_for_each(|gradient| {
-        operation(rec, "clip_gradients", |op| {
-            Update { rule: update::CLIP, clip: *clip, ..Update::default() }
-                .record(op, gradient, None, None)
+    operation(rec, "clip_gradients", |op| {
+        let update = Update { rule: update::CLIP, clip: *clip, ..Update::default() };
+        gradients.iter().enumerate().try_for_each(|(index, gradient)| {
+            update.record(op, (&format!("gradients[{index}]"), gradient), None, None)
         })
     })
 }
@@ -180,7 +180,7 @@ pub fn sgd(
         let rate = Some(op.read_scalar("rate", rate)?);
         Update { rule: update::SGD, rate, weight_decay, clip, ..Update::default() }.record(
             op,
-            parameter,
+            ("parameter", parameter),
             Some(gradient),
             None,
         )
@@ -205,7 +205,7 @@ pub fn adamw(
             (Some(op.read_scalar("rate", rate)?), Some(op.read_scalar("steps", steps)?));
         Update { rule: update::ADAMW, rate, steps, betas, eps, weight_decay, clip }.record(
             op,
-            parameter,
+            ("parameter", parameter),
             Some(gradient),
             Some(moments),
         )
@@ -255,7 +255,7 @@ impl Update<'_> {
     fn record(
         &self,
         op: &mut Operation<'_>,
-        parameter: &Tensor,
+        (name, parameter): (&str, &Tensor),
         gradient: Option<&Tensor>,
         moments: Option<[&Tensor; 2]>,
     ) -> Result<()> {
@@ -266,6 +266,8 @@ impl Update<'_> {
                 format!("is {max_norm}; expected more than 0, and a `norm` to compare it with"),
             ));
         }
+        op.check_not_negative("eps", self.eps)?;
+        op.check_not_negative("weight_decay", self.weight_decay)?;
         let (norm, loss_scale) = (single(op, "norm", norm)?, single(op, "loss_scale", loss_scale)?);
         let shape = parameter.shape();
         let gradient = op.read_optional("gradient", gradient, shape)?;
@@ -275,7 +277,7 @@ impl Update<'_> {
             let target = op.target_with_contents(tensor, DType::F32)?;
             bindable_pieces(op, &target)
         };
-        let parameters = updated("parameter", Some(parameter))?;
+        let parameters = updated(name, Some(parameter))?;
         let means = updated("moments[0]", moments.map(|both| both[0]))?;
         let squares = updated("moments[1]", moments.map(|both| both[1]))?;
         let gradients =

@@ -20,7 +20,8 @@ var<immediate> params: Params;
 @compute @workgroup_size(THREADS)
 fn main() {
     if given(params.norm_at) && !is_finite(norm[params.norm_at]) { return; }
-    var next = counter[params.counter_at] + params.by;
-    if params.period > 0u { next %= params.period; }
+    let now = counter[params.counter_at];
+    var next = now + params.by;
+    if params.period > 0u { next = (now % params.period + params.by) % params.period; }
     counter[params.counter_at] = next;
 }
