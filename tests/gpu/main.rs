@@ -1,3 +1,15 @@
 //! The GPU tests, a module for each family. Every device runs under validation.
 
+mod argmax;
+mod cross_entropy;
+mod dropout;
+mod embedding;
+mod fused;
 mod harness;
+mod layer_norm;
+mod matmul;
+mod optimise;
+mod repeatable;
+mod scan;
+mod softmax;
+mod strided;

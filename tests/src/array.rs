@@ -6,18 +6,67 @@ use vkseq::{DType, Element, Result, Tensor, f16};
 
 /// Values in row-major order.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Array {
+pub struct Array<T = f64> {
     /// The length of each axis.
     pub shape: Vec<usize>,
     /// One for each element.
-    pub values: Vec<f64>,
+    pub values: Vec<T>,
+}
+
+impl<T: Copy> Array<T> {
+    /// Calls `value` with each index, in row-major order.
+    pub fn from_fn(shape: &[usize], mut value: impl FnMut(&[usize]) -> T) -> Self {
+        let mut values = Vec::new();
+        for_each_index(shape, |index| values.push(value(index)));
+        Self { shape: shape.to_vec(), values }
+    }
+
+    /// A function of each element.
+    pub fn map<U>(&self, function: impl Fn(T) -> U) -> Array<U> {
+        let values = self.values.iter().map(|&value| function(value)).collect();
+        Array { shape: self.shape.clone(), values }
+    }
+
+    /// The same values in another shape.
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        assert_eq!(
+            self.values.len(),
+            shape.iter().product::<usize>(),
+            "values for shape {shape:?}"
+        );
+        Self { shape: shape.to_vec(), values: self.values.clone() }
+    }
+
+    /// Two axes swapped.
+    pub fn transposed(&self, first: usize, second: usize) -> Self {
+        let swapped = |index: &[usize]| {
+            let mut index = index.to_vec();
+            index.swap(first, second);
+            index
+        };
+        Self::from_fn(&swapped(&self.shape), |index| self[&swapped(index)])
+    }
+
+    /// The values at one index of the leading axes.
+    pub fn at(&self, leading: &[usize]) -> &[T] {
+        let (outer, inner) = self.shape.split_at(leading.len());
+        let place = leading.iter().zip(outer).fold(0, |place, (at, extent)| place * extent + at);
+        let len: usize = inner.iter().product();
+        &self.values[place * len..][..len]
+    }
+
+    /// The place in `values` of an index of any shape that this one broadcasts to.
+    pub fn position(&self, index: &[usize]) -> usize {
+        let own = index[index.len() - self.shape.len()..].iter().zip(&self.shape);
+        own.fold(0, |place, (&at, &extent)| place * extent + if extent == 1 { 0 } else { at })
+    }
 }
 
 impl Array {
     /// Panics unless the values fill the shape.
     pub fn new(shape: &[usize], values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
         let values: Vec<f64> = values.into_iter().map(Into::into).collect();
-        assert_eq!(values.len(), shape.iter().product(), "values for shape {shape:?}");
+        assert_eq!(values.len(), shape.iter().product::<usize>(), "values for shape {shape:?}");
         Self { shape: shape.to_vec(), values }
     }
 
@@ -29,13 +78,6 @@ impl Array {
     /// The same value everywhere.
     pub fn full(shape: &[usize], value: f64) -> Self {
         Self::new(shape, vec![value; shape.iter().product()])
-    }
-
-    /// Calls `value` with each index, in row-major order.
-    pub fn from_fn(shape: &[usize], mut value: impl FnMut(&[usize]) -> f64) -> Self {
-        let mut values = Vec::new();
-        for_each_index(shape, |index| values.push(value(index)));
-        Self { shape: shape.to_vec(), values }
     }
 
     /// The elements of a tensor of any type.
@@ -53,20 +95,10 @@ impl Array {
         }
     }
 
-    /// A function of each element.
-    pub fn map(&self, function: impl Fn(f64) -> f64) -> Self {
-        Self::new(&self.shape, self.values.iter().map(|&value| function(value)))
-    }
-
     /// A function of each pair of elements.
     pub fn zip(&self, other: &Self, function: impl Fn(f64, f64) -> f64) -> Self {
         assert_eq!(self.shape, other.shape);
         Self::new(&self.shape, self.values.iter().zip(&other.values).map(|(&a, &b)| function(a, b)))
-    }
-
-    /// The same values in another shape.
-    pub fn reshaped(&self, shape: &[usize]) -> Self {
-        Self::new(shape, self.values.iter().copied())
     }
 
     /// The nearest values that a tensor of this type holds.
@@ -90,19 +122,13 @@ impl Array {
         }
         bytes
     }
-
-    /// The place in `values` of an index of any shape that this one broadcasts to.
-    pub fn position(&self, index: &[usize]) -> usize {
-        let own = index[index.len() - self.shape.len()..].iter().zip(&self.shape);
-        own.fold(0, |place, (&at, &extent)| place * extent + if extent == 1 { 0 } else { at })
-    }
 }
 
 /// Broadcasts, as [`Array::position`] does.
-impl Index<&[usize]> for Array {
-    type Output = f64;
+impl<T: Copy> Index<&[usize]> for Array<T> {
+    type Output = T;
 
-    fn index(&self, index: &[usize]) -> &f64 {
+    fn index(&self, index: &[usize]) -> &T {
         &self.values[self.position(index)]
     }
 }

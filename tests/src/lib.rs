@@ -12,6 +12,7 @@ mod gradient;
 mod guarded;
 pub mod reference;
 mod rig;
+mod sizes;
 
 pub use array::Array;
 pub use compare::{Tolerance, assert_close, assert_refused};
@@ -19,3 +20,4 @@ pub use devices::{device_options, on_device, on_device_with, with_and_without};
 pub use gradient::GradientSlot;
 pub use guarded::bytes_of;
 pub use rig::{Known, Rig};
+pub use sizes::row_widths;

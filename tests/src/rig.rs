@@ -7,8 +7,8 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Result, Tensor, ops};
 
-use crate::Array;
 use crate::guarded::{Guarded, Placement};
+use crate::{Array, bytes_of};
 
 /// A tensor, with the values that it was given.
 pub struct Known {
@@ -28,7 +28,7 @@ impl Deref for Known {
 
 /// Makes tensors with poison around them, and checks it when the case or the test ends.
 ///
-/// They are dense and aligned, except in every other one of the [`cases`](Self::cases).
+/// They are dense and aligned, except in half of the [`cases`](Self::cases).
 pub struct Rig {
     /// The test's own device.
     pub device: Device,
@@ -54,7 +54,7 @@ impl Rig {
         self.guarded.borrow_mut().drain(earlier..).try_for_each(Guarded::check)
     }
 
-    /// Runs `test` on each item with a seed of its own, and on every other one with random views.
+    /// Runs `test` on each item with a seed of its own, and on half of them with random views.
     pub fn cases<T: std::fmt::Debug>(
         &self,
         items: impl IntoIterator<Item = T>,
@@ -63,7 +63,8 @@ impl Rig {
         for (item, seed) in items.into_iter().zip(1u64..) {
             println!("case {seed}: {item:?}");
             self.rng.replace(Pcg64Mcg::seed_from_u64(seed));
-            self.has_views.set(seed.is_multiple_of(2));
+            // This sequence has no period, so it cannot fall in step with the sizes of a sweep.
+            self.has_views.set((seed - 1).count_ones() % 2 == 1);
             self.guarding(|_| test(item))?;
         }
         self.has_views.set(false);
@@ -144,6 +145,24 @@ impl Rig {
     /// Runs a [`program`](Self::program) once.
     pub fn run(&self, record: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
         self.program(record)?.submit()?.wait()
+    }
+
+    /// Panics unless a hundred runs leave the same bits in `outputs`.
+    pub fn assert_repeatable(
+        &self,
+        outputs: &[&Tensor],
+        record: impl FnOnce(&mut Recorder) -> Result<()>,
+    ) -> Result<()> {
+        let program = self.program(record)?;
+        let run = || -> Result<Vec<_>> {
+            program.submit()?.wait()?;
+            outputs.iter().map(|output| bytes_of(output)).collect()
+        };
+        let first = run()?;
+        for number in 2..=100 {
+            assert!(run()? == first, "run {number} gave other bits than the first");
+        }
+        Ok(())
     }
 
     fn known(&self, dtype: DType, values: &Array, may_change: bool) -> Known {

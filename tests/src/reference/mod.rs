@@ -1,1 +1,20 @@
 //! Each operation in plain f64, from its definition. None shares code with the engine.
+//!
+//! Only forward passes are written out. Their gradients come from a tape: pass
+//! [`traced`](crate::Array::traced) inputs, and ask [`gradients`] for those of the results.
+
+mod activation;
+mod embedding;
+mod lanes;
+mod optimise;
+mod products;
+mod real;
+mod tape;
+
+pub use activation::{ACTIVATIONS, activate, combine};
+pub use embedding::{bags, lookup};
+pub use lanes::{argmax, cross_entropy, layer_norm, scan, softmax};
+pub use optimise::{AdamW, clip_factor, norm};
+pub use products::{linear, matmul};
+pub use real::Real;
+pub use tape::{Gradients, Traced, assert_matches_finite_differences, gradients};

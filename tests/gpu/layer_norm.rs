@@ -1,0 +1,107 @@
+use vkseq::DType::F32;
+use vkseq::ops::{self, Activation, LayerNorm};
+use vkseq::{FastPath, Result};
+use vkseq_tests::Tolerance::{Exact, OfLargest};
+use vkseq_tests::reference::{self, ACTIVATIONS, gradients};
+use vkseq_tests::{
+    Array, Rig, assert_close, assert_refused, on_device, row_widths, with_and_without,
+};
+
+fn check(rig: &Rig, shape: &[usize], axis: usize, activation: Activation) -> Result<()> {
+    let row = &shape[axis..];
+    let [x, d_y] = [(); 2].map(|()| rig.random(rig.float_type(), shape, -2.0..2.0));
+    let [weight, bias] = [(); 2].map(|()| rig.coin().then(|| rig.random(F32, row, -1.5..1.5)));
+    let y = rig.output(rig.float_type(), shape);
+    let [d_x, d_weight, d_bias] = [shape, row, row].map(|shape| rig.gradient(shape));
+    let options = LayerNorm::default()
+        .axis(axis as isize - rig.pick(&[0, shape.len() as isize]))
+        .eps(rig.pick(&[1e-2, 0.5]))
+        .weight(weight.as_deref())
+        .bias(bias.as_deref())
+        .activation(activation);
+    rig.run(|rec| {
+        ops::layer_norm(rec, &x, &y, &options)?;
+        let [d_x, d_weight, d_bias] = [&d_x, &d_weight, &d_bias].map(|slot| slot.argument());
+        ops::layer_norm_backward(rec, &x, &d_y, d_x, d_weight, d_bias, &options)
+    })?;
+
+    let x = x.host.traced();
+    let [weight, bias] = [(&weight, 1.0), (&bias, 0.0)].map(|(given, neutral)| {
+        given.as_ref().map_or(Array::full(row, neutral), |known| known.host.clone()).traced()
+    });
+    let normal = reference::layer_norm(&x, &weight, &bias, axis, options.eps.into());
+    let want = reference::activate(&normal, activation);
+    assert_close("y", &y, &want.plain(), OfLargest(1e-5));
+    let all = gradients([(&want, &d_y.host)]);
+    d_x.assert_close("d_x", &all.of(&x), OfLargest(1e-5));
+    d_weight.assert_close("d_weight", &all.of(&weight), OfLargest(1e-5));
+    d_bias.assert_close("d_bias", &all.of(&bias), OfLargest(1e-5));
+    Ok(())
+}
+
+#[test]
+fn any_trailing_axes_are_normalised_under_any_activation() {
+    on_device(|rig| {
+        rig.cases(ACTIVATIONS, |activation| {
+            let shape = rig.shape(1..=4, 2..=6);
+            check(rig, &shape, rig.number(0..=shape.len() - 1), activation)
+        })
+    });
+}
+
+#[test]
+fn rows_of_every_width_are_right() {
+    with_and_without(FastPath::Subgroups, |rig| {
+        rig.cases(row_widths(), |width| {
+            check(rig, &[rig.number(1..=3), width], 1, Activation::None)
+        })
+    });
+}
+
+#[test]
+fn many_rows_and_none_sum_into_the_gradients_of_the_parameters() {
+    let shapes = [[40_001, 20], [300, 7], [0, 7], [7, 0]];
+    on_device(|rig| rig.cases(shapes, |shape| check(rig, &shape, 1, Activation::None)));
+}
+
+fn check_in_place(rig: &Rig, row: &Array) -> Result<()> {
+    let x = rig.variable(F32, row);
+    rig.run(|rec| ops::layer_norm(rec, &x, &x, &LayerNorm::default()))?;
+    let [weight, bias] = [1.0, 0.0].map(|value| Array::full(&row.shape, value).constant());
+    let want = reference::layer_norm(&x.host.constant(), &weight, &bias, 0, 1e-5);
+    assert_close("x", &x, &want.plain(), OfLargest(1e-5));
+    Ok(())
+}
+
+#[test]
+fn a_large_mean_costs_no_digits_in_place_and_over_many_workgroups() {
+    on_device(|rig| {
+        check_in_place(rig, &Array::row(&[1.0, 2.0, 3.0]))?;
+        check_in_place(rig, &Array::row(&[40_000.0, 40_001.0, 40_002.0, 40_003.0]))?;
+        check_in_place(rig, &rig.uniform(&[2_000_003], 40_000.0..40_004.0))
+    });
+}
+
+#[test]
+fn a_constant_row_gives_zeros() {
+    on_device(|rig| {
+        rig.cases([1, 3, 7, 255, 65_537], |width| {
+            let x = rig.variable(F32, &Array::full(&[2, width], 1234.0));
+            rig.run(|rec| ops::layer_norm(rec, &x, &x, &LayerNorm::default()))?;
+            assert_close("x", &x, &Array::full(&[2, width], 0.0), Exact);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn bad_options_are_refused() {
+    on_device(|rig| {
+        let (x, weight) = (rig.random(F32, &[2, 3], 0.0..1.0), rig.random(F32, &[2], 0.0..1.0));
+        let run = |options| rig.run(|rec| ops::layer_norm(rec, &x, &x, &options));
+        assert_refused(run(LayerNorm::default().axis(-3)), &["layer_norm: `axis` is -3"]);
+        assert_refused(run(LayerNorm::default().eps(-1.0)), &["`eps` is -1"]);
+        assert_refused(run(LayerNorm::default().weight(&*weight)), &["`weight`", "[2]", "[3]"]);
+        Ok(())
+    });
+}

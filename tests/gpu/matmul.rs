@@ -1,0 +1,195 @@
+//! Matrix products and the linear layer.
+
+use vkseq::DType::{self, F16, F32};
+use vkseq::ops::{self, Linear, Matmul, Precision};
+use vkseq::{FastPath, Result, Tensor};
+use vkseq_tests::Tolerance::OfLargest;
+use vkseq_tests::reference::{self, gradients};
+use vkseq_tests::{Array, Known, Rig, assert_close, assert_refused, on_device};
+
+/// The type of the operands, and the precision asked for.
+type Arithmetic = (DType, Precision);
+
+const ARITHMETICS: [Arithmetic; 3] =
+    [(F32, Precision::OfInputs), (F16, Precision::OfInputs), (F32, Precision::F16)];
+
+/// Where f16 is asked for, the values are ones that it holds, so only the f32 sums may err.
+fn operand(rig: &Rig, (dtype, precision): Arithmetic, shape: &[usize]) -> Known {
+    let held = if precision == Precision::F16 { F16 } else { dtype };
+    rig.input(dtype, &rig.uniform(shape, -1.0..1.0).rounded(held))
+}
+
+fn matrix(
+    rig: &Rig,
+    arithmetic: Arithmetic,
+    [rows, columns]: [usize; 2],
+    is_transposed: bool,
+) -> Result<Known> {
+    if !is_transposed {
+        return Ok(operand(rig, arithmetic, &[rows, columns]));
+    }
+    let stored = operand(rig, arithmetic, &[columns, rows]);
+    Ok(Known { tensor: stored.transpose(0, 1)?, host: stored.host.transposed(0, 1) })
+}
+
+fn check(
+    rig: &Rig,
+    arithmetic: Arithmetic,
+    [m, n, k]: [usize; 3],
+    transposed: [bool; 2],
+) -> Result<()> {
+    let a = matrix(rig, arithmetic, [m, k], transposed[0])?;
+    let b = matrix(rig, arithmetic, [k, n], transposed[1])?;
+    let y = rig.output(rig.pick(&[F32, arithmetic.0]), &[m, n]);
+    rig.run(|rec| ops::matmul(rec, &a, &b, &y, &Matmul::default().precision(arithmetic.1)))?;
+    let want = reference::matmul(&a.host.constant(), &b.host.constant());
+    assert_close("y", &y, &want.plain(), OfLargest(1e-5));
+    Ok(())
+}
+
+/// Without cooperative matrices, the others would only repeat the f32 kernel.
+fn distinct_arithmetics(rig: &Rig) -> &'static [Arithmetic] {
+    let has_matrices = rig.device.capabilities().has(FastPath::CooperativeMatrix);
+    if has_matrices { &ARITHMETICS } else { &ARITHMETICS[..1] }
+}
+
+#[test]
+fn every_transposition_is_right_aligned_or_not() {
+    on_device(|rig| {
+        distinct_arithmetics(rig).iter().try_for_each(|&arithmetic| {
+            rig.cases(0..16, |case| {
+                let sizes = if case < 8 { [136, 72, 40] } else { [67, 131, 37] };
+                check(rig, arithmetic, sizes, [case & 2 != 0, case & 4 != 0])
+            })
+        })
+    });
+}
+
+#[test]
+fn every_remainder_of_a_tile_is_right() {
+    let sizes = (1..=66).map(|m| [m, m * 5 % 67, m * 11 % 67]);
+    let edges = [[127, 129, 65], [129, 127, 63], [256, 256, 128], [1, 1000, 256], [520, 516, 72]];
+    on_device(|rig| {
+        distinct_arithmetics(rig).iter().try_for_each(|&arithmetic| {
+            rig.cases(sizes.clone().chain(edges), |sizes| {
+                check(rig, arithmetic, sizes, [false, true])
+            })
+        })
+    });
+}
+
+#[test]
+fn a_long_inner_axis_is_split_and_summed() {
+    on_device(|rig| {
+        ARITHMETICS.into_iter().try_for_each(|arithmetic| {
+            let sizes = [[3, 5, 4097], [8, 16, 9000], [33, 2, 12_345], [1, 1, 600_000]];
+            rig.cases(sizes, |sizes| check(rig, arithmetic, sizes, [true, false]))
+        })
+    });
+}
+
+#[test]
+fn an_empty_inner_axis_gives_zeros_and_other_empty_axes_nothing() {
+    on_device(|rig| {
+        ARITHMETICS.into_iter().try_for_each(|arithmetic| {
+            let sizes = [[3, 4, 0], [8, 8, 0], [0, 4, 5], [4, 0, 5]];
+            rig.cases(sizes, |sizes| check(rig, arithmetic, sizes, [rig.coin(), rig.coin()]))
+        })
+    });
+}
+
+#[test]
+fn both_gradients_of_a_product_are_set_or_added() {
+    on_device(|rig| {
+        rig.cases(0..12, |case| {
+            let arithmetic = ARITHMETICS[case % 3];
+            let [m, n, k] = [(); 3].map(|()| rig.pick(&[1, 7, 24, 45]));
+            let [a, b, d_y] =
+                [[m, k], [k, n], [m, n]].map(|shape| operand(rig, arithmetic, &shape));
+            let (d_a, d_b) = (rig.gradient(a.shape()), rig.gradient(b.shape()));
+            let options = Matmul::default().precision(arithmetic.1);
+            rig.run(|rec| {
+                ops::matmul_backward(rec, &a, &b, &d_y, d_a.argument(), d_b.argument(), &options)
+            })?;
+            let (a, b) = (a.host.traced(), b.host.traced());
+            let all = gradients([(&reference::matmul(&a, &b), &d_y.host)]);
+            d_a.assert_close("d_a", &all.of(&a), OfLargest(1e-5));
+            d_b.assert_close("d_b", &all.of(&b), OfLargest(1e-5));
+            Ok(())
+        })
+    });
+}
+
+fn check_linear(rig: &Rig, arithmetic: Arithmetic, shape: &[usize], outputs: usize) -> Result<()> {
+    let (leading, inputs) = shape.split_at(shape.len() - 1);
+    let shapes = [shape, &[outputs, inputs[0]], &[outputs], &[leading, &[outputs]].concat()];
+    let [x, weight, bias, d_y] = shapes.map(|shape| operand(rig, arithmetic, shape));
+    let y = rig.output(rig.pick(&[F32, arithmetic.0]), d_y.shape());
+    let slots = [&x, &weight, &bias].map(|input| rig.gradient(input.shape()));
+    let options = Linear::default().bias(&*bias).precision(arithmetic.1);
+    rig.run(|rec| {
+        ops::linear(rec, &x, &weight, &y, &options)?;
+        let [d_x, d_weight, d_bias] = slots.each_ref().map(|slot| slot.argument());
+        ops::linear_backward(rec, &x, &weight, &d_y, d_x, d_weight, d_bias, &options)
+    })?;
+
+    let inputs = [&x, &weight, &bias].map(|input| input.host.traced());
+    let want = reference::linear(&inputs[0], &inputs[1], Some(&inputs[2]));
+    assert_close("y", &y, &want.plain(), OfLargest(1e-5));
+    let all = gradients([(&want, &d_y.host)]);
+    for ((name, slot), input) in ["d_x", "d_weight", "d_bias"].iter().zip(&slots).zip(&inputs) {
+        slot.assert_close(name, &all.of(input), OfLargest(1e-5));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_linear_layer_takes_any_leading_axes() {
+    let layers: [(&[usize], usize); 9] = [
+        (&[5], 3),
+        (&[2, 3, 8], 16),
+        (&[4, 1, 2, 33], 35),
+        (&[40, 16], 8),
+        (&[0, 4], 3),
+        (&[3, 0], 4),
+        (&[3, 4], 0),
+        (&[9000, 3], 5),
+        (&[2, 9000], 4),
+    ];
+    on_device(|rig| {
+        ARITHMETICS.into_iter().try_for_each(|arithmetic| {
+            rig.cases(layers, |(shape, outputs)| check_linear(rig, arithmetic, shape, outputs))
+        })
+    });
+}
+
+#[test]
+fn the_result_may_replace_an_operand_and_an_operand_may_be_broadcast() {
+    on_device(|rig| {
+        ARITHMETICS.into_iter().try_for_each(|arithmetic| {
+            let a = rig.variable(arithmetic.0, &operand(rig, arithmetic, &[72, 72]).host);
+            let row = operand(rig, arithmetic, &[72]);
+            let options = Matmul::default().precision(arithmetic.1);
+            rig.run(|rec| ops::matmul(rec, &a, &row.broadcast(&[72, 72])?, &a, &options))?;
+            let b = Array::from_fn(&[72, 72], |index| row.host[index]);
+            let want = reference::matmul(&a.host.constant(), &b.constant());
+            assert_close("a", &a, &want.plain(), OfLargest(1e-5));
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn shapes_that_do_not_fit_are_refused() {
+    on_device(|rig| {
+        let [a, y] = [[2, 3], [2, 2]].map(|shape| rig.random(F32, &shape, 0.0..1.0));
+        let product =
+            |a: &Tensor, b: &Tensor| rig.run(|rec| ops::matmul(rec, a, b, &y, &Matmul::default()));
+        assert_refused(product(&a, &a), &["matmul: `b`", "[2, 3]", "[3, 3]"]);
+        assert_refused(product(&y, &a), &["`y`", "[2, 2]", "[2, 3]"]);
+        assert_refused(product(&a.select(0, 0)?, &a), &["`a`", "[m, k]"]);
+        let biased = Linear::default().bias(&*a);
+        assert_refused(rig.run(|rec| ops::linear(rec, &a, &a, &y, &biased)), &["`bias`", "[2]"]);
+        Ok(())
+    });
+}
