@@ -56,6 +56,7 @@ pub(super) struct Dispatch {
     pub groups: [u32; 3],
     /// One for each of the module's bindings.
     pub accesses: Vec<Access>,
+    pub operation: &'static str,
     pub labels: LabelPath,
     /// Dispatches never move before the operation that they belong to.
     pub starts_operation: bool,
@@ -102,6 +103,7 @@ impl Recorder {
             push: launch.push,
             groups: grid.groups.map(|count| count as u32),
             accesses,
+            operation: self.operation_name(),
             labels: self.labels.current.clone(),
             starts_operation: self
                 .operation

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 
 use super::Recorder;
 use super::encode::encode;
-use super::labels::LabelPath;
 use super::resolve::{Command, Resources, Workspace};
 use crate::vulkan::{Barrier, CommandPool, Timestamps};
 use crate::{Device, Error, Result, SubmitOptions, Tensor, TimelinePoint};
@@ -40,6 +39,8 @@ setters!(ProgramOptions { timed: bool, batch_time: Duration; scratch: Option<Ten
 pub struct Span {
     /// The labels around it, outermost first: the caller's, then operation, layer and phase.
     pub labels: Arc<[Arc<str>]>,
+    /// The operation that was called.
+    pub operation: &'static str,
     /// The kernel's name.
     pub kernel: &'static str,
     /// When it started, on the device's clock.
@@ -61,8 +62,8 @@ struct Submittable {
     /// The value of the latest submission. Locked to read the fault record or the timestamps.
     latest: Mutex<u64>,
     rescues: AtomicU64,
-    /// Each dispatch, if the device is profiling.
-    profiled: Vec<(LabelPath, &'static str)>,
+    /// Each dispatch with its times still to come, if the device is profiling.
+    profiled: Vec<Span>,
 }
 
 /// The part that the timeline holds while it runs. It has no `Device`, so that makes no cycle.
@@ -128,7 +129,13 @@ impl Program {
             rescues: AtomicU64::new(0),
             profiled: profiled
                 .iter()
-                .map(|command| (command.dispatch.labels.clone(), command.dispatch.module.name))
+                .map(|command| Span {
+                    labels: command.dispatch.labels.clone(),
+                    operation: command.dispatch.operation,
+                    kernel: command.dispatch.module.name,
+                    start: Duration::ZERO,
+                    duration: Duration::ZERO,
+                })
                 .collect(),
         })))
     }
@@ -153,14 +160,11 @@ impl Program {
         if let (Some(profile), Some(timestamps)) = (&device.0.profile, &encoded.timestamps) {
             timeline.wait(*latest, Duration::MAX)?;
             let times = timestamps.read()?;
-            profile.lock().extend(profiled.iter().zip(times.windows(2)).map(
-                |((labels, kernel), ends)| Span {
-                    labels: labels.clone(),
-                    kernel,
-                    start: ends[0],
-                    duration: ends[1].saturating_sub(ends[0]),
-                },
-            ));
+            profile.lock().extend(profiled.iter().zip(times.windows(2)).map(|(span, ends)| Span {
+                start: ends[0],
+                duration: ends[1].saturating_sub(ends[0]),
+                ..span.clone()
+            }));
         }
         Ok(Ticket {
             program: self.clone(),
