@@ -7,11 +7,17 @@ use crate::{DType, Element, Error, Result, Tensor, f16};
 
 /// The contents of a safetensors file with these tensors and this metadata. It waits for the work
 /// that writes them. A tied tensor is stored under each of its names, as PyTorch expects.
+/// The same arguments give the same bytes.
 pub fn serialize(tensors: &[(String, Tensor)], metadata: &[(&str, String)]) -> Result<Vec<u8>> {
     let refuse = |problem: String| Error::argument("serialize", "tensors", problem);
     let mut names = BTreeSet::new();
     if let Some((name, _)) = tensors.iter().find(|(name, _)| !names.insert(name)) {
         return Err(refuse(format!("has the name `{name}` twice")));
+    }
+    if names.iter().any(|&name| name == "__metadata__") {
+        return Err(refuse(
+            "has the name `__metadata__`, which the format keeps for itself".into(),
+        ));
     }
     let contents =
         tensors.iter().map(|(_, tensor)| contents(tensor)).collect::<Result<Vec<_>>>()?;
@@ -23,10 +29,21 @@ pub fn serialize(tensors: &[(String, Tensor)], metadata: &[(&str, String)]) -> R
         .map(|(key, value)| ((*key).to_owned(), value.clone()))
         .collect::<std::collections::HashMap<_, _>>();
     let metadata = Some(metadata).filter(|metadata| !metadata.is_empty());
-    views
+    let mut bytes = views
         .collect::<Result<Vec<_>, _>>()
         .and_then(|views| safetensors::serialize(views, metadata))
-        .map_err(|cause| refuse(cause.to_string()))
+        .map_err(|cause| refuse(cause.to_string()))?;
+    sort_header(&mut bytes).map_err(|cause| refuse(cause.to_string()))?;
+    Ok(bytes)
+}
+
+/// The `safetensors` crate writes metadata in an order that changes from run to run.
+fn sort_header(file: &mut [u8]) -> serde_json::Result<()> {
+    let (length, rest) = file.split_at_mut(size_of::<u64>());
+    let header = &mut rest[..u64::from_le(bytemuck::pod_read_unaligned(length)) as usize];
+    let mut entries: serde_json::Value = serde_json::from_slice(header)?;
+    entries.sort_all_objects();
+    serde_json::to_writer(header, &entries)
 }
 
 pub(super) fn stored_type(dtype: DType) -> Dtype {
