@@ -6,6 +6,9 @@
 
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
+/// The WGSL of every kernel, which `vkseq train` learns from when it is given no text.
+pub const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/all.wgsl"));
+
 /// The size of the push constants that every device has.
 pub const PUSH_WORDS: usize = 32;
 

@@ -34,8 +34,9 @@ use std::path::Path;
 pub use error::Error;
 use link::Sources;
 
-/// Compiles every kernel under `source_dir` into `out_dir`: a `.spv` file for each variant, and
-/// `kernels.rs`. With `embed_source`, modules carry their WGSL as debug information.
+/// Compiles every kernel under `source_dir` into `out_dir`: a `.spv` file for each variant,
+/// `kernels.rs`, and all the source as `all.wgsl`. With `embed_source`, modules carry their WGSL as
+/// debug information.
 pub fn build(source_dir: &Path, out_dir: &Path, embed_source: bool) -> Result<(), Error> {
     let sources = Sources::read(source_dir)?;
     let mut families: BTreeMap<&str, String> = BTreeMap::new();
@@ -50,6 +51,7 @@ pub fn build(source_dir: &Path, out_dir: &Path, embed_source: bool) -> Result<()
             .ok_or_else(|| Error::rule(kernel, "a kernel belongs in its family's folder"))?;
         *families.entry(family).or_default() += &codegen::kernel(name, &variants)?;
     }
+    write(&out_dir.join("all.wgsl"), sources.text().as_bytes())?;
     write(&out_dir.join("kernels.rs"), codegen::families(&families).as_bytes())
 }
 

@@ -48,6 +48,11 @@ impl Sources {
         self.0.iter().filter(|(_, text)| text.contains("@compute")).map(|(name, _)| name.as_str())
     }
 
+    /// All files, one after another.
+    pub fn text(&self) -> String {
+        self.0.values().map(String::as_str).collect()
+    }
+
     pub fn link(&self, kernel: &str, enabled: &BTreeSet<String>) -> Result<Linked, Error> {
         let mut linked = Linked::default();
         self.append(kernel, enabled, &mut linked)?;

@@ -1,7 +1,15 @@
 //! The `vkseq` command.
 
 mod cases;
+mod console;
+mod devices;
+mod language;
+mod numbers;
+mod output;
+mod profile;
+mod sample;
 mod session;
+mod train;
 
 use std::process::ExitCode;
 
@@ -20,6 +28,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Lists each Vulkan device, its limits and its fast paths
+    Devices(devices::Devices),
+    /// Trains a recurrent language model on a text
+    Train(Box<train::Train>),
+    /// Draws text from a trained model
+    Sample(sample::Sample),
     /// Runs one case file and writes its outputs
     Run(cases::Run),
     /// Runs case files against their expected outputs
@@ -28,6 +42,9 @@ enum Command {
 
 fn run(Arguments { command, options }: Arguments) -> Result<ExitCode> {
     match command {
+        Command::Devices(devices) => devices.execute(&options),
+        Command::Train(train) => train.execute(&options),
+        Command::Sample(sample) => sample.execute(&options),
         Command::Run(run) => run.execute(&options),
         Command::Check(check) => check.execute(&options),
     }
@@ -35,7 +52,10 @@ fn run(Arguments { command, options }: Arguments) -> Result<ExitCode> {
 
 fn main() -> ExitCode {
     run(Arguments::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        if console::is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        console::note(format!("error: {error:#}").replace(char::is_control, " "));
         ExitCode::FAILURE
     })
 }

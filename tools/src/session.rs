@@ -1,9 +1,15 @@
 //! The options of every command, and the device that they open.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use vkseq::ops::{Precision, RecurrentPath};
 use vkseq::{Device, DeviceOptions, FastPath};
+
+use crate::console::note;
+use crate::output::Output;
+use crate::profile;
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -14,6 +20,9 @@ pub struct Options {
     /// Runs under core and synchronisation validation; a message fails the run
     #[arg(long, global = true)]
     validate: bool,
+    /// Writes a Chrome trace of GPU times, and prints a table of them by operation
+    #[arg(long, global = true, value_name = "FILE")]
+    profile: Option<PathBuf>,
     /// Gives the same bits on every run
     #[arg(long, global = true)]
     deterministic: bool,
@@ -35,7 +44,7 @@ enum PrecisionName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FastPathName {
+pub enum FastPathName {
     FloatAtomics,
     Subgroups,
     CooperativeMatrix,
@@ -50,48 +59,71 @@ enum PathName {
     Resident,
 }
 
+impl From<FastPathName> for FastPath {
+    fn from(name: FastPathName) -> Self {
+        match name {
+            FastPathName::FloatAtomics => Self::FloatAtomics,
+            FastPathName::Subgroups => Self::Subgroups,
+            FastPathName::CooperativeMatrix => Self::CooperativeMatrix,
+            FastPathName::F16 => Self::F16,
+            FastPathName::Resident => Self::Resident,
+        }
+    }
+}
+
 /// An open device, and how the command is to use it.
 pub struct Session {
     pub device: Device,
     pub precision: Precision,
     pub path: Option<RecurrentPath>,
+    trace: Option<Output>,
 }
 
 impl Options {
-    pub fn open(&self) -> Result<Session> {
+    /// `files` are those that the command reads or writes, which a trace must not replace.
+    pub fn open<'a>(&self, files: impl IntoIterator<Item = &'a PathBuf>) -> Result<Session> {
+        let trace = self.profile.as_ref().map(|path| Output::new(path, files)).transpose()?;
         let device = Device::new(&self.device_options())?;
-        eprintln!("device: {}", device.capabilities().name);
+        note(format_args!("device: {}", device.capabilities().name));
         let precision = match self.precision {
             PrecisionName::F32 => Precision::OfInputs,
-            PrecisionName::F16 => Precision::F16,
+            PrecisionName::F16 if device.capabilities().has(FastPath::CooperativeMatrix) => {
+                Precision::F16
+            }
+            PrecisionName::F16 => {
+                note("this device has no f16 matrix products, so it runs in f32");
+                Precision::OfInputs
+            }
         };
         let path = self.path.map(|path| match path {
             PathName::Stepwise => RecurrentPath::Stepwise,
             PathName::OneWorkgroup => RecurrentPath::OneWorkgroup,
             PathName::Resident => RecurrentPath::Resident,
         });
-        Ok(Session { device, precision, path })
+        Ok(Session { device, precision, path, trace })
     }
 
-    fn device_options(&self) -> DeviceOptions {
-        let without = self.without.iter().map(|name| match name {
-            FastPathName::FloatAtomics => FastPath::FloatAtomics,
-            FastPathName::Subgroups => FastPath::Subgroups,
-            FastPathName::CooperativeMatrix => FastPath::CooperativeMatrix,
-            FastPathName::F16 => FastPath::F16,
-            FastPathName::Resident => FastPath::Resident,
-        });
+    /// Whether an option means something only on an open device.
+    pub fn needs_a_device(&self) -> bool {
+        self.device.is_some() || self.validate || self.profile.is_some()
+    }
+
+    pub fn device_options(&self) -> DeviceOptions {
         DeviceOptions::default()
             .device(self.device.clone())
             .validate(self.validate)
             .deterministic(self.deterministic)
-            .without(Vec::from_iter(without))
+            .profile(self.profile.is_some())
+            .without(Vec::from_iter(self.without.iter().map(|&name| name.into())))
     }
 }
 
 impl Session {
     /// Fails on any last validation message. All tensors and programs must be gone.
     pub fn close(self) -> Result<()> {
+        if let Some(trace) = &self.trace {
+            profile::report(&self.device.take_profile(), trace)?;
+        }
         Ok(self.device.close()?)
     }
 }

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use walkdir::WalkDir;
 
+use crate::output::Output;
 use crate::session::{Options, Session};
 use case::Case;
 use compare::Tolerance;
@@ -31,12 +32,11 @@ pub struct Run {
 impl Run {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let case = Case::open(&self.case)?;
-        let is_the_case = self.out.canonicalize().ok() == Some(self.case.canonicalize()?);
-        ensure!(!is_the_case, "{} is the case itself; choose another --out", self.out.display());
-        let session = options.open()?;
+        let out = Output::new(&self.out, [&self.case])?;
+        let session = options.open([&self.case, &self.out])?;
         let outputs = case.run(&session).with_context(|| self.case.display().to_string())?;
         session.close()?;
-        fs::write(&self.out, outputs).with_context(|| self.out.display().to_string())?;
+        out.write(|file| file.write_all(&outputs))?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -51,7 +51,7 @@ pub struct Check {
 impl Check {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let files = self.cases.iter().map(|path| find(path)).collect::<Result<Vec<_>>>()?.concat();
-        let (session, mut failed) = (options.open()?, 0);
+        let (session, mut failed) = (options.open(&files)?, 0);
         for file in &files {
             if let Err(error) = check(file, &session) {
                 writeln!(stdout(), "FAIL {}: {error:#}", file.display())?;

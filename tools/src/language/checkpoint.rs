@@ -1,0 +1,104 @@
+//! A model in one safetensors file. docs/command.md has the format.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use vkseq::Tensor;
+use vkseq::nn::{self, Weights};
+
+use super::{CellName, Model, Vocabulary};
+use crate::session::Session;
+
+const FORMAT_VERSION: u64 = 1;
+
+pub struct Checkpoint {
+    pub path: PathBuf,
+    pub weights: Weights,
+    pub vocabulary: Vocabulary,
+    cell: CellName,
+}
+
+impl Checkpoint {
+    pub fn open(path: &Path) -> Result<Self> {
+        let weights = Weights::open(path)?;
+        let read = || {
+            let version: u64 = json(&weights, "format_version")?;
+            ensure!(
+                version == FORMAT_VERSION,
+                "it has format_version {version} and this vkseq reads {FORMAT_VERSION}; \
+                 use a newer vkseq"
+            );
+            let list: Vec<String> = json(&weights, "vocabulary")?;
+            ensure!(!list.is_empty(), "its vocabulary is empty");
+            Ok((Vocabulary { tokens: word(&weights, "tokens")?, list }, word(&weights, "cell")?))
+        };
+        let (vocabulary, cell) = read().with_context(|| unusable(path))?;
+        Ok(Self { path: path.into(), weights, vocabulary, cell })
+    }
+
+    /// The file's contents. `resume` is the metadata that training needs to go on.
+    pub fn serialize(
+        tensors: &[(String, Tensor)],
+        cell: CellName,
+        vocabulary: &Vocabulary,
+        resume: &impl Serialize,
+    ) -> Result<Vec<u8>> {
+        let word = |value: Value| value.as_str().unwrap_or_default().to_owned();
+        let metadata = [
+            ("format_version", FORMAT_VERSION.to_string()),
+            ("cell", word(serde_json::to_value(cell)?)),
+            ("tokens", word(serde_json::to_value(vocabulary.tokens)?)),
+            ("vocabulary", serde_json::to_string(&vocabulary.list)?),
+            ("resume.run", serde_json::to_string(resume)?),
+        ];
+        Ok(nn::serialize(tensors, &metadata)?)
+    }
+
+    /// What [`serialize`](Self::serialize) was given as `resume`.
+    pub fn resume<T: DeserializeOwned>(&self) -> Result<T> {
+        json(&self.weights, "resume.run")
+            .with_context(|| format!("cannot resume from {}", self.path.display()))
+    }
+
+    pub fn model(&self, session: &Session) -> Result<Model> {
+        let model = Model::load(session, &self.weights)?;
+        let check = || {
+            let (rnn, tokens) = (&model.rnn, self.vocabulary.list.len());
+            ensure!(
+                rnn.options.cell == self.cell.into() && !rnn.options.bidirectional,
+                "its `rnn` weights are not those of a one-direction {:?}",
+                self.cell
+            );
+            let widths = [rnn.size().input, rnn.output_width()];
+            for (name, width) in ["embedding.weight", "decoder.weight"].into_iter().zip(widths) {
+                let shape = self.weights.shape(name)?;
+                ensure!(
+                    shape == [tokens, width],
+                    "`{name}` has shape {shape:?}; its vocabulary and `rnn` need [{tokens}, {width}]"
+                );
+            }
+            Ok(())
+        };
+        check().with_context(|| unusable(&self.path))?;
+        Ok(model)
+    }
+}
+
+fn unusable(path: &Path) -> String {
+    format!("cannot use {} as a checkpoint", path.display())
+}
+
+fn entry<'a>(weights: &'a Weights, key: &str) -> Result<&'a str> {
+    weights.metadata(key).with_context(|| format!("it has no `{key}` in its metadata"))
+}
+
+fn json<T: DeserializeOwned>(weights: &Weights, key: &str) -> Result<T> {
+    serde_json::from_str(entry(weights, key)?).with_context(|| format!("its `{key}` is damaged"))
+}
+
+fn word<T: DeserializeOwned>(weights: &Weights, key: &str) -> Result<T> {
+    serde_json::from_value(entry(weights, key)?.into()).with_context(|| format!("its `{key}`"))
+}

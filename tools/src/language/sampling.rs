@@ -1,0 +1,80 @@
+//! Draws text from a model. Each token goes from the sampler to the embedding on the device.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Args;
+use vkseq::ops::{self, Random, State};
+use vkseq::{DType, Tensor};
+
+use super::{Model, Vocabulary};
+use crate::numbers;
+
+/// Tokens between two visits of the host, which feeds the prompt and prints.
+const CHUNK: usize = 256;
+
+#[derive(Args)]
+pub struct Sampling {
+    /// The text to go on from; it is printed first
+    #[arg(long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    pub prompt: String,
+    /// How many tokens to draw
+    #[arg(long, default_value_t = 500)]
+    pub length: usize,
+    /// Lower is safer, higher is wilder, and 0 always takes the likeliest token
+    #[arg(long, default_value_t = Self::TEMPERATURE, value_parser = numbers::not_negative)]
+    pub temperature: f32,
+    /// The same seed draws the same text
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl Sampling {
+    pub const TEMPERATURE: f32 = 0.8;
+
+    /// Writes the prompt, and then the tokens as they come.
+    pub fn write(
+        &self,
+        model: &Model,
+        vocabulary: &Vocabulary,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let (device, state) = (model.device(), model.rnn.zero_state(1)?);
+        let mut text = self.prompt.replace("\r\n", "\n");
+        let mut prompt = vocabulary.encode(&text, "--prompt");
+        let latest = prompt.pop().unwrap_or(vocabulary.line_end());
+        prompt.chunks(CHUNK).try_for_each(|ids| feed(model, ids, &state))?;
+
+        let token = Tensor::from_slice(device, &[latest], &[1, 1])?;
+        let drawn = Tensor::empty(device, DType::U32, &[CHUNK, 1])?;
+        let slot = Tensor::zeros(device, DType::U32, &[1])?;
+        let count = Tensor::zeros(device, DType::U32, &[1])?;
+        let activations = model.activations(1, 1)?;
+        let random = Random::new(self.seed).counter(&count);
+
+        let mut rec = device.record();
+        model.predict(&mut rec, &token, &state, &activations)?;
+        ops::sample(&mut rec, &activations.logits, &token, self.temperature.into(), &random)?;
+        ops::write_slice(&mut rec, &token, &slot, &drawn, 0)?;
+        ops::advance(&mut rec, &slot, 1, Some(CHUNK as u32))?;
+        ops::advance(&mut rec, &count, 1, None)?;
+        let draw = rec.finish()?;
+
+        write!(out, "{text}")?;
+        for start in (0..self.length).step_by(CHUNK) {
+            let tokens = CHUNK.min(self.length - start);
+            (1..tokens).try_for_each(|_| draw.submit().map(drop))?;
+            draw.submit()?.wait()?;
+            text = vocabulary.decode(&drawn.slice(0, ..tokens)?.to_vec()?, &text);
+            write!(out, "{text}")?;
+            out.flush()?;
+        }
+        Ok(())
+    }
+}
+
+fn feed(model: &Model, ids: &[u32], state: &State) -> Result<()> {
+    let activations = model.activations(ids.len(), 1)?;
+    let ids = Tensor::from_slice(model.device(), ids, &[ids.len(), 1])?;
+    Ok(model.device().run(|rec| model.predict(rec, &ids, state, &activations))?)
+}

@@ -1,0 +1,83 @@
+//! Files that the command writes. Whatever happens, each is either the old one or the new one, whole.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+/// A place that was found writable before the work began.
+pub struct Output {
+    path: PathBuf,
+}
+
+impl Output {
+    /// Refuses a path that cannot be written, or that is one of the command's `other` files.
+    pub fn new<'a>(path: &Path, others: impl IntoIterator<Item = &'a PathBuf>) -> Result<Self> {
+        let (output, name) = (Self { path: path.into() }, path.display());
+        let is_folder = path.is_dir() || name.to_string().ends_with(std::path::is_separator);
+        ensure!(!is_folder, "cannot write {name}: it is a folder; name a file in it");
+        ensure!(
+            others.into_iter().all(|other| resolve(other) != resolve(path)),
+            "cannot write {name}: this command uses it for something else; choose another name"
+        );
+        if !output.is_stream() {
+            let is_protected = fs::metadata(path).is_ok_and(|old| old.permissions().readonly());
+            ensure!(!is_protected, "cannot write {name}: it is read-only");
+            output.draft().with_context(|| format!("cannot write {name}"))?;
+        }
+        Ok(output)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Replaces the file with what `contents` writes.
+    pub fn write(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let fill = |file: &File| {
+            let mut buffered = BufWriter::new(file);
+            contents(&mut buffered)?;
+            buffered.flush()
+        };
+        let write = || {
+            if self.is_stream() {
+                return fill(&File::create(&self.path)?);
+            }
+            let draft = self.draft()?;
+            fill(draft.as_file())?;
+            if let Ok(old) = fs::metadata(&self.path) {
+                draft.as_file().set_permissions(old.permissions())?;
+            }
+            draft.as_file().sync_all()?;
+            draft.persist(resolve(&self.path))?;
+            Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// A device or a pipe, which a rename would destroy.
+    fn is_stream(&self) -> bool {
+        self.path.exists() && !self.path.is_file()
+    }
+
+    /// Beside the file, since only a rename within one file system is atomic.
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let target = resolve(&self.path);
+        let folder = target.parent().ok_or(io::ErrorKind::InvalidFilename)?;
+        tempfile::Builder::new()
+            .prefix("vkseq-")
+            .suffix(".partial")
+            .make_in(folder, |path| File::create_new(path))
+    }
+}
+
+/// Follows links, also on the way to a file that does not exist yet.
+fn resolve(path: &Path) -> PathBuf {
+    let by_folder = || {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    path.canonicalize().ok().or_else(by_folder).unwrap_or_else(|| path.into())
+}

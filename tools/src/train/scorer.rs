@@ -1,0 +1,72 @@
+//! The loss of a model on a whole text.
+
+use anyhow::Result;
+use vkseq::ops::{self, CrossEntropy, Gradient, State};
+use vkseq::{DType, Program, Tensor};
+
+use super::batches::Batches;
+use crate::language::Model;
+
+/// Fixed, so that losses compare between runs of any batch size. A short text gets fewer.
+const COLUMNS: usize = 10;
+const SHORTEST_COLUMN: usize = 32;
+/// The state carries over, so this changes the speed and not the loss.
+const STEPS: usize = 64;
+
+pub struct Scorer<'a> {
+    batches: Batches<'a>,
+    state: State,
+    /// The mean loss of each batch.
+    losses: Tensor,
+    program: Program,
+}
+
+impl<'a> Scorer<'a> {
+    pub fn new(model: &Model, tokens: &'a [u32]) -> Result<Self> {
+        let (device, columns) =
+            (model.device(), (tokens.len() / SHORTEST_COLUMN).clamp(1, COLUMNS));
+        // With a large vocabulary, fewer steps keep the logits within one binding.
+        let step_bytes = size_of::<f32>() * columns * model.embedding.weight.value().shape()[0];
+        let steps = (device.capabilities().binding_bytes / 2 / step_bytes).clamp(1, STEPS);
+        let batches = Batches::new(device, tokens, steps, columns)?;
+        let (state, activations) =
+            (model.rnn.zero_state(columns)?, model.activations(steps, columns)?);
+        let loss = Tensor::empty(device, DType::F32, &[1])?;
+        let losses = Tensor::empty(device, DType::F32, &[batches.len()])?;
+        let slot = Tensor::zeros(device, DType::U32, &[1])?;
+
+        let mut rec = device.record();
+        rec.label("score", |rec| {
+            let [ids, targets] = batches.read(rec)?;
+            model.predict(rec, &ids, &state, &activations)?;
+            let options = CrossEntropy::default();
+            ops::cross_entropy(
+                rec,
+                &activations.logits,
+                &targets,
+                &loss,
+                Gradient::Skip,
+                &options,
+            )?;
+            ops::write_slice(rec, &loss, &slot, &losses, 0)?;
+            ops::advance(rec, &slot, 1, Some(batches.len() as u32))
+        })?;
+        Ok(Self { batches, state, losses, program: rec.finish()? })
+    }
+
+    /// The mean loss in nats a token, with the weights as they are now.
+    pub fn score(&mut self) -> Result<f32> {
+        self.losses.device().run(|rec| self.state.reset_rows(rec, ..))?;
+        let (mut done, all) = (0, self.batches.len());
+        while done < all {
+            let ready = self.batches.line_up(done..all)?;
+            ready.clone().skip(1).try_for_each(|_| self.program.submit().map(drop))?;
+            self.program.submit()?.wait()?;
+            done = ready.end;
+        }
+        let losses = self.losses.to_vec::<f32>()?.into_iter().enumerate();
+        let total =
+            losses.map(|(at, loss)| f64::from(loss) * self.batches.targets(at..at + 1) as f64);
+        Ok((total.sum::<f64>() / self.batches.targets(0..all) as f64) as f32)
+    }
+}
