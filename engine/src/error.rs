@@ -146,7 +146,9 @@ impl Error {
             vk::Result::ERROR_DEVICE_LOST => Self::DeviceLost,
             vk::Result::ERROR_OUT_OF_HOST_MEMORY
             | vk::Result::ERROR_OUT_OF_DEVICE_MEMORY
-            | vk::Result::ERROR_OUT_OF_POOL_MEMORY => Self::OutOfMemory { call, bytes: None },
+            | vk::Result::ERROR_OUT_OF_POOL_MEMORY
+            | vk::Result::ERROR_FRAGMENTED_POOL
+            | vk::Result::ERROR_TOO_MANY_OBJECTS => Self::OutOfMemory { call, bytes: None },
             _ => Self::Vulkan { call, result },
         }
     }

@@ -39,7 +39,7 @@ pub use layout::{DType, Element};
 pub use record::{EncodeOptions, Program, ProgramOptions, Recorder, Recording, Span, Ticket};
 pub use tensor::{BufferRegion, Tensor};
 pub use vulkan::{
-    Adoption, Capabilities, DeviceFeatures, DeviceKind, FastPath, FeatureChain, Lock,
+    Adoption, Capabilities, Capture, DeviceFeatures, DeviceKind, FastPath, FeatureChain, Lock,
     SubmitOptions, TimelinePoint, Usage,
 };
 pub use {ash, gpu_allocator};

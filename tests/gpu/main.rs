@@ -6,6 +6,7 @@ mod dropout;
 mod embedding;
 mod fused;
 mod harness;
+mod host;
 mod layer_norm;
 mod matmul;
 mod optimise;

@@ -4,6 +4,7 @@ mod choice;
 mod options;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::record::{Resources, Workspace};
 use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
-use crate::{Adoption, Capabilities, Error, FastPath, Recorder, Result, Span, Usage};
+use crate::{Adoption, Capabilities, Capture, Error, FastPath, Recorder, Result, Span, Usage};
 
 /// A Vulkan device: one that vkseq made, or an application's.
 ///
@@ -39,12 +40,13 @@ pub(crate) struct Shared {
 impl Device {
     /// Every Vulkan device of this machine, with the fast paths that it offers.
     pub fn list() -> Result<Vec<Capabilities>> {
-        Ok(Instance::new(false)?.devices()?.into_iter().map(|(_, device)| device).collect())
+        let instance = Instance::new(&DeviceOptions::default())?;
+        Ok(instance.devices()?.into_iter().map(|(_, device)| device).collect())
     }
 
     /// Makes an instance and a device of vkseq's own.
     pub fn new(options: &DeviceOptions) -> Result<Self> {
-        let instance = Instance::new(options.validate)?;
+        let instance = Instance::new(options)?;
         let mut devices = instance.devices()?;
         let all: Vec<_> = devices.iter().map(|(_, capabilities)| capabilities).collect();
         let (physical, offered) =
@@ -132,6 +134,13 @@ impl Device {
         *self.0.gpu.usage.lock()
     }
 
+    /// Frees the scratch and descriptors that retired [`Recording`](crate::Recording)s left for reuse.
+    pub fn trim(&self) {
+        let spare = std::mem::take(&mut *self.0.spare.lock());
+        // Dropping may take the application's allocator lock, so ours is released first.
+        drop(spare);
+    }
+
     /// The compiled pipelines, to be stored and given to [`DeviceOptions::pipeline_cache`].
     pub fn save_pipeline_cache(&self) -> Result<Vec<u8>> {
         self.0.gpu.saved_pipeline_cache()
@@ -140,6 +149,27 @@ impl Device {
     /// The dispatches timed since the last call. Empty without [`DeviceOptions::profile`].
     pub fn take_profile(&self) -> Vec<Span> {
         self.0.profile.as_ref().map(|spans| std::mem::take(&mut *spans.lock())).unwrap_or_default()
+    }
+
+    /// Starts a RenderDoc capture of all that is submitted until [`Capture::finish`] writes it to
+    /// `path`. Needs [`DeviceOptions::renderdoc`], or a program that was started from RenderDoc.
+    ///
+    /// ```no_run
+    /// # use vkseq::*;
+    /// let device = Device::new(&DeviceOptions::default().renderdoc(true))?;
+    /// let x = Tensor::empty(&device, DType::F32, &[8])?.named("x");
+    /// let capture = device.capture("fill.rdc")?;
+    /// device.run(|rec| ops::fill(rec, &x, 1f32))?;
+    /// capture.finish()?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn capture(&self, path: impl AsRef<Path>) -> Result<Capture> {
+        Capture::start(self, path.as_ref())
+    }
+
+    /// Frees what finished work was the last to hold.
+    pub(crate) fn collect(&self) -> Result<()> {
+        self.0.timeline.as_ref().map_or(Ok(()), Timeline::collect)
     }
 
     pub(crate) fn gpu(&self) -> &Arc<Gpu> {

@@ -10,6 +10,9 @@ pub struct DeviceOptions {
     /// Runs under core and synchronisation validation. A message becomes the error of the next
     /// wait, or of [`Device::close`](crate::Device::close). Adoption ignores it.
     pub validate: bool,
+    /// Enables RenderDoc's layer, for [`Device::capture`](crate::Device::capture) in a program that
+    /// was not started from RenderDoc. Adoption ignores it.
+    pub renderdoc: bool,
     /// Gives the same bits on every run, by ruling out float atomics and the resident recurrence.
     pub deterministic: bool,
     /// Fast paths not to use.
@@ -23,7 +26,7 @@ pub struct DeviceOptions {
 }
 
 setters!(DeviceOptions {
-    validate: bool, deterministic: bool, profile: bool;
+    validate: bool, renderdoc: bool, deterministic: bool, profile: bool;
     device: Option<String>, without: Vec<FastPath>, pipeline_cache: Option<Vec<u8>>
 });
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -83,7 +83,8 @@ impl Recorder {
     pub fn finish_with(self, options: &ProgramOptions) -> Result<Program> {
         let device = self.device.clone();
         device.timeline()?;
-        let (commands, resources) = self.resolve(options.scratch.as_ref(), Workspace::default())?;
+        let (commands, resources) =
+            self.resolve(options.scratch.as_ref(), |_| Workspace::default())?;
         Program::new(device, &commands, resources, options)
     }
 }
@@ -198,14 +199,14 @@ impl Program {
         self.0.rescues.load(Ordering::Relaxed)
     }
 
-    fn check_faults(&self) -> Result<()> {
+    fn check_faults(&self, timeout: Duration) -> Result<()> {
         let Submittable { device, encoded, latest, rescues, .. } = &*self.0;
         if !encoded.resources.faults.is_set() {
             return Ok(());
         }
         // A later replay could write the record while we clear it.
         let latest = latest.lock();
-        device.timeline()?.wait(*latest, Duration::MAX)?;
+        device.timeline()?.wait(*latest, timeout)?;
         let findings = encoded.resources.faults.take();
         rescues.fetch_add(findings.rescued.into(), Ordering::Relaxed);
         device.0.rescued.fetch_or(findings.rescued, Ordering::Relaxed);
@@ -241,13 +242,17 @@ impl Ticket {
         self.wait_for(Duration::MAX)
     }
 
-    /// Like [`wait`](Self::wait), but gives up with [`Error::Timeout`]. Zero polls.
+    /// Like [`wait`](Self::wait), but gives up with [`Error::Timeout`]. Zero polls. To return a
+    /// fault, it must also wait for later submissions of the program.
     pub fn wait_for(&self, timeout: Duration) -> Result<()> {
-        let device = &self.program.0.device;
+        let (device, start) = (&self.program.0.device, Instant::now());
         device.timeline()?.wait(self.point.value, timeout)?;
         device.timeline()?.collect()?;
         device.0.log.check()?;
-        self.program.check_faults()
+        match self.program.check_faults(timeout.saturating_sub(start.elapsed())) {
+            Err(Error::Timeout(_)) => Err(Error::Timeout(timeout)),
+            checked => checked,
+        }
     }
 
     /// vkseq's timeline semaphore and this submission's value, for the application to wait on.
@@ -277,7 +282,7 @@ mod tests {
             let mut rec = device.record();
             ops::copy(&mut rec, &a, &b)?;
             ops::copy(&mut rec, &b, &c)?;
-            let (mut commands, resources) = rec.resolve(None, Workspace::default())?;
+            let (mut commands, resources) = rec.resolve(None, |_| Workspace::default())?;
             commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
             Program::new(device.clone(), &commands, resources, &ProgramOptions::default())?
                 .submit()?

@@ -5,12 +5,9 @@ use std::sync::atomic::Ordering;
 use ash::vk;
 
 use super::encode::encode;
-use super::{Recorder, Resources};
+use super::{Recorder, Resources, Workspace};
 use crate::vulkan::{Barrier, Encoder};
 use crate::{Device, Result, Tensor};
-
-/// Retired workspaces that a device keeps: more than any application has frames in flight.
-const SPARE_WORKSPACES: usize = 8;
 
 /// How to [`encode`](Recorder::encode) into an application's command buffer.
 #[derive(Clone, Debug, Default)]
@@ -37,8 +34,8 @@ pub struct Recording {
 }
 
 impl Recorder {
-    /// Writes the operations into an application's command buffer. Only the compute pipeline, its
-    /// descriptor set 0 and the push constants are disturbed. After an error nothing was written.
+    /// Writes the operations into an application's command buffer. Only the compute pipeline, the
+    /// compute descriptor sets and the push constants are disturbed. After an error nothing was written.
     ///
     /// # Safety
     /// `command_buffer` belongs to this device and its queue family, is recording outside a render
@@ -51,7 +48,7 @@ impl Recorder {
         options: &EncodeOptions,
     ) -> Result<Recording> {
         let device = self.device.clone();
-        let spare = device.0.spare.lock().pop().unwrap_or_default();
+        let spare = |bytes| Workspace::best_of(&mut device.0.spare.lock(), bytes);
         let (commands, resources) = self.resolve(options.scratch.as_ref(), spare)?;
         resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings += 1);
 
@@ -78,10 +75,7 @@ impl Recording {
         resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings -= 1);
         let findings = resources.faults.take();
         self.device.0.rescued.fetch_or(findings.rescued, Ordering::Relaxed);
-        let mut spare = self.device.0.spare.lock();
-        if spare.len() < SPARE_WORKSPACES {
-            spare.push(resources.workspace);
-        }
+        self.device.0.spare.lock().push(resources.workspace);
         findings.first_fault.map_or(Ok(()), Err)
     }
 }

@@ -1,6 +1,6 @@
 //! Gives a recorder's dispatches their order, memory, pipelines and descriptor sets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -39,14 +39,27 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
+    /// Takes the spare one with the least scratch that is enough, so that one large recording among
+    /// small ones does not make them all large in turn. Failing that, the largest is to grow.
+    pub(super) fn best_of(spare: &mut Vec<Self>, scratch_bytes: usize) -> Self {
+        let misfit = |&index: &usize| {
+            let bytes = spare[index].scratch.as_ref().map_or(0, |buffer| buffer.bytes);
+            (bytes < scratch_bytes, bytes.abs_diff(scratch_bytes))
+        };
+        (0..spare.len())
+            .min_by_key(misfit)
+            .map(|index| spare.swap_remove(index))
+            .unwrap_or_default()
+    }
+
     fn descriptors(
         &mut self,
         gpu: &Arc<Gpu>,
         sets: usize,
         descriptors: usize,
     ) -> Result<&mut DescriptorPool> {
-        let pool = match self.descriptors.take().filter(|pool| pool.holds(sets, descriptors)) {
-            Some(mut pool) => pool.reset().map(|()| pool)?,
+        let pool = match self.descriptors.take() {
+            Some(pool) => pool.recycled(sets, descriptors)?,
             None => DescriptorPool::new(gpu, sets, descriptors)?,
         };
         Ok(self.descriptors.insert(pool))
@@ -69,15 +82,17 @@ fn reserve(
 }
 
 impl Recorder {
+    /// `workspace` is told how many bytes of scratch its result will have to hold.
     pub(super) fn resolve(
         self,
         supplied: Option<&Tensor>,
-        mut workspace: Workspace,
+        workspace: impl FnOnce(usize) -> Workspace,
     ) -> Result<(Vec<Command>, Resources)> {
         let (gpu, stride) = (self.device.gpu(), self.capabilities.binding_alignment);
         gpu.check_alive()?;
         let phases = schedule::phases(&self.dispatches);
         let placement = scratch::place(&self, &phases);
+        let mut workspace = workspace(if supplied.is_some() { 0 } else { placement.bytes });
         let (scratch, scratch_start) = match supplied {
             Some(tensor) => {
                 (tensor.region().buffer, self.check_scratch(tensor, placement.bytes)?.start)
@@ -150,7 +165,7 @@ impl Recorder {
         Ok((commands, Resources { workspace, faults, mapped, _buffers: buffers }))
     }
 
-    /// Each buffer once.
+    /// Each buffer once, in the order of addresses, which is the order that they are locked in.
     fn buffers(&self, supplied: Option<&Tensor>) -> Vec<Arc<Buffer>> {
         let bound = self
             .dispatches
@@ -164,7 +179,7 @@ impl Recorder {
                     _ => None,
                 },
             );
-        buffers.collect::<HashMap<_, _>>().into_values().cloned().collect()
+        buffers.collect::<BTreeMap<_, _>>().into_values().cloned().collect()
     }
 
     /// The aligned part of an application's scratch that will be used.

@@ -14,7 +14,7 @@ pub struct BufferRegion {
     pub buffer: vk::Buffer,
     /// Where the region starts.
     pub offset: u64,
-    /// Its length.
+    /// Its length, or `vk::WHOLE_SIZE` for the rest of the buffer.
     pub size: u64,
 }
 
@@ -25,7 +25,7 @@ impl Tensor {
     ///
     /// # Safety
     /// The buffer belongs to `device`, has `STORAGE_BUFFER` usage and bound memory, contains the
-    /// region, and can be used on the device's queue family. It stays alive while any program or
+    /// region and the tensor, and can be used on the device's queue family. It stays alive while any program or
     /// recording that uses the tensor exists. No other `VkBuffer` that the same recording uses is
     /// bound to the same memory.
     #[allow(unsafe_code)]
@@ -36,7 +36,12 @@ impl Tensor {
         shape: &[usize],
     ) -> Result<Self> {
         let refuse = |problem: String| Err(Error::argument("import", "region", problem));
-        let (start, size) = (region.offset as usize, region.size as usize);
+        if region.buffer == vk::Buffer::null() {
+            return refuse("has a null buffer".into());
+        }
+        let Ok(start) = isize::try_from(region.offset).map(isize::unsigned_abs) else {
+            return refuse(format!("starts at byte {}, past the end of any buffer", region.offset));
+        };
         let layout = Layout { offset: start / dtype.size(), ..Layout::dense("import", shape)? };
         if !start.is_multiple_of(dtype.size()) {
             return refuse(format!(
@@ -45,11 +50,11 @@ impl Tensor {
             ));
         }
         let needed = (start % 4 + layout.len() * dtype.size()).next_multiple_of(4) - start % 4;
-        let Some(end) = start.checked_add(size).filter(|_| needed <= size) else {
-            return refuse(format!("has {size} bytes; {dtype} {shape:?} needs {needed}"));
-        };
+        if needed as u64 > region.size {
+            return refuse(format!("has {} bytes; {dtype} {shape:?} needs {needed}", region.size));
+        }
         // SAFETY: the caller's promise.
-        let buffer = unsafe { Buffer::import(device.gpu(), region.buffer, end) };
+        let buffer = unsafe { Buffer::import(device.gpu(), region.buffer, start + needed) };
         Ok(Self::over(device, Storage::Buffer(buffer), dtype, layout))
     }
 

@@ -70,6 +70,7 @@ impl Tensor {
 
     fn allocate(device: &Device, dtype: DType, shape: &[usize], memory: Memory) -> Result<Self> {
         let layout = Layout::dense("allocate", shape)?;
+        device.collect()?;
         let name = format!("tensor {dtype} {shape:?}");
         let buffer = Buffer::new(device.gpu(), &name, layout.len() * dtype.size(), memory)?;
         Ok(Self::over(device, Storage::Buffer(buffer), dtype, layout))

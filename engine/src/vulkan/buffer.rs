@@ -92,21 +92,15 @@ impl Buffer {
             allocation_scheme: AllocationScheme::GpuAllocatorManaged,
         };
         let allocated = locked(&*gpu.allocator, |allocator| allocator.allocate(&description));
-        let allocation =
-            buffer.host.get_mut().allocation.insert(allocated.map_err(|error| match error {
-                AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => {
-                    failed("vkAllocateMemory")(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
-                }
-                // gpu-allocator passes on the host's lack of memory only as text.
-                AllocationError::Internal(text) if text.contains("host memory") => {
-                    failed("vkAllocateMemory")(vk::Result::ERROR_OUT_OF_HOST_MEMORY)
-                }
-                other => Error::Unsupported(format!("could not allocate {bytes} bytes: {other}")),
-            })?);
+        let allocated = allocated.map_err(|error| match lack_of_memory(&error) {
+            Some(result) => failed("vkAllocateMemory")(result),
+            None => Error::Unsupported(format!("could not allocate {bytes} bytes: {error}")),
+        });
+        let allocation = buffer.host.get_mut().allocation.insert(allocated?);
         // SAFETY: the allocation meets the buffer's requirements, and is freed only after it.
         unsafe { gpu.raw.bind_buffer_memory(raw, allocation.memory(), allocation.offset()) }
             .map_err(failed("vkBindBufferMemory"))?;
-        buffer.set_name(name);
+        gpu.name(raw, name);
         Ok(Arc::new(buffer))
     }
 
@@ -124,7 +118,7 @@ impl Buffer {
     /// An application's buffer keeps the name that the application gave it.
     pub fn set_name(&self, name: &str) {
         if self.memory != Memory::Imported {
-            let _one_thread_at_a_time = self.host();
+            let _exclusive = self.gpu.renaming.write();
             self.gpu.name(self.raw, name);
         }
     }
@@ -152,5 +146,20 @@ impl Drop for Buffer {
             let _ = locked(&*self.gpu.allocator, |allocator| allocator.free(allocation));
         }
         self.count(-1);
+    }
+}
+
+/// The result behind an allocator's error, if memory ran out. Some reach us only as text.
+fn lack_of_memory(error: &AllocationError) -> Option<vk::Result> {
+    match error {
+        AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => {
+            Some(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
+        }
+        AllocationError::Internal(text) => {
+            [vk::Result::ERROR_OUT_OF_HOST_MEMORY, vk::Result::ERROR_TOO_MANY_OBJECTS]
+                .into_iter()
+                .find(|result| text.contains(&format!("{result:?}")))
+        }
+        _ => None,
     }
 }

@@ -146,8 +146,11 @@ impl Capabilities {
         let mut driver = vk::PhysicalDeviceDriverProperties::default();
         let mut sizes = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
         let mut cores = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+        let mut buffers =
+            vk::PhysicalDeviceMaintenance4Properties::default().max_buffer_size(u64::MAX);
         // SAFETY: the caller's promise; each structure is chained only where the device knows it.
         let properties = unsafe {
+            let offered = offered_extensions(instance, device)?;
             let mut all = vk::PhysicalDeviceProperties2::default();
             if features.timeline_semaphore {
                 all = all.push_next(&mut core_1_1).push_next(&mut driver);
@@ -155,7 +158,10 @@ impl Capabilities {
             if features.subgroup_size_control {
                 all = all.push_next(&mut sizes);
             }
-            if offered_extensions(instance, device)?(nv::shader_sm_builtins::NAME) {
+            if offered(khr::maintenance4::NAME) {
+                all = all.push_next(&mut buffers);
+            }
+            if offered(nv::shader_sm_builtins::NAME) {
                 all = all.push_next(&mut cores);
             }
             instance.get_physical_device_properties2(device, &mut all);
@@ -175,6 +181,18 @@ impl Capabilities {
             name.unwrap_or_default().to_string_lossy().into_owned()
         };
         let (limits, version) = (properties.limits, properties.api_version);
+        let bindings = (limits.max_per_stage_descriptor_storage_buffers)
+            .min(limits.max_descriptor_set_storage_buffers)
+            .min(limits.max_per_stage_resources);
+        let buffer_bytes = core_1_1.max_memory_allocation_size.min(buffers.max_buffer_size);
+        let mut threads = limits
+            .max_compute_work_group_invocations
+            .min(limits.max_compute_work_group_size[0]) as usize;
+        if let Some(size) = subgroup_size.filter(|&size| size != core_1_1.subgroup_size as usize) {
+            // A pipeline that requires a subgroup size may have only so many subgroups.
+            threads =
+                threads.min(size.saturating_mul(sizes.max_compute_workgroup_subgroups as usize));
+        }
         Ok(Self {
             name: text(properties.device_name_as_c_str()),
             driver: format!(
@@ -195,11 +213,9 @@ impl Capabilities {
             binding_bytes: limits.max_storage_buffer_range as usize,
             // At least 16, so that a tensor is aligned for vec4 loads in its binding as in its buffer.
             binding_alignment: limits.min_storage_buffer_offset_alignment.max(16) as usize,
-            bindings: limits.max_per_stage_descriptor_storage_buffers as usize,
-            buffer_bytes: core_1_1.max_memory_allocation_size.try_into().unwrap_or(usize::MAX),
-            threads: limits
-                .max_compute_work_group_invocations
-                .min(limits.max_compute_work_group_size[0]) as usize,
+            bindings: bindings as usize,
+            buffer_bytes: buffer_bytes.try_into().unwrap_or(usize::MAX),
+            threads,
             shared_bytes: limits.max_compute_shared_memory_size as usize,
             subgroup_size,
             float_atomics: features.float_atomics,

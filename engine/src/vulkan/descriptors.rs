@@ -29,17 +29,17 @@ impl DescriptorPool {
         Ok(Self { gpu: gpu.clone(), raw, sets, descriptors })
     }
 
-    pub fn holds(&self, sets: usize, descriptors: usize) -> bool {
-        sets <= self.sets && descriptors <= self.descriptors
-    }
-
-    /// Frees every set. The work that used them must have finished.
-    pub fn reset(&mut self) -> Result<()> {
-        // SAFETY: `&mut self` locks the pool, and only a retired recording gives its pool back.
+    /// An empty pool with at least this room. The work that used the sets must have finished.
+    pub fn recycled(self, sets: usize, descriptors: usize) -> Result<Self> {
+        if sets > self.sets || descriptors > self.descriptors {
+            return Self::new(&self.gpu, sets.max(self.sets), descriptors.max(self.descriptors));
+        }
+        // SAFETY: we own the pool, and only a retired recording gives its pool back.
         unsafe {
             self.gpu.raw.reset_descriptor_pool(self.raw, vk::DescriptorPoolResetFlags::empty())
         }
-        .map_err(self.gpu.failed("vkResetDescriptorPool"))
+        .map_err(self.gpu.failed("vkResetDescriptorPool"))?;
+        Ok(self)
     }
 
     /// A set with one range for each of the module's bindings.
@@ -64,6 +64,7 @@ impl DescriptorPool {
                 storage.dst_binding(binding.slot).buffer_info(std::slice::from_ref(range))
             })
             .collect();
+        let _no_renaming = self.gpu.renaming.read();
         // SAFETY: the set is new, and the recorder made each range aligned, inside its buffer and within the limit.
         unsafe { self.gpu.raw.update_descriptor_sets(&writes, &[]) };
         self.gpu.name(set, module.name);

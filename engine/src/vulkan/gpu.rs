@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ash::{ext, vk};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::pipeline::Pipelines;
 use super::{Capabilities, DeviceFeatures, Instance, Lock, ValidationLog};
@@ -29,7 +29,8 @@ pub struct Adoption {
     pub queue: Option<Arc<dyn Lock<vk::Queue>>>,
     /// The application's allocator. Without one, vkseq makes its own.
     pub allocator: Option<Arc<dyn Lock<Allocator>>>,
-    /// The application's pipeline cache, made without `EXTERNALLY_SYNCHRONIZED`.
+    /// The application's pipeline cache, made without `EXTERNALLY_SYNCHRONIZED`. It takes the place
+    /// of [`DeviceOptions::pipeline_cache`].
     pub pipeline_cache: Option<vk::PipelineCache>,
     /// Whether the instance has `VK_EXT_debug_utils` enabled, for names and labels.
     pub debug_utils: bool,
@@ -81,6 +82,7 @@ pub struct Usage {
 pub(crate) struct Gpu {
     pub capabilities: Capabilities,
     pub usage: Mutex<Usage>,
+    pub(super) instance: vk::Instance,
     pub(super) raw: ash::Device,
     pub(super) debug: Option<ext::debug_utils::Device>,
     pub(super) allocator: Arc<dyn Lock<Allocator>>,
@@ -92,6 +94,8 @@ pub(crate) struct Gpu {
     pub(super) clock: (f64, u32),
     /// The size to require of subgroups, where it is not the driver's default.
     pub(super) pinned_subgroup_size: Option<u32>,
+    /// Naming a buffer needs it to itself, and any thread may be writing it into a descriptor.
+    pub(super) renaming: RwLock<()>,
     lost: AtomicBool,
     /// Last, so that the device goes after the allocator.
     owned: Option<OwnedDevice>,
@@ -115,6 +119,7 @@ impl Gpu {
         let owned = OwnedDevice { raw: opened.device.clone(), instance };
         // SAFETY: the handles are ours, and `owned` keeps them alive as long as the `Gpu`.
         let mut gpu = unsafe { Self::borrowing(opened, options)? };
+        gpu.name(gpu.raw.handle(), "device");
         gpu.owned = Some(owned);
         Ok(gpu)
     }
@@ -160,13 +165,14 @@ impl Gpu {
         };
         let pipelines =
             Pipelines::new(device, adoption.pipeline_cache, options.pipeline_cache.as_deref())?;
-        Ok(Self {
+        let gpu = Self {
             pinned_subgroup_size: capabilities
                 .subgroup_size
                 .map(|size| size as u32)
                 .filter(|&size| size != subgroups.subgroup_size),
             capabilities: options.restrict(capabilities),
             usage: Mutex::default(),
+            instance: instance.handle(),
             raw: device.clone(),
             debug: adoption.debug_utils.then(|| ext::debug_utils::Device::new(instance, device)),
             allocator,
@@ -174,9 +180,12 @@ impl Gpu {
             queue_families,
             buffer_usage: adoption.buffer_usage,
             clock: (properties.limits.timestamp_period.into(), family.timestamp_valid_bits),
+            renaming: RwLock::default(),
             lost: AtomicBool::new(false),
             owned: None,
-        })
+        };
+        gpu.name_pipeline_cache();
+        Ok(gpu)
     }
 
     /// Empty unless vkseq made the instance with validation.

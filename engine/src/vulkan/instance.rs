@@ -6,9 +6,10 @@ use std::sync::Arc;
 use ash::{ext, vk};
 
 use super::{Adoption, Capabilities, DeviceFeatures, ValidationLog};
-use crate::{Error, Result};
+use crate::{DeviceOptions, Error, Result};
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
+const RENDERDOC_LAYER: &CStr = c"VK_LAYER_RENDERDOC_Capture";
 
 pub(crate) struct Instance {
     entry: ash::Entry,
@@ -19,7 +20,7 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn new(validate: bool) -> Result<Self> {
+    pub fn new(&DeviceOptions { validate, renderdoc, .. }: &DeviceOptions) -> Result<Self> {
         // SAFETY: loading the system's Vulkan loader runs nothing but its initialisers.
         let entry = unsafe { ash::Entry::load() }.map_err(|e| Error::NoDriver(e.to_string()))?;
         let offers = |layer: Option<&CStr>, name: &CStr| {
@@ -30,13 +31,19 @@ impl Instance {
         if validate && !offers(Some(VALIDATION_LAYER), ext::debug_utils::NAME) {
             return Err(no_validation_layer());
         }
-        let debug_utils = validate || offers(None, ext::debug_utils::NAME);
+        if renderdoc && !offers(Some(RENDERDOC_LAYER), ext::debug_utils::NAME) {
+            return Err(no_renderdoc_layer());
+        }
+        let debug_utils = validate || renderdoc || offers(None, ext::debug_utils::NAME);
         let mut extensions = Vec::from_iter(debug_utils.then_some(ext::debug_utils::NAME.as_ptr()));
 
         let application =
             vk::ApplicationInfo::default().engine_name(c"vkseq").api_version(vk::API_VERSION_1_2);
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
-        let layers = [VALIDATION_LAYER.as_ptr()];
+        let layers = [(renderdoc, RENDERDOC_LAYER), (validate, VALIDATION_LAYER)];
+        let layers = layers.iter().filter(|(wanted, _)| *wanted).map(|(_, name)| name.as_ptr());
+        let layers = Vec::from_iter(layers);
+        info = info.enabled_layer_names(&layers);
         // Without the second setting, current layers ignore what shaders read and write.
         let settings = [c"validate_sync", c"syncval_shader_accesses_heuristic"].map(switched_on);
         let mut current = vk::LayerSettingsCreateInfoEXT::default().settings(&settings);
@@ -44,7 +51,6 @@ impl Instance {
         let mut older =
             vk::ValidationFeaturesEXT::default().enabled_validation_features(&synchronisation);
         if validate {
-            info = info.enabled_layer_names(&layers);
             if offers(Some(VALIDATION_LAYER), ext::layer_settings::NAME) {
                 extensions.push(ext::layer_settings::NAME.as_ptr());
                 info = info.push_next(&mut current);
@@ -58,7 +64,8 @@ impl Instance {
             unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) };
         let raw = created.map_err(|result| match result {
             vk::Result::ERROR_INCOMPATIBLE_DRIVER => Error::NoDriver("the loader has none".into()),
-            vk::Result::ERROR_LAYER_NOT_PRESENT => no_validation_layer(),
+            vk::Result::ERROR_LAYER_NOT_PRESENT if validate => no_validation_layer(),
+            vk::Result::ERROR_LAYER_NOT_PRESENT if renderdoc => no_renderdoc_layer(),
             _ => Error::vulkan("vkCreateInstance", result),
         })?;
 
@@ -162,6 +169,14 @@ fn switched_on(name: &'static CStr) -> vk::LayerSettingEXT<'static> {
         ..Default::default()
     };
     setting.layer_name(VALIDATION_LAYER).setting_name(name).ty(vk::LayerSettingTypeEXT::BOOL32)
+}
+
+fn no_renderdoc_layer() -> Error {
+    Error::Unsupported(
+        "a capture was asked for, but VK_LAYER_RENDERDOC_Capture is missing; install RenderDoc, \
+         or Debian's librenderdoc"
+            .into(),
+    )
 }
 
 fn no_validation_layer() -> Error {

@@ -1,5 +1,7 @@
 /// The application's own lock around something that it shares with vkseq: its queue or its
 /// allocator. Both mutexes, the standard library's and `parking_lot`'s, are such locks.
+///
+/// Do not hold it over a call into vkseq, or while dropping something of vkseq's: either may take it.
 pub trait Lock<T>: Send + Sync {
     /// Calls `work` exactly once, while nothing else uses the value.
     fn with(&self, work: &mut dyn FnMut(&mut T));

@@ -4,6 +4,7 @@
 
 mod buffer;
 mod capabilities;
+mod capture;
 mod commands;
 mod descriptors;
 mod features;
@@ -18,6 +19,7 @@ mod validation;
 
 pub(crate) use buffer::{Buffer, Memory};
 pub use capabilities::{Capabilities, DeviceKind, FastPath};
+pub use capture::Capture;
 pub(crate) use commands::{Barrier, CommandPool, Encoder};
 pub(crate) use descriptors::DescriptorPool;
 pub use features::{DeviceFeatures, FeatureChain};

@@ -90,6 +90,13 @@ impl Gpu {
         kept
     }
 
+    /// An application's cache keeps its own name.
+    pub(super) fn name_pipeline_cache(&self) {
+        if self.pipelines.owns_cache {
+            self.name(self.pipelines.cache, "pipeline cache");
+        }
+    }
+
     pub fn saved_pipeline_cache(&self) -> Result<Vec<u8>> {
         // SAFETY: the cache is alive and synchronises itself.
         let data = unsafe { self.raw.get_pipeline_cache_data(self.pipelines.cache) };

@@ -83,7 +83,7 @@ impl Timeline {
     }
 
     /// Submits the batches, each waiting for the one before, and returns the last one's value.
-    /// `owner` must hold `commands` and all that they use.
+    /// `owner` must hold `commands` and all that they use. `mapped` is in the order of addresses.
     pub fn submit(
         &self,
         commands: &CommandPool,
@@ -92,9 +92,10 @@ impl Timeline {
         theirs: SubmitOptions,
     ) -> Result<u64> {
         self.gpu.check_alive()?;
-        let mut state = self.state.lock();
-        // Held over the submission, so that no copy on the host can run beside it.
+        // Held over the submission, so that no copy on the host can run beside it. They come before
+        // our own lock, since a copy holds its buffer while it waits for the GPU.
         let mut mapped: Vec<_> = mapped.iter().map(|buffer| buffer.host()).collect();
+        let mut state = self.state.lock();
 
         let last = state.submitted + commands.batches.len() as u64;
         let points = |value, others: &[TimelinePoint], with_others: bool| -> (Vec<_>, Vec<_>) {
@@ -177,7 +178,11 @@ impl Timeline {
             // SAFETY: the semaphore is alive.
             match unsafe { self.gpu.raw.wait_semaphores(&info, nanoseconds) } {
                 Err(vk::Result::TIMEOUT) => return Err(Error::Timeout(timeout)),
-                waited => waited.map_err(self.gpu.failed("vkWaitSemaphores"))?,
+                // Only a lost device ends a wait for a value that it has not reached.
+                Ok(()) if self.reached()? < value => {
+                    return Err(self.gpu.failed("vkWaitSemaphores")(vk::Result::ERROR_DEVICE_LOST));
+                }
+                waited => return waited.map_err(self.gpu.failed("vkWaitSemaphores")),
             }
         }
         Ok(())

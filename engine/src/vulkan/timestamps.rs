@@ -36,7 +36,7 @@ impl Timestamps {
                 self.raw,
                 0,
                 &mut ticks,
-                vk::QueryResultFlags::TYPE_64,
+                vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT,
             )
         }
         .map_err(self.gpu.failed("vkGetQueryPoolResults"))?;
