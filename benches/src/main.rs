@@ -1,0 +1,102 @@
+//! Times rows of work through vkseq's public API. `benches/pytorch/rows.py` times the same rows.
+
+mod data;
+mod measure;
+mod name;
+mod reference;
+mod rows;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use rayon::prelude::*;
+use serde_json::{Map, json};
+use vkseq::{Device, DeviceOptions, FastPath};
+
+use measure::Checked;
+
+const TABLE: &str = include_str!("../rows.tsv");
+
+/// Checks each row's result against an f64 reference, then prints its median time in microseconds.
+#[derive(Parser)]
+struct Arguments {
+    /// Runs the rows of rows.tsv whose names hold any of these
+    filter: Vec<String>,
+    /// Runs these rows instead, with any sizes, such as lstm.fwd.f32.b3.h500.t100
+    #[arg(long, num_args = 1.., conflicts_with = "filter")]
+    rows: Vec<String>,
+    /// Also writes the times to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// An index, or a part of a name
+    #[arg(long)]
+    device: Option<String>,
+    /// Fast paths not to use
+    #[arg(long, value_delimiter = ',', value_parser = fast_path)]
+    without: Vec<FastPath>,
+    /// Prints the time of each kernel, with a barrier and a timestamp after every dispatch
+    #[arg(long)]
+    profile: bool,
+    /// First replays each row this many times, and fails unless its bits stay the same
+    #[arg(long, default_value_t = 0, value_name = "COUNT")]
+    replays: usize,
+    /// Prepares and checks this many rows at once. They are still timed one at a time
+    #[arg(long, default_value = "1")]
+    jobs: std::num::NonZeroUsize,
+}
+
+fn fast_path(name: &str) -> Result<FastPath, &'static str> {
+    match name {
+        "float-atomics" => Ok(FastPath::FloatAtomics),
+        "subgroups" => Ok(FastPath::Subgroups),
+        "cooperative-matrix" => Ok(FastPath::CooperativeMatrix),
+        "f16" => Ok(FastPath::F16),
+        "resident" => Ok(FastPath::Resident),
+        _ => Err("expected float-atomics, subgroups, cooperative-matrix, f16 or resident"),
+    }
+}
+
+impl Arguments {
+    fn names(&self) -> Vec<&str> {
+        if !self.rows.is_empty() {
+            return self.rows.iter().map(String::as_str).collect();
+        }
+        let is_wanted = |name: &&str| {
+            self.filter.is_empty() || self.filter.iter().any(|part| name.contains(part))
+        };
+        TABLE.lines().skip(1).filter_map(|line| line.split('\t').next()).filter(is_wanted).collect()
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let names = arguments.names();
+    ensure!(!names.is_empty(), "no row matches {:?}", arguments.filter);
+    let options = DeviceOptions::default()
+        .device(arguments.device.clone())
+        .without(arguments.without.clone())
+        .profile(arguments.profile);
+    let device = Device::new(&options)?;
+    let mut times = Map::new();
+    for names in names.chunks(arguments.jobs.get()) {
+        let checked: Vec<_> = names
+            .par_iter()
+            .map(|name| Checked::new(rows::prepare(&device, &options, name)?))
+            .collect();
+        for (&name, checked) in names.iter().zip(checked) {
+            match checked.and_then(|checked| checked.report(name, &arguments)) {
+                Ok(microseconds) => drop(times.insert(name.into(), microseconds.into())),
+                Err(error) => eprintln!("{name}: {error:#}"),
+            }
+        }
+    }
+    let failed = names.iter().filter(|&&name| !times.contains_key(name)).count();
+    if let Some(path) = &arguments.json {
+        let report = json!({ "device": device.capabilities().name, "us": times });
+        std::fs::write(path, format!("{report:#}\n"))
+            .with_context(|| path.display().to_string())?;
+    }
+    ensure!(failed == 0, "{failed} rows failed");
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Checks a row's work and times it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Tensor, ops};
+
+use crate::Arguments;
+use crate::data::{Expected, read};
+
+const WARM_UP: Duration = Duration::from_millis(20);
+const MEASURING: Duration = Duration::from_millis(60);
+const FEWEST_SAMPLES: usize = 7;
+
+type Record = dyn Fn(&mut Recorder) -> vkseq::Result<()> + Send + Sync;
+type Exchange = dyn Fn(&Program) -> vkseq::Result<()> + Send + Sync;
+
+pub struct Work {
+    pub device: Device,
+    pub record: Box<Record>,
+    /// After the first run.
+    pub expected: Vec<Expected>,
+    /// Runs the program for the first time, where that takes more than a submission.
+    pub first_run: Option<Box<Exchange>>,
+    /// For a row that is timed by the wall clock: one run, from the host and back.
+    pub round_trip: Option<Box<Exchange>>,
+}
+
+impl Work {
+    pub fn new(
+        device: &Device,
+        expected: impl Into<Vec<Expected>>,
+        record: impl Fn(&mut Recorder) -> vkseq::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            device: device.clone(),
+            record: Box::new(record),
+            expected: expected.into(),
+            first_run: None,
+            round_trip: None,
+        }
+    }
+}
+
+/// Work whose program has given the right results.
+pub struct Checked {
+    work: Work,
+    program: Program,
+    error: f64,
+}
+
+impl Checked {
+    pub fn new(work: Work) -> Result<Self> {
+        let mut rec = work.device.record();
+        (work.record)(&mut rec)?;
+        let program =
+            rec.finish_with(&ProgramOptions::default().timed(work.round_trip.is_none()))?;
+        match &work.first_run {
+            Some(run) => run(&program)?,
+            None => program.submit()?.wait()?,
+        }
+        let errors = work.expected.iter().map(Expected::check).collect::<Result<Vec<_>>>()?;
+        Ok(Self { work, program, error: errors.into_iter().fold(0.0, f64::max) })
+    }
+
+    /// Prints the row's line, and gives its microseconds.
+    pub fn report(&self, name: &str, arguments: &Arguments) -> Result<f64> {
+        if arguments.replays > 0 {
+            self.replay(arguments.replays)?;
+        }
+        let microseconds = (self.median()?.as_secs_f64() * 1e7).round() / 10.0;
+        let rescued = if self.program.rescues() > 0 { "  rescued" } else { "" };
+        println!("{name:<40}{microseconds:>10.1} us   error {:.0e}{rescued}", self.error);
+        if arguments.profile {
+            self.print_profile()?;
+        }
+        Ok(microseconds)
+    }
+
+    fn median(&self) -> Result<Duration> {
+        let mut samples = Vec::new();
+        for period in [WARM_UP, MEASURING] {
+            samples.clear();
+            let start = Instant::now();
+            while start.elapsed() < period || samples.len() < FEWEST_SAMPLES {
+                samples.push(self.sample()?);
+            }
+        }
+        samples.sort();
+        Ok(samples[samples.len() / 2])
+    }
+
+    fn sample(&self) -> vkseq::Result<Duration> {
+        if let Some(round_trip) = &self.work.round_trip {
+            let start = Instant::now();
+            return round_trip(&self.program).map(|()| start.elapsed());
+        }
+        self.program.submit()?.wait()?;
+        self.program.gpu_time()
+    }
+
+    /// Every replay's results are copied aside on the device, and read a few at a time.
+    fn replay(&self, count: usize) -> Result<()> {
+        const KEPT_BYTES: usize = 64 << 20;
+        let device = &self.work.device;
+        let results: Vec<_> = self
+            .work
+            .expected
+            .iter()
+            .map(|expected| expected.tensor.reshape(&[expected.tensor.len()]))
+            .collect::<Result<_, _>>()?;
+        let first = results.iter().map(read).collect::<Result<Vec<_>, _>>()?.concat();
+        let kept = Tensor::empty(
+            device,
+            DType::F32,
+            &[(KEPT_BYTES / 4 / first.len()).clamp(1, count), first.len()],
+        )?;
+        for done in (0..count).step_by(kept.shape()[0]) {
+            for row in 0..kept.shape()[0] {
+                self.program.submit()?;
+                device.run(|rec| {
+                    ops::concat(rec, &Vec::from_iter(&results), &kept.select(0, row)?, 0)
+                })?;
+            }
+            let same = read(&kept)?
+                .iter()
+                .zip(first.iter().cycle())
+                .all(|(a, b)| a.to_bits() == b.to_bits());
+            ensure!(same, "the bits changed after {done} replays");
+        }
+        Ok(())
+    }
+
+    fn print_profile(&self) -> Result<()> {
+        self.work.device.take_profile();
+        self.program.submit()?.wait()?;
+        let mut kernels: Vec<(String, usize, Duration)> = Vec::new();
+        for span in self.work.device.take_profile() {
+            let name = format!("{}: {}", span.labels.join(" / "), span.kernel);
+            match kernels.iter_mut().find(|kernel| kernel.0 == name) {
+                Some((_, count, time)) => (*count, *time) = (*count + 1, *time + span.duration),
+                None => kernels.push((name, 1, span.duration)),
+            }
+        }
+        for (name, count, time) in kernels {
+            println!("{:>12.1} us {count:>4} x {name}", time.as_secs_f64() * 1e6);
+        }
+        Ok(())
+    }
+}

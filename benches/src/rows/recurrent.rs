@@ -1,0 +1,126 @@
+use anyhow::Result;
+use ndarray::{ArrayViewD, s};
+use vkseq::ops::{self, Cell, CellWeights, Gradient, Recurrent, RecurrentGradients, Saved, State};
+use vkseq::{DType, Program, Recorder, Tensor};
+
+use super::batch::Batch;
+use crate::data::{Data, Expected, poisoned};
+use crate::measure::Work;
+use crate::name::Name;
+use crate::reference::{Layer, Stack};
+
+impl Layer {
+    /// In the order of `CellWeights::named`.
+    pub fn arrays(&self) -> [ArrayViewD<'_, f64>; 4] {
+        let ([a, b], [c, d]) = (&self.matrices, &self.biases);
+        [a.view().into_dyn(), b.view().into_dyn(), c.view().into_dyn(), d.view().into_dyn()]
+    }
+}
+
+fn upload(data: &Data, stack: &Stack) -> Result<Vec<CellWeights>> {
+    let upload = |Layer { matrices, biases }: &Layer| {
+        let mut weights = CellWeights::new(data.upload(&matrices[0])?, data.upload(&matrices[1])?);
+        weights.bias_ih = Some(data.upload(&biases[0])?);
+        weights.bias_hh = Some(data.upload(&biases[1])?);
+        Ok(weights)
+    };
+    stack.layers.iter().map(upload).collect()
+}
+
+/// `fwd` is the input projection and the recurrence. `train` adds the gradients of the input and of all weights.
+pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
+    let (rows, hidden, steps) = (name.size("b")?, name.size("h")?, name.size("t")?);
+    let (input, layers) =
+        (name.optional("i").unwrap_or(hidden), name.optional("l").unwrap_or(1).max(1));
+    let (stack, batch) = (Stack::random(data, cell, input, hidden, layers), Batch::new(data, rows));
+    let host_x = data.uniform([steps * batch.distinct, input], 1.0);
+    let traces = stack.forward(&host_x, batch.distinct);
+
+    let (weights, options) = (upload(data, &stack)?, Recurrent::new(cell));
+    let x = data.upload(&batch.deal(host_x.view()))?.reshape(&[steps, rows, input])?;
+    let y = data.output(&[steps, rows, hidden])?;
+    let mut expected =
+        vec![Expected::new("y", &y, batch.deal(traces[layers - 1].y()).view(), data.tolerance())];
+    if name.has("fwd") {
+        let record = move |rec: &mut Recorder| {
+            ops::recurrent(rec, &weights, &x, None, &y, None, None, &options)
+        };
+        return Ok(Work::new(&data.device, expected, record));
+    }
+
+    let (host_d_y, counts) =
+        (data.uniform([steps * batch.distinct, hidden], 1.0), batch.counts(steps));
+    let (host_d_x, d_layers) = stack.backward(&traces, &host_d_y * &counts);
+    let d_y = data.upload(&batch.deal(host_d_y.view()))?.reshape(y.shape())?;
+    let d_x = data.output(x.shape())?;
+    let d_weights = weights
+        .iter()
+        .map(|own| own.try_map(|_, weight| poisoned(&data.device, DType::F32, weight.shape())));
+    let d_weights = d_weights.collect::<Result<Vec<_>, _>>()?;
+    let tolerance = data.gradient_tolerance();
+    expected.push(Expected::new(
+        "d_x",
+        &d_x,
+        batch.deal((host_d_x / counts).view()).view(),
+        tolerance,
+    ));
+    for (got, want) in d_weights.iter().zip(&d_layers) {
+        let pairs = got.named().zip(want.arrays());
+        expected.extend(pairs.map(|((name, got), want)| Expected::new(name, got, want, tolerance)));
+    }
+    Ok(Work::new(&data.device, expected, move |rec| {
+        let mut saved = Saved::default();
+        ops::recurrent(rec, &weights, &x, None, &y, None, Some(&mut saved), &options)?;
+        let targets =
+            d_weights.iter().map(|own| own.try_map(|_, tensor| Ok(Gradient::Set(tensor))));
+        let targets = targets.collect::<Result<Vec<_>, _>>()?;
+        let gradients = RecurrentGradients::default().x(Gradient::Set(&d_x)).weights(&targets);
+        ops::recurrent_backward(rec, &weights, &x, &saved, Some(&d_y), None, &gradients)
+    }))
+}
+
+/// Floats from the host, one LSTM step, and floats back.
+pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
+    const CHECKED_STEPS: usize = 5;
+    let (rows, hidden) = (name.size("b")?, name.size("h")?);
+    let stack = Stack::random(data, Cell::Lstm, hidden, hidden, 1);
+    let frames = data.uniform([CHECKED_STEPS * rows, hidden], 1.0);
+    let traces = stack.forward(&frames, rows);
+    let frames = Vec::from_iter(frames.iter().map(|&value| value as f32));
+
+    let (device, weights) = (&data.device, upload(data, &stack)?);
+    let mapped = || Tensor::mapped(device, DType::F32, &[rows, hidden]);
+    let zeros = || Tensor::zeros(device, DType::F32, &[1, rows, hidden]);
+    let (x, y, state) = (mapped()?, mapped()?, State::new(zeros()?, Some(zeros()?)));
+    let expected = Expected::new(
+        "y",
+        &y,
+        traces[0].y().slice(s![(CHECKED_STEPS - 1) * rows.., ..]),
+        data.tolerance(),
+    );
+    let (input, output) = (x.clone(), y.clone());
+    let exchange = move |program: &Program, frames: &[f32]| {
+        frames.chunks(input.len()).try_for_each(|frame| {
+            input.write(frame)?;
+            program.submit()?;
+            output.to_vec::<f32>().map(drop)
+        })
+    };
+    let (first_run, frame) = (exchange.clone(), frames[..x.len()].to_vec());
+    Ok(Work {
+        first_run: Some(Box::new(move |program| first_run(program, &frames))),
+        round_trip: Some(Box::new(move |program| exchange(program, &frame))),
+        ..Work::new(device, [expected], move |rec| {
+            ops::recurrent(
+                rec,
+                &weights,
+                &x,
+                Some(&state),
+                &y,
+                Some(&state),
+                None,
+                &Recurrent::new(Cell::Lstm),
+            )
+        })
+    })
+}
