@@ -5,6 +5,7 @@ mod measure;
 mod name;
 mod reference;
 mod rows;
+mod tune;
 
 use std::path::PathBuf;
 
@@ -70,6 +71,9 @@ impl Arguments {
 }
 
 fn main() -> Result<()> {
+    if let Ok(script) = std::env::var("TUNE") {
+        return tune::run(&script);
+    }
     let arguments = Arguments::parse();
     let names = arguments.names();
     ensure!(!names.is_empty(), "no row matches {:?}", arguments.filter);

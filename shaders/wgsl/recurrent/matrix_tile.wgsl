@@ -32,6 +32,8 @@ var<private> subgroup: u32;
 
 fn thread_of(id: TileInvocation) -> u32 {
     subgroup = id.subgroup;
+    // Never taken. The validation layers do not count a matrix load as a read, and so see false hazards.
+    if params.steps == 0u { partials[0] = f32(weights[0].x); }
     return id.subgroup * LANES + id.lane;
 }
 

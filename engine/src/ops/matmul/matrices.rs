@@ -54,8 +54,7 @@ fn plan(device: &Capabilities, side: usize, [m, n, k]: [usize; 3]) -> (Tile, usi
     let split = |tile: Tile, splits: usize| {
         (tile, k.div_ceil(splits).clamp(1, longest).next_multiple_of(tile.depth))
     };
-    if let Ok(text) = std::env::var("HM_TILE") {
-        let v: Vec<usize> = text.split(',').map(|x| x.parse().unwrap_or(1)).collect();
+    if let Some(v) = crate::tuned("HM_TILE") {
         return split(
             Tile { subgroups: [v[0], v[1]], matrices: [v[2], v[3]], depth: v[4], speed: 100 },
             v[5],

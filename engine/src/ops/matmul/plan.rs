@@ -61,8 +61,7 @@ impl Plan {
         if device.kind == DeviceKind::Cpu {
             return with(CPU_TILE, 1);
         }
-        if let Ok(text) = std::env::var("MM_TILE") {
-            let v: Vec<usize> = text.split(',').map(|x| x.parse().unwrap_or(1)).collect();
+        if let Some(v) = crate::tuned("MM_TILE") {
             return with(
                 Tile { threads: [v[0], v[1]], blocks: [v[2], v[3]], depth: v[4], speed: 100 },
                 v[5],

@@ -85,29 +85,24 @@ impl Work {
             RecurrentPath::OneWorkgroup => kernel::ALONE,
             RecurrentPath::Resident => kernel::RESIDENT,
         };
-        let mut best: Option<Tiling> = None;
-        let forced = crate::forced_tiling(self.gates);
+        let mut all = Vec::new();
         self.for_each_tile(device, mode, |tile| {
-            if let Some(f) = &forced
-                && f[..]
-                    != [
-                        tile.rows,
-                        tile.tile_units,
-                        tile.team,
-                        tile.splits,
-                        tile.width,
-                        tile.slabs,
-                        tile.staged as usize,
-                    ]
-            {
-                return;
-            }
             let priced = self
                 .spread(device, tile, sweeps)
                 .map(|tiling| Tiling { cycles: self.cycles(device, &tiling, sweeps), ..tiling });
-            best = best.into_iter().chain(priced).min_by_key(|tiling| tiling.cycles);
+            all.extend(priced);
         });
-        best
+        // TEMPORARY
+        if let Some(f) = crate::tuned(if self.gates == 1 { "BWD" } else { "FWD" }) {
+            let key = |t: &Tiling| [t.mode, t.rows, t.tile_units, t.team, t.splits, t.width, t.slabs, t.staged as usize];
+            if f[0] != mode { return None; }
+            all.sort_by_key(|t| (t.cycles, key(t)));
+            all.dedup_by_key(|t| key(t));
+            let t = if f.len() == 2 { all.get(f[1]) } else { all.iter().find(|t| key(t)[..] == f[..]) }.copied()?;
+            crate::tuning_note(format!(" {:?} d{} turns{} thr{} g{:?} c{} of{} s{sweeps}", key(&t), t.depth, t.turns, t.threads, t.groups, t.cycles, all.len()));
+            return Some(t);
+        }
+        all.into_iter().min_by_key(|tiling| tiling.cycles)
     }
 
     /// A rescue's speed hardly matters, and it must be quick to compile and to skip.

@@ -1,0 +1,224 @@
+"""Times the rows of vkseq-bench in PyTorch, each in the best of the ways that it can run."""
+
+import argparse
+import json
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Run = Callable[[], object]
+
+TABLE = Path(__file__).parent.parent / "rows.tsv"
+SIDE = 8192
+IDS, ROWS, WIDTH, BAG = 65_536, 50_257, 768, 32
+
+
+@dataclass
+class Work:
+    run: Run
+    # Only the rows that memory limits gain from torch.compile; cuDNN is opaque to it.
+    compiles: bool = False
+    by_wall_clock: bool = False
+
+
+class Name:
+    """A row's words and lettered sizes."""
+
+    def __init__(self, text: str) -> None:
+        self.parts = text.split(".")
+        self.dtype = torch.float16 if "f16" in self.parts else torch.float32
+
+    def size(self, prefix: str, default: int | None = None) -> int:
+        for part in self.parts:
+            if match := re.fullmatch(prefix + r"(\d+)", part):
+                return int(match[1])
+        if default is None:
+            raise SystemExit(f"{'.'.join(self.parts)} needs a size such as {prefix}64")
+        return default
+
+    def random(self, *shape: int) -> Tensor:
+        return torch.rand(shape, dtype=self.dtype, device="cuda") * 2 - 1
+
+
+def sequence(name: Name) -> Work:
+    batch, hidden, steps = name.size("b"), name.size("h"), name.size("t")
+    inputs = name.size("i", hidden)
+    kind = nn.LSTM if name.parts[0] == "lstm" else nn.GRU
+    rnn = kind(inputs, hidden, name.size("l", 1)).to("cuda", name.dtype)
+    x, d_y = name.random(steps, batch, inputs), name.random(steps, batch, hidden)
+    if "fwd" in name.parts:
+        rnn.eval().requires_grad_(False)
+        return Work(lambda: rnn(x))
+    wanted = [x.requires_grad_(), *rnn.parameters()]
+    return Work(lambda: torch.autograd.grad(rnn(x)[0], wanted, d_y))
+
+
+def stream(name: Name) -> Work:
+    shape = (name.size("b"), name.size("h"))
+    cell = nn.LSTMCell(shape[1], shape[1]).cuda().requires_grad_(False)
+    host_x, host_y = torch.rand(shape).pin_memory(), torch.empty(shape).pin_memory()
+    hidden, memory = name.random(*shape), name.random(*shape)
+
+    def run() -> None:
+        new_hidden, new_memory = cell(host_x.cuda(non_blocking=True), (hidden, memory))
+        hidden.copy_(new_hidden)
+        memory.copy_(new_memory)
+        host_y.copy_(new_hidden, non_blocking=True)
+
+    return Work(run, by_wall_clock=True)
+
+
+def language_model(name: Name) -> Work:
+    hidden, vocabulary = name.size("h"), name.size("v")
+    embedding, decoder = nn.Embedding(vocabulary, hidden), nn.Linear(hidden, vocabulary)
+    rnn = nn.LSTM(hidden, hidden, name.size("l", 1))
+    parameters = list(nn.ModuleList([embedding, rnn, decoder]).cuda().parameters())
+    optimiser = torch.optim.SGD(parameters, lr=1.0)
+    ids, targets = torch.randint(vocabulary, (2, name.size("t"), name.size("b")), device="cuda")
+
+    def run() -> None:
+        optimiser.zero_grad()
+        with torch.autocast("cuda", enabled=name.dtype == torch.float16, cache_enabled=False):
+            logits = decoder(rnn(embedding(ids))[0])
+            loss = functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        torch.autograd.backward(loss)
+        nn.utils.clip_grad_norm_(parameters, 0.25)
+        optimiser.step()
+
+    return Work(run)
+
+
+def matmul(name: Name) -> Work:
+    n = name.size("n")
+    m, k = name.size("m", n), name.size("k", n)
+    a = name.random(k, m).T if "at" in name.parts else name.random(m, k)
+    b = name.random(n, k).T if "bt" in name.parts else name.random(k, n)
+    return Work(lambda: a @ b)
+
+
+def embedding(name: Name) -> Work:
+    ranks = torch.arange(1, ROWS + 1, device="cuda", dtype=torch.float32)
+    ids = torch.multinomial(ranks ** (-1 if "zipf" in name.parts else 0), IDS, replacement=True)
+    table, d_y = name.random(ROWS, WIDTH), name.random(IDS, WIDTH)
+    offsets = torch.arange(0, IDS, BAG, device="cuda")
+    runs: dict[str, Run] = {
+        "fwd": lambda: functional.embedding(ids, table),
+        "bag": lambda: functional.embedding_bag(ids, table, offsets, mode="sum"),
+        "bwd": lambda: table.zero_().index_add_(0, ids, d_y),
+        "bwd_fixed_order": lambda: torch.ops.aten.embedding_dense_backward(d_y, ids, ROWS, -1, False),
+    }
+    return Work(runs[name.parts[1]])
+
+
+def copy(name: Name) -> Work:
+    x, y = name.random(SIDE * SIDE), name.random(SIDE * SIDE)
+    return Work(lambda: y.copy_(x))
+
+
+def transpose(name: Name) -> Work:
+    x = name.random(SIDE, SIDE)
+    return Work(lambda: x.T.contiguous(), compiles=True)
+
+
+def add_gelu(name: Name) -> Work:
+    a, b = name.random(SIDE * SIDE), name.random(SIDE * SIDE)
+    return Work(lambda: functional.gelu(a + b, approximate="tanh"), compiles=True)
+
+
+def layer_norm_gelu(name: Name) -> Work:
+    width = name.size("d")
+    x, weight, bias = name.random(SIDE * SIDE // width, width), name.random(width), name.random(width)
+
+    def run() -> Tensor:
+        return functional.gelu(functional.layer_norm(x, [width], weight, bias), approximate="tanh")
+
+    return Work(run, compiles=True)
+
+
+def cumsum(name: Name) -> Work:
+    x, axis = name.random(*map(int, name.parts[1].split("x"))), name.size("axis", 0)
+    return Work(lambda: x.cumsum(axis), compiles=True)
+
+
+KINDS: dict[str, Callable[[Name], Work]] = {
+    "lstm": sequence,
+    "gru": sequence,
+    "lm": language_model,
+    **{kind.__name__: kind for kind in (stream, matmul, embedding, copy, transpose, add_gelu, layer_norm_gelu, cumsum)},
+}
+
+
+def as_graph(run: Run) -> Run:
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        run()
+        run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        run()
+    return graph.replay
+
+
+def median_microseconds(run: Run, by_wall_clock: bool) -> float:
+    """On the GPU's clock, runs are queued back to back, so that launching them costs nothing."""
+    run()
+    torch.cuda.synchronize()
+    if by_wall_clock:
+        ends = []
+        for _ in range(2000):
+            run()
+            torch.cuda.synchronize()
+            ends.append(time.perf_counter() * 1e6)
+        return statistics.median(b - a for a, b in zip(ends, ends[1:]))
+    events = [torch.Event("cuda", enable_timing=True) for _ in range(31)]
+    for event in events:
+        run()
+        event.record()
+    torch.cuda.synchronize()
+    return statistics.median(a.elapsed_time(b) * 1e3 for a, b in zip(events[5:], events[6:]))
+
+
+def best_way(row: str) -> tuple[float, str]:
+    name = Name(row)
+    # Vulkan has no TF32. The language model's peer runs as it comes, with TF32 in cuDNN.
+    torch.backends.cudnn.allow_tf32 = name.parts[0] == "lm" or "tf32" in name.parts
+    work = KINDS[name.parts[0]](name)
+    ways = {"eager": work.run}
+    # This one reads a count back, which a graph cannot.
+    if "bwd_fixed_order" not in name.parts:
+        ways["graph"] = as_graph(work.run)
+    if work.compiles:
+        torch.compiler.reset()
+        ways["compile"] = as_graph(torch.compile(work.run, dynamic=False))
+    return min((median_microseconds(run, work.by_wall_clock), way) for way, run in ways.items())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filter", nargs="*", help="the rows of rows.tsv whose names hold any of these")
+    parser.add_argument("--rows", nargs="+", default=[], help="more rows; `tf32` in a name allows cuDNN that type")
+    parser.add_argument("--json", type=Path, help="also writes the times to this file")
+    arguments = parser.parse_args()
+    table = [line.split("\t")[0] for line in TABLE.read_text(encoding="utf-8").splitlines()[1:]]
+    rows = [row for row in table if any(part in row for part in arguments.filter or [""])]
+    times, ways = {}, {}
+    for row in rows + arguments.rows:
+        microseconds, ways[row] = best_way(row)
+        times[row] = round(microseconds, 1)
+        print(f"{row:<40}{microseconds:>10.1f} us   {ways[row]}", flush=True)
+    if arguments.json:
+        versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+        report = {"device": torch.cuda.get_device_name(), "versions": versions, "us": times, "way": ways}
+        arguments.json.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
