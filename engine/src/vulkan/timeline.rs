@@ -203,7 +203,9 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        if self.wait(self.submitted(), Duration::MAX).is_err() {
+        // Lavapipe's queue thread touches the semaphore once more after it has signalled it.
+        let is_still_touched = self.gpu.capabilities.kind == DeviceKind::Cpu;
+        if self.wait(self.submitted(), Duration::MAX).is_err() || is_still_touched {
             // SAFETY: the queue is locked. On a lost device this returns in finite time.
             let _ =
                 locked(&*self.queue, |&mut queue| unsafe { self.gpu.raw.queue_wait_idle(queue) });
