@@ -9,6 +9,7 @@ mod harness;
 mod host;
 mod layer_norm;
 mod matmul;
+mod nn;
 mod optimise;
 mod repeatable;
 mod scan;
