@@ -54,13 +54,16 @@ impl Check {
         let (session, mut failed) = (options.open(&files)?, 0);
         for file in &files {
             if let Err(error) = check(file, &session) {
-                writeln!(stdout(), "FAIL {}: {error:#}", file.display())?;
                 failed += 1;
+                if writeln!(stdout(), "FAIL {}: {error:#}", file.display()).is_err() {
+                    break;
+                }
             }
         }
-        writeln!(stdout(), "{} passed, {failed} failed", files.len() - failed)?;
+        let summary = writeln!(stdout(), "{} passed, {failed} failed", files.len() - failed);
         session.close()?;
-        Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        // A closed pipe must not turn a failure into success.
+        Ok(if failed == 0 { summary.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
     }
 }
 

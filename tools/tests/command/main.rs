@@ -1,0 +1,10 @@
+//! The `vkseq` command, run as a user runs it, in a folder of its own and under validation.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod checkpoints;
+mod damage;
+mod desk;
+mod files;
+mod refusals;
+mod training;
