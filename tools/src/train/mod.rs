@@ -130,7 +130,10 @@ impl Job {
         let (steps, last_step) = (trainer.history.steps(), trainer.last_step());
         let Settings { cell, layers, hidden, .. } = self.settings;
         let cell = format!("{cell:?}").to_uppercase();
-        note(format_args!("model: {cell} of {layers} x {hidden}, for {last_step} steps"));
+        let memory = trainer.model.device().usage().bytes as f64 / f64::from(1 << 20);
+        note(format_args!(
+            "model: {cell} of {layers} x {hidden}, {memory:.1} MiB on the device, {last_step} steps"
+        ));
         if self.resumed.is_some() {
             let advice =
                 if steps < last_step { "" } else { "; raise --epochs or --max-steps to go on" };
