@@ -29,7 +29,7 @@ impl RowPlan {
         // A subgroup reduces with no barrier, so a team outgrows it only for rows that need more.
         let one_run = row_quads.next_power_of_two().min(device.subgroup_size.unwrap_or(8));
         let team = row_quads
-            .div_ceil(crate::tune("ROW_QUADS", 4))
+            .div_ceil(crate::tune("ROW_QUADS", 4).min(most_quads))
             .next_power_of_two()
             .max(one_run)
             .min(1 << largest_team.ilog2());

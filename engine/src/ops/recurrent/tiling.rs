@@ -94,12 +94,36 @@ impl Work {
         });
         // TEMPORARY
         if let Some(f) = crate::tuned(if self.gates == 1 { "BWD" } else { "FWD" }) {
-            let key = |t: &Tiling| [t.mode, t.rows, t.tile_units, t.team, t.splits, t.width, t.slabs, t.staged as usize];
-            if f[0] != mode { return None; }
+            let key = |t: &Tiling| {
+                [
+                    t.mode,
+                    t.rows,
+                    t.tile_units,
+                    t.team,
+                    t.splits,
+                    t.width,
+                    t.slabs,
+                    t.staged as usize,
+                ]
+            };
+            if f[0] != mode {
+                return None;
+            }
             all.sort_by_key(|t| (t.cycles, key(t)));
             all.dedup_by_key(|t| key(t));
-            let t = if f.len() == 2 { all.get(f[1]) } else { all.iter().find(|t| key(t)[..] == f[..]) }.copied()?;
-            crate::tuning_note(format!(" {:?} d{} turns{} thr{} g{:?} c{} of{} s{sweeps}", key(&t), t.depth, t.turns, t.threads, t.groups, t.cycles, all.len()));
+            let t =
+                if f.len() == 2 { all.get(f[1]) } else { all.iter().find(|t| key(t)[..] == f[..]) }
+                    .copied()?;
+            crate::tuning_note(format!(
+                " {:?} d{} turns{} thr{} g{:?} c{} of{} s{sweeps}",
+                key(&t),
+                t.depth,
+                t.turns,
+                t.threads,
+                t.groups,
+                t.cycles,
+                all.len()
+            ));
             return Some(t);
         }
         all.into_iter().min_by_key(|tiling| tiling.cycles)
@@ -149,7 +173,7 @@ impl Work {
 
     fn for_each_tile(&self, device: &Capabilities, mode: usize, mut visit: impl FnMut(Tiling)) {
         let (side, lanes) = (self.side.unwrap_or(4), device.subgroup_size.unwrap_or(1));
-        let whole = self.units.next_multiple_of(8);
+        let whole = self.units.max(1).next_multiple_of(8);
         let all_units: &[usize] = if mode == kernel::ALONE {
             &[whole, whole.next_multiple_of(32)]
         } else {
