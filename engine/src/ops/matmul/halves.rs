@@ -1,14 +1,18 @@
 //! Cuts a product that is too large for one dispatch.
 
-use super::Product;
+use std::ops::Range;
+
+use super::{Product, runs_along_k};
+use crate::ops::copy::Write;
 use crate::record::flops_per_dispatch;
-use crate::{Recorder, Result, Tensor};
+use crate::{DType, Recorder, Result, Tensor};
 
 pub(super) struct Half {
     a: Tensor,
     b: Tensor,
     bias: Option<Tensor>,
     pub c: Tensor,
+    pub write: Write,
 }
 
 impl Half {
@@ -18,25 +22,26 @@ impl Half {
 }
 
 impl Product<'_> {
-    /// Two halves of `c`, if the whole would take too long, have too many tiles or not fit a binding.
+    /// Two halves, if the whole would take too long, have too many tiles or not fit a binding.
     pub(super) fn halve(
         &self,
         rec: &Recorder,
         c: &Tensor,
+        write: Write,
         tile: [usize; 2],
     ) -> Result<Option<[Half; 2]>> {
         const MOST_TILES: usize = 65_535;
         let size = [c.shape()[0], c.shape()[1]];
         let tiles = [0, 1].map(|axis| size[axis].div_ceil(tile[axis]));
-        let has_long_rows =
-            |matrix: &Tensor| matrix.strides()[0].abs() >= matrix.strides()[1].abs();
-        let axis = if tiles[0] > MOST_TILES
-            || !rec.can_bind(c)
-            || (!rec.can_bind(self.a) && has_long_rows(self.a))
-        {
+        // An operand that does not fit a binding is cut across the axis that its memory runs along.
+        let [a_cut, b_cut] = [self.a, &self.b.transpose(0, 1)?]
+            .map(|operand| (!rec.can_bind(operand)).then(|| runs_along_k(operand)));
+        let axis = if tiles[0] > MOST_TILES || !rec.can_bind(c) || a_cut == Some(true) {
             0
-        } else if tiles[1] > MOST_TILES || (!rec.can_bind(self.b) && !has_long_rows(self.b)) {
+        } else if tiles[1] > MOST_TILES || b_cut == Some(true) {
             1
+        } else if a_cut.or(b_cut).is_some() && self.a.shape()[1] > 1 && c.dtype() == DType::F32 {
+            return self.halve_inner_axis(c, write).map(Some);
         } else if 2 * c.len() * self.a.shape()[1] > flops_per_dispatch(rec.capabilities()) {
             usize::from(tiles[1] > tiles[0])
         } else {
@@ -46,7 +51,7 @@ impl Product<'_> {
             return Ok(None);
         }
         let middle = tiles[axis] / 2 * tile[axis];
-        let half = |range: std::ops::Range<usize>| -> Result<Half> {
+        let half = |range: Range<usize>| -> Result<Half> {
             let [rows, columns] =
                 [0, 1].map(|other| if other == axis { range.clone() } else { 0..size[other] });
             Ok(Half {
@@ -54,8 +59,21 @@ impl Product<'_> {
                 b: self.b.slice(1, columns.clone())?,
                 bias: self.bias.map(|bias| bias.slice(0, columns.clone())).transpose()?,
                 c: c.slice(0, rows)?.slice(1, columns)?,
+                write,
             })
         };
         Ok(Some([half(0..middle)?, half(middle..size[axis])?]))
+    }
+
+    /// The second half is added to the first.
+    fn halve_inner_axis(&self, c: &Tensor, write: Write) -> Result<[Half; 2]> {
+        let k = self.a.shape()[1];
+        // A power of two keeps the second half as aligned as the first.
+        let middle = k.next_power_of_two() / 2;
+        let half = |inner: Range<usize>, bias, write| -> Result<Half> {
+            let (a, b) = (self.a.slice(1, inner.clone())?, self.b.slice(0, inner)?);
+            Ok(Half { a, b, bias, c: c.clone(), write })
+        };
+        Ok([half(0..middle, self.bias.cloned(), write)?, half(middle..k, None, Write::Add)?])
     }
 }

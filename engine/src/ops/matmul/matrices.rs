@@ -89,10 +89,10 @@ pub(super) fn record(
     let [m, n, k] = [c.shape()[0], c.shape()[1], product.a.shape()[1]];
     let (tile, k_per_split) = plan(rec.capabilities(), side, [m, n, k]);
     let ([rows, columns], splits) = (tile.size(side), k.div_ceil(k_per_split).max(1));
-    if let Some(halves) = product.halve(rec, c, [rows, columns])? {
+    if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves
             .iter()
-            .try_for_each(|half| record(rec, &half.product(product), &half.c, write, side));
+            .try_for_each(|half| record(rec, &half.product(product), &half.c, half.write, side));
     }
     let ((a, a_along_k), (b, b_along_k)) =
         (in_packets(rec, product.a)?, in_packets(rec, &product.b.transpose(0, 1)?)?);

@@ -20,10 +20,10 @@ pub(super) fn record(
     let [m, n, k] = [c.shape()[0], c.shape()[1], a.shape()[1]];
     let plan = Plan::new(rec.capabilities(), [m, n, k]);
     let [rows, columns] = plan.tile.size();
-    if let Some(halves) = product.halve(rec, c, [rows, columns])? {
+    if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves
             .iter()
-            .try_for_each(|half| record(rec, &half.product(product), &half.c, write));
+            .try_for_each(|half| record(rec, &half.product(product), &half.c, half.write));
     }
 
     let partial =
