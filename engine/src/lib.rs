@@ -64,5 +64,9 @@ pub(crate) fn tuned(name: &str) -> Option<Vec<usize>> {
 
 /// TEMPORARY tuning hook.
 pub(crate) fn tuning_note(note: String) {
-    TUNING.with_borrow_mut(|(_, notes)| if !notes.contains(&note) { *notes += &note });
+    TUNING.with_borrow_mut(|(_, notes)| {
+        if !notes.contains(&note) {
+            *notes += &note
+        }
+    });
 }

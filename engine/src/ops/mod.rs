@@ -13,6 +13,8 @@ mod argument;
 mod copy;
 mod counter;
 mod cross_entropy;
+#[cfg(test)]
+mod described_devices;
 mod dropout;
 mod embedding;
 mod fused;

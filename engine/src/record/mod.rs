@@ -58,6 +58,12 @@ impl Recorder {
         }
     }
 
+    /// Plans and checks for a device that is not here. It must never be finished.
+    #[cfg(test)]
+    pub(crate) fn described(device: &Device, capabilities: &Capabilities) -> Self {
+        Self { capabilities: capabilities.clone(), ..Self::new(device) }
+    }
+
     /// The device that this records for.
     pub fn device(&self) -> &Device {
         &self.device

@@ -1,0 +1,141 @@
+//! Records operations for devices that are not here. The recorder refuses any dispatch that needs a
+//! feature, threads, shared memory or bindings that the device lacks, so recording is the check.
+
+use super::*;
+use crate::{
+    Capabilities, DType, Device, DeviceKind, DeviceOptions, FastPath, Recorder, Result, Tensor,
+};
+
+fn descriptions() -> Vec<Capabilities> {
+    let large = Capabilities {
+        kind: DeviceKind::Discrete,
+        bindings: 32,
+        threads: 1024,
+        shared_bytes: 48 << 10,
+        subgroup_size: Some(32),
+        float_atomics: true,
+        f16: true,
+        cooperative_matrix: Some(16),
+        cores: Some(132),
+        resident: true,
+        ..Capabilities::default()
+    };
+    let like = |name: &str| Capabilities { name: name.into(), ..large.clone() };
+    let small =
+        Capabilities { threads: 256, shared_bytes: 16 << 10, ..like("the least we run on") };
+    vec![
+        Capabilities { subgroup_size: Some(8), cooperative_matrix: Some(8), ..like("8 lanes") },
+        Capabilities { subgroup_size: Some(16), kind: DeviceKind::Integrated, ..like("16 lanes") },
+        Capabilities { subgroup_size: Some(64), cores: None, ..like("64 lanes") },
+        Capabilities { subgroup_size: Some(64), name: "64 lanes, small".into(), ..small.clone() },
+        Capabilities { shared_bytes: 16 << 10, ..like("16 KiB shared") },
+        Capabilities { cores: Some(8), ..like("8 cores") },
+        like("no float atomics or f16").without(FastPath::FloatAtomics).without(FastPath::F16),
+        small.without(FastPath::Subgroups).without(FastPath::FloatAtomics),
+    ]
+}
+
+fn on_every_description<T: std::fmt::Debug>(
+    cases: &[T],
+    record: fn(&mut Recorder, &T) -> Result<()>,
+) {
+    let device = Device::new(&DeviceOptions::default()).unwrap();
+    for described in descriptions() {
+        for case in cases {
+            if let Err(error) = record(&mut Recorder::described(&device, &described), case) {
+                panic!("{case:?} on {:?}: {error}", described.name);
+            }
+        }
+    }
+}
+
+/// Scratch, which takes no memory while nothing is finished.
+fn floats(rec: &mut Recorder, shape: &[usize]) -> Tensor {
+    rec.scratch(DType::F32, shape).unwrap()
+}
+
+#[test]
+fn a_kernel_that_does_not_fit_is_refused() {
+    let device = Device::new(&DeviceOptions::default()).unwrap();
+    let rec = &mut Recorder::described(&device, &Capabilities::default());
+    let [x, y] = [(); 2].map(|()| floats(rec, &[1000]));
+    let error = copy(rec, &x, &y).unwrap_err().to_string();
+    assert!(error.contains("threads") && error.contains("256, over the limit of 128"), "{error}");
+}
+
+#[test]
+fn recurrent_kernels_fit_on_every_path() {
+    use RecurrentPath::{OneWorkgroup, Resident};
+    let mut cases = Vec::new();
+    for (cell, size) in [Cell::Lstm, Cell::GRU].into_iter().cycle().zip([
+        [1, 32],
+        [1, 513],
+        [7, 100],
+        [64, 256],
+        [256, 2048],
+    ]) {
+        let plain = Recurrent::new(cell);
+        let halves = plain.precision(Precision::F16).bidirectional(true);
+        let forced = [plain.path(OneWorkgroup), plain.path(Resident), halves.path(Resident)];
+        cases.extend(
+            [plain, halves, plain.norm_hidden(true)]
+                .into_iter()
+                .chain(forced)
+                .map(|options| (size, options)),
+        );
+    }
+    on_every_description(&cases, |rec, &([batch, hidden], options)| {
+        let (rows, output) = (options.cell.gates() * hidden, options.directions() * hidden);
+        let layer = CellWeights::new(floats(rec, &[rows, output]), floats(rec, &[rows, hidden]));
+        let weights = vec![layer; 2];
+        let [x, y] = [(); 2].map(|()| floats(rec, &[3, batch, output]));
+        let mut saved = Saved::default();
+        recurrent(rec, &weights, &x, None, &y, None, Some(&mut saved), &options)?;
+        let gradients = RecurrentGradients::default().x(Gradient::Set(&y));
+        recurrent_backward(rec, &weights, &x, &saved, Some(&y), None, &gradients)
+    });
+}
+
+#[test]
+fn products_fit_in_both_precisions() {
+    let sizes = [[1, 4096, 1024], [65, 67, 100_000], [4096, 4096, 4096], [700, 50_257, 768]];
+    on_every_description(&sizes, |rec, &[m, n, k]| {
+        let [a, b, y] = [[m, k], [k, n], [m, n]].map(|shape| floats(rec, &shape));
+        [Precision::OfInputs, Precision::F16].into_iter().try_for_each(|precision| {
+            let options = Matmul::default().precision(precision);
+            matmul(rec, &a, &b, &y, &options)?;
+            matmul_backward(rec, &a, &b, &y, Gradient::Set(&a), Gradient::Set(&b), &options)
+        })
+    });
+}
+
+#[test]
+fn the_other_kernels_fit_at_any_width() {
+    on_every_description(&[1, 20, 300, 4096, 30_001], |rec, &width| {
+        let [x, y] = [(); 2].map(|()| floats(rec, &[300, width]));
+        let (row, one) = (x.select(0, 0)?, floats(rec, &[]));
+        let (ids, set) = (rec.scratch(DType::U32, &[300])?, Gradient::Set(&y));
+        copy(rec, &x.transpose(0, 1)?, &y.reshape(&[width, 300])?)?;
+        add(rec, &x, &row, &y, Activation::Gelu)?;
+        layer_norm(rec, &x, &y, &LayerNorm::default())?;
+        layer_norm_backward(
+            rec,
+            &x,
+            &x,
+            set,
+            Gradient::Set(&row),
+            Gradient::Skip,
+            &LayerNorm::default(),
+        )?;
+        softmax(rec, &x, &y, &Softmax::default())?;
+        softmax_backward(rec, &x, &x, set, &Softmax::default())?;
+        argmax(rec, &x, &ids, 1)?;
+        cross_entropy(rec, &x, &ids, &one, set, &CrossEntropy::default())?;
+        scan(rec, &x, &y, &Scan::sum(0))?;
+        scan_backward(rec, &x, &x, set, &Scan::product(1))?;
+        embedding(rec, &x, &ids, &y, &Embedding::default().bags(Bags::new(&ids)))?;
+        embedding_backward(rec, &ids, &x, set, &Embedding::default())?;
+        gradient_norm(rec, &[&x], None, &one)?;
+        sgd(rec, &x, &y, &Sgd::new(0.1))
+    });
+}
