@@ -31,7 +31,7 @@ fn the_first_of_equals_wins_on_any_axis() {
 #[test]
 fn rows_of_every_width_are_searched_to_their_end() {
     with_and_without(FastPath::Subgroups, |rig| {
-        rig.cases(row_widths(), |width| {
+        rig.cases(row_widths(rig), |width| {
             let mut values = rig.uniform(&[3, width], -2000.0..-1000.0).map(f64::floor);
             values.values[width - 1] = -1.0;
             check(rig, &values, 1)

@@ -32,7 +32,9 @@ fn check(rig: &Rig, rows: &[usize], classes: usize) -> Result<()> {
 
 #[test]
 fn any_number_of_classes_is_right() {
-    with_and_without(FastPath::Subgroups, |rig| rig.cases(row_widths(), |n| check(rig, &[4], n)));
+    with_and_without(FastPath::Subgroups, |rig| {
+        rig.cases(row_widths(rig), |n| check(rig, &[4], n))
+    });
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn any_trailing_axes_are_normalised_under_any_activation() {
 #[test]
 fn rows_of_every_width_are_right() {
     with_and_without(FastPath::Subgroups, |rig| {
-        rig.cases(row_widths(), |width| {
+        rig.cases(row_widths(rig), |width| {
             check(rig, &[rig.number(1..=3), width], 1, Activation::None)
         })
     });

@@ -28,8 +28,7 @@ fn matrix(
     if !is_transposed {
         return Ok(operand(rig, arithmetic, &[rows, columns]));
     }
-    let stored = operand(rig, arithmetic, &[columns, rows]);
-    Ok(Known { tensor: stored.transpose(0, 1)?, host: stored.host.transposed(0, 1) })
+    operand(rig, arithmetic, &[columns, rows]).transposed()
 }
 
 fn check(

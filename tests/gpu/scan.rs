@@ -55,14 +55,14 @@ fn every_kind_runs_along_any_axis_of_any_shape() {
 #[test]
 fn rows_of_every_width_are_right() {
     with_and_without(FastPath::Subgroups, |rig| {
-        rig.cases(row_widths(), |width| check(rig, &[rig.number(1..=3), width], &Scan::sum(1)))
+        rig.cases(row_widths(rig), |width| check(rig, &[rig.number(1..=3), width], &Scan::sum(1)))
     });
 }
 
 #[test]
 fn every_kind_carries_from_tile_to_tile_of_a_long_row() {
     on_device(|rig| {
-        rig.cases(every_kind(1), |scan| check(rig, &[2, rig.pick(&[24_576, 24_577])], &scan))
+        rig.cases(every_kind(1), |scan| check(rig, &[2, rig.pick(&[40_960, 40_961])], &scan))
     });
 }
 

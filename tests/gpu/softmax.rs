@@ -36,7 +36,7 @@ fn any_axis_of_any_shape_sums_to_one() {
 fn rows_of_every_width_are_right() {
     with_and_without(FastPath::Subgroups, |rig| {
         let log = !rig.device.capabilities().has(FastPath::Subgroups);
-        rig.cases(row_widths(), |width| check(rig, &[rig.number(1..=3), width], 1, log))
+        rig.cases(row_widths(rig), |width| check(rig, &[rig.number(1..=3), width], 1, log))
     });
 }
 

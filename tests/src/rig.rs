@@ -5,7 +5,7 @@ use std::ops::{Deref, Range, RangeInclusive};
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Result, Tensor, ops};
+use vkseq::{DType, Device, DeviceKind, Program, ProgramOptions, Recorder, Result, Tensor, ops};
 
 use crate::guarded::{Guarded, Placement};
 use crate::{Array, bytes_of};
@@ -16,6 +16,13 @@ pub struct Known {
     pub tensor: Tensor,
     /// The same on the host.
     pub host: Array,
+}
+
+impl Known {
+    /// A matrix as a transposed view.
+    pub fn transposed(&self) -> Result<Self> {
+        Ok(Self { tensor: self.tensor.transpose(0, 1)?, host: self.host.transposed(0, 1) })
+    }
 }
 
 impl Deref for Known {
@@ -69,6 +76,11 @@ impl Rig {
         }
         self.has_views.set(false);
         Ok(())
+    }
+
+    /// Whether the driver runs on the host. Those compile slowly, so long sweeps are thinned there.
+    pub fn is_on_cpu(&self) -> bool {
+        self.device.capabilities().kind == DeviceKind::Cpu
     }
 
     /// A random number.

@@ -1,8 +1,18 @@
 //! Sizes at which kernels change their plan.
 
-/// Every short width, then both sides of the sizes at which a row outgrows a subgroup and a
-/// workgroup, and is cut into pieces.
-pub fn row_widths() -> impl Iterator<Item = usize> {
-    let edges = [128, 512, 16_384].into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]);
-    (1..=36).chain(edges).chain([40_000])
+use vkseq::FastPath;
+
+use crate::Rig;
+
+/// Short widths, then both sides of those at which a row outgrows a subgroup and a workgroup, and
+/// one that is cut into many pieces.
+pub fn row_widths(rig: &Rig) -> Vec<usize> {
+    if !rig.is_on_cpu() {
+        let edges = (6..=15).flat_map(|power| (1 << power) - 1..=(1 << power) + 1);
+        (1..=40).chain(edges).chain([3000, 10_000, 40_000]).collect()
+    } else if rig.device.capabilities().has(FastPath::Subgroups) {
+        (1..=4).chain(17..=32).chain([511, 512, 513, 40_001]).collect()
+    } else {
+        vec![3, 29, 2049]
+    }
 }

@@ -9,6 +9,7 @@ mod lanes;
 mod optimise;
 mod products;
 mod real;
+mod recurrent;
 mod tape;
 
 pub use activation::{ACTIVATIONS, activate, combine};
@@ -17,4 +18,5 @@ pub use lanes::{argmax, cross_entropy, layer_norm, scan, softmax};
 pub use optimise::{AdamW, clip_factor, norm};
 pub use products::{linear, matmul};
 pub use real::Real;
+pub use recurrent::Stack;
 pub use tape::{Gradients, Traced, assert_matches_finite_differences, gradients};

@@ -9,11 +9,11 @@ use crate::Array;
 pub type Traced = Array<Real>;
 
 /// A value's place on the tape.
-pub(super) type Node = usize;
+pub(super) type Node = u32;
 
 #[derive(Default)]
 struct Tape {
-    nodes: usize,
+    nodes: Node,
     /// A result, one of its operands, and the slope of the first in the second.
     edges: Vec<(Node, Node, f64)>,
 }
@@ -55,22 +55,22 @@ pub struct Gradients(Vec<f64>);
 impl Gradients {
     /// That of one traced input.
     pub fn of(&self, input: &Traced) -> Array {
-        input.map(|real| self.0[real.node.expect("the input is traced")])
+        input.map(|real| self.0[real.node.expect("the input is traced") as usize])
     }
 }
 
 /// Runs the tape backwards from results and their gradients, and empties it.
 pub fn gradients<'a>(results: impl IntoIterator<Item = (&'a Traced, &'a Array)>) -> Gradients {
     let tape = TAPE.take();
-    let mut sums = vec![0.0; tape.nodes];
+    let mut sums = vec![0.0; tape.nodes as usize];
     for (result, gradient) in results {
         assert_eq!(result.shape, gradient.shape);
         for (real, gradient) in result.values.iter().zip(&gradient.values) {
-            real.node.into_iter().for_each(|node| sums[node] += gradient);
+            real.node.into_iter().for_each(|node| sums[node as usize] += gradient);
         }
     }
     for &(result, operand, slope) in tape.edges.iter().rev() {
-        sums[operand] += sums[result] * slope;
+        sums[operand as usize] += sums[result as usize] * slope;
     }
     Gradients(sums)
 }

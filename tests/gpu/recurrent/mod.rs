@@ -1,0 +1,18 @@
+//! LSTM, GRU and the plain RNN, through the public API and whatever tiles the planner picks.
+
+mod dropout_masks;
+mod edges;
+mod model;
+mod planner;
+mod refusals;
+mod sequences;
+mod streaming;
+
+use vkseq::ops::{Cell, RecurrentPath, Reset, Update};
+
+const PATHS: [RecurrentPath; 3] =
+    [RecurrentPath::Stepwise, RecurrentPath::OneWorkgroup, RecurrentPath::Resident];
+
+/// The cells whose step is one product, which every path can run.
+const FUSED_CELLS: [Cell; 5] =
+    [Cell::Lstm, Cell::GRU, Cell::Gru(Reset::After, Update::TakesNew), Cell::Tanh, Cell::Relu];

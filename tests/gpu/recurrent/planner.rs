@@ -1,0 +1,80 @@
+//! Plans for devices that are not here. The engine's own tests check that their kernels fit too.
+
+use vkseq::ops::{Cell, Precision, Recurrent, RecurrentPath, RecurrentPlan, RecurrentShape};
+use vkseq::{Capabilities, DeviceKind, FastPath};
+
+use super::PATHS;
+
+fn large_gpu() -> Capabilities {
+    let mut device = Capabilities::default();
+    (device.kind, device.cores, device.resident) = (DeviceKind::Discrete, Some(132), true);
+    (device.threads, device.shared_bytes, device.bindings) = (1024, 48 << 10, 32);
+    (device.subgroup_size, device.f16, device.cooperative_matrix) = (Some(32), true, Some(16));
+    device.binding_bytes = u32::MAX as usize;
+    device
+}
+
+fn plan(
+    device: &Capabilities,
+    [batch, hidden]: [usize; 2],
+    options: Recurrent<'_>,
+) -> RecurrentPlan {
+    RecurrentPlan::new(device, &RecurrentShape::new(100, batch, hidden, hidden), &options).unwrap()
+}
+
+#[test]
+fn a_small_layer_takes_one_workgroup_a_larger_one_resides_and_a_huge_one_goes_step_by_step() {
+    let path = |hidden| plan(&large_gpu(), [1, hidden], Recurrent::new(Cell::Lstm)).forward.path;
+    assert_eq!([8192, 16, 512].map(path), PATHS);
+}
+
+#[test]
+fn groups_wait_for_one_another_only_where_they_are_known_to_fit() {
+    let with_cores = |cores| {
+        let mut device = large_gpu();
+        device.cores = cores;
+        device
+    };
+    let lstm = Recurrent::new(Cell::Lstm);
+    let unsafe_devices = [with_cores(None), large_gpu().without(FastPath::Resident)];
+    for size in [[1, 128], [1, 512], [32, 256], [64, 1024]] {
+        for RecurrentPlan { forward, backward, .. } in
+            unsafe_devices.iter().map(|device| plan(device, size, lstm))
+        {
+            assert!(
+                forward.path != RecurrentPath::Resident && backward.path != RecurrentPath::Resident
+            );
+        }
+        // A core has at most 2048 threads, and 256 KiB of registers for the weights.
+        let RecurrentPlan { forward, backward, .. } = plan(&with_cores(Some(8)), size, lstm);
+        for sweep in
+            [forward, backward].iter().filter(|sweep| sweep.path == RecurrentPath::Resident)
+        {
+            assert!(sweep.groups * sweep.threads <= 8 * 2048, "{size:?}: {sweep}");
+            assert!(16 * size[1] * size[1] <= 8 * (256 << 10), "{size:?}: {sweep}");
+        }
+    }
+    let forced = plan(&with_cores(None), [1, 128], lstm.path(RecurrentPath::Resident));
+    assert_eq!(forced.forward.path, RecurrentPath::Resident);
+}
+
+#[test]
+fn f16_is_planned_only_where_it_is_asked_for_and_the_device_has_it() {
+    let (lstm, size) = (Recurrent::new(Cell::Lstm), [64, 512]);
+    assert!(plan(&large_gpu(), size, lstm.precision(Precision::F16)).f16);
+    assert!(!plan(&large_gpu(), size, lstm).f16);
+    for path in [FastPath::F16, FastPath::CooperativeMatrix, FastPath::Subgroups] {
+        assert!(!plan(&large_gpu().without(path), size, lstm.precision(Precision::F16)).f16);
+    }
+}
+
+#[test]
+fn a_plan_says_which_path_why_and_how_much_scratch() {
+    let plan = plan(&large_gpu().without(FastPath::Resident), [1, 512], Recurrent::new(Cell::Lstm));
+    let text = plan.to_string();
+    for part in ["Stepwise", plan.forward.reason, &format!("{} bytes", plan.scratch_bytes)] {
+        assert!(!part.is_empty() && text.contains(part), "{part:?} is missing from: {text}");
+    }
+    // At least the projected inputs of one chunk.
+    assert!(plan.scratch_bytes >= plan.chunk_steps * 4 * 512 * 4);
+}

@@ -1,0 +1,110 @@
+//! Sequences fed in pieces, with the state kept on the device.
+
+use vkseq::DType::F32;
+use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape};
+use vkseq::{Result, Tensor, limits};
+use vkseq_tests::{Array, Rig, on_device};
+
+use super::PATHS;
+use super::model::{Model, random_state};
+
+#[test]
+fn chunks_and_single_steps_give_the_result_of_the_whole_sequence() {
+    on_device(|rig| {
+        rig.cases(
+            [Cell::Lstm, Cell::GRU].iter().flat_map(|&cell| PATHS.map(|path| (cell, path))),
+            |(cell, path)| {
+                let mut model = Model::new(
+                    rig,
+                    RecurrentShape::new(9, 3, 8, 12).layers(2),
+                    Recurrent::new(cell).path(path),
+                )?;
+                let first = random_state(rig, &model.shape, &model.options());
+                let [hidden, cell] =
+                    first.each_ref().map(|part| rig.variable(F32, &part.host).tensor);
+                model.first = Some(first);
+                let ([y, ..], state, weights) =
+                    (model.outputs(), model.state(&hidden, &cell), model.tensors()?);
+                let feed = |x: &Tensor, y: &Tensor| {
+                    rig.run(|rec| {
+                        ops::recurrent(
+                            rec,
+                            &weights,
+                            x,
+                            Some(&state),
+                            y,
+                            Some(&state),
+                            None,
+                            &model.options(),
+                        )
+                    })
+                };
+                feed(&model.x.select(0, 0)?, &y.select(0, 0)?)?;
+                for steps in [1..4, 4..4, 4..5, 5..9] {
+                    feed(&model.x.slice(0, steps.clone())?, &y.slice(0, steps)?)?;
+                }
+                model.assert_outputs(&[y, hidden, cell])
+            },
+        )
+    });
+}
+
+#[test]
+fn a_row_that_is_reset_starts_anew_and_the_others_go_on() {
+    on_device(|rig| {
+        let options = Recurrent::new(Cell::Lstm).path(RecurrentPath::Stepwise);
+        let mut model = Model::new(rig, RecurrentShape::new(2, 3, 8, 12).layers(2), options)?;
+        let mut first =
+            random_state(rig, &model.shape, &options).map(|part| rig.variable(F32, &part.host));
+        rig.run(|rec| model.state(&first[0], &first[1]).reset_rows(rec, 1..2))?;
+        for part in &mut first {
+            part.host =
+                Array::from_fn(part.shape(), |at| if at[1] == 1 { 0.0 } else { part.host[at] });
+        }
+        model.first = Some(first);
+        let outputs = model.outputs();
+        rig.run(|rec| model.forward(rec, &outputs, None))?;
+        model.assert_outputs(&outputs)
+    });
+}
+
+#[test]
+fn the_output_may_replace_the_input() {
+    on_device(|rig| {
+        let options = Recurrent::new(Cell::GRU).bidirectional(true).path(RecurrentPath::Stepwise);
+        let mut model = Model::new(rig, RecurrentShape::new(4, 3, 24, 12), options)?;
+        model.x = rig.variable(F32, &model.x.host);
+        let [_, hidden, cell] = model.outputs();
+        let outputs = [model.x.tensor.clone(), hidden, cell];
+        rig.run(|rec| model.forward(rec, &outputs, None))?;
+        model.assert_outputs(&outputs)
+    });
+}
+
+fn inference_scratch(rig: &Rig, model: &Model<'_>, steps: usize) -> Result<usize> {
+    let x = model.x.broadcast(&[steps, 1, 8])?;
+    let (y, mut rec) = (Tensor::empty(&rig.device, F32, &[steps, 1, 12])?, rig.device.record());
+    ops::recurrent(&mut rec, &model.tensors()?, &x, None, &y, None, None, &model.options())?;
+    Ok(rec.scratch_bytes())
+}
+
+#[test]
+fn the_scratch_of_inference_does_not_grow_with_the_sequence() {
+    let cases =
+        [(RecurrentPath::Stepwise, 1, 1 << 15), (RecurrentPath::OneWorkgroup, 3, limits::STEPS)];
+    on_device(|rig| {
+        rig.cases(cases, |(path, layers, steps)| {
+            let options = Recurrent::new(Cell::Lstm).path(path);
+            let model = Model::new(rig, RecurrentShape::new(1, 1, 8, 12).layers(layers), options)?;
+            let (short, long) = (
+                inference_scratch(rig, &model, steps / 8)?,
+                inference_scratch(rig, &model, steps)?,
+            );
+            assert!(
+                long < short + short / 4,
+                "{short} bytes, and {long} for eight times the steps"
+            );
+            Ok(())
+        })
+    });
+}
