@@ -96,7 +96,8 @@ fn compile(
         debug_info: embed.then_some(spv::DebugInfo {
             source_code: &linked.text,
             file_name: &file_name,
-            language: spv::SourceLanguage::WGSL,
+            // Older validation layers refuse a module that names WGSL.
+            language: spv::SourceLanguage::Unknown,
         }),
         ..spv::Options::default()
     };

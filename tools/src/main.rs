@@ -1,5 +1,6 @@
 //! The `vkseq` command.
 
+mod capture;
 mod cases;
 mod console;
 mod devices;
@@ -10,6 +11,7 @@ mod profile;
 mod sample;
 mod session;
 mod train;
+mod window;
 
 use std::process::ExitCode;
 

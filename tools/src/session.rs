@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use vkseq::ops::{Precision, RecurrentPath};
 use vkseq::{Device, DeviceOptions, FastPath};
 
+use crate::capture::Capture;
 use crate::console::note;
 use crate::output::Output;
 use crate::profile;
@@ -23,6 +24,9 @@ pub struct Options {
     /// Writes a Chrome trace of GPU times, and prints a table of them by operation
     #[arg(long, global = true, value_name = "FILE")]
     profile: Option<PathBuf>,
+    /// Writes a RenderDoc capture of all the command's work
+    #[arg(long, global = true, value_name = "FILE.rdc")]
+    capture: Option<PathBuf>,
     /// Gives the same bits on every run
     #[arg(long, global = true)]
     deterministic: bool,
@@ -77,13 +81,26 @@ pub struct Session {
     pub precision: Precision,
     pub path: Option<RecurrentPath>,
     trace: Option<Output>,
+    pub capture: Capture,
 }
 
 impl Options {
-    /// `files` are those that the command reads or writes, which a trace must not replace.
+    /// `files` are those that the command reads or writes, which a trace or a capture must not replace.
     pub fn open<'a>(&self, files: impl IntoIterator<Item = &'a PathBuf>) -> Result<Session> {
-        let trace = self.profile.as_ref().map(|path| Output::new(path, files)).transpose()?;
-        let device = Device::new(&self.device_options())?;
+        self.open_with(files, Device::new)
+    }
+
+    pub fn open_with<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a PathBuf>,
+        open: impl FnOnce(&DeviceOptions) -> vkseq::Result<Device>,
+    ) -> Result<Session> {
+        let files = Vec::from_iter(files.into_iter().cloned());
+        let trace = self.profile.as_ref().map(|path| Output::new(path, &files)).transpose()?;
+        let others = files.iter().chain(&self.profile);
+        let capture = self.capture.as_ref().map(|path| Output::new(path, others)).transpose()?;
+        let device = open(&self.device_options())?;
+        let capture = Capture::start(&device, capture.as_ref())?;
         note(format_args!("device: {}", device.capabilities().name));
         let precision = match self.precision {
             PrecisionName::F32 => Precision::OfInputs,
@@ -100,18 +117,19 @@ impl Options {
             PathName::OneWorkgroup => RecurrentPath::OneWorkgroup,
             PathName::Resident => RecurrentPath::Resident,
         });
-        Ok(Session { device, precision, path, trace })
+        Ok(Session { device, precision, path, trace, capture })
     }
 
     /// Whether an option means something only on an open device.
     pub fn needs_a_device(&self) -> bool {
-        self.device.is_some() || self.validate || self.profile.is_some()
+        self.device.is_some() || self.validate || self.profile.is_some() || self.capture.is_some()
     }
 
     pub fn device_options(&self) -> DeviceOptions {
         DeviceOptions::default()
             .device(self.device.clone())
             .validate(self.validate)
+            .renderdoc(self.capture.is_some())
             .deterministic(self.deterministic)
             .profile(self.profile.is_some())
             .without(Vec::from_iter(self.without.iter().map(|&name| name.into())))
@@ -120,7 +138,8 @@ impl Options {
 
 impl Session {
     /// Fails on any last validation message. All tensors and programs must be gone.
-    pub fn close(self) -> Result<()> {
+    pub fn close(mut self) -> Result<()> {
+        self.capture.finish()?;
         if let Some(trace) = &self.trace {
             profile::report(&self.device.take_profile(), trace)?;
         }

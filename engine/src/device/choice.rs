@@ -1,7 +1,7 @@
 use crate::{Capabilities, Error, Result};
 
 /// The index of the device that `wanted` names, or of the best one.
-pub(super) fn choose(devices: &[&Capabilities], wanted: Option<&str>) -> Result<usize> {
+pub(super) fn choose(devices: &[Capabilities], wanted: Option<&str>) -> Result<usize> {
     let too_old = |index: usize| devices[index].vulkan < [1, 2, 0];
     let matches =
         |&index: &usize| match wanted.map(|text| (text.parse::<usize>(), text.to_lowercase())) {
@@ -15,7 +15,7 @@ pub(super) fn choose(devices: &[&Capabilities], wanted: Option<&str>) -> Result<
         .min_by_key(|&index| (too_old(index), devices[index].kind));
     match best {
         Some(index) if too_old(index) => {
-            let Capabilities { name, vulkan: [major, minor, _], .. } = devices[index];
+            let Capabilities { name, vulkan: [major, minor, _], .. } = &devices[index];
             Err(Error::Unsupported(format!(
                 "{name} has Vulkan {major}.{minor} and vkseq needs 1.2; update its driver"
             )))
@@ -53,7 +53,7 @@ mod tests {
             device("Old Radeon", DeviceKind::Discrete, 1),
             device("GeForce RTX 3060", DeviceKind::Discrete, 3),
         ];
-        let choose = |wanted| choose(&all.each_ref(), wanted).map_err(|error| error.to_string());
+        let choose = |wanted| choose(&all, wanted).map_err(|error| error.to_string());
         assert_eq!(choose(None), Ok(2));
         assert_eq!(choose(Some("0")), Ok(0));
         assert_eq!(choose(Some("3060")), Ok(2));

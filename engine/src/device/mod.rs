@@ -47,11 +47,10 @@ impl Device {
     /// Makes an instance and a device of vkseq's own.
     pub fn new(options: &DeviceOptions) -> Result<Self> {
         let instance = Instance::new(options)?;
-        let mut devices = instance.devices()?;
-        let all: Vec<_> = devices.iter().map(|(_, capabilities)| capabilities).collect();
-        let (physical, offered) =
-            devices.swap_remove(choice::choose(&all, options.device.as_deref())?);
-        let opened = instance.open(physical, &options.restrict(offered))?;
+        let (physical, mut offered): (Vec<_>, Vec<_>) = instance.devices()?.into_iter().unzip();
+        let index = options.choose(&offered)?;
+        let opened =
+            instance.open(physical[index], &options.restrict(offered.swap_remove(index)))?;
         Self::start(Gpu::owning(instance, &opened, options)?, &opened, options)
     }
 

@@ -1,4 +1,4 @@
-use crate::{Capabilities, FastPath};
+use crate::{Capabilities, FastPath, Result};
 
 /// How to choose and set up a [`Device`](crate::Device).
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,11 @@ setters!(DeviceOptions {
 });
 
 impl DeviceOptions {
+    /// The index of the one among `devices` that these options ask for.
+    pub fn choose(&self, devices: &[Capabilities]) -> Result<usize> {
+        super::choice::choose(devices, self.device.as_deref())
+    }
+
     /// What these options leave of a device's capabilities.
     pub fn restrict(&self, capabilities: Capabilities) -> Capabilities {
         let unordered = [FastPath::FloatAtomics, FastPath::Resident];

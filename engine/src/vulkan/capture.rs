@@ -26,23 +26,29 @@ impl Capture {
         if renderdoc.is_capturing() {
             return Err(Error::InUse("RenderDoc is taking a capture already".into()));
         }
-        // RenderDoc would report a file that it cannot write only in its log, after the work.
-        fs::File::create(path)
-            .and_then(|_| fs::remove_file(path))
+        if path.exists() && !path.is_file() {
+            let problem = format!("is {}, which is not a regular file", path.display());
+            return Err(Error::argument("capture", "path", problem));
+        }
+        // RenderDoc would report a folder that it cannot write to only in its log, after the work.
+        let draft = path.with_added_extension("partial");
+        fs::File::create(&draft)
+            .and_then(|_| fs::remove_file(&draft))
             .map_err(|cause| Error::File { path: path.into(), cause })?;
-        renderdoc.start(path)?;
+        renderdoc.start(&draft)?;
         Ok(Self { renderdoc, device: device.clone(), path: path.into() })
     }
 
-    /// Waits for all that vkseq has submitted, and writes the file.
+    /// Waits for all that vkseq has submitted, and writes the file, even if the wait fails.
     pub fn finish(self) -> Result<()> {
-        self.device.wait_idle()?;
+        let idle = self.device.wait_idle();
         let written = self.renderdoc.end().ok_or_else(|| {
             Error::Unsupported("RenderDoc could not capture this device; see its log".into())
         })?;
         // RenderDoc adds a suffix of its own to the name that it is given.
         fs::rename(written, &self.path)
-            .map_err(|cause| Error::File { path: self.path.clone(), cause })
+            .map_err(|cause| Error::File { path: self.path.clone(), cause })?;
+        idle
     }
 }
 

@@ -30,7 +30,8 @@ use meter::Meter;
 use report::Report;
 use scorer::Scorer;
 use settings::Settings;
-use trainer::{Observer, Run, Trainer};
+pub use trainer::{Observer, Progress};
+use trainer::{Run, Trainer};
 
 #[derive(Args)]
 pub struct Train {
@@ -45,6 +46,9 @@ pub struct Train {
     /// Draws the loss curves
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
+    /// Shows the loss and the hidden state live; closing the window ends training
+    #[arg(long)]
+    window: bool,
     /// Prints one JSON object in place of the report and the sample
     #[arg(long)]
     json: bool,
@@ -66,6 +70,9 @@ impl Train {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let job = self.prepare()?;
         let files = self.texts.paths().chain(&self.resume).chain(&self.out).chain(&self.plot);
+        if self.window {
+            return crate::window::show(options, files, |session, draw| job.run(session, draw));
+        }
         let session = options.open(files)?;
         let status = job.run(&session, &mut |_| Ok(ControlFlow::Continue(())))?;
         session.close()?;

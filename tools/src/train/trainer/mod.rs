@@ -33,10 +33,8 @@ pub struct Progress<'a> {
     /// What the host knows so far.
     pub history: &'a History,
     /// f32 on the device, with the loss of step `i` at `i % losses.len()`.
-    #[expect(dead_code, reason = "for the window")]
     pub losses: &'a Tensor,
     /// The top layer's output in the latest step: f32 of `[seq_len, batch, hidden]`.
-    #[expect(dead_code, reason = "for the window")]
     pub hidden: &'a Tensor,
 }
 
