@@ -10,7 +10,8 @@ use vkseq_tests::{assert_refused, device_options, on_device};
 
 use super::app::{Setup, in_app};
 use super::arena::Arena;
-use super::commands::Semaphore;
+use super::commands::{Frame, Semaphore};
+use super::kernel::{Affine, Kernel};
 use super::model::{LEN, Model, SHAPE, assert_output, wave};
 
 fn orders(count: usize) -> Vec<Vec<usize>> {
@@ -169,6 +170,22 @@ fn two_outputs_may_not_overlap() {
         let refused =
             ops::mul_backward(&mut device.record(), &x, &x, &x, d_a, d_b, Default::default());
         assert_refused(refused, &["`d_b` overlaps the output `d_a`"]);
+        Ok(())
+    });
+}
+
+/// `tools/check-bounds` runs this first, to show that the layers are watching inside shaders.
+#[test]
+#[ignore = "reads out of bounds, which only GPU-assisted validation makes safe"]
+fn gpu_assisted_validation_reports_a_read_out_of_bounds() {
+    in_app(Setup::Bare, |app| {
+        let arena = Arena::new(app, 64);
+        let (kernel, mut frame) = (Kernel::new(app, &arena), Frame::new(app));
+        let past_the_end = Affine { source: 16, destination: 0, count: 1, scale: 1.0, shift: 0.0 };
+        kernel.dispatch(frame.commands, past_the_end);
+        frame.run()?;
+        let messages = app.take_messages();
+        assert!(messages.iter().any(|text| text.contains("out of bounds")), "{messages:?}");
         Ok(())
     });
 }
