@@ -22,7 +22,7 @@ fn check_all(
     let (d_table, updated) =
         (rig.gradient(table.shape()), rig.variable(table.dtype(), &table.host));
     rig.run(|rec| {
-        ops::embedding(rec, table, ids, &y, options)?;
+        ops::embedding(rec, ids, table, &y, options)?;
         ops::embedding_backward(rec, ids, &d_y, d_table.argument(), options)?;
         ops::embedding_sgd(rec, ids, &d_y, &updated, 0.25.into(), options)
     })?;
@@ -133,7 +133,7 @@ fn one_bag_may_hold_more_ids_than_a_driver_lets_a_loop_turn() {
         let ids = rig.random(U32, &[600_000], 0.0..2.0);
         let (offsets, y) = (rig.input(U32, &Array::row(&[0.0])), rig.output(F32, &[1, 1]));
         let options = Embedding::default().bags(Bags::new(&offsets));
-        rig.run(|rec| ops::embedding(rec, &table, &ids, &y, &options))?;
+        rig.run(|rec| ops::embedding(rec, &ids, &table, &y, &options))?;
         let want = ids.host.values.iter().map(|id| id + 1.0).sum();
         assert_close("y", &y, &Array::full(&[1, 1], want), Exact);
         Ok(())
@@ -154,7 +154,7 @@ fn a_bad_id_gives_zeros_no_gradient_and_a_fault_that_names_it() {
             let want = reference::lookup(&traced, &ids.host, 4);
 
             assert_refused(
-                rig.run(|rec| ops::embedding(rec, &table, &ids, &y, &options)),
+                rig.run(|rec| ops::embedding(rec, &ids, &table, &y, &options)),
                 &message,
             );
             assert_close("y", &y, &want.plain(), Exact);
@@ -177,7 +177,7 @@ fn bad_offsets_and_counts_are_faults() {
         let (y, d_table) = (rig.output(F32, &[3, 4]), rig.output(F32, &[10, 4]));
         let both_fault = |options: Embedding<'_>, message| {
             assert_refused(
-                rig.run(|rec| ops::embedding(rec, &table, &ids, &y, &options)),
+                rig.run(|rec| ops::embedding(rec, &ids, &table, &y, &options)),
                 &[message],
             );
             let set = Gradient::Set(&d_table);
@@ -208,7 +208,7 @@ fn bad_arguments_are_refused() {
         let (table, ids) = (rig.random(F32, &[10, 4], 1.0..2.0), rig.random(I32, &[3], 0.0..3.0));
         let (y, floats) = (rig.output(F32, &[3, 4]), rig.random(F32, &[3], 0.0..1.0));
         let run =
-            |table, ids, options| rig.run(|rec| ops::embedding(rec, table, ids, &y, &options));
+            |table, ids, options| rig.run(|rec| ops::embedding(rec, ids, table, &y, &options));
         let plain = Embedding::default();
         assert_refused(run(&floats, &ids, plain), &["`weight`", "[rows, width]"]);
         assert_refused(run(&table, &floats, plain), &["`ids` is f32"]);

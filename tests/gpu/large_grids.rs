@@ -37,7 +37,7 @@ fn copies_casts_sums_and_lookups_reach_every_element() {
         rig.run(|rec| {
             ops::copy(rec, &x, &ids)?;
             let (table, y) = (table.reshape(&[1009, 1])?, y.reshape(&[LEN, 1])?);
-            ops::embedding(rec, &table, &ids, &y, &Embedding::default())
+            ops::embedding(rec, &ids, &table, &y, &Embedding::default())
         })?;
         assert_each(&y, |at| 1008.0 - value(at))
     });

@@ -27,7 +27,7 @@ fn past_a_limit_the_refusal_gives_both_sizes_and_nothing_is_allocated() {
 
         let (rec, rows) = (&mut rig.device.record(), limits::VOCABULARY + 1);
         let (table, y) = (one.broadcast(&[rows, 1])?, one.broadcast(&[1])?);
-        let lookup = ops::embedding(rec, &table, &id, &y, &Embedding::default());
+        let lookup = ops::embedding(rec, &id, &table, &y, &Embedding::default());
         assert_over(lookup, "rows", rows, limits::VOCABULARY);
 
         let mut train = |steps, hidden| {
@@ -35,7 +35,7 @@ fn past_a_limit_the_refusal_gives_both_sizes_and_nothing_is_allocated() {
                 [CellWeights::new(one.broadcast(&[hidden, 1])?, one.broadcast(&[hidden, hidden])?)];
             let (x, y) = (one.broadcast(&[steps, 1, 1])?, one.broadcast(&[steps, 1, hidden])?);
             let (saved, options) = (&mut Saved::default(), Recurrent::new(Cell::Tanh));
-            ops::recurrent(rec, &weights, &x, None, &y, None, Some(saved), &options)
+            ops::recurrent(rec, &x, &weights, None, &y, None, Some(saved), &options)
         };
         assert_over(train(1, limits::HIDDEN + 1), "hidden", limits::HIDDEN + 1, limits::HIDDEN);
         assert_over(train(limits::STEPS + 1, 1), "steps", limits::STEPS + 1, limits::STEPS);
@@ -79,8 +79,8 @@ fn a_table_larger_than_a_binding_is_looked_up_and_trained() {
         let (y, sums) = (rig.output(F32, &[6, WIDTH]), rig.output(F32, &[2, WIDTH]));
         let d_y = rig.input(F32, &rows_of(&[1.0; 6]));
         rig.run(|rec| {
-            ops::embedding(rec, &table, &ids, &y, &plain)?;
-            ops::embedding(rec, &table, &ids, &sums, &plain.bags(Bags::new(&offsets)))?;
+            ops::embedding(rec, &ids, &table, &y, &plain)?;
+            ops::embedding(rec, &ids, &table, &sums, &plain.bags(Bags::new(&offsets)))?;
             ops::embedding_sgd(rec, &ids, &d_y, &table, 2.0.into(), &plain)
         })?;
         assert_close("y", &y, &rows_of(&named), Exact);

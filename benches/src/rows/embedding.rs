@@ -28,7 +28,7 @@ pub fn lookup(data: &mut Data, name: &Name) -> Result<Work> {
     let expected = Expected::new("y", &y, table.select(Axis(0), &ids).view(), 0.0);
     let (ids, table) = (data.upload_ids(&ids)?, data.upload(&table)?);
     Ok(Work::new(&data.device, [expected], move |rec| {
-        ops::embedding(rec, &table, &ids, &y, &Embedding::default())
+        ops::embedding(rec, &ids, &table, &y, &Embedding::default())
     }))
 }
 
@@ -43,7 +43,7 @@ pub fn bags(data: &mut Data, name: &Name) -> Result<Work> {
     let (ids, table) = (data.upload_ids(&ids)?, data.upload(&table)?);
     let offsets = data.upload_ids(&Vec::from_iter((0..IDS).step_by(BAG)))?;
     Ok(Work::new(&data.device, [expected], move |rec| {
-        ops::embedding(rec, &table, &ids, &y, &Embedding::default().bags(Bags::new(&offsets)))
+        ops::embedding(rec, &ids, &table, &y, &Embedding::default().bags(Bags::new(&offsets)))
     }))
 }
 

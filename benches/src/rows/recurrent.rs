@@ -43,7 +43,7 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
         vec![Expected::new("y", &y, batch.deal(traces[layers - 1].y()).view(), data.tolerance())];
     if name.has("fwd") {
         let record = move |rec: &mut Recorder| {
-            ops::recurrent(rec, &weights, &x, None, &y, None, None, &options)
+            ops::recurrent(rec, &x, &weights, None, &y, None, None, &options)
         };
         return Ok(Work::new(&data.device, expected, record));
     }
@@ -70,12 +70,12 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
     }
     Ok(Work::new(&data.device, expected, move |rec| {
         let mut saved = Saved::default();
-        ops::recurrent(rec, &weights, &x, None, &y, None, Some(&mut saved), &options)?;
+        ops::recurrent(rec, &x, &weights, None, &y, None, Some(&mut saved), &options)?;
         let targets =
             d_weights.iter().map(|own| own.try_map(|_, tensor| Ok(Gradient::Set(tensor))));
         let targets = targets.collect::<Result<Vec<_>, _>>()?;
         let gradients = RecurrentGradients::default().x(Gradient::Set(&d_x)).weights(&targets);
-        ops::recurrent_backward(rec, &weights, &x, &saved, Some(&d_y), None, &gradients)
+        ops::recurrent_backward(rec, &x, &weights, &saved, Some(&d_y), None, &gradients)
     }))
 }
 
@@ -113,8 +113,8 @@ pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
         ..Work::new(device, [expected], move |rec| {
             ops::recurrent(
                 rec,
-                &weights,
                 &x,
+                &weights,
                 Some(&state),
                 &y,
                 Some(&state),

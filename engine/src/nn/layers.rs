@@ -121,7 +121,7 @@ impl Embedding {
 
     /// See [`ops::embedding`].
     pub fn forward(&self, rec: &mut Recorder, ids: &Tensor, y: &Tensor) -> Result<()> {
-        ops::embedding(rec, self.weight.value(), ids, y, &ops::Embedding::default())
+        ops::embedding(rec, ids, self.weight.value(), y, &ops::Embedding::default())
     }
 
     /// Fills the gradient of the table.

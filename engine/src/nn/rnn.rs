@@ -135,7 +135,7 @@ impl Rnn {
         saved: Option<&mut Saved>,
         options: &Recurrent<'_>,
     ) -> Result<()> {
-        ops::recurrent(rec, &self.values()?, x, first, y, last, saved, options)
+        ops::recurrent(rec, x, &self.values()?, first, y, last, saved, options)
     }
 
     /// As in [`ops::recurrent_backward`], but the gradients of the weights go to the parameters.
@@ -167,8 +167,8 @@ impl Rnn {
             .collect::<Result<Vec<_>>>()?;
         ops::recurrent_backward(
             rec,
-            &self.values()?,
             x,
+            &self.values()?,
             saved,
             d_y,
             d_last,

@@ -11,8 +11,8 @@ use crate::{DType, Element, Recorder, Result, Tensor, limits};
 ///
 /// Either may be any view, so this materializes a view and assigns into one; `x` is broadcast to the
 /// target's shape. Between equal types every bit is kept. Otherwise it is a cast: floats round to
-/// nearest, are cut toward zero on the way to integers, and integers wrap. A target that overlaps
-/// itself is refused.
+/// nearest, are cut toward zero on the way to integers, and integers wrap. NaN and floats past
+/// the range of i64 give an unspecified integer. A target that overlaps itself is refused.
 ///
 /// ```
 /// # use vkseq::*;

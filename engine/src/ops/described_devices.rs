@@ -90,9 +90,9 @@ fn recurrent_kernels_fit_on_every_path() {
         let weights = vec![layer; 2];
         let [x, y] = [(); 2].map(|()| floats(rec, &[3, batch, output]));
         let mut saved = Saved::default();
-        recurrent(rec, &weights, &x, None, &y, None, Some(&mut saved), &options)?;
+        recurrent(rec, &x, &weights, None, &y, None, Some(&mut saved), &options)?;
         let gradients = RecurrentGradients::default().x(Gradient::Set(&y));
-        recurrent_backward(rec, &weights, &x, &saved, Some(&y), None, &gradients)
+        recurrent_backward(rec, &x, &weights, &saved, Some(&y), None, &gradients)
     });
 }
 
@@ -133,7 +133,7 @@ fn the_other_kernels_fit_at_any_width() {
         cross_entropy(rec, &x, &ids, &one, set, &CrossEntropy::default())?;
         scan(rec, &x, &y, &Scan::sum(0))?;
         scan_backward(rec, &x, &x, set, &Scan::product(1))?;
-        embedding(rec, &x, &ids, &y, &Embedding::default().bags(Bags::new(&ids)))?;
+        embedding(rec, &ids, &x, &y, &Embedding::default().bags(Bags::new(&ids)))?;
         embedding_backward(rec, &ids, &x, set, &Embedding::default())?;
         gradient_norm(rec, &[&x], None, &one)?;
         sgd(rec, &x, &y, &Sgd::new(0.1))

@@ -132,6 +132,18 @@ pub fn add_backward(
 }
 
 /// The gradients of [`mul`], as [`add_backward`] gives those of a sum.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[3.0f32], &[1])?;
+/// let d_y = Tensor::from_slice(&device, &[1.0f32], &[1])?;
+/// let d_x = Tensor::zeros(&device, DType::F32, &[1])?;
+/// let both = Gradient::Add(&d_x); // The gradient of x * x.
+/// device.run(|rec| mul_backward(rec, &x, &x, &d_y, both, both, Activation::None))?;
+/// assert_eq!(d_x.to_vec::<f32>()?, [6.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn mul_backward(
     rec: &mut Recorder,
     a: &Tensor,

@@ -50,6 +50,19 @@ pub fn linear(
 }
 
 /// The gradients of [`linear`].
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 2.0], &[2])?;
+/// let weight = Tensor::from_slice(&device, &[3.0f32, 4.0], &[1, 2])?;
+/// let d_y = Tensor::from_slice(&device, &[10.0f32], &[1])?;
+/// let d_weight = Tensor::empty(&device, DType::F32, &[1, 2])?;
+/// let (skip, set) = (Gradient::Skip, Gradient::Set(&d_weight));
+/// device.run(|rec| linear_backward(rec, &x, &weight, &d_y, skip, set, skip, &Linear::default()))?;
+/// assert_eq!(d_weight.to_vec::<f32>()?, [10.0, 20.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn linear_backward(
     rec: &mut Recorder,
     x: &Tensor,

@@ -1,7 +1,8 @@
 //! The operations. Each checks its arguments, chooses a plan and records it.
 //!
-//! Arguments come in one order: the recorder, the inputs, the outputs, the options. A backward pass
-//! takes the forward pass's inputs, then the gradients of its outputs, then the [`Gradient`]s to fill.
+//! Arguments come in one order: the recorder, the data, the weights, the outputs, the options. A
+//! backward pass takes the forward pass's inputs, then the gradients of its outputs, then the
+//! [`Gradient`]s to fill.
 //!
 //! Any tensor may be a view or empty, and an output may overlap an input. Float tensors are f32 or
 //! f16, and ids, lengths and offsets are u32, i32 or i64. Where a kernel cannot take a tensor as it

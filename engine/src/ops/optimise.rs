@@ -150,6 +150,19 @@ pub fn gradient_norm(
 
 /// Scales `gradients` in place as `clip` says, like PyTorch's `clip_grad_norm_`. The optimisers do
 /// this on the way, with no pass of its own.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let gradient = Tensor::from_slice(&device, &[3.0f32, 4.0], &[2])?;
+/// let norm = Tensor::empty(&device, DType::F32, &[])?;
+/// device.run(|rec| {
+///     gradient_norm(rec, &[&gradient], None, &norm)?;
+///     clip_gradients(rec, &[&gradient], &Clip::default().norm(&norm).max_norm(1.0))
+/// })?;
+/// assert!((gradient.to_vec::<f32>()?[0] - 0.6).abs() < 1e-6);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn clip_gradients(rec: &mut Recorder, gradients: &[&Tensor], clip: &Clip<'_>) -> Result<()> {
     operation(rec, "clip_gradients", |op| {
         let update = Update { rule: update::CLIP, clip: *clip, ..Update::default() };
@@ -189,6 +202,20 @@ pub fn sgd(
 
 /// One step of AdamW on one parameter. `moments` are the running mean and mean square of its
 /// gradient, which start as zeros.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let gradient = Tensor::from_slice(&device, &[4.0f32], &[1])?;
+/// let [weight, mean, square] = [(); 3].map(|()| Tensor::zeros(&device, DType::F32, &[1]).unwrap());
+/// let steps = Tensor::zeros(&device, DType::U32, &[1])?;
+/// device.run(|rec| {
+///     adamw(rec, &gradient, &weight, [&mean, &square], &AdamW::new(0.1, &steps))?;
+///     advance(rec, &steps, 1, None)
+/// })?;
+/// assert!((weight.to_vec::<f32>()?[0] + 0.1).abs() < 1e-6);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn adamw(
     rec: &mut Recorder,
     gradient: &Tensor,
@@ -214,6 +241,17 @@ pub fn adamw(
 
 /// Dynamic loss scaling. Halves the f32 `loss_scale` if `norm` is not finite, and doubles it when
 /// the u32 `good_steps` has counted `growth_interval` finite ones in a row.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let norm = Tensor::from_slice(&device, &[f32::INFINITY], &[1])?;
+/// let loss_scale = Tensor::from_slice(&device, &[1024.0f32], &[1])?;
+/// let good_steps = Tensor::zeros(&device, DType::U32, &[1])?;
+/// device.run(|rec| ops::update_loss_scale(rec, &norm, &loss_scale, &good_steps, 2000))?;
+/// assert_eq!(loss_scale.to_vec::<f32>()?, [512.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn update_loss_scale(
     rec: &mut Recorder,
     norm: &Tensor,

@@ -10,6 +10,15 @@ use crate::vulkan::Memory;
 use crate::{DType, Device, Element, Error, Recorder, Result, Tensor};
 
 /// Records a write of `values`, in row-major order. They are copied now, and written on each replay.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::zeros(&device, DType::I32, &[2, 2])?;
+/// device.run(|rec| ops::upload(rec, &[5, 6], &x.select(1, 0)?))?;
+/// assert_eq!(x.to_vec::<i32>()?, [5, 0, 6, 0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn upload<T: Element>(rec: &mut Recorder, values: &[T], target: &Tensor) -> Result<()> {
     operation(rec, "upload", |op| {
         check_values(op.output("target", target)?, values)?;
@@ -21,6 +30,15 @@ pub fn upload<T: Element>(rec: &mut Recorder, values: &[T], target: &Tensor) -> 
 
 /// Records a copy of `x` into a new [mapped](Tensor::mapped) tensor, which can be read with no
 /// further submission once the work has run.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1, 2, 3], &[3])?;
+/// let on_host = device.run(|rec| ops::download(rec, &x.flip(0)?))?;
+/// assert_eq!(on_host.to_vec::<i32>()?, [3, 2, 1]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn download(rec: &mut Recorder, x: &Tensor) -> Result<Tensor> {
     operation(rec, "download", |op| {
         op.input("x", x)?;

@@ -24,7 +24,7 @@ fn use_everything(device: &Device, frame: &Frame<'_>) -> Result<()> {
         (Tensor::from_slice(device, &[2u32, 0], &[2])?, Tensor::empty(device, F32, &[2, 1])?);
     let record = || {
         let mut rec = device.record();
-        ops::embedding(&mut rec, &table, &ids, &y, &Default::default())?;
+        ops::embedding(&mut rec, &ids, &table, &y, &Default::default())?;
         ops::copy(&mut rec, &y.flip(0)?, &y).map(|()| rec)
     };
     let program = record()?.finish_with(&ProgramOptions::default().timed(true))?;
@@ -176,8 +176,8 @@ fn a_wait_keeps_its_limit_when_a_fault_is_pending() {
         let mut rec = device.record();
         ops::embedding(
             &mut rec,
-            &table,
             &Tensor::from_slice(&device, &[7u32], &[1])?,
+            &table,
             &y,
             &Default::default(),
         )?;

@@ -279,7 +279,7 @@ fn retiring_returns_the_fault_of_that_frame_only() {
             let (ids, y) =
                 (arena.tensor(&device, U32, X, &[2])?, arena.tensor(&device, F32, Y, &[2, 1])?);
             let mut rec = device.record();
-            ops::embedding(&mut rec, &table, &ids, &y, &Default::default())?;
+            ops::embedding(&mut rec, &ids, &table, &y, &Default::default())?;
             frame.encode(rec, &EncodeOptions::default())?;
             frame.run().map(|()| arena.read::<f32>(Y, 2))
         };

@@ -61,7 +61,7 @@ fn ten_thousand_programs_dropped_while_they_run_leave_nothing() {
             let (ids, row) =
                 (Tensor::mapped(&device, U32, &[1])?, Tensor::empty(&device, F32, &[1, 1])?);
             let mut rec = device.record();
-            ops::embedding(&mut rec, &table, &ids, &row, &Default::default())?;
+            ops::embedding(&mut rec, &ids, &table, &row, &Default::default())?;
             ops::add(&mut rec, &total, &row, &total, Default::default())?;
             rec.finish()?.submit().map(drop)
         });

@@ -26,7 +26,7 @@ fn assert_step(rig: &Rig, cell: Cell, weight: &[f64], bias: &[f64], want: [f64; 
     let (x, first) = (input(&[1, 1], &[0.0]), State::new(input(&[1, 1, 2], &[1.0, 0.0]), None));
     let y = rig.output(F32, &[1, 2]);
     rig.run(|rec| {
-        ops::recurrent(rec, &[weights], &x, Some(&first), &y, None, None, &Recurrent::new(cell))
+        ops::recurrent(rec, &x, &[weights], Some(&first), &y, None, None, &Recurrent::new(cell))
     })?;
     assert_close("y", &y, &Array::new(&[1, 2], want), OfLargest(1e-6));
     Ok(())

@@ -112,8 +112,8 @@ impl<'r> Model<'r> {
         let last = self.state(hidden, cell);
         ops::recurrent(
             rec,
-            &self.tensors()?,
             &self.x,
+            &self.tensors()?,
             first.as_ref(),
             y,
             Some(&last),
@@ -168,8 +168,8 @@ impl<'r> Model<'r> {
                 (has_d_y.then_some(&*d_y), has_d_last.then(|| self.state(&d_last[0], &d_last[1])));
             ops::recurrent_backward(
                 rec,
-                &self.tensors()?,
                 &self.x,
+                &self.tensors()?,
                 saved,
                 d_y,
                 d_last.as_ref(),

@@ -39,7 +39,7 @@ fn weights_states_and_options_that_do_not_fit_are_refused_by_name() {
         let (x, y, gru) = (tensor(&[4, 3, 5]), tensor(&[4, 3, 2]), Recurrent::new(Cell::GRU));
         let run = |weights: &[CellWeights], first: Option<State>, options: Recurrent<'_>| {
             rig.run(|rec| {
-                ops::recurrent(rec, weights, &x, first.as_ref(), &y, None, None, &options)
+                ops::recurrent(rec, &x, weights, first.as_ref(), &y, None, None, &options)
             })
         };
         let one = &[layer(5)];
@@ -73,7 +73,7 @@ fn a_backward_pass_needs_what_its_own_forward_pass_saved() {
         let (outputs, weights, mut saved) = (model.outputs(), model.tensors()?, Saved::default());
         let backward = |steps, saved: &Saved, wanted: RecurrentGradients<'_>| {
             let (x, rec) = (model.x.slice(0, ..steps)?, &mut rig.device.record());
-            ops::recurrent_backward(rec, &weights, &x, saved, None, None, &wanted)
+            ops::recurrent_backward(rec, &x, &weights, saved, None, None, &wanted)
         };
         let none = RecurrentGradients::default();
         assert_refused(backward(4, &saved, none), &["`saved` is empty"]);

@@ -29,8 +29,8 @@ fn chunks_and_single_steps_give_the_result_of_the_whole_sequence() {
                     rig.run(|rec| {
                         ops::recurrent(
                             rec,
-                            &weights,
                             x,
+                            &weights,
                             Some(&state),
                             y,
                             Some(&state),
@@ -84,7 +84,7 @@ fn the_output_may_replace_the_input() {
 fn inference_scratch(rig: &Rig, model: &Model<'_>, steps: usize) -> Result<usize> {
     let x = model.x.broadcast(&[steps, 1, 8])?;
     let (y, mut rec) = (Tensor::empty(&rig.device, F32, &[steps, 1, 12])?, rig.device.record());
-    ops::recurrent(&mut rec, &model.tensors()?, &x, None, &y, None, None, &model.options())?;
+    ops::recurrent(&mut rec, &x, &model.tensors()?, None, &y, None, None, &model.options())?;
     Ok(rec.scratch_bytes())
 }
 

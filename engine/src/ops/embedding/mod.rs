@@ -20,7 +20,7 @@ pub struct Embedding<'a> {
     pub count: Option<&'a Tensor>,
     /// Reduces the rows of each bag to one.
     pub bags: Option<Bags<'a>>,
-    /// An id whose row gets no gradient.
+    /// An id whose row gets no gradient. It is still looked up, and still counts in a bag.
     pub padding_id: Option<usize>,
 }
 
@@ -56,18 +56,18 @@ impl<'a> Bags<'a> {
 /// let weight = Tensor::from_slice(&device, &[1.0f32, 2.0, 10.0, 20.0], &[2, 2])?;
 /// let ids = Tensor::from_slice(&device, &[1u32, 0, 1], &[3])?;
 /// let y = Tensor::empty(&device, DType::F32, &[3, 2])?;
-/// device.run(|rec| embedding(rec, &weight, &ids, &y, &Embedding::default()))?;
+/// device.run(|rec| embedding(rec, &ids, &weight, &y, &Embedding::default()))?;
 /// assert_eq!(y.to_vec::<f32>()?, [10.0, 20.0, 1.0, 2.0, 10.0, 20.0]);
 ///
 /// let (offsets, sums) = (Tensor::from_slice(&device, &[0u32, 2], &[2])?, y.slice(0, ..2)?);
-/// device.run(|rec| embedding(rec, &weight, &ids, &sums, &Embedding::default().bags(Bags::new(&offsets))))?;
+/// device.run(|rec| embedding(rec, &ids, &weight, &sums, &Embedding::default().bags(Bags::new(&offsets))))?;
 /// assert_eq!(sums.to_vec::<f32>()?, [11.0, 22.0, 10.0, 20.0]);
 /// # Ok::<(), Error>(())
 /// ```
 pub fn embedding(
     rec: &mut Recorder,
-    weight: &Tensor,
     ids: &Tensor,
+    weight: &Tensor,
     y: &Tensor,
     options: &Embedding<'_>,
 ) -> Result<()> {

@@ -46,6 +46,19 @@ pub fn matmul(
 }
 
 /// The gradients of [`matmul`].
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let a = Tensor::from_slice(&device, &[1.0f32, 2.0], &[1, 2])?;
+/// let b = Tensor::from_slice(&device, &[3.0f32, 4.0], &[2, 1])?;
+/// let d_y = Tensor::from_slice(&device, &[10.0f32], &[1, 1])?;
+/// let d_a = Tensor::empty(&device, DType::F32, &[1, 2])?;
+/// let (set, skip) = (Gradient::Set(&d_a), Gradient::Skip);
+/// device.run(|rec| matmul_backward(rec, &a, &b, &d_y, set, skip, &Matmul::default()))?;
+/// assert_eq!(d_a.to_vec::<f32>()?, [30.0, 40.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn matmul_backward(
     rec: &mut Recorder,
     a: &Tensor,

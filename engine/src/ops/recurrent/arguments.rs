@@ -124,6 +124,15 @@ impl State {
     }
 
     /// Records zeroing some rows of the batch, whose streams have ended. The others go on.
+    ///
+    /// ```
+    /// # use vkseq::{*, ops::*};
+    /// # let device = Device::new(&DeviceOptions::default())?;
+    /// let state = State::new(Tensor::from_slice(&device, &[7.0f32; 3], &[1, 3, 1])?, None);
+    /// device.run(|rec| state.reset_rows(rec, 1..2))?;
+    /// assert_eq!(state.hidden.to_vec::<f32>()?, [7.0, 0.0, 7.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn reset_rows(
         &self,
         rec: &mut Recorder,

@@ -47,14 +47,14 @@ use tapes::{Allocate, Pass, Tapes};
 /// let weights = [CellWeights::new(weight_ih, weight_hh)];
 /// let x = Tensor::from_slice(&device, &[4.0f32, 1.0, -9.0], &[3, 1, 1])?;
 /// let y = Tensor::empty(&device, DType::F32, &[3, 1, 1])?;
-/// device.run(|rec| recurrent(rec, &weights, &x, None, &y, None, None, &Recurrent::new(Cell::Relu)))?;
+/// device.run(|rec| recurrent(rec, &x, &weights, None, &y, None, None, &Recurrent::new(Cell::Relu)))?;
 /// assert_eq!(y.to_vec::<f32>()?, [4.0, 3.0, 0.0]);
 /// # Ok::<(), Error>(())
 /// ```
 pub fn recurrent(
     rec: &mut Recorder,
-    weights: &[CellWeights],
     x: &Tensor,
+    weights: &[CellWeights],
     first: Option<&State>,
     y: &Tensor,
     last: Option<&State>,
@@ -92,7 +92,7 @@ pub fn recurrent(
     })
 }
 
-/// The gradients of [`recurrent`]. `weights` and `x` are the forward pass's and still hold what it
+/// The gradients of [`recurrent`]. `x` and `weights` are the forward pass's and still hold what it
 /// read; its options are in `saved`. A gradient of an output that is not given is zero.
 ///
 /// ```
@@ -104,17 +104,17 @@ pub fn recurrent(
 /// let [y, d_x] = [(); 2].map(|()| Tensor::empty(&device, DType::F32, &[3, 1, 1]).unwrap());
 /// let mut saved = Saved::default();
 /// device.run(|rec| {
-///     recurrent(rec, &weights, &ones, None, &y, None, Some(&mut saved), &Recurrent::new(Cell::Relu))?;
+///     recurrent(rec, &ones, &weights, None, &y, None, Some(&mut saved), &Recurrent::new(Cell::Relu))?;
 ///     let gradients = RecurrentGradients::default().x(Gradient::Set(&d_x));
-///     recurrent_backward(rec, &weights, &ones, &saved, Some(&ones), None, &gradients)
+///     recurrent_backward(rec, &ones, &weights, &saved, Some(&ones), None, &gradients)
 /// })?;
 /// assert_eq!(d_x.to_vec::<f32>()?, [1.75, 1.5, 1.0]);
 /// # Ok::<(), Error>(())
 /// ```
 pub fn recurrent_backward(
     rec: &mut Recorder,
-    weights: &[CellWeights],
     x: &Tensor,
+    weights: &[CellWeights],
     saved: &Saved,
     d_y: Option<&Tensor>,
     d_last: Option<&State>,

@@ -36,7 +36,7 @@ fn gather(
     let weight = case.input("weight")?;
     let options = options.padding_id(padding_id(attributes, &weight)?);
     let shape = Vec::from_iter(rows.iter().chain(weight.shape().last()).copied());
-    ops::embedding(rec, &weight, ids, &case.output("y", weight.dtype(), &shape)?, &options)?;
+    ops::embedding(rec, ids, &weight, &case.output("y", weight.dtype(), &shape)?, &options)?;
     if let Some(d_y) = case.optional("d_y") {
         ops::embedding_backward(rec, ids, &d_y, case.gradient("weight", &weight)?.set(), &options)?;
     }

@@ -69,7 +69,7 @@ fn stack(
     let d_y = case.optional("d_y");
     let d_last = state(case.optional("d_h_n"), case.optional("d_c_n"), &last)?;
     let mut saved = (d_y.is_some() || d_last.is_some()).then(Saved::default);
-    ops::recurrent(rec, &weights, &x, first.as_ref(), &y, Some(&last), saved.as_mut(), &options)?;
+    ops::recurrent(rec, &x, &weights, first.as_ref(), &y, Some(&last), saved.as_mut(), &options)?;
     let Some(saved) = saved else { return Ok(()) };
 
     let (d_x, d_h0, d_c0) =
@@ -87,8 +87,8 @@ fn stack(
         .weights(&d_weights);
     Ok(ops::recurrent_backward(
         rec,
-        &weights,
         &x,
+        &weights,
         &saved,
         d_y.as_ref(),
         d_last.as_ref(),
