@@ -134,7 +134,8 @@ fn a_table_larger_than_a_binding_serves_as_a_linear_layer_and_takes_optimiser_st
 #[test]
 fn other_operations_on_such_a_tensor_work_or_are_refused_with_both_sizes() {
     type Run = fn(&mut Recorder, &Tensor) -> Result<()>;
-    let cases: [(Run, fn(f64) -> f64); 4] = [
+    type OfRow = fn(f64) -> f64;
+    let cases: [(Run, OfRow); 4] = [
         (|rec, x| ops::add(rec, x, x, x, Activation::None), |row| 2.0 * row),
         (|rec, x| ops::layer_norm(rec, x, x, &LayerNorm::default()), |_| 0.0),
         (|rec, x| ops::softmax(rec, x, x, &Softmax::default()), |_| 1.0 / WIDTH as f64),

@@ -105,7 +105,8 @@ fn assigning_to_every_other_byte_keeps_the_bytes_between() {
             let target = rig.variable(dtype, &Array::full(&[1001], 7.0));
             let x = rig.random(dtype, &[501], 0.0..200.0);
             rig.run(|rec| ops::copy(rec, &x, &target.step(0, 2)?))?;
-            let want = |at: &[usize]| if at[0] % 2 == 0 { x.host[&[at[0] / 2]] } else { 7.0 };
+            let want =
+                |at: &[usize]| if at[0].is_multiple_of(2) { x.host[&[at[0] / 2]] } else { 7.0 };
             assert_close("target", &target, &Array::from_fn(&[1001], want), Exact);
             Ok(())
         })

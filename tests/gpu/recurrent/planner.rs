@@ -19,7 +19,8 @@ fn plan(
     [batch, hidden]: [usize; 2],
     options: Recurrent<'_>,
 ) -> RecurrentPlan {
-    RecurrentPlan::new(device, &RecurrentShape::new(100, batch, hidden, hidden), &options).unwrap()
+    RecurrentPlan::new(device, &RecurrentShape::new(100, batch, hidden, hidden), &options)
+        .expect("a plan")
 }
 
 #[test]
