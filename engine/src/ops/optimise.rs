@@ -5,7 +5,7 @@ use vkseq_shaders::training::{rescale, squares, update};
 use super::operation::is_wide;
 use super::{Operation, Scalar, operation};
 use crate::record::Grid;
-use crate::{DType, Recorder, Result, Tensor};
+use crate::{DType, DeviceKind, Recorder, Result, Tensor};
 
 /// What an optimiser does to a gradient before it uses it.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +99,6 @@ pub fn gradient_norm(
     loss_scale: Option<&Tensor>,
     norm: &Tensor,
 ) -> Result<()> {
-    const TEAM: usize = 256;
     /// Partial sums of each piece come in multiples of this, so that their ranges need no barrier.
     const ALIGNED_GROUPS: usize = 64;
     operation(rec, "gradient_norm", |op| {
@@ -112,15 +111,17 @@ pub fn gradient_norm(
         op.output("norm", norm)?.floats()?.single()?;
         let norm = &op.target(norm, DType::F32)?;
 
+        // A CPU driver pays for every thread, also those that find no work.
+        let lanes = op.capabilities().subgroup_size;
+        let team = if op.capabilities().kind == DeviceKind::Cpu { lanes.unwrap_or(8) } else { 256 };
         let groups = |piece: &Tensor| {
             piece
                 .len()
-                .div_ceil(4 * TEAM * squares::IN_FLIGHT)
+                .div_ceil(4 * team * squares::IN_FLIGHT)
                 .next_multiple_of(ALIGNED_GROUPS)
                 .min(1024)
         };
         let partials = &op.scratch(DType::F32, &[pieces.iter().map(groups).sum()])?;
-        let lanes = op.capabilities().subgroup_size;
         let kernel = |x, y, root| {
             let (count, wide) = (Tensor::len(x), is_wide(Tensor::len(x), [x]));
             squares::Kernel {
@@ -130,7 +131,7 @@ pub fn gradient_norm(
                 count,
                 wide,
                 loss_scale: loss_scale.filter(|_| root),
-                team: TEAM,
+                team,
                 subgroups: lanes.is_some(),
                 lanes: lanes.unwrap_or(1),
             }
