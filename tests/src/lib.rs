@@ -10,6 +10,8 @@ mod compare;
 mod devices;
 mod gradient;
 mod guarded;
+#[cfg(doctest)]
+mod manual;
 pub mod reference;
 mod rig;
 mod sizes;

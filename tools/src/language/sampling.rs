@@ -10,8 +10,10 @@ use vkseq::{DType, Tensor};
 use super::{Model, Vocabulary};
 use crate::numbers;
 
-/// Tokens between two visits of the host, which feeds the prompt and prints.
+/// The host prints this many tokens at a time.
 const CHUNK: usize = 256;
+/// Few, since each gets a row of logits.
+const PROMPT_CHUNK: usize = 32;
 
 #[derive(Args)]
 pub struct Sampling {
@@ -43,7 +45,7 @@ impl Sampling {
         let mut text = self.prompt.replace("\r\n", "\n");
         let mut prompt = vocabulary.encode(&text, "--prompt");
         let latest = prompt.pop().unwrap_or(vocabulary.line_end());
-        prompt.chunks(CHUNK).try_for_each(|ids| feed(model, ids, &state))?;
+        prompt.chunks(PROMPT_CHUNK).try_for_each(|ids| feed(model, ids, &state))?;
 
         let token = Tensor::from_slice(device, &[latest], &[1, 1])?;
         let drawn = Tensor::empty(device, DType::U32, &[CHUNK, 1])?;

@@ -121,14 +121,14 @@ impl Settings {
     /// For the built-in text, which must be quick on a CPU driver too.
     pub const DEMONSTRATION: Self = Self {
         layers: size(1),
-        hidden: size(64),
-        embedding: size(32),
+        hidden: size(48),
+        embedding: size(16),
         dropout: 0.0,
         batch: size(16),
-        seq_len: size(32),
+        seq_len: size(16),
         epochs: None,
         max_steps: Some(400),
-        lr: 0.01,
+        lr: 0.02,
         ..Self::DEFAULT
     };
 

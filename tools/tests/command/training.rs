@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use vkseq::nn::Weights;
 
-use crate::desk::{Desk, LINE, SMALL};
+use crate::desk::{Desk, LINE, Outcome, SMALL};
 
 /// The mean loss of a one-layer LSTM on a text read from start to end, in f64.
 fn reference_loss(checkpoint: &Weights, text: &str) -> f64 {
@@ -73,7 +73,7 @@ fn a_tied_gru_learns_words_and_goes_on_from_a_prompt() {
 
     let mut command = desk.command("sample model --temperature 0 --length 3");
     let prompt = "one two three\nsix one two";
-    let sample = crate::desk::Outcome::of(command.args(["--prompt", prompt])).succeeded();
+    let sample = Outcome::of(command.args(["--prompt", prompt])).succeeded();
     assert_eq!(sample.out, format!("{prompt} four five\n\n"));
     assert!(sample.err.contains("\"six\""), "{}", sample.err);
 }
