@@ -97,10 +97,10 @@ fn ids_past_the_count_are_never_read() {
 
 fn check_bags(rig: &Rig, positions: usize, bags: usize, width: usize) -> Result<()> {
     let table = rig.random(rig.float_type(), &[11, width], -1.0..1.0);
-    let ids = rig.input(rig.integer_type(), &random_ids(rig, &[positions], 11, 1));
+    let ids = rig.input(I64, &random_ids(rig, &[positions], 11, 1));
     let mut starts = random_ids(rig, &[bags], positions + 1, 4);
     starts.values.sort_by(f64::total_cmp);
-    let (offsets, mean) = (rig.input(rig.integer_type(), &starts), rig.coin());
+    let (offsets, mean) = (rig.input(I32, &starts), rig.coin());
     let scales = (!mean && rig.coin()).then(|| rig.random(F32, &[positions], -2.0..2.0));
     let options =
         Embedding::default().bags(Bags::new(&offsets).mean(mean).scales(scales.as_deref()));
