@@ -77,7 +77,7 @@ impl Filter {
 
     fn step(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor) -> vkseq::Result<()> {
         let (state, options) = (Some(&self.state), Recurrent::new(Cell::Relu));
-        ops::recurrent(rec, &self.weights, x, state, y, state, None, &options)
+        ops::recurrent(rec, x, &self.weights, state, y, state, None, &options)
     }
 }
 
