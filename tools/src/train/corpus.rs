@@ -107,8 +107,8 @@ impl Text {
 
     /// Every line ends in `\n`, however it was saved.
     fn new(name: String, contents: &str) -> Self {
-        let lines = contents.lines().flat_map(|line| line.split('\r'));
-        Self { name, contents: lines.flat_map(|line| [line, "\n"]).collect() }
+        let contents = contents.replace("\r\n", "\n").replace('\r', "\n");
+        Self { name, contents: contents.lines().flat_map(|line| [line, "\n"]).collect() }
     }
 
     fn to_score(&self, vocabulary: &Vocabulary) -> Result<Vec<u32>> {

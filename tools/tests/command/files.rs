@@ -16,6 +16,7 @@ fn a_text_as_people_save_it_is_the_same_text() {
         from_windows.clone().into_bytes(),
         utf_16(u16::to_le_bytes),
         utf_16(u16::to_be_bytes),
+        clean.replace('\n', "\r").into(),
         clean.trim_end().into(),
     ];
     let load = |name| {
