@@ -1,7 +1,8 @@
 use std::fs;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use safetensors::SafeTensors;
 use vkseq::nn::Weights;
 
 use crate::desk::{Desk, FORMAT_1, LINE, Outcome, SMALL, with_header};
@@ -16,9 +17,12 @@ fn desk() -> Desk {
     desk
 }
 
-/// Trains with no end, and reads `model` all the while, until it has seen so many versions of it.
-fn train_and_watch(desk: &Desk, versions: usize) -> Child {
-    let mut command = desk.command(&format!("train {RUN} {SMALL} --epochs 1000000 --out model"));
+fn endless(desk: &Desk) -> Command {
+    desk.command(&format!("train {RUN} {SMALL} --epochs 1000000 --out model"))
+}
+
+/// Starts the command, and reads `model` all the while, until it has seen so many versions of it.
+fn watch(desk: &Desk, mut command: Command, versions: usize) -> Child {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let (started, mut seen) = (Instant::now(), Vec::new());
     while seen.len() < versions {
@@ -53,9 +57,9 @@ fn a_resumed_run_writes_the_same_bytes_as_an_unbroken_one() {
 #[test]
 fn ctrl_c_saves_the_very_step() {
     let desk = desk();
-    let child = train_and_watch(&desk, 2);
+    let child = watch(&desk, endless(&desk), 2);
     let signal = format!("kill -INT {0}; kill -INT {0}", child.id());
-    std::process::Command::new("sh").args(["-c", &signal]).status().unwrap();
+    Command::new("sh").args(["-c", &signal]).status().unwrap();
     let Outcome { status, err, .. } = child.wait_with_output().unwrap().into();
     let steps = desk.weights("model").shape("resume.losses").unwrap()[0];
     assert_eq!(status, Some(130), "{err}");
@@ -70,39 +74,58 @@ fn ctrl_c_saves_the_very_step() {
 #[test]
 fn the_checkpoint_is_whole_at_every_moment_and_after_a_kill() {
     let desk = desk();
-    let mut child = train_and_watch(&desk, 15);
+    let mut child = watch(&desk, endless(&desk), 15);
     child.kill().unwrap();
     child.wait().unwrap();
     assert!(desk.weights("model").shape("resume.valid_losses").unwrap()[0] >= 15);
 }
 
-/// A limit on the size of files fails a write half-way, as a full disk does.
-#[cfg(unix)]
+/// A limit on the size of files fails a write half-way, as a full disk does. It is set once the run
+/// is under way, since some drivers keep their memory in files.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_leaves_the_last_checkpoint_whole() {
-    let desk = desk();
-    let vkseq = desk.command("train text.txt --resume old --out old --max-steps 97");
-    let mut limited = std::process::Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh"]).current_dir(desk.path(""));
-    limited.arg(vkseq.get_program()).args(vkseq.get_args());
-    // The driver's and the layers' own caches must not be cut short.
-    limited.env("XDG_CACHE_HOME", desk.path("text.txt")).env("MESA_SHADER_CACHE_DISABLE", "true");
-    Outcome::of(&mut limited).failed(&["cannot write old"]);
-    assert!(desk.read("old") == FORMAT_1);
-    assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 3, "a part was left behind");
+    let (desk, caches) = (desk(), tempfile::tempdir().unwrap());
+    let (vkseq, mut shell) = (endless(&desk), Command::new("sh"));
+    shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(vkseq.get_program());
+    shell.args(vkseq.get_args()).current_dir(desk.path("")).env("XDG_CACHE_HOME", caches.path());
+    let mut child = watch(&desk, shell, 2);
+    let limited =
+        Command::new("prlimit").args(["--fsize=4096", &format!("--pid={}", child.id())]).status();
+    if !limited.as_ref().is_ok_and(|status| status.success()) {
+        child.kill().unwrap();
+    }
+    Outcome::from(child.wait_with_output().unwrap()).failed(&["cannot write model"]);
+    assert!(desk.weights("model").contains("decoder.weight"));
+    assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 4, "a part was left behind");
 }
 
 #[test]
-fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint() {
+fn a_run_that_diverges_stops_and_keeps_the_checkpoint() {
     let desk = desk();
-    desk.run("train text.txt --resume old --out old --epochs 20 --lr 1e38").failed(&[
-        "the loss of step 97",
-        "not finite",
-        "--lr",
-    ]);
-    // The last step's own loss is finite, and only its update does the harm.
-    desk.run("train text.txt --resume old --out old --max-steps 96 --lr 1e38")
-        .failed(&["the validation loss", "not finite"]);
+    desk.run("train text.txt --resume old --out old --epochs 20 --lr 1e38")
+        .failed(&["not finite", "--lr"]);
+    assert!(desk.read("old") == FORMAT_1);
+}
+
+#[test]
+fn whatever_is_not_finite_is_named_and_never_saved() {
+    let desk = desk();
+    let cases = [
+        ("decoder.bias", f32::NAN, 96, "error: the loss of step 96"),
+        ("decoder.bias", f32::NAN, 95, "the validation loss"),
+        ("decoder.weight", 1e30, 96, "the gradient"),
+        // It only saturates a gate.
+        ("rnn.bias_ih_l0", f32::INFINITY, 95, "`rnn.bias_ih_l0`"),
+    ];
+    for (name, value, steps, cause) in cases {
+        let data = SafeTensors::deserialize(FORMAT_1).unwrap().tensor(name).unwrap().data();
+        let (mut bytes, at) = (FORMAT_1.to_vec(), FORMAT_1.element_offset(&data[0]).unwrap());
+        bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+        desk.write("odd", bytes);
+        desk.run(&format!("train text.txt --resume odd --out old --max-steps {steps}"))
+            .failed(&[cause, "not finite"]);
+    }
     assert!(desk.read("old") == FORMAT_1);
 }
 
