@@ -10,4 +10,4 @@ macro_rules! pages {
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
-pages!(command, pytorch);
+pages!(architecture, command, integration, limits, operations, pytorch, recurrent);
