@@ -79,3 +79,13 @@ fn a_plan_says_which_path_why_and_how_much_scratch() {
     // At least the projected inputs of one chunk.
     assert!(plan.scratch_bytes >= plan.chunk_steps * 4 * 512 * 4);
 }
+
+#[test]
+fn layers_overlap_only_where_they_run_in_one_direction() {
+    let shape = RecurrentShape::new(1000, 1, 128, 128).layers(3);
+    let is_diagonal = |bidirectional| {
+        let options = Recurrent::new(Cell::Lstm).bidirectional(bidirectional);
+        RecurrentPlan::new(&large_gpu(), &shape, &options).expect("a plan").diagonal
+    };
+    assert_eq!([false, true].map(is_diagonal), [true, false]);
+}

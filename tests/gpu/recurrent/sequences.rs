@@ -170,3 +170,18 @@ fn state_lengths_and_masks_carry_from_chunk_to_chunk() {
         })
     });
 }
+
+#[test]
+fn deep_stacks_are_right_over_sequences_long_enough_to_overlap_their_layers() {
+    on_device(|rig| {
+        let cases =
+            PATHS.into_iter().zip([Cell::Lstm, Cell::GRU, Cell::Lstm]).zip([false, true, true]);
+        rig.cases(cases, |((path, cell), reverse)| {
+            let options =
+                Recurrent::new(cell).path(path).reverse(reverse).dropout((0.25, Random::new(1)));
+            let model = Model::new(rig, RecurrentShape::new(150, 3, 8, 12).layers(4), options)?;
+            println!("{}", model.plan()?);
+            model.with_random_lengths().check()
+        })
+    });
+}
