@@ -205,7 +205,7 @@ impl Program {
             return Ok(());
         }
         // A later replay could write the record while we clear it.
-        let latest = latest.lock();
+        let latest = latest.try_lock_for(timeout).ok_or(Error::Timeout(timeout))?;
         device.timeline()?.wait(*latest, timeout)?;
         let findings = encoded.resources.faults.take();
         rescues.fetch_add(findings.rescued.into(), Ordering::Relaxed);

@@ -11,7 +11,8 @@ use crate::{Error, Result};
 /// The device features that vkseq can use. Only `timeline_semaphore` is required.
 ///
 /// Ask [`supported`](Self::supported), switch off what you do not want, and enable the rest with
-/// [`extensions`](Self::extensions) and [`chain`](Self::chain).
+/// [`extensions`](Self::extensions) and [`chain`](Self::chain). If you enable `vulkanMemoryModel` for
+/// yourself, enable `vulkanMemoryModelDeviceScope` too, since vkseq's atomics have that scope.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceFeatures {
