@@ -158,7 +158,7 @@ impl Panel {
         for &(step, loss) in
             validations.iter().rev().step_by(1 + validations.len() / self.width as usize)
         {
-            ink.rectangle([x(step) - 3, y(loss) - 3], [6, 6], VALIDATION);
+            ink.rectangle([x(step) - 5, y(loss) - 5], [10, 10], VALIDATION);
         }
         if let Some((_, loss)) = validations.last() {
             let corner = [LEFT + self.width - 8, self.top + LINE / 2];
