@@ -1,11 +1,11 @@
 //! Times rows of work through vkseq's public API. `benches/pytorch/rows.py` times the same rows.
 
+mod clocks;
 mod data;
 mod measure;
 mod name;
 mod reference;
 mod rows;
-mod tune;
 
 use std::path::PathBuf;
 
@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use serde_json::{Map, json};
 use vkseq::{Device, DeviceOptions, FastPath};
 
+use clocks::Clocks;
 use measure::Checked;
 
 const TABLE: &str = include_str!("../rows.tsv");
@@ -71,9 +72,6 @@ impl Arguments {
 }
 
 fn main() -> Result<()> {
-    if let Ok(script) = std::env::var("TUNE") {
-        return tune::run(&script);
-    }
     let arguments = Arguments::parse();
     let names = arguments.names();
     ensure!(!names.is_empty(), "no row matches {:?}", arguments.filter);
@@ -82,13 +80,14 @@ fn main() -> Result<()> {
         .without(arguments.without.clone())
         .profile(arguments.profile);
     let device = Device::new(&options)?;
-    let mut times = Map::new();
+    let (mut clocks, mut times) = (Clocks::new(&device)?, Map::new());
     for names in names.chunks(arguments.jobs.get()) {
         let checked: Vec<_> = names
             .par_iter()
             .map(|name| Checked::new(rows::prepare(&device, &options, name)?))
             .collect();
         for (&name, checked) in names.iter().zip(checked) {
+            clocks.raise()?;
             match checked.and_then(|checked| checked.report(name, &arguments)) {
                 Ok(microseconds) => drop(times.insert(name.into(), microseconds.into())),
                 Err(error) => eprintln!("{name}: {error:#}"),

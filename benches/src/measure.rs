@@ -8,8 +8,8 @@ use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Tensor, ops};
 use crate::Arguments;
 use crate::data::{Expected, read};
 
-const WARM_UP: Duration = Duration::from_millis(20);
-const MEASURING: Duration = Duration::from_millis(60);
+const WARM_UP: Duration = Duration::from_millis(10);
+const MEASURING: Duration = Duration::from_millis(30);
 const FEWEST_SAMPLES: usize = 7;
 
 type Record = dyn Fn(&mut Recorder) -> vkseq::Result<()> + Send + Sync;

@@ -43,30 +43,3 @@ pub use vulkan::{
     SubmitOptions, TimelinePoint, Usage,
 };
 pub use {ash, gpu_allocator};
-
-thread_local! {
-    #[doc(hidden)]
-    pub static TUNING: std::cell::RefCell<(String, String)> = Default::default();
-}
-
-/// TEMPORARY tuning hook.
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    tuned(name).map_or(default, |values| values[0])
-}
-
-/// TEMPORARY tuning hook.
-pub(crate) fn tuned(name: &str) -> Option<Vec<usize>> {
-    TUNING.with_borrow(|(text, _)| {
-        let values = text.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
-        Some(values.split(',').filter_map(|x| x.parse().ok()).collect())
-    })
-}
-
-/// TEMPORARY tuning hook.
-pub(crate) fn tuning_note(note: String) {
-    TUNING.with_borrow_mut(|(_, notes)| {
-        if !notes.contains(&note) {
-            *notes += &note
-        }
-    });
-}

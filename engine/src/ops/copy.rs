@@ -173,7 +173,7 @@ impl Transfer<'_> {
             axes.swap(1, across);
             let large = axes[0].extent.min(axes[1].extent) >= 256
                 && rec.capabilities().shared_bytes >= 32 << 10;
-            let tile = if large { crate::tune("TR_TILE", 64) } else { 32 };
+            let tile = if large { 64 } else { 32 };
             let tiles =
                 axes[0].extent.div_ceil(tile) * axes[1].extent.div_ceil(tile) * count(&axes[2..]);
             let kernel =

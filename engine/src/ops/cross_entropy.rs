@@ -53,14 +53,18 @@ pub fn cross_entropy(
 ) -> Result<()> {
     operation(rec, "cross_entropy", |op| {
         let (leading, classes) = op.input("logits", logits)?.floats()?.split_last()?;
-        let x = &op.dense(logits, DType::F32)?;
+        let are_halves =
+            [logits].into_iter().chain(d_logits.tensor()).all(|own| own.dtype() == DType::F16);
+        let halves = are_halves && op.capabilities().f16;
+        let dtype = if halves { DType::F16 } else { DType::F32 };
+        let x = &op.dense(logits, dtype)?;
         op.input("targets", targets)?.integers()?.shaped(&leading)?;
         let targets = &op.dense(targets, targets.dtype())?;
         let d_loss = &op.read_scalar("d_loss", options.d_loss)?;
         op.output("loss", loss)?.floats()?.single()?;
         let loss = &op.target(loss, DType::F32)?;
         let d_x = match op.gradient("d_logits", d_logits, logits.shape())? {
-            Some((d_x, Write::Set)) => Some(op.target_in_place(&d_x, &[x])?),
+            Some((d_x, Write::Set)) => Some(op.target_in_place(&d_x, dtype, &[x])?),
             Some((d_x, Write::Add)) => Some(op.stage(&d_x, DType::F32, Write::Add)?),
             None => None,
         };
@@ -108,6 +112,7 @@ pub fn cross_entropy(
                 counted,
                 d_loss,
                 losses,
+                halves,
                 d_x,
                 wide: is_wide(classes, [Some(x), d_x])
             }

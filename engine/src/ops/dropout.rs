@@ -5,7 +5,7 @@ use vkseq_shaders::training::dropout as kernel;
 use super::operation::is_wide;
 use super::{Operation, Random, operation};
 use crate::record::Grid;
-use crate::{Recorder, Result, Tensor};
+use crate::{DType, Recorder, Result, Tensor};
 
 /// Zeroes each element with probability `rate`, and scales the rest by `1 / (1 - rate)`. `y` may be
 /// `x`. The backward pass is the same call on `d_y`, with the same `random`.
@@ -36,7 +36,7 @@ pub fn dropout(
         let mask =
             Mask { rate, seed: random.key(), counter: op.read_scalar("counter", random.counter)? };
         op.output("y", y)?.floats()?.shaped(x.shape())?;
-        let y = op.target_in_place(y, &[&x])?;
+        let y = op.target_in_place(y, DType::F32, &[&x])?;
         mask.apply(op, &x, &y, 0, 0..1)
     })
 }

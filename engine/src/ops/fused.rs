@@ -254,7 +254,11 @@ impl Operands {
 
     fn forward(&self, op: &mut Operation<'_>, y: &Tensor, activation: Activation) -> Result<()> {
         op.output("y", y)?.floats()?.shaped(self.a.shape())?;
-        let y = &op.target_in_place(y, &Vec::from_iter([&self.a].into_iter().chain(&self.b)))?;
+        let y = &op.target_in_place(
+            y,
+            DType::F32,
+            &Vec::from_iter([&self.a].into_iter().chain(&self.b)),
+        )?;
         let (kernel, grid) = over_operands!(forward, self, activation, [y], { y: y });
         op.dispatch(kernel, grid)
     }

@@ -49,7 +49,7 @@ pub fn layer_norm(
     operation(rec, "layer_norm", |op| {
         let inputs = Inputs::read(op, x, options)?;
         op.output("y", y)?.floats()?.shaped(x.shape())?;
-        let y = &op.target_in_place(y, &[&inputs.x])?;
+        let y = &op.target_in_place(y, DType::F32, &[&inputs.x])?;
         let (x, weight, bias) = (&inputs.x, inputs.weight.as_ref(), inputs.bias.as_ref());
         let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
         let LayerNorm { eps, activation, .. } = *options;

@@ -174,13 +174,18 @@ impl Operation<'_> {
 
     /// Like `target`, for an `#aliased` kernel in which a thread writes only what it has read of
     /// the tensors in `read`.
-    pub fn target_in_place(&mut self, output: &Tensor, read: &[&Tensor]) -> Result<Tensor> {
+    pub fn target_in_place(
+        &mut self,
+        output: &Tensor,
+        dtype: DType,
+        read: &[&Tensor],
+    ) -> Result<Tensor> {
         let overlapped = self.inputs.iter().filter(|input| input.may_overlap(output)).count();
         let identical = read.iter().filter(|input| input.is_same_view(output)).count();
-        if overlapped == identical && output.is_dense() && output.dtype() == DType::F32 {
+        if overlapped == identical && output.is_dense() && output.dtype() == dtype {
             return Ok(output.clone());
         }
-        self.stage(output, DType::F32, Write::Set)
+        self.stage(output, dtype, Write::Set)
     }
 
     /// Like `target`, for a kernel that reads the output too.

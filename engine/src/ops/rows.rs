@@ -24,12 +24,12 @@ impl RowPlan {
         let (largest_team, most_quads) = if prefers_small_kernels(device, width) {
             (64, most_quads / 4)
         } else {
-            (device.threads.min(crate::tune("ROW_TEAM", 512)), most_quads)
+            (device.threads.min(512), most_quads)
         };
         // A subgroup reduces with no barrier, so a team outgrows it only for rows that need more.
         let one_run = row_quads.next_power_of_two().min(device.subgroup_size.unwrap_or(8));
         let team = row_quads
-            .div_ceil(crate::tune("ROW_QUADS", 4).min(most_quads))
+            .div_ceil(most_quads.min(2))
             .next_power_of_two()
             .max(one_run)
             .min(1 << largest_team.ilog2());
@@ -39,7 +39,7 @@ impl RowPlan {
             rows,
             width,
             team,
-            threads: team.max(crate::tune("ROW_THREADS", 128)),
+            threads: team.max(128),
             quads,
             pieces,
             lanes: device.subgroup_size,

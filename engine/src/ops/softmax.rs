@@ -40,7 +40,7 @@ pub fn softmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Softmax) ->
         op.output("y", y)?.floats()?.shaped(x.shape())?;
         let width = x.shape()[axis];
         let x = &op.dense(&axis_last(x, axis)?, DType::F32)?;
-        let y = &op.target_in_place(&axis_last(y, axis)?, &[x])?;
+        let y = &op.target_in_place(&axis_last(y, axis)?, DType::F32, &[x])?;
         let plan = RowPlan::new(op.capabilities(), x.len() / width.max(1), width, MOST_QUADS);
         dispatch_rows!(
             op,

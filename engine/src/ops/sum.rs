@@ -3,8 +3,11 @@
 use vkseq_shaders::strided::sum;
 
 use super::copy::{Write, record_copy};
+use super::operation::is_wide;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
+
+const THREADS_TO_FILL: usize = 1 << 17;
 
 /// Sums the middle axis of dense float `x`, seen as `[outer, length, inner]`, into dense f32 `y`.
 pub(crate) fn record_sum(
@@ -17,20 +20,25 @@ pub(crate) fn record_sum(
     if length == 0 {
         return if write == Write::Set { super::fill(rec, y, 0u8) } else { Ok(()) };
     }
-    let adjacent = inner.next_power_of_two().min(32);
+    let wide = is_wide(inner, [x, y]);
+    let columns = if wide { inner / 4 } else { inner };
+    let adjacent = columns.next_power_of_two().min(if wide { 16 } else { 32 });
     let splits = length.div_ceil(sum::IN_FLIGHT).next_power_of_two().min(sum::THREADS / adjacent);
-    let chunk = splits * sum::IN_FLIGHT * 16;
+    // Longer chunks leave less to a second pass, but there must be enough of them to fill a GPU.
+    let rounds = (outer * length * columns / (sum::IN_FLIGHT * THREADS_TO_FILL)).clamp(6, 16);
+    let chunk = splits * sum::IN_FLIGHT * rounds;
     let chunks = length.div_ceil(chunk);
     let partial =
         (chunks > 1).then(|| rec.scratch(DType::F32, &[outer, chunks, inner])).transpose()?;
 
-    let sums = outer * chunks * inner;
+    let sums = outer * chunks * columns;
     let accumulate = write == Write::Add && partial.is_none();
     let kernel = sum::Kernel {
         x,
         y: partial.as_ref().unwrap_or(y),
         length,
-        inner,
+        inner: columns,
+        wide,
         chunk,
         sums,
         splits,

@@ -19,9 +19,8 @@ fn to_f16_bits(x: f32) -> u32 {
 
 // Keeps subnormal values, which `unpack2x16float` may flush to zero.
 fn from_f16_bits(bits: u32) -> f32 {
-    let sign = (bits & 0x8000u) << 16u;
-    if (bits & 0x7c00u) == 0u { return bitcast<f32>(sign | bitcast<u32>(f32(bits & 0x3ffu) * 0x1p-24f)); }
-    return unpack2x16float(bits).x;
+    let subnormal = bitcast<f32>(((bits & 0x8000u) << 16u) | bitcast<u32>(f32(bits & 0x3ffu) * 0x1p-24f));
+    return select(unpack2x16float(bits).x, subnormal, (bits & 0x7c00u) == 0u);
 }
 
 fn are_nan(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) & vec4u(~SIGN)) > vec4u(INFINITY); }

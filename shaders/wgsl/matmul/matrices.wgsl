@@ -2,7 +2,7 @@
 //
 // A workgroup owns a tile of c, and a subgroup DOWN x ACROSS matrices of it. Slabs of a and b pass
 // through shared memory in the order of their own memory, since a matrix can be loaded either way.
-// The next slab is in flight while this one is multiplied. Grid z splits the inner axis.
+// While one is multiplied, the next is stashed and a third is in flight. Grid z splits the inner axis.
 
 enable f16;
 enable wgpu_cooperative_matrix;
@@ -28,14 +28,16 @@ override THREADS = SUBGROUPS_DOWN * SUBGROUPS_ACROSS * LANES;
 override A_EXTENT = SUBGROUPS_DOWN * DOWN * SIDE;
 override B_EXTENT = SUBGROUPS_ACROSS * ACROSS * SIDE;
 override SLAB = A_SHARED + B_SHARED;
-// When the sums are done, the slabs' memory serves to turn each matrix into rows.
-const MATRIX_QUADS = SIDE * SIDE / 4u;
-override SHARED_QUADS = max(SLABS * SLAB, SUBGROUPS_DOWN * SUBGROUPS_ACROSS * MATRIX_QUADS);
-override LANE_QUADS = (MATRIX_QUADS + LANES - 1u) / LANES;
+// When the sums are done, the slabs' memory serves to turn each band of matrices into rows.
+override ROW_QUADS = ACROSS * SIDE / 4u;
+override ROW_PITCH = ROW_QUADS + 2u;
+override SHARED_QUADS = max(SLABS * SLAB, SUBGROUPS_DOWN * SUBGROUPS_ACROSS * SIDE * ROW_PITCH);
+override LANE_QUADS = (SIDE * ROW_QUADS + LANES - 1u) / LANES;
+override LANE_COLUMNS = (ROW_QUADS + LANES - 1u) / LANES;
 override SUMS = DOWN * ACROSS;
 
 // Groups that start together cover this many tiles down before they move across, to share the cache.
-const BAND = 8u;
+const BAND = 16u;
 
 struct Params {
     a_at: u32,
@@ -58,6 +60,8 @@ var<immediate> params: Params;
 // Packets of halves are only moved, so their bits may as well be called f32.
 var<workgroup> slabs: array<vec4f, SHARED_QUADS>;
 
+var<private> sums: array<Sums, SUMS>;
+
 fn tile_of(id: TileInvocation) -> vec2u {
     let index = flat_group(id.group, id.groups);
     let first = index / (BAND * id.groups.x) * BAND;
@@ -66,16 +70,67 @@ fn tile_of(id: TileInvocation) -> vec2u {
     return vec2u(first + in_band % height, in_band / height);
 }
 
-fn store(row: u32, columns: Quad, split: u32, sums: vec4f) {
+// `own` is the subgroup's corner in the tile.
+fn multiply(slab: u32, own: vec2u) {
+    for (var step = 0u; step < DEPTH / SIDE; step++) {
+        let depth = step * SIDE;
+        var rights: array<Right, ACROSS>;
+        for (var j = 0u; j < ACROSS; j++) {
+            let at = slab + b_in_slab(own.y + j * SIDE, depth);
+            if B_ALONG_K == 1u { rights[j] = coopLoad<Right>(&shared_packets[at], B_PITCH); } else { rights[j] = coopLoadT<Right>(&shared_packets[at], B_PITCH); }
+        }
+        for (var i = 0u; i < DOWN; i++) {
+            let at = slab + a_in_slab(own.x + i * SIDE, depth);
+            var left: Left;
+            if A_ALONG_K == 1u { left = coopLoadT<Left>(&shared_packets[at], A_PITCH); } else { left = coopLoad<Left>(&shared_packets[at], A_PITCH); }
+            for (var j = 0u; j < ACROSS; j++) { sums[i * ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * ACROSS + j]); }
+        }
+    }
+}
+
+fn store(row: u32, columns: Quad, split: u32, product: vec4f) {
     let origin = (split * params.m + row) * params.c_row_stride;
     let quad = only_if(columns, row < params.m);
-    var values = sums + load_bias(0u, only_if(columns, given(params.bias_at) && split == 0u));
+    var values = product;
     if ACCUMULATE { values += load_c(origin, quad); }
     if !C_IS_HALF {
         store_c(origin, quad, values);
     } else if quad.present.x {
         c_halves[(params.c_at + origin + quad.at.x) / 4u] = vec4<f16>(values);
     }
+}
+
+// A lane keeps to the same columns, so it reads its part of the bias once.
+fn store_sums(id: TileInvocation, first: vec2u) {
+    var shifts: array<vec4f, LANE_COLUMNS>;
+    for (var part = 0u; part < LANE_COLUMNS; part++) {
+        let columns = neighbours(first.y / 4u + (part * LANES + id.lane) % ROW_QUADS, params.n);
+        shifts[part] = load_bias(0u, only_if(columns, given(params.bias_at) && id.group.z == 0u));
+    }
+    let band = id.subgroup * SIDE * ROW_PITCH;
+    for (var i = 0u; i < DOWN; i++) {
+        for (var j = 0u; j < ACROSS; j++) { coopStoreT(sums[i * ACROSS + j], &slabs[band + j * SIDE / 4u], ROW_PITCH); }
+        subgroupBarrier();
+        for (var part = 0u; part < LANE_QUADS; part++) {
+            let row = (part * LANES + id.lane) / ROW_QUADS;
+            let quad = (part * LANES + id.lane) % ROW_QUADS;
+            if LANE_QUADS * LANES == SIDE * ROW_QUADS || row < SIDE {
+                let values = slabs[band + row * ROW_PITCH + quad] + shifts[part % LANE_COLUMNS];
+                store(first.x + i * SIDE + row, neighbours(first.y / 4u + quad, params.n), id.group.z, values);
+            }
+        }
+        subgroupBarrier();
+    }
+}
+
+fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32) {
+    fetch_a(thread, vec2u(corner.x, k), vec2u(params.m, k_end));
+    fetch_b(thread, vec2u(corner.y, k), vec2u(params.n, k_end));
+}
+
+fn stash(thread: u32, slab: u32) {
+    stash_a(thread, slab);
+    stash_b(thread, slab);
 }
 
 @compute @workgroup_size(THREADS)
@@ -86,45 +141,23 @@ fn main(id: TileInvocation) {
     let k_start = id.group.z * params.k_per_split;
     let k_end = min(k_start + params.k_per_split, params.k);
 
-    var sums: array<Sums, SUMS>;
     for (var i = 0u; i < SUMS; i++) { sums[i] = Sums(); }
     var slab = 0u;
-    fetch_a(thread, vec2u(corner.x, k_start), vec2u(params.m, k_end));
-    fetch_b(thread, vec2u(corner.y, k_start), vec2u(params.n, k_end));
+    fetch(thread, corner, k_start, k_end);
+    stash(thread, slab);
+    fetch(thread, corner, k_start + DEPTH, k_end);
     for (var k = k_start; k < k_end; k += DEPTH) {
-        stash_a(thread, slab);
-        stash_b(thread, slab);
+        let next = (SLABS - 1u) * SLAB - slab;
         workgroupBarrier();
-        fetch_a(thread, vec2u(corner.x, k + DEPTH), vec2u(params.m, k_end));
-        fetch_b(thread, vec2u(corner.y, k + DEPTH), vec2u(params.n, k_end));
-        for (var depth = 0u; depth < DEPTH / SIDE; depth++) {
-            var rights: array<Right, ACROSS>;
-            for (var j = 0u; j < ACROSS; j++) {
-                let at = slab + b_in_slab(own.y + j * SIDE, depth * SIDE);
-                if B_ALONG_K == 1u { rights[j] = coopLoad<Right>(&shared_packets[at], B_PITCH); } else { rights[j] = coopLoadT<Right>(&shared_packets[at], B_PITCH); }
-            }
-            for (var i = 0u; i < DOWN; i++) {
-                let at = slab + a_in_slab(own.x + i * SIDE, depth * SIDE);
-                var left: Left;
-                if A_ALONG_K == 1u { left = coopLoadT<Left>(&shared_packets[at], A_PITCH); } else { left = coopLoad<Left>(&shared_packets[at], A_PITCH); }
-                for (var j = 0u; j < ACROSS; j++) { sums[i * ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * ACROSS + j]); }
-            }
+        if SLABS == 1u {
+            multiply(slab, own);
+            workgroupBarrier();
         }
-        if SLABS == 2u { slab = SLAB - slab; } else { workgroupBarrier(); }
+        stash(thread, next);
+        fetch(thread, corner, k + 2u * DEPTH, k_end);
+        if SLABS == 2u { multiply(slab, own); }
+        slab = next;
     }
-
     workgroupBarrier();
-    for (var i = 0u; i < SUMS; i++) {
-        coopStoreT(sums[i], &slabs[id.subgroup * MATRIX_QUADS], SIDE / 4u);
-        subgroupBarrier();
-        let first = corner + own + SIDE * vec2u(i / ACROSS, i % ACROSS);
-        for (var part = 0u; part < LANE_QUADS; part++) {
-            let index = part * LANES + id.lane;
-            if index < MATRIX_QUADS {
-                let columns = neighbours(first.y / 4u + index % (SIDE / 4u), params.n);
-                store(first.x + index / (SIDE / 4u), columns, id.group.z, slabs[id.subgroup * MATRIX_QUADS + index]);
-            }
-        }
-        subgroupBarrier();
-    }
+    store_sums(id, corner + own);
 }

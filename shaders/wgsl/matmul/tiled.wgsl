@@ -50,6 +50,7 @@ var<immediate> params: Params;
 var<workgroup> slabs: array<vec4f, SHARED_QUADS>;
 
 var<private> fetched: array<mat4x4f, FETCHES>;
+var<private> sums: array<vec4f, SUMS>;
 
 // Where a block of a slab lies: its quad along m or n, and its layer. Threads run along memory.
 fn block_place(index: u32, quads: u32, along_k: bool) -> vec2u {
@@ -86,6 +87,23 @@ fn stash(thread: u32, slab: u32) {
     }
 }
 
+// `own` is the thread's first block, down and across.
+fn multiply(slab: u32, own: vec2u) {
+    for (var line = 0u; line < DEPTH; line++) {
+        let start = slab + line / 4u * LAYER + line % 4u * LINE;
+        for (var i = 0u; i < BLOCKS_DOWN; i++) {
+            let left = slabs[start + i * THREADS_DOWN + own.x];
+            for (var j = 0u; j < BLOCKS_ACROSS; j++) {
+                let right = slabs[start + A_QUADS + j * THREADS_ACROSS + own.y];
+                for (var row = 0u; row < 4u; row++) {
+                    let sum = (4u * i + row) * BLOCKS_ACROSS + j;
+                    sums[sum] = fma(vec4f(left[row]), right, sums[sum]);
+                }
+            }
+        }
+    }
+}
+
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     // 32 neighbouring threads cover 4 x 8 blocks, so that their shared reads are mostly broadcasts.
@@ -96,27 +114,16 @@ fn main(id: Invocation) {
     let k_start = id.group.z * params.k_per_split;
     let k_end = min(k_start + params.k_per_split, params.k);
 
-    var sums: array<vec4f, SUMS>;
+    for (var i = 0u; i < SUMS; i++) { sums[i] = vec4f(); }
     var slab = 0u;
     fetch(id.thread, corner, k_start, k_end);
+    stash(id.thread, slab);
     for (var k = k_start; k < k_end; k += DEPTH) {
-        stash(id.thread, slab);
         workgroupBarrier();
         fetch(id.thread, corner, k + DEPTH, k_end);
-        for (var line = 0u; line < DEPTH; line++) {
-            let start = slab + line / 4u * LAYER + line % 4u * LINE;
-            for (var i = 0u; i < BLOCKS_DOWN; i++) {
-                let left = slabs[start + i * THREADS_DOWN + down];
-                for (var j = 0u; j < BLOCKS_ACROSS; j++) {
-                    let right = slabs[start + A_QUADS + j * THREADS_ACROSS + across];
-                    for (var row = 0u; row < 4u; row++) {
-                        let sum = (4u * i + row) * BLOCKS_ACROSS + j;
-                        sums[sum] = fma(vec4f(left[row]), right, sums[sum]);
-                    }
-                }
-            }
-        }
+        multiply(slab, vec2u(down, across));
         if SLABS == 2u { slab = LAYERS * LAYER - slab; } else { workgroupBarrier(); }
+        stash(id.thread, slab);
     }
 
     for (var j = 0u; j < BLOCKS_ACROSS; j++) {

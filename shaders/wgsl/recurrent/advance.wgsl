@@ -5,6 +5,7 @@
 #import recurrent/place halves=$halves
 #import recurrent/values halves=$halves name=hidden slot=6 access=read half=true qualifier=@coherent
 #import recurrent/values halves=$halves name=y slot=7 access=read_write half=Y_IS_HALF qualifier=
+#import recurrent/values halves=$halves name=from_input slot=8 access=read half=true qualifier=
 
 override GATES: u32;
 override INPUT_WIDTH: u32;
@@ -42,51 +43,66 @@ struct Params {
 }
 var<immediate> params: Params;
 
-@group(0) @binding(8) var<storage, read> from_input: array<f32>; // [step][row][gate][unit]
 @group(0) @binding(9) var<storage, read> bias: array<f32>; // [gate][unit]
 @group(0) @binding(10) var<storage, read_write> cells: array<f32>; // [slot][row][unit]
 @group(0) @binding(11) var<storage, read_write> saved: array<vec4f>; // [step][row][unit]
 @group(0) @binding(12) var<storage, read_write> last_hidden: array<f32>; // [row][unit]
 @group(0) @binding(13) var<storage, read_write> last_cell: array<f32>; // [row][unit]
 
+// What does not depend on the step before, and so can be loaded early.
 struct Inputs {
-    from_input: vec4f,
-    bias: vec4f,
+    from_input: vec4u,
     saved: vec4f,
-    hidden: f32,
-    cell: f32,
-    live: bool,
 }
 
-// Everything but the sums, so that these loads are in flight while the sums are awaited.
+// What a thread that takes the same unit again may keep in its registers.
+struct Carried {
+    bias: vec4f,
+    hidden: f32,
+    cell: f32,
+    length: u32,
+}
+
+fn gate_at(at: Place, gate: u32) -> u32 { return at.now * INPUT_WIDTH + gate * UNITS + at.unit; }
+
 fn fetch(at: Place) -> Inputs {
     var inputs = Inputs();
     for (var gate = 0u; gate < GATES; gate++) {
-        let column = gate * UNITS + at.unit;
-        if CELL != LINEAR { inputs.from_input[gate] = from_input[params.from_input_at + at.now * INPUT_WIDTH + column]; }
-        if given(params.bias_at) { inputs.bias[gate] = bias[params.bias_at + column]; }
+        if CELL != LINEAR { inputs.from_input[gate] = load_word_from_input(gate_at(at, gate)); }
     }
     if CELL == GRU_CANDIDATE { inputs.saved = saved[params.saved_at / 4u + at.now * UNITS + at.unit]; }
-    if is_gru() || (CLOSES && given(params.lengths_at)) { inputs.hidden = load_hidden(at.earlier * OUTBOX_WIDTH + at.unit); }
-    if CELL == LSTM { inputs.cell = cells[params.cells_at + at.earlier * UNITS + at.unit]; }
-    inputs.live = is_live(at);
     return inputs;
 }
 
+fn recall(at: Place) -> Carried {
+    var carried = Carried();
+    for (var gate = 0u; gate < GATES; gate++) {
+        if given(params.bias_at) { carried.bias[gate] = bias[params.bias_at + gate * UNITS + at.unit]; }
+    }
+    if is_gru() || (CLOSES && given(params.lengths_at)) { carried.hidden = load_hidden(at.earlier * OUTBOX_WIDTH + at.unit); }
+    if CELL == LSTM { carried.cell = cells[params.cells_at + at.earlier * UNITS + at.unit]; }
+    carried.length = length_of(at.row);
+    return carried;
+}
+
 // Past a row's length, results are chosen and never multiplied, since padding may hold NaN.
-fn finish(at: Place, inputs: Inputs, sums: vec4f) {
-    let next = advance(inputs.from_input, sums + inputs.bias, inputs.hidden, inputs.cell, inputs.saved);
-    let value = select(0.0, next.value, inputs.live);
-    let state = select(inputs.hidden, next.value, inputs.live);
+fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
+    var from_input = vec4f();
+    for (var gate = 0u; gate < GATES; gate++) { from_input[gate] = widen_from_input(inputs.from_input[gate], gate_at(at, gate)); }
+    let next = advance(from_input, sums + carried.bias, carried.hidden, carried.cell, inputs.saved);
+    let live = is_live(at, carried.length);
+    let value = select(0.0, next.value, live);
+    let state = select(carried.hidden, next.value, live);
+    let cell = select(carried.cell, next.cell, live);
     publish(at, at.unit, select(value, state, CLOSES));
 
     let in_state = at.row * UNITS + at.unit;
     if CELL == LSTM {
-        let cell = select(inputs.cell, next.cell, inputs.live);
         cells[params.cells_at + at.later * UNITS + at.unit] = cell;
         if at.is_last && given(params.last_cell_at) { last_cell[params.last_cell_at + in_state] = cell; }
     }
     if CELL != LINEAR && given(params.saved_at) { saved[params.saved_at / 4u + at.now * UNITS + at.unit] = next.saved; }
-    if CLOSES && given(params.y_at) { store_y(dot(vec2u(at.time, at.row), bitcast<vec2u>(params.y_strides)) + at.unit, value); }
+    if CLOSES && given(params.y_at) { store_y(output_at(at), value); }
     if CLOSES && at.is_last && given(params.last_hidden_at) { last_hidden[params.last_hidden_at + in_state] = state; }
+    return Carried(carried.bias, rounded_hidden(state), cell, carried.length);
 }

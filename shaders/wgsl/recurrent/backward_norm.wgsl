@@ -21,6 +21,6 @@ fn main(id: Invocation) {
     let means = row_means(id.thread, sums);
     for (at.unit = id.thread; at.unit < params.unit_count; at.unit += THREADS) {
         let d_value = row.scale * (message(at, at.unit) - means.x - normalised(at, at.unit, row) * means.y);
-        finish(at, fetch(at), vec4f(d_value));
+        finish(at, fetch(at), recall(at), vec4f(d_value));
     }
 }

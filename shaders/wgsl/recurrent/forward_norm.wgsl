@@ -12,6 +12,6 @@ fn main(id: Invocation) {
     if at.row >= params.batch { return; }
     let row = statistics(at, id.thread);
     for (at.unit = id.thread; at.unit < params.unit_count; at.unit += THREADS) {
-        finish(at, fetch(at), vec4f(normalised(at, at.unit, row)));
+        finish(at, fetch(at), recall(at), vec4f(normalised(at, at.unit, row)));
     }
 }

@@ -9,12 +9,10 @@ override SPLITS: u32;
 override WIDTH: u32;
 override DEPTH: u32;
 
-const PARTIAL_COPIES = 1u;
 override PARTS = SPLITS;
 override BLOCKS = COLUMNS / (SIDE * WIDTH);
 override THREADS = LANES * BLOCKS * SPLITS;
 override SLAB = SPLITS * DEPTH * SIDE_PACKETS;
-override LOADS = (ROWS * SLAB + THREADS - 1u) / THREADS;
 // An odd pitch spreads the rows of a matrix over all banks.
 override PITCH = SLAB + 1u - SLAB % 2u;
 override STAGED_PACKETS = ROWS * PITCH;
@@ -22,7 +20,7 @@ override BANDS = ROWS / SIDE;
 override HELD = HELD_SLABS * DEPTH * WIDTH;
 override SUMS = BANDS * WIDTH;
 
-@group(0) @binding(0) var<storage, read> weights: array<vec4<f16>>; // [gate][unit][quad]
+@group(0) @binding(0) var<storage, read> weights: array<vec4<f16>>; // [gate][unit / SIDE][k / SIDE][unit][quad]
 
 var<workgroup> staged: array<vec4u, STAGED_PACKETS>; // [row][packet]
 
@@ -37,13 +35,14 @@ fn thread_of(id: TileInvocation) -> u32 {
     return id.subgroup * LANES + id.lane;
 }
 
-fn is_staged() -> bool { return true; }
-
 fn own_packet(depth: u32) -> u32 { return (subgroup / BLOCKS * DEPTH + depth) * SIDE_PACKETS; }
 
 fn own_column(block: u32) -> u32 { return SIDE * (subgroup % BLOCKS * WIDTH + block); }
 
-fn packet_to_load(i: u32) -> vec2u { return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB); }
+// Each matrix lies in one piece, which both its store and the cells' reads spread over all banks.
+fn partial_at(part: u32, row: u32, column: u32) -> u32 {
+    return (part * COLUMNS + column / SIDE * SIDE) * ROWS + row * SIDE + column % SIDE;
+}
 
 fn stage() {
     for (var i = 0u; i < LOADS; i++) {
@@ -60,7 +59,7 @@ fn load_weights(first_unit: u32, slab: u32, held: u32) {
         for (var block = 0u; block < WIDTH; block++) {
             let row = own_column(block) / TILE_UNITS * WEIGHT_UNITS + first_unit + own_column(block) % TILE_UNITS;
             var matrix = Right();
-            if packet < PACKETS { matrix = coopLoad<Right>(&weights[params.weights_at / 4u + 2u * (row * PACKETS + packet)], 2u * PACKETS); }
+            if packet < PACKETS { matrix = coopLoad<Right>(&weights[params.weights_at / 4u + 2u * (row * PACKETS + packet * SIDE)], SIDE / 4u); }
             held_weights[(held * DEPTH + depth) * WIDTH + block] = matrix;
         }
     }
@@ -82,9 +81,8 @@ fn multiply(held: u32) {
     }
 }
 
-fn share_sums(origin: u32) {
+fn share_sums() {
     for (var i = 0u; i < SUMS; i++) {
-        let row = subgroup / BLOCKS * ROWS + i / WIDTH * SIDE;
-        coopStoreT(tile_sums[i], &partials[origin + row * COLUMNS + own_column(i % WIDTH)], COLUMNS);
+        coopStoreT(tile_sums[i], &partials[partial_at(subgroup / BLOCKS, i / WIDTH * SIDE, own_column(i % WIDTH))], SIDE);
     }
 }

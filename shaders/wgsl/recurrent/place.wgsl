@@ -33,9 +33,14 @@ fn place(step: u32, row: u32, unit: u32) -> Place {
 
 fn inbox_row(at: Place) -> u32 { return select(at.later, at.earlier, OPENS); }
 
-fn is_live(at: Place) -> bool {
-    return !given(params.lengths_at) || params.first_time + at.time < lengths[params.lengths_at + at.row];
+fn output_at(at: Place) -> u32 { return dot(vec2u(at.time, at.row), bitcast<vec2u>(params.y_strides)) + at.unit; }
+
+fn length_of(row: u32) -> u32 {
+    if given(params.lengths_at) { return lengths[params.lengths_at + row]; }
+    return ABSENT;
 }
+
+fn is_live(at: Place, length: u32) -> bool { return params.first_time + at.time < length; }
 
 // A NaN loses its sign, so that no value can be taken for the sentinel.
 fn publish(at: Place, column: u32, value: f32) {

@@ -49,34 +49,44 @@ var<immediate> params: Params;
 @group(0) @binding(11) var<storage, read_write> d_hidden: array<f32>; // [slot][row][unit]
 @group(0) @binding(12) var<storage, read_write> d_cells: array<f32>; // [slot][row][unit]
 
+// What does not depend on the step before, and so can be loaded early.
 struct Inputs {
     saved: vec4f,
-    hidden: f32,
+    hidden: u32,
     cell: f32,
-    d_y: f32,
+    d_y: u32,
+}
+
+// What a thread that takes the same unit again may keep in its registers.
+struct Carried {
     d_hidden: f32,
     d_cell: f32,
-    live: bool,
+    length: u32,
 }
+
+fn hidden_at(at: Place) -> u32 { return at.later * HIDDEN_WIDTH + at.unit; }
 
 fn fetch(at: Place) -> Inputs {
     var inputs = Inputs();
     if CELL != LINEAR { inputs.saved = saved[params.saved_at / 4u + at.now * UNITS + at.unit]; }
-    if is_gru() { inputs.hidden = load_hidden(at.later * HIDDEN_WIDTH + at.unit); }
-    if CELL == LSTM {
-        inputs.cell = cells[params.cells_at + at.later * UNITS + at.unit];
-        inputs.d_cell = d_cells[params.d_cells_at + at.earlier * UNITS + at.unit];
-    }
-    if OPENS && given(params.d_y_at) { inputs.d_y = load_d_y(dot(vec2u(at.time, at.row), bitcast<vec2u>(params.y_strides)) + at.unit); }
-    if OPENS || is_gru() { inputs.d_hidden = d_hidden[params.d_hidden_at + inbox_row(at) * UNITS + at.unit]; }
-    inputs.live = is_live(at);
+    if is_gru() { inputs.hidden = load_word_hidden(hidden_at(at)); }
+    if CELL == LSTM { inputs.cell = cells[params.cells_at + at.later * UNITS + at.unit]; }
+    if OPENS && given(params.d_y_at) { inputs.d_y = load_word_d_y(output_at(at)); }
     return inputs;
 }
 
-fn finish(at: Place, inputs: Inputs, sums: vec4f) {
-    let d_state = sums.x + select(0.0, inputs.d_hidden, OPENS);
-    var d = retreat(d_state + inputs.d_y, inputs.d_cell, inputs.hidden, inputs.cell, inputs.saved);
-    if !inputs.live { d = Retreated(vec4f(), vec4f(), select(0.0, d_state, OPENS), inputs.d_cell); }
+fn recall(at: Place) -> Carried {
+    var carried = Carried(0.0, 0.0, length_of(at.row));
+    if OPENS || is_gru() { carried.d_hidden = d_hidden[params.d_hidden_at + inbox_row(at) * UNITS + at.unit]; }
+    if CELL == LSTM { carried.d_cell = d_cells[params.d_cells_at + at.earlier * UNITS + at.unit]; }
+    return carried;
+}
+
+fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
+    let d_state = sums.x + select(0.0, carried.d_hidden, OPENS);
+    let d_value = d_state + widen_d_y(inputs.d_y, output_at(at));
+    var d = retreat(d_value, carried.d_cell, widen_hidden(inputs.hidden, hidden_at(at)), inputs.cell, inputs.saved);
+    if !is_live(at, carried.length) { d = Retreated(vec4f(), vec4f(), select(0.0, d_state, OPENS), carried.d_cell); }
 
     let in_gates = at.now * INPUT_WIDTH + at.unit;
     if CELL == GRU_GATES { d.from_hidden.y = load_d_from_input(in_gates + UNITS); }
@@ -86,6 +96,7 @@ fn finish(at: Place, inputs: Inputs, sums: vec4f) {
     if is_gru() && given(params.d_from_input_at) {
         for (var gate = 0u; gate < select(3u, 1u, CELL == GRU_GATES); gate++) { store_d_from_input(in_gates + gate * UNITS, d.from_input[gate]); }
     }
-    if OPENS || is_gru() { d_hidden[params.d_hidden_at + at.later * UNITS + at.unit] = d.hidden + select(inputs.d_hidden, 0.0, OPENS); }
+    if OPENS || is_gru() { d_hidden[params.d_hidden_at + at.later * UNITS + at.unit] = d.hidden + select(carried.d_hidden, 0.0, OPENS); }
     if CELL == LSTM { d_cells[params.d_cells_at + at.later * UNITS + at.unit] = d.cell; }
+    return Carried(d.hidden, d.cell, carried.length);
 }

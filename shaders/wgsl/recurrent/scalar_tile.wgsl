@@ -9,17 +9,11 @@ override TEAM: u32;
 override SPLITS: u32;
 override WIDTH: u32;
 override DEPTH: u32;
-// Whether messages pass through shared memory. Otherwise each thread awaits those that it
-// multiplies, which saves a barrier when there are few.
-override STAGED: u32;
 
 override BLOCKS = COLUMNS / (4u * WIDTH);
 override THREADS = TEAM * BLOCKS * SPLITS;
 override SLAB = TEAM * SPLITS * DEPTH;
-override LOADS = select(ROWS * DEPTH, (ROWS * SLAB + THREADS - 1u) / THREADS, STAGED == 1u);
-override STAGED_PACKETS = max(STAGED * ROWS * SLAB, 1u);
-// With one barrier a step, partial sums alternate between two places.
-override PARTIAL_COPIES = 2u - STAGED;
+override STAGED_PACKETS = ROWS * SLAB;
 override HELD = HELD_SLABS * DEPTH * WIDTH;
 override SUMS = ROWS * WIDTH;
 
@@ -31,22 +25,17 @@ var<workgroup> staged: array<vec4u, STAGED_PACKETS>; // [row][packet]
 var<private> held_weights: array<mat4x4f, HELD>;
 var<private> tile_sums: array<vec4f, SUMS>;
 
-fn is_staged() -> bool { return STAGED == 1u; }
-
 fn own_split() -> u32 { return thread / (TEAM * BLOCKS); }
 
 fn own_packet(depth: u32) -> u32 { return (depth * SPLITS + own_split()) * TEAM + thread % TEAM; }
 
 fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH + block); }
 
-fn packet_to_load(i: u32) -> vec2u {
-    if is_staged() { return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB); }
-    return vec2u(i / DEPTH, own_packet(i % DEPTH));
-}
+fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + row) * COLUMNS + column; }
 
 fn stage() {
     for (var i = 0u; i < LOADS; i++) {
-        if is_staged() && i * THREADS + thread < STAGED_PACKETS { staged[i * THREADS + thread] = received[i]; }
+        if i * THREADS + thread < STAGED_PACKETS { staged[i * THREADS + thread] = received[i]; }
     }
 }
 
@@ -76,9 +65,7 @@ fn clear_sums() {
 fn multiply(held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         for (var row = 0u; row < ROWS; row++) {
-            var packet: vec4u;
-            if is_staged() { packet = staged[row * SLAB + own_packet(depth)]; } else { packet = received[(row * DEPTH + depth) % LOADS]; }
-            let values = bitcast<vec4f>(packet);
+            let values = bitcast<vec4f>(staged[row * SLAB + own_packet(depth)]);
             for (var block = 0u; block < WIDTH; block++) {
                 let by_k = held_weights[(held * DEPTH + depth) * WIDTH + block];
                 let half = fma(values.yyyy, by_k[1], fma(values.xxxx, by_k[0], tile_sums[row * WIDTH + block]));
@@ -113,11 +100,11 @@ fn team_sum(own: vec4f) -> f32 {
     return sum;
 }
 
-fn share_sums(origin: u32) {
+fn share_sums() {
     for (var i = 0u; i < SUMS; i++) { tile_sums[i].x = team_sum(tile_sums[i]); }
     if thread % TEAM < 4u {
         for (var i = 0u; i < SUMS; i++) {
-            partials[origin + (own_split() * ROWS + i / WIDTH) * COLUMNS + own_column(i % WIDTH) + thread % TEAM] = tile_sums[i].x;
+            partials[partial_at(own_split(), i / WIDTH, own_column(i % WIDTH) + thread % TEAM)] = tile_sums[i].x;
         }
     }
 }
@@ -128,9 +115,9 @@ alias TileInvocation = Invocation;
 
 fn thread_of(id: TileInvocation) -> u32 { return id.thread; }
 
-fn share_sums(origin: u32) {
+fn share_sums() {
     for (var i = 0u; i < SUMS; i++) {
-        let first = origin + ((own_split() * TEAM + thread % TEAM) * ROWS + i / WIDTH) * COLUMNS + own_column(i % WIDTH);
+        let first = partial_at(own_split() * TEAM + thread % TEAM, i / WIDTH, own_column(i % WIDTH));
         for (var column = 0u; column < 4u; column++) { partials[first + column] = tile_sums[i][column]; }
     }
 }

@@ -27,59 +27,90 @@ override TILE_UNITS: u32;
 override HELD_SLABS: u32;
 // The rows of one gate in `weights`.
 override WEIGHT_UNITS: u32;
+// Whether a group takes more than one tile in a step.
+override TAKES_TURNS: bool;
 
 override COLUMNS = GATES * TILE_UNITS;
 override CELLS = (ROWS * TILE_UNITS + THREADS - 1u) / THREADS;
 override PARTIALS = PARTS * ROWS * COLUMNS;
-override PARTIAL_SLOTS = PARTIAL_COPIES * PARTIALS;
 
 @group(0) @binding(5) var<storage, read_write> report: array<u32>;
 
-var<workgroup> partials: array<f32, PARTIAL_SLOTS>; // [copy][part][row][gate][unit]
+var<workgroup> partials: array<f32, PARTIALS>; // See `partial_at`.
+
+struct Prepared { inputs: Inputs, carried: Carried }
 
 var<private> thread: u32;
+var<private> prepared: array<Prepared, CELLS>;
 
 fn holds_weights() -> bool { return MODE == RESIDENT || MODE == ALONE; }
+
+// With several tiles of rows, the next one's messages are ready early. They and its inputs
+// load while this one is multiplied.
+fn looks_ahead() -> bool { return MODE == RESIDENT && TAKES_TURNS; }
 
 // The row and the unit of a thread's cell within the tile.
 fn cell_in_tile(i: u32) -> vec2u { return vec2u((i * THREADS + thread) / TILE_UNITS, (i * THREADS + thread) % TILE_UNITS); }
 
 fn exists(corner: vec2u, cell: vec2u) -> bool { return cell.x < ROWS && all(corner + cell < vec2u(params.batch, UNITS)); }
 
-fn take_step(step: u32, corner: vec2u, copy: u32) {
-    var inputs: array<Inputs, CELLS>;
+// Starts the loads of this thread's cells.
+fn prepare(step: u32, corner: vec2u, recalls: bool) {
     for (var i = 0u; i < CELLS; i++) {
         let cell = cell_in_tile(i);
-        if exists(corner, cell) { inputs[i] = fetch(place(step, corner.x + cell.x, corner.y + cell.y)); }
+        if exists(corner, cell) {
+            let at = place(step, corner.x + cell.x, corner.y + cell.y);
+            prepared[i].inputs = fetch(at);
+            if recalls { prepared[i].carried = recall(at); }
+        }
+    }
+}
+
+fn take_turn(step: u32, corner: vec2u, next_step: u32, next_corner: vec2u) {
+    let first = place(step, corner.x, 0u);
+    let is_at_hand = MODE == ALONE && step > params.span.x;
+    let keeps_tile = holds_weights() && (!TAKES_TURNS || next_corner.x == corner.x);
+    let rounds = select(params.rounds, 1u, holds_weights());
+    if !looks_ahead() {
+        prepare(step, corner, !keeps_tile);
+        let first_slab = zero_after_a_pause(step);
+        if !is_at_hand { request(first, first_slab, MODE != RESCUE); }
     }
 
-    let is_first = step == params.span.x;
+    var current: array<Prepared, CELLS>;
     clear_sums();
-    for (var round = 0u; round < select(params.rounds, 1u, holds_weights()); round++) {
+    for (var round = 0u; round < rounds; round++) {
         for (var held = 0u; held < HELD_SLABS; held++) {
             let slab = round + held;
             if !holds_weights() { load_weights(corner.y, slab, held); }
-            if MODE != ALONE || is_first {
-                receive(place(step, corner.x, 0u), slab, MODE == RESIDENT && !is_first);
-                if is_staged() && slab > 0u { workgroupBarrier(); }
-                stage();
+            if MODE == RESIDENT && step > params.span.x { await_all(first, slab); }
+            if slab > 0u { workgroupBarrier(); }
+            if !is_at_hand { stage(); }
+            workgroupBarrier();
+            if slab + 1u < rounds * HELD_SLABS {
+                request(first, slab + 1u, MODE != RESCUE);
+            } else if looks_ahead() {
+                for (var i = 0u; i < CELLS; i++) { current[i] = prepared[i]; }
+                request(place(next_step, next_corner.x, 0u), 0u, true);
+                if next_step < params.span.y { prepare(next_step, next_corner, !keeps_tile); }
             }
-            if is_staged() { workgroupBarrier(); }
             multiply(held);
         }
     }
-    share_sums(copy * PARTIALS);
+    share_sums();
     workgroupBarrier();
 
     for (var i = 0u; i < CELLS; i++) {
         let cell = cell_in_tile(i);
+        if !looks_ahead() { current[i] = prepared[i]; }
         if exists(corner, cell) {
+            let own = partial_at(0u, cell.x, cell.y);
             var sums = vec4f();
             for (var gate = 0u; gate < GATES; gate++) {
-                let first = copy * PARTIALS + cell.x * COLUMNS + gate * TILE_UNITS + cell.y;
-                for (var part = 0u; part < PARTS; part++) { sums[gate] += partials[first + part * ROWS * COLUMNS]; }
+                for (var part = 0u; part < PARTS; part++) { sums[gate] += partials[own + partial_at(part, 0u, gate * TILE_UNITS)]; }
             }
-            finish(place(step, corner.x + cell.x, corner.y + cell.y), inputs[i], sums);
+            let carried = finish(place(step, corner.x + cell.x, corner.y + cell.y), current[i].inputs, current[i].carried, sums);
+            if keeps_tile { prepared[i].carried = carried; }
         }
     }
 }
@@ -94,13 +125,15 @@ fn sweep(id: TileInvocation) {
     if holds_weights() {
         for (var slab = 0u; slab < HELD_SLABS; slab++) { load_weights(id.group.x * TILE_UNITS, slab, slab); }
     }
-    var copy = 0u;
+    let origin = vec2u(id.group.y * select(params.turns, 1u, MODE == RESCUE) * ROWS, id.group.x * TILE_UNITS);
+    let stride = select(vec2u(ROWS, 0u), vec2u(0u, TILE_UNITS), MODE == RESCUE);
+    let turns = select(min(params.turns, div_ceil(params.batch - origin.x, ROWS)), params.turns, MODE == RESCUE);
+    if holds_weights() { prepare(params.span.x, origin, true); }
+    if looks_ahead() { request(place(params.span.x, origin.x, 0u), 0u, true); }
     for (var step = params.span.x; step < params.span.y; step++) {
-        for (var turn = 0u; turn < params.turns; turn++) {
-            let tile = select(vec2u(id.group.y * params.turns + turn, id.group.x), vec2u(id.group.y, turn), MODE == RESCUE);
-            if tile.x * ROWS >= params.batch { break; }
-            take_step(step, tile * vec2u(ROWS, TILE_UNITS), copy);
-            copy = (copy + 1u) % PARTIAL_COPIES;
+        for (var turn = 0u; turn < select(1u, turns, TAKES_TURNS); turn++) {
+            let next = select(vec2u(step, turn + 1u), vec2u(step + 1u, 0u), !TAKES_TURNS || turn + 1u == turns);
+            take_turn(step, origin + turn * stride, next.x, origin + next.y * stride);
         }
         if MODE == RESCUE { storageBarrier(); }
     }

@@ -1,15 +1,31 @@
 // A float tensor that is f32, or f16 where the flag `halves` is set and `half` holds.
+//
+// Widening an element waits for its load, so a load that is to run ahead takes the word that holds it.
 
-@group(0) @binding($slot) $qualifier var<storage, $access> $name: array<f32>;
+@group(0) @binding($slot) $qualifier var<storage, $access> $name: array<u32>;
 #if $halves
 @group(0) @binding($slot) $qualifier var<storage, $access> $name_halves: array<f16>;
+
+fn is_half_$name() -> bool { return $half; }
+#else
+fn is_half_$name() -> bool { return false; }
 #endif
 
-fn load_$name(index: u32) -> f32 {
+fn load_word_$name(index: u32) -> u32 { return $name[(params.$name_at + index) >> u32(is_half_$name())]; }
+
+fn widen_$name(word: u32, index: u32) -> f32 {
+    if is_half_$name() { return unpack2x16float(word >> ((params.$name_at + index) % 2u * 16u)).x; }
+    return bitcast<f32>(word);
+}
+
+fn load_$name(index: u32) -> f32 { return widen_$name(load_word_$name(index), index); }
+
+// What a store and a load would give.
+fn rounded_$name(value: f32) -> f32 {
 #if $halves
-    if $half { return f32($name_halves[params.$name_at + index]); }
+    if $half { return f32(f16(value)); }
 #endif
-    return $name[params.$name_at + index];
+    return value;
 }
 
 fn store_$name(index: u32, value: f32) {
@@ -19,5 +35,5 @@ fn store_$name(index: u32, value: f32) {
         return;
     }
 #endif
-    $name[params.$name_at + index] = value;
+    $name[params.$name_at + index] = bitcast<u32>(value);
 }

@@ -1,8 +1,18 @@
 // Each row's share of the mean cross-entropy, and its gradient from the same read of the logits.
 
+#if halves
+enable f16;
+#endif
+
 #aliased
 #import common/integers name=targets type=TARGET_TYPE slot=1
+#if halves
+#import common/half_quads_in name=x slot=0
+#import common/half_quads_out name=d_x slot=2
+#else
+#import common/quads_in name=x slot=0
 #import common/quads_out name=d_x slot=2
+#endif
 #import rows/exponentials
 
 struct Params {
@@ -38,7 +48,7 @@ fn main(id: TeamInvocation) {
         let is_label = (quad.at == vec4u(label.x)) & vec4(counts);
         if any(is_label) { losses[row] = (log(total) - sum_of(select(vec4f(), shifted[i], is_label))) / counted[0]; }
         if given(params.d_x_at) {
-            let gradient = (exp(shifted[i]) / total - vec4f(is_label)) * scale;
+            let gradient = (exp(shifted[i]) * (1.0 / total) - vec4f(is_label)) * scale;
             store_d_x(row_start(), quad, select(vec4f(), gradient, counts));
         }
     }

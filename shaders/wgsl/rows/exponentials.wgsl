@@ -1,6 +1,5 @@
-// The part of softmax that cross-entropy shares. It takes reductions 0 and 1.
+// The part of softmax that cross-entropy shares. It takes reductions 0 and 1, and reads by `load_x`.
 
-#import common/quads_in name=x slot=0
 #import rows/row
 
 const REDUCTIONS = 2u;

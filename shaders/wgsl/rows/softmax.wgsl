@@ -1,6 +1,7 @@
 // Softmax or log-softmax of each row.
 
 #aliased
+#import common/quads_in name=x slot=0
 #import common/quads_out name=y slot=1
 #import rows/exponentials
 

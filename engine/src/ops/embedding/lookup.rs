@@ -12,7 +12,7 @@ pub(super) fn record(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Tensor) 
     let (width, positions) = (table.shape()[1], ids.ids.len());
     // Several quads a thread keep loads in flight behind the wait for the id, as long as a warp's
     // worth of threads still runs along the row.
-    let quads = (width / (4 * 32)).clamp(1, crate::tune("EMB_QUADS", 3));
+    let quads = (width / (4 * 32)).clamp(1, 3);
     let row_threads = width.div_ceil(4 * quads).max(1);
     for (table, rows) in &shards(rec, table)? {
         let faults = ids.faults(rec)?;

@@ -18,8 +18,8 @@ pub(super) fn record(
 ) -> Result<()> {
     let (a, b) = (product.a, &product.b.transpose(0, 1)?);
     let [m, n, k] = [c.shape()[0], c.shape()[1], a.shape()[1]];
-    let plan = Plan::new(rec.capabilities(), [m, n, k]);
-    let [rows, columns] = plan.tile.size();
+    let plan = Plan::new(rec.capabilities(), None, [m, n, k]);
+    let [rows, columns] = plan.size;
     if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves
             .iter()
@@ -46,8 +46,8 @@ pub(super) fn record(
         b_strides: [b.strides()[0], b.strides()[1]],
         c_row_stride: target.strides()[0] as usize,
         k_per_split: plan.k_per_split,
-        threads_down: plan.tile.threads[0],
-        threads_across: plan.tile.threads[1],
+        threads_down: plan.tile.workers[0],
+        threads_across: plan.tile.workers[1],
         blocks_down: plan.tile.blocks[0],
         blocks_across: plan.tile.blocks[1],
         depth: plan.tile.depth,

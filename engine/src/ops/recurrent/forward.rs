@@ -126,7 +126,7 @@ impl<'a> Forward<'a> {
                 self.whole[job.layer].as_ref().expect("a layer's input is kept whole or handed up"),
             )?,
         };
-        let from_input = stack.scratch(op, job, DType::F32, stack.gate_width())?;
+        let from_input = stack.scratch(op, job, stack.plan.message_type(), stack.gate_width())?;
         let (x, projected) = (as_matrix(op, &x)?, as_matrix(op, &from_input)?);
         Product::new(&x, &weights.weight_ih.transpose(0, 1)?, stack.precision())
             .plus(weights.bias_ih.as_ref())

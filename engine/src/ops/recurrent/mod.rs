@@ -13,6 +13,7 @@ mod stages;
 mod sweep;
 mod tapes;
 mod tiling;
+mod whole_step;
 
 pub use arguments::{Cell, CellWeights, Recurrent, RecurrentGradients, Reset, State, Update};
 pub use plan::{RecurrentPath, RecurrentPlan, SweepPlan};
@@ -74,7 +75,7 @@ pub fn recurrent(
             if let Some(part) = &mut last[index] {
                 op.output(names[index], part)?.floats()?.shaped(shape)?;
                 // A sweep starts from a copy, so its kernels may overwrite the first state.
-                *part = op.target_in_place(part, &Vec::from_iter(&first[index]))?;
+                *part = op.target_in_place(part, DType::F32, &Vec::from_iter(&first[index]))?;
             }
         }
 
@@ -84,6 +85,9 @@ pub fn recurrent(
             .map(|saved| keep(op, &mut stack, &saved.memory, &mut memory))
             .transpose()?;
         let sequences = [time_first(x, options)?, time_first(&y, options)?];
+        if stack.plan.one_dispatch && pass.is_none() {
+            return whole_step::record(op, &stack, weights, sequences, [first, last]);
+        }
         Forward::new(op, &stack, pass.as_ref(), weights, sequences, [first, last])?.record(op)?;
         if let Some(saved) = saved {
             *saved = Saved { pass, memory };

@@ -6,7 +6,7 @@ use vkseq_shaders::recurrent::forward as kernel;
 
 use super::stages::{Stage, Sums, stages};
 use super::tiling::{Tiling, Work};
-use super::{Recurrent, RecurrentShape};
+use super::{Recurrent, RecurrentShape, whole_step};
 use crate::error::within_limit;
 use crate::ops::Precision;
 use crate::record::flops_per_dispatch;
@@ -66,6 +66,9 @@ pub struct RecurrentPlan {
     pub chunk_steps: usize,
     /// Whether each layer works on one chunk while the layer below it works on the next.
     pub diagonal: bool,
+    /// Whether inference takes the input projection and the recurrence of a layer in one dispatch,
+    /// as it does for one step of a small layer.
+    pub one_dispatch: bool,
     /// The scratch that inference needs for its chunks. Copies of weights and inputs that are not in
     /// the kernels' layout come on top; [`Recorder::scratch_bytes`](crate::Recorder::scratch_bytes) has the total.
     pub scratch_bytes: usize,
@@ -91,13 +94,11 @@ impl RecurrentPlan {
         shape.check("recurrent", options)?;
         let stages = stages(shape, options);
         let wants_f16 = shape.f16 || options.precision == Precision::F16;
-        let side = device
-            .cooperative_matrix
-            .filter(|_| wants_f16 && stages.len() == 1 && shape.batch >= FEWEST_F16_ROWS);
-        let planner = Planner { device, shape, stages: &stages, side, wanted: options.path };
-
         let directions = options.directions();
-        let mut forward = planner.sweep(false, directions)?;
+        let scalar = Planner { device, shape, stages: &stages, side: None, wanted: options.path };
+        let side = device.cooperative_matrix.filter(|_| wants_f16 && stages.len() == 1);
+        let planner = scalar.or_on_matrices(side, directions);
+        let (side, mut forward) = (planner.side, planner.sweep(false, directions)?);
         let mut chunk_steps = shape.steps;
         let mut sweeps = directions;
         if directions == 1 && shape.layers > 1 && device.kind != DeviceKind::Cpu {
@@ -109,7 +110,9 @@ impl RecurrentPlan {
             let chunks = shape.steps.div_ceil(chunk).max(1);
             let chunk = shape.steps.div_ceil(chunks);
             let time = (chunks + shape.layers - 1) * (CHUNK_CYCLES + chunk * together.cycles());
+            // Layers that crowd one another gain too little to pay for their many small products.
             if together.path == forward.path
+                && 3 * together.cycles() < 4 * forward.cycles()
                 && 10 * time < 9 * shape.layers * (CHUNK_CYCLES + shape.steps * forward.cycles())
             {
                 (forward, chunk_steps, sweeps) = (together, chunk, shape.layers);
@@ -131,11 +134,11 @@ impl RecurrentPlan {
             2 * widest,
             bindable,
         )?;
-        let step_bytes = 4
+        let step_bytes = if side.is_some() { 2 } else { 4 }
             * shape.batch
             * sweeps
             * (options.cell.gates() * shape.hidden
-                + shape.hidden
+                + shape.hidden * if side.is_some() { 2 } else { 1 }
                 + stages.iter().map(|stage| stage.inbox).sum::<usize>()
                 + shape.output());
         let longest = [
@@ -153,6 +156,7 @@ impl RecurrentPlan {
             f16: side.is_some(),
             chunk_steps,
             diagonal: sweeps > directions,
+            one_dispatch: stages.len() == 1 && whole_step::suits(shape, options),
             scratch_bytes: (chunk_steps + 1) * step_bytes,
             stages,
             side,
@@ -185,6 +189,7 @@ impl SweepPlan {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Planner<'a> {
     device: &'a Capabilities,
     shape: &'a RecurrentShape,
@@ -194,6 +199,20 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Matrices are mostly padding for a few rows or units, and f32 may then be the faster. That is
+    /// left to the model only where it knows the device.
+    fn or_on_matrices(self, side: Option<usize>, sweeps: usize) -> Self {
+        let on_matrices = Self { side, ..self };
+        let cycles =
+            |planner: &Self| planner.sweep(false, sweeps).map_or(usize::MAX, |plan| plan.cycles());
+        let are_better = match self.device.cores {
+            _ if side.is_none() => false,
+            Some(_) if self.wanted.is_none() => cycles(&on_matrices) <= cycles(&self),
+            _ => self.shape.batch >= FEWEST_F16_ROWS,
+        };
+        if are_better { on_matrices } else { self }
+    }
+
     /// For `sweeps` that run side by side.
     fn sweep(&self, backward: bool, sweeps: usize) -> Result<SweepPlan> {
         use RecurrentPath::{OneWorkgroup, Resident, Stepwise};
@@ -286,6 +305,9 @@ impl fmt::Display for RecurrentPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (dtype, diagonal) =
             (self.message_type(), if self.diagonal { " on a diagonal" } else { "" });
+        if self.one_dispatch {
+            writeln!(f, "inference: one dispatch a layer, as there is one step of a small stack")?;
+        }
         writeln!(f, "forward: {}\nbackward: {}", self.forward, self.backward)?;
         write!(
             f,

@@ -11,32 +11,47 @@ use crate::ops::fill;
 use crate::record::Grid;
 use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
 
-/// A stage's weights as `[gates, units, inbox]`, padded as its tiling needs them.
+/// A stage's weights as its tiling reads them: `[gates, units, inbox]` in f32, and in f16 with each
+/// cooperative matrix in one piece.
 pub(super) fn pack(
     rec: &mut Recorder,
     matrix: &Tensor,
     work: &Work,
     tiling: &Tiling,
 ) -> Result<Tensor> {
-    let matrix = matrix.reshape(&[work.gates, work.units, work.inbox])?;
-    let (dtype, units) = match work.side {
-        Some(_) => (DType::F16, work.units.next_multiple_of(tiling.tile_units)),
-        None => (DType::F32, work.units),
+    let (gates, inbox) = (work.gates, work.padded_inbox());
+    let mut matrix = matrix.reshape(&[gates, work.units, work.inbox])?;
+    let Some(side) = work.side else {
+        return pad(rec, &matrix, DType::F32, &[gates, work.units, inbox]);
     };
-    let shape = [work.gates, units, work.padded_inbox()];
-    if matrix.shape() == shape
-        && matrix.dtype() == dtype
-        && matrix.is_dense()
-        && matrix.is_aligned_to(16 / dtype.size())
-    {
-        return Ok(matrix);
-    }
-    let packed = rec.scratch(dtype, &shape)?;
+    let shape = [gates, work.units.next_multiple_of(tiling.tile_units), inbox];
     if matrix.shape() != shape {
-        fill(rec, &packed, 0u8)?;
+        matrix = pad(rec, &matrix, DType::F16, &shape)?;
     }
-    record_copy(rec, &matrix, &packed.slice(1, ..work.units)?.slice(2, ..work.inbox)?, Write::Set)?;
-    Ok(packed)
+    let tiles =
+        matrix.reshape(&[gates, shape[1] / side, side, inbox / side, side])?.transpose(2, 3)?;
+    let packed = rec.scratch(DType::F16, tiles.shape())?;
+    record_copy(rec, &tiles, &packed, Write::Set)?;
+    packed.reshape(&shape)
+}
+
+/// Dense and aligned to packets, with zeros after the end of each axis. It is `weights` if they are so already.
+pub(super) fn pad(
+    rec: &mut Recorder,
+    weights: &Tensor,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let is_packed = weights.is_dense() && weights.is_aligned_to(16 / dtype.size());
+    if is_packed && (weights.dtype(), weights.shape()) == (dtype, shape) {
+        return Ok(weights.clone());
+    }
+    let padded = rec.scratch(dtype, shape)?;
+    if weights.shape() != shape {
+        fill(rec, &padded, 0u8)?;
+    }
+    record_copy(rec, weights, &padded.view(weights.shape(), padded.strides(), 0)?, Write::Set)?;
+    Ok(padded)
 }
 
 /// How a resident sweep calls for its rescue.
@@ -123,7 +138,8 @@ macro_rules! dispatch_turn {
                 splits: tiling.splits,
                 width: tiling.width,
                 depth: tiling.depth,
-                staged: tiling.staged.into(),
+                takes_turns: tiling.turns > 1,
+                pause: work.pause(tiling),
                 turns: tiling.turns,
                 rounds: tiling.slabs / held_slabs,
                 subgroups: device.subgroup_size.is_some(),

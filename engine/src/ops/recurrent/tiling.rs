@@ -30,7 +30,6 @@ pub(super) struct Tiling {
     pub width: usize,
     pub depth: usize,
     pub slabs: usize,
-    pub staged: bool,
     pub turns: usize,
     pub threads: usize,
     /// Of units, then of rows.
@@ -85,48 +84,14 @@ impl Work {
             RecurrentPath::OneWorkgroup => kernel::ALONE,
             RecurrentPath::Resident => kernel::RESIDENT,
         };
-        let mut all = Vec::new();
+        let mut best: Option<Tiling> = None;
         self.for_each_tile(device, mode, |tile| {
             let priced = self
                 .spread(device, tile, sweeps)
                 .map(|tiling| Tiling { cycles: self.cycles(device, &tiling, sweeps), ..tiling });
-            all.extend(priced);
+            best = best.into_iter().chain(priced).min_by_key(|tiling| tiling.cycles);
         });
-        // TEMPORARY
-        if let Some(f) = crate::tuned(if self.gates == 1 { "BWD" } else { "FWD" }) {
-            let key = |t: &Tiling| {
-                [
-                    t.mode,
-                    t.rows,
-                    t.tile_units,
-                    t.team,
-                    t.splits,
-                    t.width,
-                    t.slabs,
-                    t.staged as usize,
-                ]
-            };
-            if f[0] != mode {
-                return None;
-            }
-            all.sort_by_key(|t| (t.cycles, key(t)));
-            all.dedup_by_key(|t| key(t));
-            let t =
-                if f.len() == 2 { all.get(f[1]) } else { all.iter().find(|t| key(t)[..] == f[..]) }
-                    .copied()?;
-            crate::tuning_note(format!(
-                " {:?} d{} turns{} thr{} g{:?} c{} of{} s{sweeps}",
-                key(&t),
-                t.depth,
-                t.turns,
-                t.threads,
-                t.groups,
-                t.cycles,
-                all.len()
-            ));
-            return Some(t);
-        }
-        all.into_iter().min_by_key(|tiling| tiling.cycles)
+        best
     }
 
     /// A rescue's speed hardly matters, and it must be quick to compile and to skip.
@@ -153,7 +118,6 @@ impl Work {
         Tiling {
             mode: kernel::RESCUE,
             width: 1,
-            staged: true,
             slabs: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
             turns: self.units.div_ceil(tile.tile_units),
             threads: tile.team * self.gates * tile.tile_units / self.side.unwrap_or(4),
@@ -212,12 +176,9 @@ impl Work {
                         .filter(|rows| !too_many_rows(rows))
                         .flat_map(|rows| depths.map(|depth| (rows, depth.min(cuts))))
                     {
-                        for staged in [true, false] {
-                            let tile =
-                                Tiling { rows, depth, staged, slabs: cuts.div_ceil(depth), ..tile };
-                            if self.fits(device, &tile) {
-                                visit(tile);
-                            }
+                        let tile = Tiling { rows, depth, slabs: cuts.div_ceil(depth), ..tile };
+                        if self.fits(device, &tile) {
+                            visit(tile);
                         }
                     }
                 }
@@ -231,11 +192,7 @@ impl Work {
     }
 
     fn loads(&self, tile: &Tiling) -> usize {
-        if tile.staged {
-            (tile.rows * self.slab(tile)).div_ceil(tile.threads)
-        } else {
-            tile.rows * tile.depth
-        }
+        (tile.rows * self.slab(tile)).div_ceil(tile.threads)
     }
 
     fn parts(&self, device: &Capabilities, tile: &Tiling) -> usize {
@@ -247,10 +204,9 @@ impl Work {
     }
 
     fn fits(&self, device: &Capabilities, tile: &Tiling) -> bool {
-        const OTHER_REGISTERS: usize = 36;
+        const OTHER_REGISTERS: usize = 32;
         const CORE_REGISTERS: usize = 65_536;
-        let is_alone = tile.mode == kernel::ALONE;
-        if (!tile.staged && (is_alone || self.side.is_some())) || (is_alone && tile.slabs > 1) {
+        if tile.mode == kernel::ALONE && tile.slabs > 1 {
             return false;
         }
         let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
@@ -260,11 +216,8 @@ impl Work {
             }
             None => (16 * blocks, 4 * tile.rows * tile.width),
         };
-        let registers = weights
-            + sums.max(4 * self.loads(tile))
-            + sums.min(4 * self.loads(tile)) / 2
-            + 12 * self.cells(tile)
-            + OTHER_REGISTERS;
+        let registers =
+            weights + sums + 4 * self.loads(tile) + 12 * self.cells(tile) + OTHER_REGISTERS;
         // A CPU driver takes seconds to compile a long unrolled kernel.
         let most = if device.kind == DeviceKind::Cpu && !tile.holds_weights() {
             120
@@ -273,9 +226,17 @@ impl Work {
         };
         let partials = 4 * self.parts(device, tile) * tile.rows * self.gates * tile.tile_units;
         let pitch = self.slab(tile) | usize::from(self.side.is_some());
-        let shared =
-            if tile.staged { 16 * tile.rows * pitch + partials } else { 16 + 2 * partials };
-        registers <= most && shared <= device.shared_bytes
+        registers <= most && 16 * tile.rows * pitch + partials <= device.shared_bytes
+    }
+
+    /// How long a resident group lets a step's messages travel before it asks for them, in the turns
+    /// of `recurrent/inbox.wgsl`. The more that all groups read together, the dearer a vain request.
+    pub fn pause(&self, tile: &Tiling) -> usize {
+        let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
+        if tile.mode != kernel::RESIDENT || kibibytes < 384 {
+            return 0;
+        }
+        (kibibytes.isqrt() / 7 + tile.groups[0] / 64).min(7)
     }
 
     /// Gives a tile its grid. A resident sweep takes several tiles of rows in turn until it fits.
@@ -294,41 +255,41 @@ impl Work {
         (room > 0).then_some(Tiling { turns, groups: [across, down.div_ceil(turns)], ..tile })
     }
 
-    /// The constants are an H100's, in cycles of one core.
+    /// The cycles of one step on the busiest core. The constants were fitted on an H100.
     fn cycles(&self, device: &Capabilities, tile: &Tiling, sweeps: usize) -> usize {
-        const DISPATCH: usize = 3700;
-        const EXCHANGE: usize = 700;
-        const CACHE_LATENCY: usize = 500;
-        const BARRIER: usize = 60;
-        const CELL: usize = 250;
-        const BYTES_A_CYCLE: usize = 32;
+        const DISPATCH: usize = 4350;
+        const CELL: usize = 260;
         let groups = tile.groups[0] * tile.groups[1];
         let crowd = (groups * sweeps).div_ceil(device.cores.unwrap_or(UNKNOWN_CORES));
-        let (cuts, loads) = (tile.depth * tile.slabs, tile.slabs * self.loads(tile));
+        // A core issues for four subgroups at once, and this many take turns at each of the four.
+        let sharing = (crowd * tile.threads).div_ceil(128);
+        let cuts = tile.depth * tile.slabs;
         let products = match self.side {
-            Some(side) => tile.rows / side * (cuts * (16 + 16 * tile.width) + 32 * tile.width),
+            Some(side) => tile.rows / side * (12 * cuts + sharing * tile.width * (17 * cuts + 66)),
             None => {
-                tile.rows
-                    * (cuts * (16 * tile.width + 2)
-                        + tile.width * (8 + 3 * tile.team.ilog2() as usize))
+                let (multiplies, levels) =
+                    (tile.rows * cuts * (16 * tile.width + 2), tile.team.ilog2() as usize);
+                let shuffles = tile.rows * tile.width * (8 + 3 * levels);
+                multiplies * (8 * sharing + 7) / 9 + sharing * shuffles + 22 * levels
             }
         };
-        let cells = self.cells(tile) * (CELL + 4 * self.gates * self.parts(device, tile));
-        // A core issues for four subgroups at once, and one alone cannot keep its scheduler busy.
-        let issue = (products + 10 * loads) * (2 * (crowd * tile.threads).div_ceil(128)).max(3) / 2;
-        let mut bytes = 16 * loads * tile.threads;
-        if !tile.holds_weights() {
-            bytes += self.gates
-                * tile.tile_units
-                * self.padded_inbox()
-                * if self.side.is_some() { 2 } else { 4 };
-        }
-        let waiting = tile.slabs * (CACHE_LATENCY + BARRIER * usize::from(tile.staged));
-        let turn = issue + cells + BARRIER + crowd * bytes / BYTES_A_CYCLE + waiting;
-        match tile.mode {
-            kernel::ALONE => issue + cells + 2 * BARRIER + CACHE_LATENCY / 2,
-            kernel::RESIDENT => tile.turns * turn + EXCHANGE + 2 * tile.groups[0],
-            _ => tile.turns * turn + DISPATCH,
-        }
+        let arithmetic = products + self.cells(tile) * (CELL + self.parts(device, tile));
+        let kibibytes = |rows: usize, cycles: usize| {
+            crowd * rows * self.padded_inbox() * if self.side.is_some() { 2 } else { 4 } * cycles
+                / 1024
+        };
+        let messages = kibibytes(tile.rows, 57) + 8 * sharing * tile.slabs * self.loads(tile);
+        // A small team reads less than a cache line of each row.
+        let weights = kibibytes(self.gates * tile.tile_units, if tile.team < 8 { 40 } else { 33 });
+        45 * sharing
+            + match tile.mode {
+                kernel::ALONE => arithmetic + 200,
+                kernel::RESIDENT => {
+                    tile.turns * (arithmetic + messages + 345 * tile.slabs)
+                        + 480
+                        + 7 * tile.groups[0].min(128)
+                }
+                _ => tile.turns * (arithmetic + messages + weights + 720 * tile.slabs) + DISPATCH,
+            }
     }
 }

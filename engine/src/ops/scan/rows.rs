@@ -25,17 +25,13 @@ impl Plan {
         }
         if !prefers_small_kernels(device, width) {
             // Smaller groups, so that many share a core and one's wait hides behind the others' loads.
-            tiles.team = crate::tune("SCAN_TEAM", 256);
-            tiles.quads = crate::tune("SCAN_QUADS", MOST_QUADS);
+            tiles.team = 256;
+            tiles.quads = 16;
         }
         (tiles.threads, tiles.pieces) = (tiles.team, width.div_ceil(4 * tiles.quads * tiles.team));
         match device.kind {
             DeviceKind::Cpu => Self { tiles, tiling: kernel::BY_TICKET, spins: 16 },
-            _ => Self {
-                tiles,
-                tiling: crate::tune("SCAN_TILING", kernel::IN_LAUNCH_ORDER),
-                spins: 256,
-            },
+            _ => Self { tiles, tiling: kernel::IN_LAUNCH_ORDER, spins: 256 },
         }
     }
 }
