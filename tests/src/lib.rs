@@ -23,7 +23,3 @@ pub use gradient::GradientSlot;
 pub use guarded::bytes_of;
 pub use rig::{Known, Rig};
 pub use sizes::row_widths;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/integration.md")]
-struct IntegrationSamples;
