@@ -112,7 +112,9 @@ def embedding(name: Name) -> Work:
         "fwd": lambda: functional.embedding(ids, table),
         "bag": lambda: functional.embedding_bag(ids, table, offsets, mode="sum"),
         "bwd": lambda: table.zero_().index_add_(0, ids, d_y),
-        "bwd_fixed_order": lambda: torch.ops.aten.embedding_dense_backward(d_y, ids, ROWS, -1, False),
+        "bwd_fixed_order": lambda: torch.ops.aten.embedding_dense_backward(
+            d_y, ids, ROWS, -1, False
+        ),
     }
     return Work(runs[name.parts[1]])
 
@@ -134,7 +136,11 @@ def add_gelu(name: Name) -> Work:
 
 def layer_norm_gelu(name: Name) -> Work:
     width = name.size("d")
-    x, weight, bias = name.random(SIDE * SIDE // width, width), name.random(width), name.random(width)
+    x, weight, bias = (
+        name.random(SIDE * SIDE // width, width),
+        name.random(width),
+        name.random(width),
+    )
 
     def run() -> Tensor:
         return functional.gelu(functional.layer_norm(x, [width], weight, bias), approximate="tanh")
@@ -151,7 +157,10 @@ KINDS: dict[str, Callable[[Name], Work]] = {
     "lstm": sequence,
     "gru": sequence,
     "lm": language_model,
-    **{kind.__name__: kind for kind in (stream, matmul, embedding, copy, transpose, add_gelu, layer_norm_gelu, cumsum)},
+    **{
+        kind.__name__: kind
+        for kind in (stream, matmul, embedding, copy, transpose, add_gelu, layer_norm_gelu, cumsum)
+    },
 }
 
 
@@ -203,8 +212,12 @@ def best_way(row: str) -> tuple[float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("filter", nargs="*", help="the rows of rows.tsv whose names hold any of these")
-    parser.add_argument("--rows", nargs="+", default=[], help="more rows; `tf32` in a name allows cuDNN that type")
+    parser.add_argument(
+        "filter", nargs="*", help="the rows of rows.tsv whose names hold any of these"
+    )
+    parser.add_argument(
+        "--rows", nargs="+", default=[], help="more rows; `tf32` in a name allows cuDNN that type"
+    )
     parser.add_argument("--json", type=Path, help="also writes the times to this file")
     arguments = parser.parse_args()
     table = [line.split("\t")[0] for line in TABLE.read_text(encoding="utf-8").splitlines()[1:]]
@@ -216,7 +229,12 @@ def main() -> None:
         print(f"{row:<40}{microseconds:>10.1f} us   {ways[row]}", flush=True)
     if arguments.json:
         versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-        report = {"device": torch.cuda.get_device_name(), "versions": versions, "us": times, "way": ways}
+        report = {
+            "device": torch.cuda.get_device_name(),
+            "versions": versions,
+            "us": times,
+            "way": ways,
+        }
         arguments.json.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
 
 

@@ -6,6 +6,7 @@ mod measure;
 mod name;
 mod reference;
 mod rows;
+mod start_up;
 
 use std::path::PathBuf;
 
@@ -43,6 +44,9 @@ struct Arguments {
     /// First replays each row this many times, and fails unless its bits stay the same
     #[arg(long, default_value_t = 0, value_name = "COUNT")]
     replays: usize,
+    /// Times the first result of an LSTM instead, with the pipeline cache that an earlier run left in this file
+    #[arg(long, value_name = "FILE")]
+    start_up: Option<PathBuf>,
     /// Prepares and checks this many rows at once. They are still timed one at a time
     #[arg(long, default_value = "1")]
     jobs: std::num::NonZeroUsize,
@@ -79,6 +83,9 @@ fn main() -> Result<()> {
         .device(arguments.device.clone())
         .without(arguments.without.clone())
         .profile(arguments.profile);
+    if let Some(cache) = &arguments.start_up {
+        return start_up::report(options, cache);
+    }
     let device = Device::new(&options)?;
     let (mut clocks, mut times) = (Clocks::new(&device)?, Map::new());
     for names in names.chunks(arguments.jobs.get()) {

@@ -1,7 +1,7 @@
 //! Stacked LSTM and GRU layers in f64, from a zero state. Sequences are `[steps * batch, width]`.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
-use vkseq::ops::Cell;
+use ndarray::{Array1, Array2, ArrayView2, ArrayViewD, Axis, s};
+use vkseq::ops::{Cell, CellWeights};
 
 use crate::data::Data;
 
@@ -48,6 +48,17 @@ impl Stack {
         Self { cell, layers: layers.collect() }
     }
 
+    pub fn upload(&self, data: &Data) -> vkseq::Result<Vec<CellWeights>> {
+        let upload = |Layer { matrices, biases }: &Layer| {
+            let mut weights =
+                CellWeights::new(data.upload(&matrices[0])?, data.upload(&matrices[1])?);
+            weights.bias_ih = Some(data.upload(&biases[0])?);
+            weights.bias_hh = Some(data.upload(&biases[1])?);
+            Ok(weights)
+        };
+        self.layers.iter().map(upload).collect()
+    }
+
     /// A trace for each layer.
     pub fn forward(&self, x: &Array2<f64>, batch: usize) -> Vec<Trace> {
         let mut traces: Vec<Trace> = Vec::new();
@@ -74,6 +85,12 @@ impl Stack {
 }
 
 impl Layer {
+    /// In the order of `CellWeights::named`.
+    pub fn arrays(&self) -> [ArrayViewD<'_, f64>; 4] {
+        let ([a, b], [c, d]) = (&self.matrices, &self.biases);
+        [a.view().into_dyn(), b.view().into_dyn(), c.view().into_dyn(), d.view().into_dyn()]
+    }
+
     fn forward(&self, cell: Cell, x: Array2<f64>, batch: usize) -> Trace {
         let (rows, width) = (x.nrows(), self.matrices[1].ncols());
         let from_input = x.dot(&self.matrices[0].t()) + &self.biases[0];

@@ -65,6 +65,15 @@ fn every_transposition_is_right_aligned_or_not() {
 }
 
 #[test]
+fn large_operands_with_odd_rows_are_right_through_their_aligned_copies() {
+    on_device(|rig| {
+        rig.cases(0..4, |case| {
+            check(rig, ARITHMETICS[0], [201, 211, 203], [case & 1 != 0, case & 2 != 0])
+        })
+    });
+}
+
+#[test]
 fn every_remainder_of_a_tile_is_right() {
     let sizes = (1..=66).map(|m| [m, m * 5 % 67, m * 11 % 67]);
     let edges = [[127, 129, 65], [129, 127, 63], [256, 256, 128], [1, 1000, 256], [520, 516, 72]];

@@ -1,31 +1,13 @@
 use anyhow::Result;
-use ndarray::{ArrayViewD, s};
-use vkseq::ops::{self, Cell, CellWeights, Gradient, Recurrent, RecurrentGradients, Saved, State};
+use ndarray::s;
+use vkseq::ops::{self, Cell, Gradient, Recurrent, RecurrentGradients, Saved, State};
 use vkseq::{DType, Program, Recorder, Tensor};
 
 use super::batch::Batch;
 use crate::data::{Data, Expected, poisoned};
 use crate::measure::Work;
 use crate::name::Name;
-use crate::reference::{Layer, Stack};
-
-impl Layer {
-    /// In the order of `CellWeights::named`.
-    pub fn arrays(&self) -> [ArrayViewD<'_, f64>; 4] {
-        let ([a, b], [c, d]) = (&self.matrices, &self.biases);
-        [a.view().into_dyn(), b.view().into_dyn(), c.view().into_dyn(), d.view().into_dyn()]
-    }
-}
-
-fn upload(data: &Data, stack: &Stack) -> Result<Vec<CellWeights>> {
-    let upload = |Layer { matrices, biases }: &Layer| {
-        let mut weights = CellWeights::new(data.upload(&matrices[0])?, data.upload(&matrices[1])?);
-        weights.bias_ih = Some(data.upload(&biases[0])?);
-        weights.bias_hh = Some(data.upload(&biases[1])?);
-        Ok(weights)
-    };
-    stack.layers.iter().map(upload).collect()
-}
+use crate::reference::Stack;
 
 /// `fwd` is the input projection and the recurrence. `train` adds the gradients of the input and of all weights.
 pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
@@ -36,7 +18,7 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
     let host_x = data.uniform([steps * batch.distinct, input], 1.0);
     let traces = stack.forward(&host_x, batch.distinct);
 
-    let (weights, options) = (upload(data, &stack)?, Recurrent::new(cell));
+    let (weights, options) = (stack.upload(data)?, Recurrent::new(cell));
     let x = data.upload(&batch.deal(host_x.view()))?.reshape(&[steps, rows, input])?;
     let y = data.output(&[steps, rows, hidden])?;
     let mut expected =
@@ -88,7 +70,7 @@ pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
     let traces = stack.forward(&frames, rows);
     let frames = Vec::from_iter(frames.iter().map(|&value| value as f32));
 
-    let (device, weights) = (&data.device, upload(data, &stack)?);
+    let (device, weights) = (&data.device, stack.upload(data)?);
     let mapped = || Tensor::mapped(device, DType::F32, &[rows, hidden]);
     let zeros = || Tensor::zeros(device, DType::F32, &[1, rows, hidden]);
     let (x, y, state) = (mapped()?, mapped()?, State::new(zeros()?, Some(zeros()?)));

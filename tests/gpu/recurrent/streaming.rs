@@ -1,9 +1,9 @@
 //! Sequences fed in pieces, with the state kept on the device.
 
 use vkseq::DType::F32;
-use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape};
-use vkseq::{Result, Tensor, limits};
-use vkseq_tests::{Array, Rig, on_device};
+use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape, Reset, Update};
+use vkseq::{FastPath, Result, Tensor, limits};
+use vkseq_tests::{Array, Rig, on_device, with_and_without};
 
 use super::PATHS;
 use super::model::{Model, random_state};
@@ -46,6 +46,30 @@ fn chunks_and_single_steps_give_the_result_of_the_whole_sequence() {
                 model.assert_outputs(&[y, hidden, cell])
             },
         )
+    });
+}
+
+#[test]
+fn one_step_of_a_small_stack_is_one_dispatch_a_layer_and_may_replace_its_state() {
+    let cells = [Cell::Lstm, Cell::GRU, Cell::Gru(Reset::After, Update::TakesNew), Cell::Relu];
+    let sizes = [[1, 64, 32], [3, 7, 21]];
+    with_and_without(FastPath::Subgroups, |rig| {
+        rig.cases(cells.iter().flat_map(|&cell| sizes.map(|size| (cell, size))), |(cell, size)| {
+            let shape = RecurrentShape::new(1, size[0], size[1], size[2]).layers(2);
+            let mut model = Model::new(rig, shape, Recurrent::new(cell))?;
+            assert!(model.plan()?.one_dispatch);
+            let apart = model.outputs();
+            rig.run(|rec| model.forward(rec, &apart, None))?;
+            model.assert_outputs(&apart)?;
+
+            let first = random_state(rig, &shape, &model.options())
+                .map(|part| rig.variable(F32, &part.host));
+            let [y, ..] = model.outputs();
+            let in_place = [y, first[0].tensor.clone(), first[1].tensor.clone()];
+            model.first = Some(first);
+            rig.run(|rec| model.forward(rec, &in_place, None))?;
+            model.assert_outputs(&in_place)
+        })
     });
 }
 

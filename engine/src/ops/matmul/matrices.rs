@@ -1,12 +1,11 @@
 //! Records the f16 product, on cooperative matrices.
 
-use vkseq_shaders::matmul::{matrices, narrow};
+use vkseq_shaders::matmul::matrices;
 
 use super::plan::Plan;
 use super::tiled::sum_splits;
-use super::{Product, runs_along_k};
+use super::{Product, in_packets, runs_along_k};
 use crate::ops::copy::{Write, record_copy};
-use crate::ops::fill;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -26,7 +25,7 @@ pub(super) fn record(
             .try_for_each(|half| record(rec, &half.product(product), &half.c, half.write, side));
     }
     let ((a, a_along_k), (b, b_along_k)) =
-        (in_packets(rec, product.a)?, in_packets(rec, &product.b.transpose(0, 1)?)?);
+        (as_lines(rec, product.a)?, as_lines(rec, &product.b.transpose(0, 1)?)?);
 
     let is_wide =
         |c: &Tensor| c.is_aligned_to(4) && product.bias.is_none_or(|bias| bias.is_aligned_to(4));
@@ -73,31 +72,8 @@ pub(super) fn record(
 }
 
 /// An operand of `[m or n, k]` as f16 lines of whole packets, and whether they run along k.
-fn in_packets(rec: &mut Recorder, operand: &Tensor) -> Result<(Tensor, bool)> {
+fn as_lines(rec: &mut Recorder, operand: &Tensor) -> Result<(Tensor, bool)> {
     let along_k = runs_along_k(operand);
     let lines = if along_k { operand.clone() } else { operand.transpose(0, 1)? };
-    let is_forward = lines.strides()[0] >= 0;
-    if lines.dtype() == DType::F16 && lines.is_aligned_to(matrices::PER_PACKET) && is_forward {
-        return Ok((lines, along_k));
-    }
-    let [count, width] = [lines.shape()[0], lines.shape()[1]];
-    let padded = width.next_multiple_of(matrices::PER_PACKET);
-    let packed = rec.scratch(DType::F16, &[count, padded])?;
-    if lines.dtype() == DType::F32 && lines.strides()[1] == 1 && is_forward {
-        let x_pitch = lines.strides()[0] as usize;
-        let kernel = narrow::Kernel {
-            x: &lines,
-            y: &packed,
-            lines: count,
-            width,
-            x_pitch,
-            line_quads: padded / 4,
-            wide: lines.is_aligned_to(4),
-        };
-        rec.dispatch(kernel, Grid::items(packed.len() / 4, narrow::THREADS))?;
-    } else {
-        fill(rec, &packed.slice(1, width..)?, 0u8)?;
-        record_copy(rec, &lines, &packed.slice(1, ..width)?, Write::Set)?;
-    }
-    Ok((packed, along_k))
+    Ok((in_packets(rec, &lines, DType::F16)?, along_k))
 }

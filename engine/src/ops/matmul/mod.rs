@@ -1,9 +1,12 @@
 //! Matrix products.
 
 mod halves;
+mod lines;
 mod matrices;
 mod plan;
 mod tiled;
+
+pub(super) use lines::in_packets;
 
 use super::copy::{Write, record_copy};
 use super::{Gradient, Operation, Precision, operation};

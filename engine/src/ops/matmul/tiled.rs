@@ -3,7 +3,7 @@
 use vkseq_shaders::matmul::tiled;
 
 use super::plan::Plan;
-use super::{Product, runs_along_k};
+use super::{Product, in_packets, runs_along_k};
 use crate::ops::copy::{Write, record_copy};
 use crate::ops::sum::record_sum;
 use crate::record::Grid;
@@ -29,10 +29,11 @@ pub(super) fn record(
     let partial =
         (plan.splits > 1).then(|| rec.scratch(DType::F32, &[plan.splits * m, n])).transpose()?;
     let target = partial.as_ref().unwrap_or(c);
-    let ((a_along_k, a_wide), (b_along_k, b_wide)) = (memory_order(a)?, memory_order(b)?);
+    let ((a, a_along_k, a_wide), (b, b_along_k, b_wide)) =
+        (lay_out(rec, a, n)?, lay_out(rec, b, m)?);
     let kernel = tiled::Kernel {
-        a,
-        b,
+        a: &a,
+        b: &b,
         m,
         n,
         k,
@@ -78,10 +79,26 @@ pub(super) fn sum_splits(
     record_copy(rec, &dense, c, write)
 }
 
-/// For an operand as `[m or n, k]`: whether memory runs along k, and whether it does so in quads.
-fn memory_order(operand: &Tensor) -> Result<(bool, bool)> {
-    if operand.transpose(0, 1)?.is_aligned_to(4) {
-        return Ok((false, true));
+/// An operand of `[m or n, k]` whose elements are each multiplied `uses` times, whether its memory
+/// runs along k, and whether it does so in quads. A large one that does not is copied first.
+fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor, bool, bool)> {
+    const FEWEST_USES: usize = 32;
+    const FEWEST_MULTIPLICATIONS: usize = 1 << 23;
+    let transposed = operand.transpose(0, 1)?;
+    if transposed.is_aligned_to(4) {
+        return Ok((operand.clone(), false, true));
     }
-    Ok((runs_along_k(operand), operand.is_aligned_to(4)))
+    let (along_k, is_wide) = (runs_along_k(operand), operand.is_aligned_to(4));
+    // Padding may make a copy four times as large.
+    let copy_fits = 16 * operand.len() <= rec.capabilities().binding_bytes;
+    if is_wide || uses < FEWEST_USES || uses * operand.len() < FEWEST_MULTIPLICATIONS || !copy_fits
+    {
+        return Ok((operand.clone(), along_k, is_wide));
+    }
+    let padded = if along_k {
+        in_packets(rec, operand, DType::F32)?
+    } else {
+        in_packets(rec, &transposed, DType::F32)?.transpose(0, 1)?
+    };
+    Ok((padded, along_k, true))
 }

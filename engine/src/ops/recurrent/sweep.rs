@@ -8,6 +8,7 @@ use super::tiling::{Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::ops::copy::{Write, record_copy};
 use crate::ops::fill;
+use crate::ops::matmul::in_packets;
 use crate::record::Grid;
 use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
 
@@ -20,13 +21,16 @@ pub(super) fn pack(
     tiling: &Tiling,
 ) -> Result<Tensor> {
     let (gates, inbox) = (work.gates, work.padded_inbox());
-    let mut matrix = matrix.reshape(&[gates, work.units, work.inbox])?;
     let Some(side) = work.side else {
-        return pad(rec, &matrix, DType::F32, &[gates, work.units, inbox]);
+        return dense_packets(rec, matrix)?.reshape(&[gates, work.units, inbox]);
     };
+    let mut matrix = matrix.reshape(&[gates, work.units, work.inbox])?;
     let shape = [gates, work.units.next_multiple_of(tiling.tile_units), inbox];
     if matrix.shape() != shape {
-        matrix = pad(rec, &matrix, DType::F16, &shape)?;
+        let padded = rec.scratch(DType::F16, &shape)?;
+        fill(rec, &padded, 0u8)?;
+        record_copy(rec, &matrix, &padded.view(matrix.shape(), padded.strides(), 0)?, Write::Set)?;
+        matrix = padded;
     }
     let tiles =
         matrix.reshape(&[gates, shape[1] / side, side, inbox / side, side])?.transpose(2, 3)?;
@@ -35,23 +39,15 @@ pub(super) fn pack(
     packed.reshape(&shape)
 }
 
-/// Dense and aligned to packets, with zeros after the end of each axis. It is `weights` if they are so already.
-pub(super) fn pad(
-    rec: &mut Recorder,
-    weights: &Tensor,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<Tensor> {
-    let is_packed = weights.is_dense() && weights.is_aligned_to(16 / dtype.size());
-    if is_packed && (weights.dtype(), weights.shape()) == (dtype, shape) {
-        return Ok(weights.clone());
+/// A matrix as dense f32, with its rows padded to whole packets.
+pub(super) fn dense_packets(rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
+    let packets = in_packets(rec, matrix, DType::F32)?;
+    if packets.is_dense() {
+        return Ok(packets);
     }
-    let padded = rec.scratch(dtype, shape)?;
-    if weights.shape() != shape {
-        fill(rec, &padded, 0u8)?;
-    }
-    record_copy(rec, weights, &padded.view(weights.shape(), padded.strides(), 0)?, Write::Set)?;
-    Ok(padded)
+    let dense = rec.scratch(DType::F32, packets.shape())?;
+    record_copy(rec, &packets, &dense, Write::Set)?;
+    Ok(dense)
 }
 
 /// How a resident sweep calls for its rescue.

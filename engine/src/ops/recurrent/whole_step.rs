@@ -4,7 +4,7 @@ use vkseq_shaders::recurrent::whole_step as kernel;
 
 use super::forward::{Parts, of_sweep};
 use super::stack::Stack;
-use super::sweep::pad;
+use super::sweep::dense_packets;
 use super::{CellWeights, Recurrent, RecurrentShape};
 use crate::ops::Operation;
 use crate::ops::copy::{Write, record_copy};
@@ -42,7 +42,7 @@ pub(super) fn record(
     let mut x = op.dense(&x, DType::F32)?;
     for (layer, own) in weights.iter().enumerate() {
         let weights = own.try_map(|_, tensor| match *tensor.shape() {
-            [rows, columns] => pad(op, tensor, DType::F32, &[rows, columns.next_multiple_of(4)]),
+            [_, _] => dense_packets(op, tensor),
             _ => op.dense(tensor, DType::F32),
         })?;
         let [first_hidden, first_cell] = of_sweep(&first, layer)?

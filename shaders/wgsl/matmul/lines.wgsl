@@ -1,6 +1,11 @@
-// Casts an f32 matrix to f16 in lines of whole packets, padded with zeros, for `matmul/matrices`.
+// Copies an f32 matrix into aligned lines that are padded with zeros, as f32 or as f16.
 
+#if halves
 enable f16;
+alias Element = f16;
+#else
+alias Element = f32;
+#endif
 
 #import common/launch
 #import common/quads_in name=x slot=0
@@ -17,12 +22,12 @@ struct Params {
 }
 var<immediate> params: Params;
 
-@group(0) @binding(1) var<storage, read_write> y: array<vec4<f16>>;
+@group(0) @binding(1) var<storage, read_write> y: array<vec4<Element>>;
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     let line = flat_thread(id) / params.line_quads;
     if line >= params.lines { return; }
     let values = load_x(line * params.x_pitch, neighbours(flat_thread(id) % params.line_quads, params.width));
-    y[params.y_at / 4u + flat_thread(id)] = vec4<f16>(values);
+    y[params.y_at / 4u + flat_thread(id)] = vec4<Element>(values);
 }

@@ -1,0 +1,40 @@
+//! Operands whose lines of memory are whole packets of 16 bytes, which is what kernels read fastest.
+
+use vkseq_shaders::matmul::lines as kernel;
+
+use crate::ops::copy::{Write, record_copy};
+use crate::ops::fill;
+use crate::record::Grid;
+use crate::{DType, Recorder, Result, Tensor};
+
+/// A float matrix in a type, with aligned rows that are padded with zeros. It is `matrix` if that is so already.
+pub(in crate::ops) fn in_packets(
+    rec: &mut Recorder,
+    matrix: &Tensor,
+    dtype: DType,
+) -> Result<Tensor> {
+    let (per_packet, is_forward) = (16 / dtype.size(), matrix.strides()[0] >= 0);
+    if matrix.dtype() == dtype && matrix.is_aligned_to(per_packet) && is_forward {
+        return Ok(matrix.clone());
+    }
+    let [lines, width] = [matrix.shape()[0], matrix.shape()[1]];
+    let packed = rec.scratch(dtype, &[lines, width.next_multiple_of(per_packet)])?;
+    let has_lines = matrix.dtype() == DType::F32 && matrix.strides()[1] == 1 && is_forward;
+    if has_lines && rec.can_bind(matrix) && rec.can_bind(&packed) {
+        let kernel = kernel::Kernel {
+            x: matrix,
+            y: &packed,
+            lines,
+            width,
+            x_pitch: matrix.strides()[0] as usize,
+            line_quads: packed.shape()[1] / 4,
+            wide: matrix.is_aligned_to(4),
+            halves: dtype == DType::F16,
+        };
+        rec.dispatch(kernel, Grid::items(packed.len() / 4, kernel::THREADS))?;
+    } else {
+        fill(rec, &packed.slice(1, width..)?, 0u8)?;
+        record_copy(rec, matrix, &packed.slice(1, ..width)?, Write::Set)?;
+    }
+    Ok(packed)
+}
