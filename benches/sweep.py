@@ -1,4 +1,4 @@
-"""Runs vkseq-bench over a grid of recurrent shapes, and finds those that are slower than a larger one."""
+"""Runs vkseq-bench over many recurrent shapes, and finds any that is slower than a larger one."""
 
 import argparse
 import itertools

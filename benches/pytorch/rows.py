@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -173,7 +174,8 @@ def as_graph(run: Run) -> Run:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):
         run()
-    return graph.replay
+    replay: Run = graph.replay
+    return replay
 
 
 def median_microseconds(run: Run, by_wall_clock: bool) -> float:
@@ -186,13 +188,13 @@ def median_microseconds(run: Run, by_wall_clock: bool) -> float:
             run()
             torch.cuda.synchronize()
             ends.append(time.perf_counter() * 1e6)
-        return statistics.median(b - a for a, b in zip(ends, ends[1:]))
+        return statistics.median(b - a for a, b in pairwise(ends))
     events = [torch.Event("cuda", enable_timing=True) for _ in range(31)]
     for event in events:
         run()
         event.record()
     torch.cuda.synchronize()
-    return statistics.median(a.elapsed_time(b) * 1e3 for a, b in zip(events[5:], events[6:]))
+    return float(statistics.median(a.elapsed_time(b) * 1e3 for a, b in pairwise(events[5:])))
 
 
 def best_way(row: str) -> tuple[float, str]:
