@@ -104,7 +104,7 @@ impl Train {
 impl Job {
     /// Trains and reports. When the observer breaks, the run ends as it does after its last step.
     fn run(&self, session: &Session, observer: &mut Observer<'_>) -> Result<ExitCode> {
-        let mut trainer = Trainer::new(session, self)?;
+        let mut trainer = Trainer::new(session, self).map_err(advise_on_size)?;
         self.announce(&trainer);
         let (interruption, mut meter) = (Interruption::catch()?, Meter::new(&trainer.history)?);
         trainer.train(&mut |progress| {
@@ -177,5 +177,15 @@ impl Job {
         };
         sampling.write(model, &self.corpus.vocabulary, &mut stdout())?;
         Ok(writeln!(stdout())?)
+    }
+}
+
+/// The library's refusals speak of tensors, and the user chose flags.
+fn advise_on_size(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(vkseq::Error::Limit { .. } | vkseq::Error::OutOfMemory { .. }) => {
+            anyhow::anyhow!("{error}; lower --batch, --seq-len or the size of the model")
+        }
+        _ => error,
     }
 }

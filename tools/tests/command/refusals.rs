@@ -78,7 +78,7 @@ fn an_output_that_cannot_be_written_is_refused_before_training() {
 fn sizes_that_cannot_work_are_refused() {
     let desk = Desk::new();
     desk.run("train --tied --hidden 8 --embedding 4").refused(&["--tied", "(4)", "(8)"]);
-    desk.run("train --hidden 1000000").failed(&["hidden size", "1000000", "limit"]);
+    desk.run("train --hidden 1000000").failed(&["hidden size", "1000000", "limit", "lower"]);
     desk.run("train --seq-len 18446744073709551615").refused(&["too short"]);
 }
 
