@@ -9,7 +9,7 @@ use vkseq::{DType, Device, DeviceKind, Program, Result, Tensor};
 const SIDE: usize = 2048;
 /// The clocks fall only after a longer pause than this.
 const SHORT_PAUSE: Duration = Duration::from_millis(300);
-const AFTER_SHORT_PAUSE: Duration = Duration::from_millis(15);
+const AFTER_SHORT_PAUSE: Duration = Duration::from_millis(50);
 const AFTER_LONG_PAUSE: Duration = Duration::from_millis(400);
 
 pub struct Clocks {

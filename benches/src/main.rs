@@ -94,8 +94,7 @@ fn main() -> Result<()> {
             .map(|name| Checked::new(rows::prepare(&device, &options, name)?))
             .collect();
         for (&name, checked) in names.iter().zip(checked) {
-            clocks.raise()?;
-            match checked.and_then(|checked| checked.report(name, &arguments)) {
+            match checked.and_then(|checked| checked.report(name, &arguments, &mut clocks)) {
                 Ok(microseconds) => drop(times.insert(name.into(), microseconds.into())),
                 Err(error) => eprintln!("{name}: {error:#}"),
             }

@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Tensor, ops};
 
 use crate::Arguments;
+use crate::clocks::Clocks;
 use crate::data::{Expected, read};
 
-const WARM_UP: Duration = Duration::from_millis(10);
-const MEASURING: Duration = Duration::from_millis(30);
+const WARM_UP: Duration = Duration::from_millis(20);
+const MEASURING: Duration = Duration::from_millis(100);
 const FEWEST_SAMPLES: usize = 7;
 
 type Record = dyn Fn(&mut Recorder) -> vkseq::Result<()> + Send + Sync;
@@ -64,10 +65,11 @@ impl Checked {
     }
 
     /// Prints the row's line, and gives its microseconds.
-    pub fn report(&self, name: &str, arguments: &Arguments) -> Result<f64> {
+    pub fn report(&self, name: &str, arguments: &Arguments, clocks: &mut Clocks) -> Result<f64> {
         if arguments.replays > 0 {
             self.replay(arguments.replays)?;
         }
+        clocks.raise()?;
         let microseconds = (self.median()?.as_secs_f64() * 1e7).round() / 10.0;
         let rescued = if self.program.rescues() > 0 { "  rescued" } else { "" };
         println!("{name:<40}{microseconds:>10.1} us   error {:.0e}{rescued}", self.error);

@@ -135,7 +135,8 @@ fn stash(thread: u32, slab: u32) {
 
 @compute @workgroup_size(THREADS)
 fn main(id: TileInvocation) {
-    let thread = id.subgroup * LANES + id.lane;
+    // The remainder tells the compiler how small this is, which folds most addresses into constants.
+    let thread = (id.subgroup * LANES + id.lane) % THREADS;
     let corner = tile_of(id) * vec2u(A_EXTENT, B_EXTENT);
     let own = SIDE * vec2u(id.subgroup / SUBGROUPS_ACROSS * DOWN, id.subgroup % SUBGROUPS_ACROSS * ACROSS);
     let k_start = id.group.z * params.k_per_split;

@@ -117,7 +117,8 @@ fn take_turn(step: u32, corner: vec2u, next_step: u32, next_corner: vec2u) {
 
 // Grid x runs over tiles of units. A group takes `turns` tiles in a step: of rows, or in a rescue of units.
 fn sweep(id: TileInvocation) {
-    thread = thread_of(id);
+    // The remainder tells the compiler how small this is, which folds most addresses into constants.
+    thread = thread_of(id) % THREADS;
     if MODE == RESCUE && given(params.report_at) {
         if atomicLoad(&flag[params.flag_at]) == 0u { return; }
         if thread == 0u && id.group.y == 0u { report[params.report_at] = 1u; }
