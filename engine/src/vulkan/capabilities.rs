@@ -169,13 +169,15 @@ impl Capabilities {
         };
         let subgroup_size =
             features.subgroup_size_control.then(|| subgroup_size(&core_1_1, &sizes)).flatten();
-        let cooperative_matrix =
-            if features.cooperative_matrix && features.f16 && subgroup_size.is_some() {
-                // SAFETY: the caller's promise, and the feature implies the extension.
-                unsafe { matrix_side(entry, instance, device)? }
-            } else {
-                None
-            };
+        let is_lavapipe = driver.driver_id == vk::DriverId::MESA_LLVMPIPE;
+        // lavapipe offers its matrices with 16 lanes too, but crashes when it compiles them.
+        let has_lanes = subgroup_size.is_some_and(|lanes| !is_lavapipe || lanes == 8);
+        let cooperative_matrix = if features.cooperative_matrix && features.f16 && has_lanes {
+            // SAFETY: the caller's promise, and the feature implies the extension.
+            unsafe { matrix_side(entry, instance, device)? }
+        } else {
+            None
+        };
 
         let text = |name: std::result::Result<&std::ffi::CStr, _>| {
             name.unwrap_or_default().to_string_lossy().into_owned()
@@ -224,7 +226,7 @@ impl Capabilities {
             cores: Some(cores.shader_sm_count as usize).filter(|&count| count > 0),
             resident: subgroup_size.is_some(),
             // Mesa 22's lavapipe ends a shader's loops silently at this count.
-            loop_turns: (driver.driver_id == vk::DriverId::MESA_LLVMPIPE).then_some(65_535),
+            loop_turns: is_lavapipe.then_some(65_535),
         })
     }
 }
