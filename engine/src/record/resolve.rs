@@ -10,7 +10,7 @@ use super::dispatch::{Access, Dispatch};
 use super::reports::FaultRecord;
 use super::{Recorder, schedule, scratch};
 use crate::tensor::{Storage, intersect};
-use crate::vulkan::{Buffer, DescriptorPool, Gpu, Memory, Pipeline};
+use crate::vulkan::{Buffer, DescriptorPool, FAST_ALIGNMENT, Gpu, Memory, Pipeline};
 use crate::{Error, Result, Tensor};
 
 /// A dispatch that is ready to encode.
@@ -186,7 +186,7 @@ impl Recorder {
     fn check_scratch(&self, tensor: &Tensor, bytes: usize) -> Result<Range<usize>> {
         let refuse = |problem: String| Err(Error::argument("finish", "scratch", problem));
         let span = tensor.byte_span();
-        let start = span.start.next_multiple_of(self.capabilities.binding_alignment);
+        let start = span.start.next_multiple_of(FAST_ALIGNMENT);
         let used = start..start + bytes;
         let mut accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
         if *tensor.device() != self.device {

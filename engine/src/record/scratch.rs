@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::Recorder;
 use crate::tensor::Storage;
+use crate::vulkan::FAST_ALIGNMENT;
 
 pub(super) struct Placement {
     /// By scratch index.
@@ -33,12 +34,13 @@ pub(super) fn place(recorder: &Recorder, phases: &[Vec<usize>]) -> Placement {
         live.retain(|_, &mut (_, until)| until >= first);
         let size =
             recorder.scratch[tensor].next_multiple_of(recorder.capabilities.binding_alignment);
+        let alignment = if size < FAST_ALIGNMENT { 1 } else { FAST_ALIGNMENT };
         let mut offset = 0;
         for (&start, &(end, _)) in &live {
             if offset + size <= start {
                 break;
             }
-            offset = end;
+            offset = end.next_multiple_of(alignment);
         }
         live.insert(offset, (offset + size, last));
         placement.offsets[tensor] = offset;
@@ -53,7 +55,7 @@ impl Recorder {
     pub fn scratch_bytes(&self) -> usize {
         match place(self, &super::schedule::phases(&self.dispatches)).bytes {
             0 => 0,
-            bytes => bytes + self.capabilities.binding_alignment,
+            bytes => bytes + FAST_ALIGNMENT,
         }
     }
 }

@@ -10,6 +10,10 @@ use super::lock::locked;
 use crate::error::within_limit;
 use crate::{Error, Result};
 
+/// Drivers may ask for as little as 16 bytes, but rows that straddle cache lines are slower to move,
+/// above all between workgroups. No device's binding alignment is larger.
+pub(crate) const FAST_ALIGNMENT: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Memory {
     Device,
@@ -79,10 +83,11 @@ impl Buffer {
         let mut buffer = Self { gpu: gpu.clone(), raw, bytes, memory, host: Mutex::default() };
         buffer.count(1);
 
+        // SAFETY: the buffer was just made on this device.
+        let requirements = unsafe { gpu.raw.get_buffer_memory_requirements(raw) };
         let description = AllocationCreateDesc {
             name,
-            // SAFETY: the buffer was just made on this device.
-            requirements: unsafe { gpu.raw.get_buffer_memory_requirements(raw) },
+            requirements: requirements.alignment(requirements.alignment.max(FAST_ALIGNMENT as u64)),
             location: if memory == Memory::Mapped {
                 MemoryLocation::GpuToCpu
             } else {

@@ -17,7 +17,7 @@ mod timeline;
 mod timestamps;
 mod validation;
 
-pub(crate) use buffer::{Buffer, Memory};
+pub(crate) use buffer::{Buffer, FAST_ALIGNMENT, Memory};
 pub use capabilities::{Capabilities, DeviceKind, FastPath};
 pub use capture::Capture;
 pub(crate) use commands::{Barrier, CommandPool, Encoder};
