@@ -139,7 +139,10 @@ fn other_operations_on_such_a_tensor_work_or_are_refused_with_both_sizes() {
         (|rec, x| ops::add(rec, x, x, x, Activation::None), |row| 2.0 * row),
         (|rec, x| ops::layer_norm(rec, x, x, &LayerNorm::default()), |_| 0.0),
         (|rec, x| ops::softmax(rec, x, x, &Softmax::default()), |_| 1.0 / WIDTH as f64),
-        (|rec, x| ops::scan(rec, x, x, &Scan::product(0)), |_| 0.0),
+        (
+            |rec, x| ops::fill(rec, x, 1f32).and_then(|()| ops::scan(rec, x, x, &Scan::sum(0))),
+            |row| row + 1.0,
+        ),
     ];
     on_device(|rig| {
         let limit = rig.device.capabilities().binding_bytes;

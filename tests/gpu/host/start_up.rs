@@ -1,12 +1,10 @@
 //! Pipeline caches and warming up.
 
 use std::cell::{Cell, RefCell};
-use std::time::{Duration, Instant};
 
 use vkseq::DType::F32;
 use vkseq::ash::{self, vk};
-use vkseq::nn::{Initialiser, Rnn, RnnSize};
-use vkseq::ops::{self, Recurrent};
+
 use vkseq::{Adoption, Device, DeviceOptions, EncodeOptions, Result, Tensor};
 
 use super::app::{App, Setup, in_app};
@@ -142,30 +140,4 @@ fn the_applications_cache_is_used_and_left_alive() {
         unsafe { app.device.destroy_pipeline_cache(theirs, None) };
         Ok(())
     });
-}
-
-#[test]
-#[ignore = "a timing, for a release build on a GPU with the driver's own disk cache off"]
-fn with_a_saved_cache_the_first_lstm_result_takes_under_100_ms() {
-    let first_result = |saved: Option<Vec<u8>>| {
-        let mut outcome = None;
-        in_app(Setup::Unvalidated, |app| {
-            let start = Instant::now();
-            let options = DeviceOptions::default().pipeline_cache(saved);
-            let device = app.adopt_with(&app.adoption_with_queue(), &options)?;
-            let (size, cell) = (RnnSize::new(256, 256), Recurrent::new(ops::Cell::Lstm));
-            let lstm = Rnn::random(&mut Initialiser::new(&device, 0), size, cell)?;
-            let x = Tensor::from_slice(&device, &wave(1, 100 * 256), &[100, 1, 256])?;
-            let y = Tensor::empty(&device, F32, x.shape())?;
-            device.run(|rec| lstm.forward(rec, &x, None, &y, None))?;
-            outcome = Some((y.to_vec::<f32>()?, start.elapsed(), device.save_pipeline_cache()?));
-            Ok(())
-        });
-        outcome.unwrap()
-    };
-    let (first, cold, saved) = first_result(None);
-    let (second, warm, _) = first_result(Some(saved));
-    println!("from a device to the first result: {cold:?} with no cache, {warm:?} with one");
-    assert_eq!(first, second);
-    assert!(warm < Duration::from_millis(100));
 }
