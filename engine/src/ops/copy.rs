@@ -45,7 +45,7 @@ pub fn copy(rec: &mut Recorder, x: &Tensor, target: &Tensor) -> Result<()> {
     })
 }
 
-/// Sets every element of `target`, casting `value` as [`copy`] would.
+/// Sets every element of `target`, casting `value` as [`copy()`] would.
 ///
 /// ```
 /// # use vkseq::*;
