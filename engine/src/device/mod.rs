@@ -6,13 +6,13 @@ mod options;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub use options::DeviceOptions;
 use parking_lot::Mutex;
 
-use crate::record::{Resources, Workspace};
+use crate::record::{Ledger, Unretired, Workspace};
 use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
 use crate::{Adoption, Capabilities, Capture, Error, FastPath, Recorder, Result, Span, Usage};
 
@@ -28,13 +28,14 @@ pub(crate) struct Shared {
     timeline: Option<Timeline>,
     gpu: Arc<Gpu>,
     pub log: ValidationLog,
-    /// Whether a resident recurrence has needed its rescue.
-    pub rescued: AtomicBool,
+    /// What plans are made for.
+    planned: Capabilities,
+    pub ledger: Ledger,
     pub profile: Option<Mutex<Vec<Span>>>,
     /// Descriptors and scratch of retired recordings.
     pub spare: Mutex<Vec<Workspace>>,
     /// Recordings that were dropped unretired, and so may still be running.
-    pub abandoned: Mutex<Vec<Resources>>,
+    pub abandoned: Mutex<Vec<Unretired>>,
 }
 
 impl Device {
@@ -73,8 +74,9 @@ impl Device {
         Ok(Self(Arc::new(Shared {
             timeline: adoption.queue.clone().map(|queue| Timeline::new(&gpu, queue)).transpose()?,
             log: gpu.validation_log(),
+            planned: options.planned(&gpu.capabilities),
             gpu,
-            rescued: AtomicBool::new(false),
+            ledger: Ledger::default(),
             profile: options.profile.then(Mutex::default),
             spare: Mutex::default(),
             abandoned: Mutex::default(),
@@ -84,8 +86,8 @@ impl Device {
     /// What new recordings plan with. A device that runs the resident recurrence by default loses
     /// it after a rescue, which shows that something else is using its cores.
     pub fn capabilities(&self) -> Capabilities {
-        let mut capabilities = self.0.gpu.capabilities.clone();
-        if self.0.rescued.load(Ordering::Relaxed) && capabilities.cores.is_some() {
+        let mut capabilities = self.0.planned.clone();
+        if self.0.ledger.rescued.load(Ordering::Relaxed) && capabilities.cores.is_some() {
             capabilities = capabilities.without(FastPath::Resident);
         }
         capabilities
@@ -104,22 +106,27 @@ impl Device {
         Ok(result)
     }
 
-    /// Waits for all that vkseq has submitted. Faults stay with their programs.
+    /// Waits for all that vkseq has submitted, and returns a fault that nothing has returned yet.
     pub fn wait_idle(&self) -> Result<()> {
         if let Some(timeline) = &self.0.timeline {
             timeline.wait(timeline.submitted(), Duration::MAX)?;
-            timeline.collect()?;
         }
-        self.0.log.check()
+        self.collect()?;
+        self.0.log.check()?;
+        self.0.ledger.take_any()
     }
 
-    /// Waits, destroys all that vkseq made, and returns any last validation messages. Fails if a
-    /// tensor, a program, a recording or another handle still keeps the device alive.
+    /// Waits, destroys all that vkseq made, and returns any last fault or validation messages. Fails
+    /// if a tensor, a program, a recording or another handle still keeps the device alive.
     pub fn close(self) -> Result<()> {
         let (idle, log) = (self.wait_idle(), self.0.log.clone());
         let others = Arc::strong_count(&self.0) - 1;
+        let dropped = match others {
+            0 => self.0.abandoned.lock().iter().try_for_each(|recording| recording.check(&self)),
+            _ => Ok(()),
+        };
         drop(self);
-        idle?;
+        idle.and(dropped)?;
         if others > 0 {
             return Err(Error::InUse(format!(
                 "the device cannot close: {others} tensors, programs or handles still use it"
@@ -166,9 +173,23 @@ impl Device {
         Capture::start(self, path.as_ref())
     }
 
-    /// Frees what finished work was the last to hold.
+    /// Reads the reports of finished work, and frees what it was the last to hold.
     pub(crate) fn collect(&self) -> Result<()> {
-        self.0.timeline.as_ref().map_or(Ok(()), Timeline::collect)
+        if let Some(timeline) = &self.0.timeline {
+            let reached = timeline.reached()?;
+            self.0.ledger.settle(reached);
+            timeline.release(reached);
+        }
+        Ok(())
+    }
+
+    /// A fault of finished work that nothing has returned yet.
+    pub(crate) fn take_fault(&self) -> Result<()> {
+        if self.0.ledger.is_empty() {
+            return Ok(());
+        }
+        self.collect()?;
+        self.0.ledger.take_any()
     }
 
     pub(crate) fn gpu(&self) -> &Arc<Gpu> {

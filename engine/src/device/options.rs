@@ -1,5 +1,8 @@
 use crate::{Capabilities, FastPath, Result};
 
+/// Plans count on a binding that holds what one workgroup works on.
+const LEAST_BINDING_BYTES: usize = 256 << 10;
+
 /// How to choose and set up a [`Device`](crate::Device).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -23,11 +26,15 @@ pub struct DeviceOptions {
     /// Times every dispatch of every program, for [`Device::take_profile`](crate::Device::take_profile).
     /// Dispatches then never overlap, and a submission waits for its work.
     pub profile: bool,
+    /// Plans as for another device, to try its plans here: with its kind, its cores, and those of its
+    /// limits that are lower. The fast paths stay this device's.
+    pub plan_like: Option<Capabilities>,
 }
 
 setters!(DeviceOptions {
     validate: bool, renderdoc: bool, deterministic: bool, profile: bool;
-    device: Option<String>, without: Vec<FastPath>, pipeline_cache: Option<Vec<u8>>
+    device: Option<String>, without: Vec<FastPath>, pipeline_cache: Option<Vec<u8>>,
+    plan_like: Option<Capabilities>
 });
 
 impl DeviceOptions {
@@ -41,5 +48,18 @@ impl DeviceOptions {
         let unordered = [FastPath::FloatAtomics, FastPath::Resident];
         let unordered = unordered.iter().filter(|_| self.deterministic);
         self.without.iter().chain(unordered).fold(capabilities, |left, &path| left.without(path))
+    }
+
+    pub(super) fn planned(&self, real: &Capabilities) -> Capabilities {
+        let other = self.plan_like.as_ref().unwrap_or(real);
+        Capabilities {
+            kind: other.kind,
+            cores: other.cores,
+            binding_bytes: real.binding_bytes.min(other.binding_bytes.max(LEAST_BINDING_BYTES)),
+            bindings: real.bindings.min(other.bindings),
+            threads: real.threads.min(other.threads.max(1)),
+            shared_bytes: real.shared_bytes.min(other.shared_bytes),
+            ..real.clone()
+        }
     }
 }

@@ -2,12 +2,14 @@
 
 mod dtype;
 mod merge;
+mod sharing;
 mod views;
 
 use std::ops::Range;
 
 pub use dtype::{DType, Element};
 pub(crate) use merge::{Axis, merge_axes};
+pub(crate) use sharing::share_bytes;
 
 use crate::error::within_limit;
 use crate::{Error, Result, limits};

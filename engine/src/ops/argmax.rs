@@ -3,7 +3,7 @@
 use vkseq_shaders::rows::argmax as kernel;
 
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPlan, axis_last, dispatch_rows};
+use super::rows::{MOST_QUADS, RowPlan, axis_last, row_kernel};
 use super::{Operation, Random, Scalar, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -24,7 +24,7 @@ pub fn argmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, axis: isize) -> Result
 }
 
 /// Draws an index of the last axis from `softmax(logits / temperature)`. A temperature of 0 takes
-/// the largest.
+/// the largest. A logit of minus infinity is never drawn, unless its row has no other.
 ///
 /// ```
 /// # use vkseq::{*, ops::*};
@@ -44,10 +44,7 @@ pub fn sample(
     random: &Random<'_>,
 ) -> Result<()> {
     operation(rec, "sample", |op| {
-        if let Scalar::Constant(value) = temperature {
-            op.check_not_negative("temperature", value)?;
-        }
-        let temperature = op.read_scalar("temperature", temperature)?;
+        let temperature = op.read_amount("temperature", temperature)?;
         let counter = op.read_scalar("counter", random.counter)?;
         pick(
             op,
@@ -86,18 +83,21 @@ fn pick(
     let y = &op.target(y, if y.dtype() == DType::I32 { DType::I32 } else { DType::U32 })?;
     let plan = RowPlan::new(op.capabilities(), y.len(), width, MOST_QUADS);
     let noise = noise.as_ref();
-    dispatch_rows!(
-        op,
-        plan,
-        plan.rows,
-        kernel {
-            x,
-            y,
-            samples: noise.is_some(),
-            temperature: noise.map(|noise| &noise.temperature),
-            counter: noise.map(|noise| &noise.counter),
-            seed: noise.map_or([0; 3], |noise| noise.seed),
-            wide: is_wide(width, [x]),
-        }
-    )
+    plan.passes(op, kernel::REDUCTIONS)?.iter().try_for_each(|pass| {
+        let (part, y) = (&pass.of(x)?, &pass.of_rows(y)?);
+        let kernel = row_kernel!(
+            pass,
+            kernel {
+                x: part,
+                y,
+                first_row: pass.rows().start,
+                samples: noise.is_some(),
+                temperature: noise.map(|noise| &noise.temperature),
+                counter: noise.map(|noise| &noise.counter),
+                seed: noise.map_or([0; 3], |noise| noise.seed),
+                wide: is_wide(width, [x]),
+            }
+        );
+        op.dispatch(kernel, pass.grid())
+    })
 }

@@ -2,9 +2,10 @@ use vkseq_shaders::rows::{count_targets, cross_entropy as kernel};
 
 use super::copy::Write;
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPlan, dispatch_rows};
+use super::pieces::pieces;
+use super::rows::{MOST_QUADS, RowPlan, row_kernel};
 use super::sum::record_sum;
-use super::{Gradient, Scalar, operation};
+use super::{Gradient, Operation, Scalar, operation};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -73,50 +74,63 @@ pub fn cross_entropy(
             return super::fill(op, loss, f32::NAN);
         }
 
-        let ignored =
-            [options.ignore_id as u32, (options.ignore_id >> 32) as u32].map(|word| word as usize);
-        let target_type = targets.dtype().code();
-        let counted = &op.scratch(DType::F32, &[1])?;
-        let fault =
-            Some(&op.fault_slot(
-                "targets",
-                format!("a class below {classes}, or {}", options.ignore_id),
-            )?);
-        let lanes = op.capabilities().subgroup_size;
-        let count = count_targets::Kernel {
+        let counted = &count_targets(op, targets, classes, options.ignore_id)?;
+        let losses = &op.scratch(DType::F32, &[rows])?;
+        let wide = is_wide(classes, [Some(x), d_x.as_ref()]);
+        let plan = RowPlan::new(op.capabilities(), rows, classes, MOST_QUADS);
+        for pass in plan.passes(op, kernel::REDUCTIONS)? {
+            let (x, d_x) = (&pass.of(x)?, pass.of_optional(d_x.as_ref())?);
+            let (targets, losses) = (&pass.of_rows(targets)?, &pass.of_rows(losses)?);
+            let kernel = row_kernel!(
+                pass,
+                kernel {
+                    x,
+                    targets,
+                    target_type: targets.dtype().code(),
+                    ignored: words_of(options.ignore_id),
+                    counted,
+                    d_loss,
+                    losses,
+                    halves,
+                    d_x: d_x.as_ref(),
+                    wide,
+                }
+            );
+            op.dispatch(kernel, pass.grid())?;
+        }
+        record_sum(op, losses, loss, [1, rows, 1], Write::Set)
+    })
+}
+
+/// Checks dense `targets`, and gives how many enter the mean, as one f32.
+fn count_targets(
+    op: &mut Operation<'_>,
+    targets: &Tensor,
+    classes: usize,
+    ignore_id: i64,
+) -> Result<Tensor> {
+    let (counted, lanes) = (op.scratch(DType::F32, &[1])?, op.capabilities().subgroup_size);
+    let fault = op.fault_slot("targets", format!("a class below {classes}, or {ignore_id}"))?;
+    for piece in pieces(op, &[targets.len()], 4) {
+        let targets = &piece.of(&targets.flat()?)?;
+        let kernel = count_targets::Kernel {
             targets,
-            target_type,
-            counted,
-            fault,
-            ignored,
-            rows,
+            target_type: targets.dtype().code(),
+            counted: &counted,
+            fault: Some(&fault),
+            ignored: words_of(ignore_id),
+            first_row: piece.range(0).start,
+            rows: targets.len(),
             classes,
             team: 256,
             subgroups: lanes.is_some(),
             lanes: lanes.unwrap_or(1),
         };
-        op.dispatch(count, Grid::groups(1))?;
+        op.dispatch(kernel, Grid::groups(1))?;
+    }
+    Ok(counted)
+}
 
-        let losses = &op.scratch(DType::F32, &[rows])?;
-        let plan = RowPlan::new(op.capabilities(), rows, classes, MOST_QUADS);
-        let d_x = d_x.as_ref();
-        dispatch_rows!(
-            op,
-            plan,
-            rows,
-            kernel {
-                x,
-                targets,
-                target_type,
-                ignored,
-                counted,
-                d_loss,
-                losses,
-                halves,
-                d_x,
-                wide: is_wide(classes, [Some(x), d_x])
-            }
-        )?;
-        record_sum(op, losses, loss, [1, rows, 1], Write::Set)
-    })
+fn words_of(id: i64) -> [usize; 2] {
+    [id as u32, (id >> 32) as u32].map(|word| word as usize)
 }

@@ -3,6 +3,7 @@ use std::ops::Range;
 use vkseq_shaders::training::dropout as kernel;
 
 use super::operation::is_wide;
+use super::pieces::pieces;
 use super::{Operation, Random, operation};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -65,20 +66,25 @@ impl Mask {
         layer: usize,
         steps: Range<usize>,
     ) -> Result<()> {
-        let (&Self { rate, seed, ref counter }, step_size) = (self, x.len() / steps.len());
-        let wide = is_wide(step_size, [x, y]);
-        let kernel = kernel::Kernel {
-            x,
-            y,
-            counter,
-            seed,
-            rate,
-            layer,
-            step_size,
-            wide,
-            first_step: steps.start,
-            steps: steps.len(),
-        };
-        rec.dispatch(kernel, Grid::items(steps.len() * step_size.div_ceil(4), kernel::THREADS))
+        let (&Self { rate, seed, ref counter }, shape) =
+            (self, [steps.len(), x.len() / steps.len()]);
+        pieces(rec, &shape, 4).iter().try_for_each(|piece| {
+            let (x, y) = (&piece.of(&x.reshape(&shape)?)?, &piece.of(&y.reshape(&shape)?)?);
+            let [count, step_size] = piece.shape();
+            let kernel = kernel::Kernel {
+                x,
+                y,
+                counter,
+                seed,
+                rate,
+                layer,
+                step_size,
+                wide: is_wide(step_size, [x, y]),
+                first_step: steps.start + piece.range(0).start,
+                first_quad: piece.range(1).start / 4,
+                steps: count,
+            };
+            rec.dispatch(kernel, Grid::items(count * step_size.div_ceil(4), kernel::THREADS))
+        })
     }
 }

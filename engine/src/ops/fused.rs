@@ -4,6 +4,7 @@ use vkseq_shaders::fused::{backward, forward};
 
 use super::copy::Write;
 use super::operation::is_wide;
+use super::pieces::{Piece, pieces};
 use super::sum::record_sum_to_shape;
 use super::{Activation, Gradient, Operation, operation};
 use crate::layout::{Axis, broadcast_shapes, merge_axes};
@@ -215,7 +216,8 @@ impl Operands {
             )
         })?;
         let mut view = |x: &Tensor| {
-            if x.dtype() == DType::F32 {
+            // Pieces of the result would each span most of a large view.
+            if x.dtype() == DType::F32 && op.can_bind(x) {
                 x.broadcast(&shape)
             } else {
                 op.dense(x, DType::F32)?.broadcast(&shape)
@@ -232,6 +234,11 @@ impl Operands {
             operands.b = operands.b.map(|b| op.dense(&b, DType::F32)).transpose()?;
         }
         Ok(operands)
+    }
+
+    fn part(&self, piece: &Piece) -> Result<Self> {
+        let (a, b) = (piece.of(&self.a)?, piece.of_optional(self.b.as_ref())?);
+        Ok(Self { a, b, own_shapes: self.own_shapes.clone(), ..*self })
     }
 
     fn axes(&self) -> Vec<Axis<2>> {
@@ -259,8 +266,11 @@ impl Operands {
             DType::F32,
             &Vec::from_iter([&self.a].into_iter().chain(&self.b)),
         )?;
-        let (kernel, grid) = over_operands!(forward, self, activation, [y], { y: y });
-        op.dispatch(kernel, grid)
+        pieces(op, y.shape(), 4).iter().try_for_each(|piece| {
+            let (operands, y) = (self.part(piece)?, &piece.of(y)?);
+            let (kernel, grid) = over_operands!(forward, operands, activation, [y], { y: y });
+            op.dispatch(kernel, grid)
+        })
     }
 
     fn backward(
@@ -286,9 +296,14 @@ impl Operands {
                 None => None,
             };
         }
-        let [d_a, d_b] = full.each_ref().map(Option::as_ref);
-        let (kernel, grid) = over_operands!(backward, self, activation, [Some(d_y), d_a, d_b], { d_y: d_y, d_a: d_a, d_b: d_b });
-        op.dispatch(kernel, grid)?;
+        for piece in pieces(op, d_y.shape(), 4) {
+            let (operands, d_y) = (self.part(&piece)?, &piece.of(d_y)?);
+            let parts =
+                [piece.of_optional(full[0].as_ref())?, piece.of_optional(full[1].as_ref())?];
+            let [d_a, d_b] = parts.each_ref().map(Option::as_ref);
+            let (kernel, grid) = over_operands!(backward, operands, activation, [Some(d_y), d_a, d_b], { d_y: d_y, d_a: d_a, d_b: d_b });
+            op.dispatch(kernel, grid)?;
+        }
         sums.iter()
             .try_for_each(|(unsummed, own, write)| record_sum_to_shape(op, unsummed, own, *write))
     }

@@ -1,7 +1,8 @@
 use vkseq_shaders::rows::{layer_norm as forward, layer_norm_backward as backward};
 
+use super::copy::Write;
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPlan, dispatch_rows};
+use super::rows::{MOST_QUADS, RowPass, RowPlan, row_kernel};
 use super::sum::record_sum;
 use super::{Activation, Gradient, Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
@@ -50,24 +51,29 @@ pub fn layer_norm(
         let inputs = Inputs::read(op, x, options)?;
         op.output("y", y)?.floats()?.shaped(x.shape())?;
         let y = &op.target_in_place(y, DType::F32, &[&inputs.x])?;
-        let (x, weight, bias) = (&inputs.x, inputs.weight.as_ref(), inputs.bias.as_ref());
+        if y.is_empty() {
+            return Ok(());
+        }
+        let (LayerNorm { eps, activation, .. }, wide) = (*options, inputs.is_wide([Some(y)]));
         let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
-        let LayerNorm { eps, activation, .. } = *options;
-        dispatch_rows!(
-            op,
-            plan,
-            if x.is_empty() { 0 } else { plan.rows },
-            forward {
-                x,
-                weight,
-                bias,
-                y,
-                eps,
-                activation: activation.code(),
-                slope: activation.slope(),
-                wide: is_wide(plan.width, [Some(x), Some(y), weight, bias]),
-            }
-        )
+        plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
+            let (Window { x, heads, weight, bias }, y) = (&inputs.window(pass)?, &pass.of(y)?);
+            let kernel = row_kernel!(
+                pass,
+                forward {
+                    x,
+                    heads,
+                    weight: weight.as_ref(),
+                    bias: bias.as_ref(),
+                    y,
+                    eps,
+                    activation: activation.code(),
+                    slope: activation.slope(),
+                    wide,
+                }
+            );
+            op.dispatch(kernel, pass.grid())
+        })
     })
 }
 
@@ -101,48 +107,69 @@ pub fn layer_norm_backward(
             op.accumulate_gradient("d_bias", d_bias, &inputs.row_shape)?,
         ];
 
-        // The kernel holds four values for each element, so a thread takes half as many.
-        let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS / 2);
-        let bands = if x.is_empty() { 0 } else { bands(&plan) };
-        let mut by_band = [None, None];
-        for (partial, _) in by_band.iter_mut().zip(&sums).filter(|(_, sum)| sum.is_some()) {
-            *partial = Some(op.scratch(DType::F32, &[bands, plan.width])?);
+        if x.is_empty() {
+            let mut set = sums.iter().flatten().filter(|(_, write)| *write == Write::Set);
+            return set.try_for_each(|(sum, _)| super::fill(op, sum, 0u8));
         }
-        let (x, weight, bias, d_x) =
-            (&inputs.x, inputs.weight.as_ref(), inputs.bias.as_ref(), d_x.as_ref());
+
         let LayerNorm { eps, activation, .. } = *options;
-        dispatch_rows!(
-            op,
-            plan,
-            bands,
-            backward {
-                x,
-                weight,
-                bias,
-                d_y,
-                d_x,
-                bands,
-                eps,
-                d_weight: by_band[0].as_ref(),
-                d_bias: by_band[1].as_ref(),
-                activation: activation.code(),
-                slope: activation.slope(),
-                wide: is_wide(plan.width, [Some(x), Some(d_y), d_x, weight, bias]),
+        let (width, wide) = (inputs.width, inputs.is_wide([Some(d_y), d_x.as_ref()]));
+        // The kernel holds four values for each element, so a thread takes half as many.
+        let plan = RowPlan::new(op.capabilities(), inputs.rows, width, MOST_QUADS / 2);
+        for (block, passes) in plan.blocks(op, backward::REDUCTIONS)?.iter().enumerate() {
+            let bands = bands(&plan, passes[0].rows().len());
+            let mut by_band = [None, None];
+            for (partial, _) in by_band.iter_mut().zip(&sums).filter(|(_, sum)| sum.is_some()) {
+                *partial = Some(op.scratch(DType::F32, &[bands, width])?);
             }
-        )?;
-        let mut sums = by_band.iter().flatten().zip(sums.iter().flatten());
-        sums.try_for_each(|(partial, (sum, write))| {
-            record_sum(op, partial, sum, [1, bands, plan.width], *write)
-        })
+            for pass in passes {
+                let Window { x, heads, weight, bias } = &inputs.window(pass)?;
+                let (d_y, d_x) = (&pass.of(d_y)?, pass.of_optional(d_x.as_ref())?);
+                let d_weight = pass.of_columns(by_band[0].as_ref())?;
+                let d_bias = pass.of_columns(by_band[1].as_ref())?;
+                let kernel = row_kernel!(
+                    pass,
+                    backward {
+                        x,
+                        heads,
+                        weight: weight.as_ref(),
+                        bias: bias.as_ref(),
+                        d_y,
+                        d_x: d_x.as_ref(),
+                        d_weight: d_weight.as_ref(),
+                        d_bias: d_bias.as_ref(),
+                        bands,
+                        eps,
+                        activation: activation.code(),
+                        slope: activation.slope(),
+                        wide,
+                    }
+                );
+                op.dispatch(kernel, pass.grid_of(bands))?;
+            }
+            for (partial, (sum, write)) in by_band.iter().flatten().zip(sums.iter().flatten()) {
+                let write = if block == 0 { *write } else { Write::Add };
+                record_sum(op, partial, sum, [1, bands, width], write)?;
+            }
+        }
+        Ok(())
     })
 }
 
 /// Enough teams to fill a large GPU, with few enough rows each to keep their loops short.
-fn bands(plan: &RowPlan) -> usize {
+fn bands(plan: &RowPlan, rows: usize) -> usize {
     const THREADS_TO_FILL: usize = 1 << 17;
     const MOST_ROWS_A_TEAM: usize = 256;
-    (THREADS_TO_FILL / (plan.team * plan.pieces))
-        .clamp(plan.rows.div_ceil(MOST_ROWS_A_TEAM), plan.rows)
+    (THREADS_TO_FILL / (plan.team * plan.pieces)).clamp(rows.div_ceil(MOST_ROWS_A_TEAM), rows)
+}
+
+/// What one dispatch binds of the inputs.
+struct Window {
+    x: Tensor,
+    /// The first element of each row.
+    heads: Tensor,
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
 }
 
 struct Inputs {
@@ -166,6 +193,20 @@ impl Inputs {
             row_shape: row_shape.to_vec(),
             rows: leading.iter().product(),
             width: row_shape.iter().product(),
+        })
+    }
+
+    fn is_wide<const N: usize>(&self, others: [Option<&Tensor>; N]) -> bool {
+        let own = [Some(&self.x), self.weight.as_ref(), self.bias.as_ref()];
+        is_wide(self.width, own.into_iter().chain(others))
+    }
+
+    fn window(&self, pass: &RowPass) -> Result<Window> {
+        Ok(Window {
+            x: pass.of(&self.x)?,
+            heads: self.x.reshape(&[self.rows, self.width])?.select(1, 0)?.slice(0, pass.rows())?,
+            weight: pass.of_columns(self.weight.as_ref())?,
+            bias: pass.of_columns(self.bias.as_ref())?,
         })
     }
 }

@@ -1,12 +1,7 @@
 //! The operations. Each checks its arguments, chooses a plan and records it.
 //!
-//! Arguments come in one order: the recorder, the data, the weights, the outputs, the options. A
-//! backward pass takes the forward pass's inputs, then the gradients of its outputs, then the
-//! [`Gradient`]s to fill.
-//!
-//! Any tensor may be a view or empty, and an output may overlap an input. Float tensors are f32 or
-//! f16, and ids, lengths and offsets are u32, i32 or i64. Where a kernel cannot take a tensor as it
-//! is, the operation passes it through scratch.
+//! The rules that all of them follow, on arguments, types, views and faults, are at the top of the
+//! manual's page `docs/operations.md`.
 
 mod activation;
 mod argmax;
@@ -24,6 +19,7 @@ mod linear;
 mod matmul;
 mod operation;
 mod optimise;
+mod pieces;
 mod recurrent;
 mod rows;
 mod scan;

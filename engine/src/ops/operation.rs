@@ -101,6 +101,14 @@ impl Operation<'_> {
         }
     }
 
+    /// Like `read_scalar`, for a rate or the like. A constant must be finite, and not negative.
+    pub fn read_amount(&mut self, name: &str, scalar: Scalar<'_>) -> Result<Tensor> {
+        if let Scalar::Constant(value) = scalar {
+            self.check_not_negative(name, value)?;
+        }
+        self.read_scalar(name, scalar)
+    }
+
     /// Where a kernel writes a gradient, as dense f32 that it sets.
     pub fn write_gradient(
         &mut self,
@@ -233,10 +241,7 @@ impl Operation<'_> {
         }
         // Views that only interleave are staged and written in turn, as are two sums into one tensor.
         let clash = self.outputs.iter().find(|(_, other, other_write)| {
-            let certain = tensor.is_same_view(other) || (tensor.is_dense() && other.is_dense());
-            certain
-                && tensor.may_overlap(other)
-                && (write, *other_write) != (Write::Add, Write::Add)
+            (write, *other_write) != (Write::Add, Write::Add) && tensor.shares_bytes(other)
         });
         if let Some((other, ..)) = clash {
             return Err(argument.refuse(format!("overlaps the output `{other}`")));

@@ -3,6 +3,7 @@
 use vkseq_shaders::training::{rescale, squares, update};
 
 use super::operation::is_wide;
+use super::pieces::pieces;
 use super::{Operation, Scalar, operation};
 use crate::record::Grid;
 use crate::{DType, DeviceKind, Recorder, Result, Tensor};
@@ -191,7 +192,7 @@ pub fn sgd(
 ) -> Result<()> {
     operation(rec, "sgd", |op| {
         let Sgd { rate, weight_decay, clip } = *options;
-        let rate = Some(op.read_scalar("rate", rate)?);
+        let rate = Some(op.read_amount("rate", rate)?);
         Update { rule: update::SGD, rate, weight_decay, clip, ..Update::default() }.record(
             op,
             ("parameter", parameter),
@@ -230,7 +231,7 @@ pub fn adamw(
             return Err(op.refuse("betas", format!("is {betas:?}; expected 0 to just under 1")));
         }
         let (rate, steps) =
-            (Some(op.read_scalar("rate", rate)?), Some(op.read_scalar("steps", steps)?));
+            (Some(op.read_amount("rate", rate)?), Some(op.read_scalar("steps", steps)?));
         Update { rule: update::ADAMW, rate, steps, betas, eps, weight_decay, clip }.record(
             op,
             ("parameter", parameter),
@@ -360,9 +361,6 @@ fn single<'a>(
 
 /// A dense f32 tensor in flat pieces that each fit a binding, since an embedding table may not.
 fn bindable_pieces(rec: &Recorder, tensor: &Tensor) -> Result<Vec<Tensor>> {
-    let (flat, most) = (tensor.flat()?, 1 << (rec.capabilities().binding_bytes / 8).ilog2());
-    (0..flat.len())
-        .step_by(most)
-        .map(|start| flat.slice(0, start..flat.len().min(start + most)))
-        .collect()
+    let flat = tensor.flat()?;
+    pieces(rec, flat.shape(), 4).iter().map(|piece| piece.of(&flat)).collect()
 }

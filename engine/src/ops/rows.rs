@@ -1,7 +1,11 @@
 //! The plan for kernels that reduce rows, as `rows/row.wgsl` describes them.
 
+use std::ops::Range;
+
 use vkseq_shaders::rows::softmax::WHOLE;
 
+use super::pieces::{Piece, pieces};
+use crate::record::Grid;
 use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
 
 /// The most quads of a row that a thread holds in a forward kernel.
@@ -46,14 +50,90 @@ impl RowPlan {
         }
     }
 
-    /// One for each dispatch of a kernel with that many reductions.
-    pub fn stages(&self, reductions: usize) -> std::ops::RangeInclusive<usize> {
-        if self.pieces == 1 { WHOLE..=WHOLE } else { 0..=reductions }
+    /// The dispatches of a kernel with that many reductions, for each block of rows that fits a binding.
+    pub fn blocks(&self, rec: &mut Recorder, reductions: usize) -> Result<Vec<Vec<RowPass>>> {
+        let (stages, partials) =
+            if self.pieces == 1 { (WHOLE..=WHOLE, 0) } else { (0..=reductions, self.pieces) };
+        let windows = pieces(rec, &[self.rows, self.width], self.piece_width());
+        let blocks = windows.chunk_by(|a, b| a.range(0) == b.range(0)).map(|block| {
+            let partials =
+                rec.scratch(DType::U32, &[reductions * block[0].range(0).len() * partials, 2])?;
+            let pass = |stage, window: &Piece| RowPass {
+                plan: *self,
+                window: window.clone(),
+                stage,
+                partials: partials.clone(),
+            };
+            let of_stage = |stage| block.iter().map(move |window| pass(stage, window));
+            Ok(stages.clone().flat_map(of_stage).collect())
+        });
+        blocks.collect()
     }
 
-    pub fn partials(&self, rec: &mut Recorder, reductions: usize) -> Result<Tensor> {
-        let pieces = if self.pieces == 1 { 0 } else { self.pieces };
-        rec.scratch(DType::U32, &[reductions * self.rows * pieces, 2])
+    /// Those of all blocks.
+    pub fn passes(&self, rec: &mut Recorder, reductions: usize) -> Result<Vec<RowPass>> {
+        Ok(self.blocks(rec, reductions)?.into_iter().flatten().collect())
+    }
+
+    fn piece_width(&self) -> usize {
+        4 * self.quads * self.team
+    }
+}
+
+/// One stage of a kernel, over whole rows or over a stretch of one.
+pub(super) struct RowPass {
+    pub plan: RowPlan,
+    window: Piece,
+    pub stage: usize,
+    pub partials: Tensor,
+}
+
+impl RowPass {
+    pub fn rows(&self) -> Range<usize> {
+        self.window.range(0)
+    }
+
+    /// The first piece of a row that it takes, and the end of them.
+    pub fn pieces(&self) -> [usize; 2] {
+        let (Range { start, end }, width) = (self.window.range(1), self.plan.piece_width());
+        [start / width, end.div_ceil(width).max(1)]
+    }
+
+    /// Its part of a dense tensor with an element for each row and column.
+    pub fn of(&self, tensor: &Tensor) -> Result<Tensor> {
+        if self.window.is_whole() {
+            return Ok(tensor.clone());
+        }
+        self.window.of(&tensor.reshape(&[self.plan.rows, self.plan.width])?)
+    }
+
+    pub fn of_optional(&self, tensor: Option<&Tensor>) -> Result<Option<Tensor>> {
+        tensor.map(|tensor| self.of(tensor)).transpose()
+    }
+
+    /// Its part of a dense tensor with an element for each row.
+    pub fn of_rows(&self, tensor: &Tensor) -> Result<Tensor> {
+        tensor.flat()?.slice(0, self.rows())
+    }
+
+    /// Its columns of a dense tensor of whole rows.
+    pub fn of_columns(&self, tensor: Option<&Tensor>) -> Result<Option<Tensor>> {
+        let columns = |tensor: &Tensor| {
+            let width = self.plan.width;
+            tensor.reshape(&[tensor.len() / width.max(1), width])?.slice(1, self.window.range(1))
+        };
+        tensor.map(columns).transpose()
+    }
+
+    /// A team for each row.
+    pub fn grid(&self) -> Grid {
+        self.grid_of(self.rows().len())
+    }
+
+    /// A team for each of so many rows at a time.
+    pub fn grid_of(&self, rows: usize) -> Grid {
+        let [first, end] = self.pieces();
+        Grid::items(rows * (end - first), self.plan.threads / self.plan.team)
     }
 }
 
@@ -63,31 +143,26 @@ pub(super) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool
     device.kind == DeviceKind::Cpu && width <= 1 << 22
 }
 
-/// Dispatches every stage of a kernel that imports `rows/row.wgsl`, with a team for each of
-/// `$teams` rows at a time.
-macro_rules! dispatch_rows {
-    ($rec:expr, $plan:expr, $teams:expr, $kernel:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
-        let plan: $crate::ops::rows::RowPlan = $plan;
-        let partials = &plan.partials($rec, $kernel::REDUCTIONS)?;
-        plan.stages($kernel::REDUCTIONS).try_for_each(|stage| {
-            let kernel = $kernel::Kernel {
-                rows: plan.rows,
-                width: plan.width,
-                team: plan.team,
-                threads: plan.threads,
-                quads: plan.quads,
-                pieces: plan.pieces,
-                subgroups: plan.lanes.is_some(),
-                lanes: plan.lanes.unwrap_or(1),
-                stage,
-                partials,
-                $($field $(: $value)?),*
-            };
-            $rec.dispatch(kernel, $crate::record::Grid::items($teams * plan.pieces, plan.threads / plan.team))
-        })
-    }};
+/// Builds one of the kernels that import `rows/row.wgsl`.
+macro_rules! row_kernel {
+    ($pass:expr, $kernel:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+        $kernel::Kernel {
+            rows: $pass.rows().len(),
+            width: $pass.plan.width,
+            team: $pass.plan.team,
+            threads: $pass.plan.threads,
+            quads: $pass.plan.quads,
+            pieces: $pass.plan.pieces,
+            window: $pass.pieces(),
+            subgroups: $pass.plan.lanes.is_some(),
+            lanes: $pass.plan.lanes.unwrap_or(1),
+            stage: $pass.stage,
+            partials: &$pass.partials,
+            $($field $(: $value)?),*
+        }
+    };
 }
-pub(super) use dispatch_rows;
+pub(super) use row_kernel;
 
 /// A view with `axis` last and the others in their order.
 pub(super) fn axis_last(tensor: &Tensor, axis: usize) -> Result<Tensor> {

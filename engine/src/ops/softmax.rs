@@ -2,7 +2,7 @@ use vkseq_shaders::rows::{softmax as forward, softmax_backward as backward};
 
 use super::copy::Write;
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPlan, axis_last, dispatch_rows};
+use super::rows::{MOST_QUADS, RowPlan, axis_last, row_kernel};
 use super::{Gradient, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -42,12 +42,11 @@ pub fn softmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Softmax) ->
         let x = &op.dense(&axis_last(x, axis)?, DType::F32)?;
         let y = &op.target_in_place(&axis_last(y, axis)?, DType::F32, &[x])?;
         let plan = RowPlan::new(op.capabilities(), x.len() / width.max(1), width, MOST_QUADS);
-        dispatch_rows!(
-            op,
-            plan,
-            plan.rows,
-            forward { x, y, logarithm: options.log, wide: is_wide(width, [x, y]) }
-        )
+        let (logarithm, wide) = (options.log, is_wide(width, [x, y]));
+        plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
+            let (x, y) = (&pass.of(x)?, &pass.of(y)?);
+            op.dispatch(row_kernel!(pass, forward { x, y, logarithm, wide }), pass.grid())
+        })
     })
 }
 
@@ -81,11 +80,10 @@ pub fn softmax_backward(
         let y = &op.dense(&axis_last(y, axis)?, DType::F32)?;
         let d_y = &op.dense(&axis_last(d_y, axis)?, DType::F32)?;
         let plan = RowPlan::new(op.capabilities(), y.len() / width.max(1), width, MOST_QUADS);
-        dispatch_rows!(
-            op,
-            plan,
-            plan.rows,
-            backward { y, d_y, d_x, logarithm: options.log, wide: is_wide(width, [y, d_y, d_x]) }
-        )
+        let (logarithm, wide) = (options.log, is_wide(width, [y, d_y, d_x]));
+        plan.passes(op, backward::REDUCTIONS)?.iter().try_for_each(|pass| {
+            let (y, d_y, d_x) = (&pass.of(y)?, &pass.of(d_y)?, &pass.of(d_x)?);
+            op.dispatch(row_kernel!(pass, backward { y, d_y, d_x, logarithm, wide }), pass.grid())
+        })
     })
 }

@@ -4,6 +4,7 @@ use vkseq_shaders::strided::sum;
 
 use super::copy::{Write, record_copy};
 use super::operation::is_wide;
+use super::pieces::pieces;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -19,6 +20,14 @@ pub(crate) fn record_sum(
 ) -> Result<()> {
     if length == 0 {
         return if write == Write::Set { super::fill(rec, y, 0u8) } else { Ok(()) };
+    }
+    if let pieces @ [_, _, ..] = &pieces(rec, &[outer, length, inner], 4)[..] {
+        let (x, y) = (x.reshape(&[outer, length, inner])?, y.reshape(&[outer, inner])?);
+        return pieces.iter().try_for_each(|piece| {
+            let y = y.slice(0, piece.range(0))?.slice(1, piece.range(2))?;
+            let write = if piece.range(1).start == 0 { write } else { Write::Add };
+            record_sum(rec, &piece.of(&x)?, &y, piece.shape(), write)
+        });
     }
     let wide = is_wide(inner, [x, y]);
     let columns = if wide { inner / 4 } else { inner };

@@ -74,11 +74,12 @@ impl Tensor {
         }
     }
 
-    /// The elements in row-major order, after all submitted work that uses them.
+    /// The elements in row-major order, after all submitted work that uses them. A fault of finished
+    /// work that nothing has returned yet comes in their place; the next read gives them.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         Argument { operation: "to_vec", name: "self", tensor: self }.of_type(&[T::DTYPE])?;
         match self.with_mapped_bytes(|bytes| bytemuck::pod_collect_to_vec(bytes))? {
-            Some(values) => Ok(values),
+            Some(values) => self.device().take_fault().map(|()| values),
             None => self.device().run(|rec| download(rec, self))?.to_vec(),
         }
     }

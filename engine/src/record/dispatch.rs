@@ -115,6 +115,12 @@ impl Recorder {
         Ok(())
     }
 
+    /// Whether anything recorded so far writes into a tensor's buffer.
+    pub(crate) fn writes(&self, tensor: &Tensor) -> bool {
+        let mut accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
+        accesses.any(|access| access.writes && access.storage.id() == tensor.storage.id())
+    }
+
     /// Whether one dispatch can bind all of a tensor.
     pub(crate) fn can_bind(&self, tensor: &Tensor) -> bool {
         self.bound_range(tensor).len() <= self.capabilities.binding_bytes

@@ -7,24 +7,29 @@
 mod dispatch;
 mod encode;
 mod labels;
+mod ledger;
 mod program;
 mod recording;
 mod reports;
 mod resolve;
 mod schedule;
 mod scratch;
+mod ticket;
 
 pub(crate) use dispatch::{Grid, flops_per_dispatch};
-pub use program::{Program, ProgramOptions, Span, Ticket};
+pub(crate) use ledger::Ledger;
+pub use program::{Program, ProgramOptions, Span};
+pub(crate) use recording::Unretired;
 pub use recording::{EncodeOptions, Recording};
-pub(crate) use resolve::{Resources, Workspace};
+pub(crate) use resolve::Workspace;
+pub use ticket::Ticket;
 
 use crate::layout::Layout;
 use crate::tensor::Storage;
 use crate::{Capabilities, DType, Device, Result, Tensor};
 use dispatch::Dispatch;
 use labels::Labels;
-use reports::Report;
+use reports::Reports;
 
 /// A list of operations in the making, from [`Device::record`].
 ///
@@ -38,7 +43,7 @@ pub struct Recorder {
     pub(crate) labels: Labels,
     /// The size in bytes of each scratch tensor.
     scratch: Vec<usize>,
-    reports: Vec<Report>,
+    reports: Reports,
     /// The outermost operation being recorded, and the index of its first dispatch.
     operation: Option<(&'static str, usize)>,
     fenced: bool,
@@ -52,7 +57,7 @@ impl Recorder {
             dispatches: Vec::new(),
             labels: Labels::default(),
             scratch: Vec::new(),
-            reports: Vec::new(),
+            reports: Reports::new(device.gpu().capabilities.binding_alignment),
             operation: None,
             fenced: false,
         }
@@ -81,6 +86,7 @@ impl Recorder {
     /// operations again, on tensors of the same shapes, strides and alignment, compiles nothing.
     pub fn warm_up(&self) -> Result<()> {
         let gpu = self.device.gpu();
+        self.warm_up_log()?;
         self.dispatches
             .iter()
             .try_for_each(|dispatch| gpu.pipeline(dispatch.module, &dispatch.constants).map(drop))

@@ -1,14 +1,16 @@
 //! A finished recording in vkseq's own command buffers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Recorder;
 use super::encode::encode;
+use super::ledger::Account;
+use super::reports::FaultRecord;
 use super::resolve::{Command, Resources, Workspace};
+use super::{Recorder, Ticket};
 use crate::vulkan::{Barrier, CommandPool, Timestamps};
 use crate::{Device, Error, Result, SubmitOptions, Tensor, TimelinePoint};
 
@@ -54,16 +56,24 @@ pub struct Span {
 /// A replay allocates nothing on the device and writes no descriptors. A program keeps its tensors
 /// alive, and may itself be dropped while it runs.
 #[derive(Clone)]
-pub struct Program(Arc<Submittable>);
+pub struct Program(pub(super) Arc<Submittable>);
 
-struct Submittable {
-    device: Device,
+pub(super) struct Submittable {
+    pub device: Device,
+    pub account: Option<Arc<Account>>,
     encoded: Arc<Encoded>,
-    /// The value of the latest submission. Locked to read the fault record or the timestamps.
-    latest: Mutex<u64>,
-    rescues: AtomicU64,
+    /// Locked to submit, and to read the timestamps.
+    latest: Mutex<Latest>,
     /// Each dispatch with its times still to come, if the device is profiling.
     profiled: Vec<Span>,
+}
+
+#[derive(Default)]
+struct Latest {
+    /// On the timeline.
+    value: u64,
+    /// Among the program's submissions, as `record/log_fault.wgsl` counts them.
+    number: u32,
 }
 
 /// The part that the timeline holds while it runs. It has no `Device`, so that makes no cycle.
@@ -80,12 +90,13 @@ impl Recorder {
     }
 
     /// Makes a program: compiles the pipelines that are new, allocates scratch and encodes.
-    pub fn finish_with(self, options: &ProgramOptions) -> Result<Program> {
+    pub fn finish_with(mut self, options: &ProgramOptions) -> Result<Program> {
         let device = self.device.clone();
         device.timeline()?;
-        let (commands, resources) =
+        self.log_faults()?;
+        let (commands, resources, faults) =
             self.resolve(options.scratch.as_ref(), |_| Workspace::default())?;
-        Program::new(device, &commands, resources, options)
+        Program::new(device, &commands, resources, faults, options)
     }
 }
 
@@ -94,6 +105,7 @@ impl Program {
         device: Device,
         commands: &[Command],
         resources: Resources,
+        faults: FaultRecord,
         options: &ProgramOptions,
     ) -> Result<Self> {
         let profiled = if device.0.profile.is_some() { commands } else { &[] };
@@ -124,10 +136,10 @@ impl Program {
             })?;
         }
         Ok(Self(Arc::new(Submittable {
+            account: device.0.ledger.open(faults),
             device,
             encoded: Arc::new(Encoded { commands: pool, timestamps, resources }),
-            latest: Mutex::new(0),
-            rescues: AtomicU64::new(0),
+            latest: Mutex::default(),
             profiled: profiled
                 .iter()
                 .map(|command| Span {
@@ -148,18 +160,21 @@ impl Program {
 
     /// Submits, waiting on and signalling an application's timeline semaphores.
     pub fn submit_with(&self, semaphores: SubmitOptions) -> Result<Ticket> {
-        let Submittable { device, encoded, latest, profiled, .. } = &*self.0;
+        let Submittable { device, account, encoded, latest, profiled } = &*self.0;
         let timeline = device.timeline()?;
         let mut latest = latest.lock();
-        timeline.collect()?;
-        *latest = timeline.submit(
+        device.collect()?;
+        let value = timeline.submit(
             &encoded.commands,
             encoded.clone(),
             &encoded.resources.mapped,
             semaphores,
         )?;
+        *latest = Latest { value, number: latest.number.wrapping_add(1) };
+        account.iter().for_each(|account| device.0.ledger.enter(account, latest.number, value));
+        let ticket = Ticket::new(self, TimelinePoint { semaphore: timeline.semaphore, value });
         if let (Some(profile), Some(timestamps)) = (&device.0.profile, &encoded.timestamps) {
-            timeline.wait(*latest, Duration::MAX)?;
+            timeline.wait(value, Duration::MAX)?;
             let times = timestamps.read()?;
             profile.lock().extend(profiled.iter().zip(times.windows(2)).map(|(span, ends)| Span {
                 start: ends[0],
@@ -167,23 +182,21 @@ impl Program {
                 ..span.clone()
             }));
         }
-        Ok(Ticket {
-            program: self.clone(),
-            point: TimelinePoint { semaphore: timeline.semaphore, value: *latest },
-        })
+        Ok(ticket)
     }
 
     /// Waits for the latest submission and gives its time on the GPU. Needs [`ProgramOptions::timed`].
     pub fn gpu_time(&self) -> Result<Duration> {
         let latest = self.0.latest.lock();
-        let Some(timestamps) = self.0.encoded.timestamps.as_ref().filter(|_| *latest > 0) else {
+        let Some(timestamps) = self.0.encoded.timestamps.as_ref().filter(|_| latest.value > 0)
+        else {
             return Err(Error::argument(
                 "gpu_time",
                 "self",
                 "was not finished as timed, or was never submitted",
             ));
         };
-        self.0.device.timeline()?.wait(*latest, Duration::MAX)?;
+        self.0.device.timeline()?.wait(latest.value, Duration::MAX)?;
         let times = timestamps.read()?;
         Ok(times[times.len() - 1].saturating_sub(times[0]))
     }
@@ -193,24 +206,13 @@ impl Program {
         self.0.encoded.commands.batch_count()
     }
 
-    /// How many waits have found that a resident recurrence needed its rescue. The results were
-    /// right but slow; record the program again to get one that does not depend on residency.
+    /// How often finished submissions were found to have needed the rescue of a resident recurrence.
+    /// The results were right but slow; record the program again to get one that does not depend on
+    /// residency.
     pub fn rescues(&self) -> u64 {
-        self.0.rescues.load(Ordering::Relaxed)
-    }
-
-    fn check_faults(&self, timeout: Duration) -> Result<()> {
-        let Submittable { device, encoded, latest, rescues, .. } = &*self.0;
-        if !encoded.resources.faults.is_set() {
-            return Ok(());
-        }
-        // A later replay could write the record while we clear it.
-        let latest = latest.try_lock_for(timeout).ok_or(Error::Timeout(timeout))?;
-        device.timeline()?.wait(*latest, timeout)?;
-        let findings = encoded.resources.faults.take();
-        rescues.fetch_add(findings.rescued.into(), Ordering::Relaxed);
-        device.0.rescued.fetch_or(findings.rescued, Ordering::Relaxed);
-        findings.first_fault.map_or(Ok(()), Err)
+        // Whatever makes this fail makes the next wait fail too.
+        let _ = self.0.device.collect();
+        self.0.account.as_ref().map_or(0, |account| account.rescues.load(Ordering::Relaxed))
     }
 }
 
@@ -226,39 +228,6 @@ fn batches(commands: &[Command], limit: Duration) -> Vec<&[Command]> {
     }
     batches.push(&commands[start..]);
     batches
-}
-
-/// One submission of a [`Program`]. Dropping it does not wait.
-#[derive(Clone, Debug)]
-pub struct Ticket {
-    program: Program,
-    point: TimelinePoint,
-}
-
-impl Ticket {
-    /// Waits until the submission has finished. A bad value that a kernel found in this or an
-    /// earlier submission of the program is returned once, as [`Error::Fault`].
-    pub fn wait(&self) -> Result<()> {
-        self.wait_for(Duration::MAX)
-    }
-
-    /// Like [`wait`](Self::wait), but gives up with [`Error::Timeout`]. Zero polls. To return a
-    /// fault, it must also wait for later submissions of the program.
-    pub fn wait_for(&self, timeout: Duration) -> Result<()> {
-        let (device, start) = (&self.program.0.device, Instant::now());
-        device.timeline()?.wait(self.point.value, timeout)?;
-        device.timeline()?.collect()?;
-        device.0.log.check()?;
-        match self.program.check_faults(timeout.saturating_sub(start.elapsed())) {
-            Err(Error::Timeout(_)) => Err(Error::Timeout(timeout)),
-            checked => checked,
-        }
-    }
-
-    /// vkseq's timeline semaphore and this submission's value, for the application to wait on.
-    pub fn point(&self) -> TimelinePoint {
-        self.point
-    }
 }
 
 impl std::fmt::Debug for Program {
@@ -282,9 +251,9 @@ mod tests {
             let mut rec = device.record();
             ops::copy(&mut rec, &a, &b)?;
             ops::copy(&mut rec, &b, &c)?;
-            let (mut commands, resources) = rec.resolve(None, |_| Workspace::default())?;
+            let (mut commands, resources, faults) = rec.resolve(None, |_| Workspace::default())?;
             commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
-            Program::new(device.clone(), &commands, resources, &ProgramOptions::default())?
+            Program::new(device.clone(), &commands, resources, faults, &ProgramOptions::default())?
                 .submit()?
                 .wait()
         };

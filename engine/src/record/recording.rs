@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 use ash::vk;
 
 use super::encode::encode;
-use super::{Recorder, Resources, Workspace};
+use super::reports::FaultRecord;
+use super::resolve::Resources;
+use super::{Recorder, Workspace};
 use crate::vulkan::{Barrier, Encoder};
 use crate::{Device, Result, Tensor};
 
@@ -26,11 +28,24 @@ setters!(EncodeOptions { own_barriers: bool; scratch: Option<Tensor> });
 /// What commands in an application's command buffer need: descriptors, scratch and tensors.
 ///
 /// Call [`retire`](Self::retire) when the frame is done. A recording that is only dropped is kept
-/// until the device goes, since its commands may still be running.
+/// until the device goes, since its commands may still be running; [`Device::close`] returns its fault.
 #[must_use = "retire it when its command buffer has finished"]
 pub struct Recording {
     device: Device,
-    resources: Option<Resources>,
+    held: Option<Unretired>,
+}
+
+pub(crate) struct Unretired {
+    resources: Resources,
+    faults: FaultRecord,
+}
+
+impl Unretired {
+    /// What its kernels have reported. They must not be running.
+    pub fn check(&self, device: &Device) -> Result<()> {
+        device.0.ledger.rescued.fetch_or(self.faults.take_rescue(), Ordering::Relaxed);
+        self.faults.take_fault().map_or(Ok(()), Err)
+    }
 }
 
 impl Recorder {
@@ -49,7 +64,7 @@ impl Recorder {
     ) -> Result<Recording> {
         let device = self.device.clone();
         let spare = |bytes| Workspace::best_of(&mut device.0.spare.lock(), bytes);
-        let (commands, resources) = self.resolve(options.scratch.as_ref(), spare)?;
+        let (commands, resources, faults) = self.resolve(options.scratch.as_ref(), spare)?;
         resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings += 1);
 
         // SAFETY: the caller's promise.
@@ -59,7 +74,7 @@ impl Recorder {
         }
         encode(&mut encoder, &commands, |_, _| {});
         encoder.barrier(if options.own_barriers { Barrier::ToHost } else { Barrier::Exit });
-        Ok(Recording { device, resources: Some(resources) })
+        Ok(Recording { device, held: Some(Unretired { resources, faults }) })
     }
 }
 
@@ -71,18 +86,17 @@ impl Recording {
     /// The command buffer has finished, or was never submitted, and will not be submitted again.
     #[allow(unsafe_code)]
     pub unsafe fn retire(mut self) -> Result<()> {
-        let Some(resources) = self.resources.take() else { return Ok(()) };
-        resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings -= 1);
-        let findings = resources.faults.take();
-        self.device.0.rescued.fetch_or(findings.rescued, Ordering::Relaxed);
-        self.device.0.spare.lock().push(resources.workspace);
-        findings.first_fault.map_or(Ok(()), Err)
+        let Some(held) = self.held.take() else { return Ok(()) };
+        held.resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings -= 1);
+        let checked = held.check(&self.device);
+        self.device.0.spare.lock().push(held.resources.workspace);
+        checked
     }
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.device.0.abandoned.lock().extend(self.resources.take());
+        self.device.0.abandoned.lock().extend(self.held.take());
     }
 }
 

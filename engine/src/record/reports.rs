@@ -4,18 +4,52 @@
 
 use std::sync::Arc;
 
-use super::Recorder;
+use vkseq_shaders::Launch;
+use vkseq_shaders::record::log_fault::{self, ENTRIES, ENTRY_WORDS};
+
+use super::{Grid, Recorder};
 use crate::layout::Layout;
-use crate::tensor::Storage;
+use crate::tensor::{Report, Storage};
 use crate::vulkan::Buffer;
 use crate::{DType, Error, Result, Tensor};
 
 /// Whether the slot is set, a position, and a 64-bit value, as `common/fault.wgsl` writes them.
-type Slot = [u32; 4];
+const SLOT_WORDS: usize = 4;
+const LOG_WORDS: usize = ENTRIES * ENTRY_WORDS + 1;
 
-pub(super) enum Report {
-    Fault { operation: &'static str, argument: &'static str, expected: String },
-    Rescue,
+/// What a fault slot watches.
+struct Check {
+    operation: &'static str,
+    argument: &'static str,
+    expected: String,
+}
+
+/// What a recording's record holds: a slot for each check, one for each rescue, then any log.
+pub(super) struct Reports {
+    checks: Vec<Check>,
+    rescues: usize,
+    has_log: bool,
+    /// From one slot to the next, in words.
+    stride: usize,
+}
+
+impl Reports {
+    pub fn new(binding_alignment: usize) -> Self {
+        Self { checks: Vec::new(), rescues: 0, has_log: false, stride: binding_alignment / 4 }
+    }
+
+    /// Where a part starts, in words.
+    pub fn start(&self, part: Report) -> usize {
+        match part {
+            Report::Faults => 0,
+            Report::Rescues => self.stride * self.checks.len(),
+            Report::Log => self.stride * (self.checks.len() + self.rescues),
+        }
+    }
+
+    pub fn words(&self) -> usize {
+        self.start(Report::Log) + if self.has_log { LOG_WORDS } else { 0 }
+    }
 }
 
 impl Recorder {
@@ -25,70 +59,104 @@ impl Recorder {
         argument: &'static str,
         expected: String,
     ) -> Result<Tensor> {
-        self.slot(Report::Fault { operation: self.operation_name(), argument, expected })
+        let (operation, slot) = (self.operation_name(), self.reports.checks.len());
+        self.reports.checks.push(Check { operation, argument, expected });
+        self.report(Report::Faults, slot, SLOT_WORDS)
     }
 
     /// A slot that a rescue sets when it has had to run.
     pub(crate) fn rescue_slot(&mut self) -> Result<Tensor> {
-        self.slot(Report::Rescue)
+        self.reports.rescues += 1;
+        self.report(Report::Rescues, self.reports.rescues - 1, SLOT_WORDS)
     }
 
-    fn slot(&mut self, report: Report) -> Result<Tensor> {
-        self.reports.push(report);
-        let layout = Layout::dense(self.operation_name(), &[Slot::default().len()])?;
-        Ok(Tensor::over(&self.device, Storage::Report(self.reports.len() - 1), DType::U32, layout))
+    /// Records the last dispatch of a program, which files its fault under its submission.
+    pub(super) fn log_faults(&mut self) -> Result<()> {
+        let (slot_count, slot_words) = (self.reports.checks.len(), self.reports.stride);
+        if slot_count == 0 {
+            return Ok(());
+        }
+        let slots = &self.report(Report::Faults, 0, slot_count * slot_words)?;
+        let log = &self.report(Report::Log, 0, LOG_WORDS)?;
+        self.reports.has_log = true;
+        let kernel = log_fault::Kernel { slots, log, slot_count, slot_words };
+        self.all_or_nothing("faults", |rec| rec.dispatch(kernel, Grid::groups(1)))
+    }
+
+    /// Compiles what [`log_faults`](Self::log_faults) would need.
+    pub(super) fn warm_up_log(&self) -> Result<()> {
+        if self.reports.checks.is_empty() {
+            return Ok(());
+        }
+        let kernel = log_fault::Kernel { slots: (), log: (), slot_count: 0, slot_words: 0 };
+        self.device.gpu().pipeline(Launch::from(kernel).module, &[]).map(drop)
+    }
+
+    fn report(&self, part: Report, slot: usize, words: usize) -> Result<Tensor> {
+        let offset = slot * self.reports.stride;
+        let layout = Layout { offset, ..Layout::dense(self.operation_name(), &[words])? };
+        Ok(Tensor::over(&self.device, Storage::Report(part), DType::U32, layout))
     }
 }
 
 pub(super) struct FaultRecord {
-    pub reports: Vec<Report>,
+    pub reports: Reports,
     pub buffer: Option<Arc<Buffer>>,
-    pub stride: usize,
-}
-
-#[derive(Default)]
-pub(super) struct Findings {
-    pub first_fault: Option<Error>,
-    pub rescued: bool,
 }
 
 impl FaultRecord {
-    /// Whether anything is set. A later replay may still be running, so this is only a hint.
-    pub fn is_set(&self) -> bool {
-        self.buffer.as_ref().is_some_and(|buffer| {
-            buffer
-                .host()
-                .bytes()
-                .chunks(self.stride)
-                .take(self.reports.len())
-                .any(|slot| slot[0] != 0)
+    /// Whether a rescue has run since the last call. A later replay may be setting the slots again.
+    pub fn take_rescue(&self) -> bool {
+        self.with_words(Report::Rescues, |words| {
+            let slots = words.iter_mut().step_by(self.reports.stride).take(self.reports.rescues);
+            slots.filter(|set| **set != 0).map(std::mem::take).reduce(u32::max)
+        })
+        .is_some()
+    }
+
+    /// The first fault in the slots, which are then cleared. No work that uses them may be running.
+    pub fn take_fault(&self) -> Option<Error> {
+        self.with_words(Report::Faults, |words| {
+            let slots = self.reports.checks.iter().zip(words.chunks_mut(self.reports.stride));
+            let set = slots.filter(|(_, slot)| slot[0] != 0);
+            let faults = set.map(|(check, slot)| {
+                slot[0] = 0;
+                check.fault(&slot[1..])
+            });
+            faults.reduce(|first, _| first)
         })
     }
 
-    /// Reads and clears the record. No work that uses it may be running.
-    pub fn take(&self) -> Findings {
-        let mut findings = Findings::default();
-        let Some(buffer) = &self.buffer else { return findings };
-        for (report, bytes) in
-            self.reports.iter().zip(buffer.host().bytes().chunks_mut(self.stride))
-        {
-            let bytes = &mut bytes[..size_of::<Slot>()];
-            let [set, position, low, high]: Slot = bytemuck::pod_read_unaligned(bytes);
-            bytes.fill(0);
-            match report {
-                _ if set == 0 => {}
-                Report::Rescue => findings.rescued = true,
-                Report::Fault { operation, argument, expected } => {
-                    findings.first_fault.get_or_insert_with(|| Error::Fault {
-                        operation,
-                        argument,
-                        position: position as usize,
-                        value: (i64::from(high) << 32) | i64::from(low),
-                        expected: expected.clone(),
-                    });
-                }
+    /// The fault of a program's `number`th submission, which has finished, and its slot.
+    pub fn take_logged(&self, number: u32) -> Option<(usize, Error)> {
+        self.with_words(Report::Log, |words| {
+            let mut entries = words.get_mut(..LOG_WORDS)?.chunks_mut(ENTRY_WORDS);
+            let entry = entries.nth(number as usize % ENTRIES)?;
+            if entry[..2] != [1, number] {
+                return None;
             }
+            let slot = entry[2] as usize;
+            let fault = self.reports.checks.get(slot)?.fault(&entry[3..]);
+            entry[0] = 0;
+            Some((slot, fault))
+        })
+    }
+
+    fn with_words<T>(&self, part: Report, read: impl FnOnce(&mut [u32]) -> Option<T>) -> Option<T> {
+        let mut host = self.buffer.as_ref()?.host();
+        read(&mut bytemuck::cast_slice_mut(host.bytes())[self.reports.start(part)..])
+    }
+}
+
+impl Check {
+    /// From a position and the two words of a value.
+    fn fault(&self, found: &[u32]) -> Error {
+        Error::Fault {
+            operation: self.operation,
+            argument: self.argument,
+            position: found[0] as usize,
+            value: (i64::from(found[2]) << 32) | i64::from(found[1]),
+            expected: self.expected.clone(),
         }
-        findings
     }
 }

@@ -22,9 +22,8 @@ pub(super) struct Command {
 }
 
 /// All that must stay alive while recorded commands may run.
-pub(crate) struct Resources {
+pub(super) struct Resources {
     pub(super) workspace: Workspace,
-    pub(super) faults: FaultRecord,
     /// The mapped ones among `_buffers`, whose use the host must keep track of.
     pub(super) mapped: Vec<Arc<Buffer>>,
     _buffers: Vec<Arc<Buffer>>,
@@ -87,8 +86,8 @@ impl Recorder {
         self,
         supplied: Option<&Tensor>,
         workspace: impl FnOnce(usize) -> Workspace,
-    ) -> Result<(Vec<Command>, Resources)> {
-        let (gpu, stride) = (self.device.gpu(), self.capabilities.binding_alignment);
+    ) -> Result<(Vec<Command>, Resources, FaultRecord)> {
+        let gpu = self.device.gpu();
         gpu.check_alive()?;
         let phases = schedule::phases(&self.dispatches);
         let placement = scratch::place(&self, &phases);
@@ -106,7 +105,7 @@ impl Recorder {
             &mut workspace.faults,
             gpu,
             "fault record",
-            self.reports.len() * stride,
+            4 * self.reports.words(),
             Memory::Mapped,
         )?;
         if let Some(buffer) = &workspace.faults {
@@ -116,7 +115,7 @@ impl Recorder {
             let (buffer, start) = match access.storage {
                 Storage::Buffer(ref buffer) => (buffer.raw, 0),
                 Storage::Scratch(index) => (scratch, scratch_start + placement.offsets[index]),
-                Storage::Report(slot) => (faults, slot * stride),
+                Storage::Report(part) => (faults, 4 * self.reports.start(part)),
             };
             (buffer, (start + access.bytes.start) as u64, access.bytes.len() as u64)
         };
@@ -158,11 +157,10 @@ impl Recorder {
                 commands.push(Command { dispatch, pipeline, set, after_barrier: place == 0 });
             }
         }
-        let faults =
-            FaultRecord { reports: self.reports, buffer: workspace.faults.clone(), stride };
+        let faults = FaultRecord { reports: self.reports, buffer: workspace.faults.clone() };
         let mapped =
             buffers.iter().filter(|buffer| buffer.memory == Memory::Mapped).cloned().collect();
-        Ok((commands, Resources { workspace, faults, mapped, _buffers: buffers }))
+        Ok((commands, Resources { workspace, mapped, _buffers: buffers }, faults))
     }
 
     /// Each buffer once, in the order of addresses, which is the order that they are locked in.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use import::BufferRegion;
 
-use crate::layout::Layout;
+use crate::layout::{Layout, share_bytes};
 use crate::vulkan::{Buffer, Memory};
 use crate::{DType, Device, Result};
 
@@ -29,8 +29,15 @@ pub(crate) enum Storage {
     Buffer(Arc<Buffer>),
     /// A recording's scratch, by index. It gets its place when the recording is finished.
     Scratch(usize),
-    /// A slot of a recording's fault record.
-    Report(usize),
+    /// A part of a recording's fault record.
+    Report(Report),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Report {
+    Faults,
+    Rescues,
+    Log,
 }
 
 /// Equal for storage that is the same memory, also when imported twice.
@@ -38,7 +45,7 @@ pub(crate) enum Storage {
 pub(crate) enum StorageId {
     Buffer(ash::vk::Buffer),
     Scratch(usize),
-    Report(usize),
+    Report(Report),
 }
 
 impl Storage {
@@ -46,7 +53,7 @@ impl Storage {
         match *self {
             Self::Buffer(ref buffer) => StorageId::Buffer(buffer.raw),
             Self::Scratch(index) => StorageId::Scratch(index),
-            Self::Report(slot) => StorageId::Report(slot),
+            Self::Report(part) => StorageId::Report(part),
         }
     }
 }
@@ -133,6 +140,12 @@ impl Tensor {
     /// Whether the two may share memory. Interleaved views count as sharing.
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
         self.storage.id() == other.storage.id() && intersect(&self.byte_span(), &other.byte_span())
+    }
+
+    /// Whether the two really share memory. Views too irregular to search count as sharing.
+    pub(crate) fn shares_bytes(&self, other: &Self) -> bool {
+        let [own, theirs] = [self, other].map(|tensor| (&tensor.layout, tensor.dtype.size()));
+        self.may_overlap(other) && share_bytes(own, theirs)
     }
 
     /// Whether the two are the same elements in the same order.

@@ -188,16 +188,11 @@ impl Timeline {
         Ok(())
     }
 
-    /// Drops what finished work was holding.
-    pub fn collect(&self) -> Result<()> {
-        let reached = self.reached()?;
-        let mut state = self.state.lock();
-        let count = state.in_flight.partition_point(|&(value, _)| value <= reached);
-        let finished: Vec<_> = state.in_flight.drain(..count).collect();
+    /// Drops what the work up to `reached` was holding.
+    pub fn release(&self, reached: u64) {
         // Dropping may take the application's allocator lock, so ours is released first.
-        drop(state);
-        drop(finished);
-        Ok(())
+        let finished = || self.state.lock().in_flight.pop_front_if(|(value, _)| *value <= reached);
+        std::iter::from_fn(finished).for_each(drop);
     }
 }
 

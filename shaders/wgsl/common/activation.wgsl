@@ -22,14 +22,19 @@ const CUBIC = LINEAR * 0.044715;
 // Past this every curve here is flat in f32, and a larger factor would only meet a zero.
 fn tamed(x: vec4f) -> vec4f { return clamp(x, vec4f(-120.0), vec4f(120.0)); }
 
-// Through erfc, so that the negative tail keeps its digits. The Chebyshev fit is that of Press et
-// al., Numerical Recipes, with a relative error under 1.2e-7.
+// From fit_normal_cdf.py. The fit's relative error is under 3.9e-08.
+const TAIL_STRETCH = 3.0;
+const TAIL_FIT = array(
+    0.132965424, 0.133344712, 0.114556806, 0.108841756, -0.018082063,
+    0.147057816, -0.177420349, 0.053703001, 0.011813700, -0.006780808,
+);
+
+// Through the tail, so that the negative one keeps its digits.
 fn normal_cdf(x: vec4f) -> vec4f {
-    let z = abs(x) * 0.70710678;
-    let t = 1.0 / (1.0 + 0.5 * z);
-    let high = 0.27886807 + t * (-1.13520398 + t * (1.48851587 + t * (-0.82215223 + t * 0.17087277)));
-    let fit = -1.26551223 + t * (1.00002368 + t * (0.37409196 + t * (0.09678418 + t * (-0.18628806 + t * high))));
-    let tail = 0.5 * t * exp(fit - z * z);
+    let t = 1.0 / (1.0 + abs(x) * (1.0 / TAIL_STRETCH));
+    let high = TAIL_FIT[5] + t * (TAIL_FIT[6] + t * (TAIL_FIT[7] + t * (TAIL_FIT[8] + t * TAIL_FIT[9])));
+    let fit = TAIL_FIT[0] + t * (TAIL_FIT[1] + t * (TAIL_FIT[2] + t * (TAIL_FIT[3] + t * (TAIL_FIT[4] + t * high))));
+    let tail = t * fit * exp(-0.5 * x * x);
     return select(1.0 - tail, tail, x < vec4f());
 }
 

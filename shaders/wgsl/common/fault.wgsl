@@ -1,4 +1,4 @@
-// Reports a bad value that only the GPU could see. The host turns it into an error at the next wait.
+// Reports a bad value that only the GPU could see. The host turns it into an error.
 
 // [whether one was noted, its position, the value's low word, its high word]
 @group(0) @binding($slot) var<storage, read_write> $name: array<atomic<u32>>;

@@ -24,6 +24,8 @@ struct Params {
     offsets_at: u32,
     offset_fault_at: u32,
     scales_at: u32,
+    padding_before_at: u32,
+    skipped_id: u32,
     y_at: u32,
     positions: u32,
     bags: u32,
@@ -53,6 +55,7 @@ fn main(invocation: Invocation) {
         for (var i = 0u; i < IN_FLIGHT; i++) {
             ids[i] = NO_ID;
             if first + i < end { ids[i] = checked_id(first + i, member == 0u); }
+            if ids[i] == params.skipped_id { ids[i] = NO_ID; }
         }
         for (var i = 0u; i < IN_FLIGHT; i++) { rows[i] = load_row(ids[i], only_if(columns, in_shard(ids[i]))); }
         for (var i = 0u; i < IN_FLIGHT; i++) {
@@ -60,7 +63,7 @@ fn main(invocation: Invocation) {
             total += rows[i];
         }
     }
-    if MEAN { total /= f32(max(range.y - range.x, 1u)); }
+    if MEAN { total /= bag_size(range); }
     if ACCUMULATE { total += load_y(bag * params.width, columns); }
     store_y(bag * params.width, columns, total);
 }

@@ -17,6 +17,7 @@ struct Params {
     offsets_at: u32,
     offset_fault_at: u32,
     scales_at: u32,
+    padding_before_at: u32,
     positions: u32,
     bags: u32,
     table_rows: u32,
@@ -49,7 +50,7 @@ fn main(invocation: Invocation) {
         source = bag_of(position);
         let range = bag_range(source, false);
         used = position >= range.x && position < range.y;
-        if MEAN { scale /= f32(range.y - range.x); }
+        if MEAN { scale /= bag_size(range); }
     }
     if given(params.scales_at) { scale *= scales[params.scales_at + position]; }
     var id = NO_ID;

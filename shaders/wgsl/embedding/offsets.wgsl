@@ -3,6 +3,9 @@
 #import common/fault name=offset_fault slot=11
 #import common/integers name=offsets type=OFFSET_TYPE slot=10
 
+// How many ids that bags leave out lie before each position.
+@group(0) @binding(9) var<storage, read> padding_before: array<u32>;
+
 // A bag's first position and its end. A bag with a bad offset is empty.
 fn bag_range(bag: u32, reports: bool) -> vec2u {
     let start = load_offsets(bag);
@@ -17,4 +20,11 @@ fn bag_range(bag: u32, reports: bool) -> vec2u {
         return vec2u();
     }
     return vec2u(start.x, end.x);
+}
+
+// What a bag's mean divides by.
+fn bag_size(range: vec2u) -> f32 {
+    var size = range.y - range.x;
+    if given(params.padding_before_at) { size -= padding_before[range.y] - padding_before[range.x]; }
+    return f32(max(size, 1u));
 }

@@ -26,10 +26,10 @@ fn row_means(thread: u32, own: vec2f) -> vec2f {
     return total / f32(UNITS);
 }
 
-// The row's first value is taken off before the mean, so that a constant row gives exact zeros.
+// The mean is an estimate and what that missed, for the reasons in `rows/normalise.wgsl`.
 struct Statistics {
-    first: f32,
-    mean: f32,
+    estimate: f32,
+    missed: f32,
     scale: f32,
 }
 
@@ -37,13 +37,14 @@ fn statistics(at: Place, thread: u32) -> Statistics {
     let first = before_norm(at, 0u);
     var sum = 0.0;
     for (var unit = thread; unit < params.unit_count; unit += THREADS) { sum += before_norm(at, unit) - first; }
-    let mean = row_means(thread, vec2f(sum)).x;
-    var squares = 0.0;
+    let estimate = first + row_means(thread, vec2f(sum)).x;
+    var sums = vec2f();
     for (var unit = thread; unit < params.unit_count; unit += THREADS) {
-        let deviation = before_norm(at, unit) - first - mean;
-        squares += deviation * deviation;
+        let deviation = before_norm(at, unit) - estimate;
+        sums += vec2f(deviation, deviation * deviation);
     }
-    return Statistics(first, mean, 1.0 / sqrt(row_means(thread, vec2f(squares)).x + EPS));
+    let moments = row_means(thread, sums);
+    return Statistics(estimate, moments.x, 1.0 / sqrt(max(moments.y - moments.x * moments.x, 0.0) + EPS));
 }
 
-fn normalised(at: Place, unit: u32, row: Statistics) -> f32 { return (before_norm(at, unit) - row.first - row.mean) * row.scale; }
+fn normalised(at: Place, unit: u32, row: Statistics) -> f32 { return (before_norm(at, unit) - row.estimate - row.missed) * row.scale; }

@@ -13,6 +13,8 @@ override SAMPLES: bool;
 struct Params {
     seed: vec3u,
     counter_at: u32,
+    window: vec2u,
+    first_row: u32,
     x_at: u32,
     y_at: u32,
     temperature_at: u32,
@@ -34,18 +36,24 @@ fn sort_key(value: f32) -> u32 {
 
 // A draw belongs to an element, so that it does not depend on how a plan cuts the row.
 fn gumbel(column: u32) -> f32 {
-    let uniform = random_quad(vec3u(column / 4u, row, 0u))[column % 4u];
+    let uniform = random_quad(vec3u(column / 4u, params.first_row + row, 0u))[column % 4u];
     // The built-in logarithm has only an absolute error bound near 1.
     let gap = 1.0 - uniform;
     return -log(select(-log(uniform), gap + 0.5 * gap * gap, gap < 0.004));
 }
 
+// Neither factor is above 1, so nothing overflows, and a masked logit stays what it is.
+fn with_noise(logit: f32, heat: f32, column: u32) -> f32 {
+    if !is_finite(logit) { return logit; }
+    return logit / max(heat, 1.0) + min(heat, 1.0) * gumbel(column);
+}
+
 @compute @workgroup_size(THREADS)
 fn main(id: TeamInvocation) {
     start_row(join_team(id));
-    var noise = 0.0;
+    var heat = 0.0;
     if SAMPLES && given(params.temperature_at) && given(params.counter_at) {
-        noise = max(temperature[params.temperature_at], 0.0);
+        heat = max(temperature[params.temperature_at], 0.0);
     }
     var best = vec2u();
     for (var i = 0u; i < QUADS; i++) {
@@ -53,7 +61,7 @@ fn main(id: TeamInvocation) {
         let values = load_x(row_start(), quad);
         for (var part = 0u; part < 4u; part++) {
             var value = values[part];
-            if SAMPLES { value += noise * gumbel(quad.at[part]); }
+            if SAMPLES { value = with_noise(value, heat, quad.at[part]); }
             if quad.present[part] { best = combine(FIRST_LARGEST, best, vec2u(sort_key(value), quad.at[part])); }
         }
     }

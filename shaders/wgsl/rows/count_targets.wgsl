@@ -10,6 +10,8 @@ struct Params {
     ignored: vec2u,
     targets_at: u32,
     fault_at: u32,
+    // Of all targets, the first that is bound. The count of those before it is in `counted`.
+    first_row: u32,
     rows: u32,
     classes: u32,
 }
@@ -26,10 +28,10 @@ fn main(id: TeamInvocation) {
             let row = first + i * THREADS;
             if row < params.rows && any(load_targets(row) != params.ignored) {
                 let label = load_targets(row);
-                if is_below(label, params.classes) { count++; } else { note_fault(row, label); }
+                if is_below(label, params.classes) { count++; } else { note_fault(params.first_row + row, label); }
             }
         }
     }
     let total = team_reduce(INTEGER_SUM, vec2u(count, 0u)).x;
-    if thread == 0u { counted[0] = f32(total); }
+    if thread == 0u { counted[0] = select(0.0, counted[0], params.first_row > 0u) + f32(total); }
 }

@@ -17,6 +17,8 @@ enable f16;
 
 struct Params {
     ignored: vec2u,
+    window: vec2u,
+    losses_at: u32,
     x_at: u32,
     targets_at: u32,
     d_x_at: u32,
@@ -40,13 +42,13 @@ fn main(id: TeamInvocation) {
     let counts = any(label != params.ignored) && is_below(label, params.width);
     // With no target at all the mean is NaN, as in PyTorch.
     let quiet_nan = 0x7fc00000u;
-    if !counts && leads_row() { losses[row] = bitcast<f32>(select(0u, quiet_nan, counted[0] == 0.0)); }
+    if !counts && leads_row() { losses[params.losses_at + row] = bitcast<f32>(select(0u, quiet_nan, counted[0] == 0.0)); }
 
     let scale = d_loss[params.d_loss_at] / counted[0];
     for (var i = 0u; i < QUADS; i++) {
         let quad = columns(i);
         let is_label = (quad.at == vec4u(label.x)) & vec4(counts);
-        if any(is_label) { losses[row] = (log(total) - sum_of(select(vec4f(), shifted[i], is_label))) / counted[0]; }
+        if any(is_label) { losses[params.losses_at + row] = (log(total) - sum_of(select(vec4f(), shifted[i], is_label))) / counted[0]; }
         if given(params.d_x_at) {
             let gradient = (exp(shifted[i]) * (1.0 / total) - vec4f(is_label)) * scale;
             store_d_x(row_start(), quad, select(vec4f(), gradient, counts));

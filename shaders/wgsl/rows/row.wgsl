@@ -3,6 +3,7 @@
 // A team holds its row in registers, so the row is read once. A row too long for that is cut into
 // pieces, and the kernel is dispatched once for each reduction and once more: stage `n` repeats the
 // arithmetic up to reduction `n`, takes the earlier ones from `partials`, and leaves its own there.
+// Of a row that one binding cannot hold, a dispatch takes the pieces in `params.window`.
 
 #import common/quad
 #import common/team
@@ -20,11 +21,18 @@ var<private> row: u32;
 var<private> piece: u32;
 
 fn start_row(team: u32) {
-    row = select(team / params.pieces, team, STAGE == WHOLE);
-    piece = select(team % params.pieces, 0u, STAGE == WHOLE);
+    row = team;
+    piece = 0u;
+    if STAGE != WHOLE {
+        piece = (params.window.x + team) % params.pieces;
+        row = select(params.rows, (params.window.x + team) / params.pieces, piece < params.window.y);
+    }
 }
 
-fn row_start() -> u32 { return row * params.width; }
+// Where column 0 would lie in a bound window. The subtraction wraps.
+fn column_zero() -> u32 { return select(0u - params.window.x * 4u * QUADS * TEAM, 0u, STAGE == WHOLE); }
+
+fn row_start() -> u32 { return column_zero() + row * params.width; }
 
 fn leads_row() -> bool { return piece == 0u && thread % TEAM == 0u && row < params.rows; }
 

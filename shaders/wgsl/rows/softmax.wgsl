@@ -8,6 +8,7 @@
 override LOGARITHM: bool;
 
 struct Params {
+    window: vec2u,
     x_at: u32,
     y_at: u32,
     rows: u32,

@@ -10,6 +10,7 @@ const REDUCTIONS = 1u;
 override LOGARITHM: bool;
 
 struct Params {
+    window: vec2u,
     y_at: u32,
     d_y_at: u32,
     d_x_at: u32,

@@ -36,12 +36,13 @@ fn main(id: TeamInvocation) {
     let row = select(index / params.tiles, index, TILING == ONE_TILE);
     let tile = select(index % params.tiles, 0u, TILING == ONE_TILE);
 
-    var held: array<vec4u, QUADS>;
-    for (var i = 0u; i < QUADS; i++) { held[i] = load_quad(row, tile, i); }
+    var loaded: array<vec4u, QUADS>;
+    for (var i = 0u; i < QUADS; i++) { loaded[i] = load_quad(row, tile, i); }
+    var held: array<Totals, QUADS>;
     var own = neutral();
     for (var i = 0u; i < QUADS; i++) {
-        held[i] = scanned(held[i]);
-        own = join(own, held[i].w);
+        held[i] = scanned(loaded[i]);
+        own = join(own, held[i][3]);
     }
     if TILING != ONE_TILE {
         own = team_total(own);
@@ -50,15 +51,15 @@ fn main(id: TeamInvocation) {
 
     var in_run = neutral();
     for (var i = 0u; i < QUADS; i++) {
-        let prefix = run_scan(held[i].w);
-        let within = select(held[i], vec4u(neutral(), held[i].xyz), EXCLUSIVE);
-        held[i] = join_quads(vec4u(join(in_run, prefix.before)), within);
+        let prefix = run_scan(held[i][3]);
+        if EXCLUSIVE { held[i] = Totals(neutral(), held[i][0], held[i][1], held[i][2]); }
+        held[i] = join_quads(four(join(in_run, prefix.before)), held[i]);
         in_run = join(in_run, prefix.total);
     }
     var before = before_run(in_run);
     if TILING != ONE_TILE { before = join(total_before(row, tile, own), before); }
     for (var i = 0u; i < QUADS; i++) {
-        let results = turned(join_quads(vec4u(before), held[i]));
+        let results = turned(bits_of(join_quads(four(before), held[i])));
         store_y(row * params.width, columns(row, tile, i), bitcast<vec4f>(results));
     }
 }

@@ -1,16 +1,38 @@
 // A thread's walk down the middle axis of [outer, length, inner], through one chunk of it.
 //
 // A long axis takes two passes: the first sums each chunk but the last, the host scans those sums,
-// and the second starts each chunk from them.
+// and the second starts each chunk from them. An axis that one binding cannot hold comes in
+// stretches, each of which starts from the `first` state and leaves the `last`.
 
 #import common/launch
-#import common/quad
+#import scan/totals
+#import scan/totals_in name=x slot=0
+#import scan/totals_out name=y slot=1
+#import scan/totals_in name=carries slot=2
+#import scan/totals_in name=first slot=3
+#import scan/totals_out name=last slot=4
 
 const THREADS = 256u;
 const IN_FLIGHT = 8u;
 
 // Whether this is the first pass.
 override SUMMARISES: bool;
+// Whether `x` and `y` hold totals, and not plain values.
+override OF_SUMMARIES: bool;
+
+struct Params {
+    x_at: u32,
+    y_at: u32,
+    d_y_at: u32,
+    carries_at: u32,
+    first_at: u32,
+    last_at: u32,
+    outer: u32,
+    length: u32,
+    inner: u32,
+    chunk: u32,
+}
+var<immediate> params: Params;
 
 struct Walk {
     columns: Quad,
@@ -32,11 +54,21 @@ fn start_walk(id: Invocation) -> Walk {
     return Walk(columns, outer, chunk, first, min(first + params.chunk, params.length));
 }
 
-fn origin_of(walk: Walk, step: u32) -> u32 {
-    return (walk.outer * params.length + select(step, params.length - 1u - step, REVERSE)) * params.inner;
+fn line_of(walk: Walk, step: u32) -> u32 {
+    return walk.outer * params.length + select(step, params.length - 1u - step, REVERSE);
 }
 
-// Where a chunk's summary lies in [outer, chunks - 1, inner].
-fn summary_of(walk: Walk, chunk: u32) -> u32 {
-    return (walk.outer * (div_ceil(params.length, params.chunk) - 1u) + chunk) * params.inner;
+// The line of a chunk's summary in [outer, chunks - 1].
+fn summary_of(walk: Walk, chunk: u32) -> u32 { return walk.outer * (div_ceil(params.length, params.chunk) - 1u) + chunk; }
+
+fn origin_of_totals(line: u32) -> u32 { return line * params.inner * select(1u, 2u, has_exponents()); }
+
+fn state_before(walk: Walk, nothing: Total) -> Totals {
+    if given(params.carries_at) && walk.chunk > 0u { return load_totals_carries(summary_of(walk, walk.chunk - 1u), walk.columns); }
+    if given(params.first_at) { return load_totals_first(walk.outer, walk.columns); }
+    return four(nothing);
+}
+
+fn leave_state(walk: Walk, state: Totals) {
+    if given(params.last_at) && walk.end == params.length { store_totals_last(walk.outer, walk.columns, state); }
 }

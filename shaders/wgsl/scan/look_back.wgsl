@@ -7,7 +7,7 @@
 
 #import scan/tile
 
-// Two words a total, each with half of its bits and READY. The host zeroes it. [row][slot][2]
+// Two words a total, each with half of its bits, READY, and half of its exponent. The host zeroes it. [row][slot][2]
 @group(0) @binding(2) var<storage, read_write> totals: array<atomic<u32>>;
 
 const READY = 0x10000u;
@@ -17,51 +17,56 @@ fn slots_per_row() -> u32 { return params.tiles + params.tiles / TEAM; }
 // Word 0 is the ticket counter.
 fn word_of(row: u32, slot: u32) -> u32 { return 2u + 2u * (row * slots_per_row() + slot); }
 
-fn publish(row: u32, slot: u32, total: u32) {
+fn publish(row: u32, slot: u32, total: Total) {
     if thread == 0u {
-        atomicStore(&totals[word_of(row, slot)], READY | (total & 0xffffu));
-        atomicStore(&totals[word_of(row, slot) + 1u], READY | (total >> 16u));
+        atomicStore(&totals[word_of(row, slot)], (total.y << 17u) | READY | (total.x & 0xffffu));
+        atomicStore(&totals[word_of(row, slot) + 1u], ((total.y >> 15u) << 17u) | READY | (total.x >> 16u));
     }
 }
 
-// A total, and 1 if it is still missing.
-fn poll(row: u32, slot: u32, wanted: bool) -> vec2u {
-    if !wanted { return vec2u(neutral(), 0u); }
+struct Polled {
+    total: Total,
+    is_missing: bool,
+}
+
+fn poll(row: u32, slot: u32, wanted: bool) -> Polled {
+    if !wanted { return Polled(neutral(), false); }
     for (var spin = 0u; spin < params.spins; spin++) {
         let low = atomicLoad(&totals[word_of(row, slot)]);
         let high = atomicLoad(&totals[word_of(row, slot) + 1u]);
-        if (low & high & READY) != 0u { return vec2u((low & 0xffffu) | (high << 16u), 0u); }
+        let total = Total((low & 0xffffu) | (high << 16u), (low >> 17u) | ((high >> 17u) << 15u));
+        if (low & high & READY) != 0u { return Polled(trimmed(total), false); }
     }
-    return vec2u(neutral(), 1u);
+    return Polled(neutral(), true);
 }
 
-fn team_total(value: u32) -> u32 { return team_reduce(KIND, vec2u(value)).x; }
+fn team_total(value: Total) -> Total { return trimmed(team_reduce(KIND, value)); }
 
 // The first thread whose total is missing, or TEAM.
-fn first_late(polled: vec2u) -> u32 {
-    let found = team_reduce(FIRST_LARGEST, vec2u(polled.y, thread));
+fn first_late(polled: Polled) -> u32 {
+    let found = team_reduce(FIRST_LARGEST, vec2u(u32(polled.is_missing), thread));
     return select(TEAM, found.y, found.x == 1u);
 }
 
 // The same sums in the same order as the tile's own group makes.
-fn recount_tile(row: u32, tile: u32) -> u32 {
+fn recount_tile(row: u32, tile: u32) -> Total {
     var own = neutral();
-    for (var i = 0u; i < QUADS; i++) { own = join(own, scanned(load_quad(row, tile, i)).w); }
+    for (var i = 0u; i < QUADS; i++) { own = join(own, scanned(load_quad(row, tile, i))[3]); }
     return team_total(own);
 }
 
 // For each of the first `count` threads, the total of its tile of a block.
-fn tiles_of_block(row: u32, block: u32, count: u32) -> u32 {
+fn tiles_of_block(row: u32, block: u32, count: u32) -> Total {
     var polled = poll(row, block * TEAM + thread, thread < count);
     for (var late = first_late(polled); late < TEAM; late = first_late(polled)) {
         let total = recount_tile(row, block * TEAM + late);
         publish(row, block * TEAM + late, total);
-        if thread == late { polled = vec2u(total, 0u); }
+        if thread == late { polled = Polled(total, false); }
     }
-    return polled.x;
+    return polled.total;
 }
 
-fn total_before(row: u32, tile: u32, own_total: u32) -> u32 {
+fn total_before(row: u32, tile: u32, own_total: Total) -> Total {
     let block = tile / TEAM;
     var before = tiles_of_block(row, block, tile % TEAM);
     if tile % TEAM == TEAM - 1u {
@@ -72,9 +77,9 @@ fn total_before(row: u32, tile: u32, own_total: u32) -> u32 {
         for (var late = first_late(polled); late < TEAM; late = first_late(polled)) {
             let total = team_total(tiles_of_block(row, first + late, TEAM));
             publish(row, params.tiles + first + late, total);
-            if thread == late { polled = vec2u(total, 0u); }
+            if thread == late { polled = Polled(total, false); }
         }
-        before = join(before, polled.x);
+        before = join(before, polled.total);
     }
     return team_total(before);
 }

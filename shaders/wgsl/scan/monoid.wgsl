@@ -1,14 +1,24 @@
 // What a scan accumulates. Values of every type travel as bits.
 
 #import common/combine
+#import scan/totals
 
 // SUM, PRODUCT, INTEGER_SUM or INTEGER_PRODUCT.
 override KIND: u32;
 override EXCLUSIVE: bool;
 override REVERSE: bool;
 
-fn neutral() -> u32 { return select(select(0u, 1u, KIND == INTEGER_PRODUCT), bitcast<u32>(1.0f), KIND == PRODUCT); }
+fn has_exponents() -> bool { return KIND == PRODUCT; }
 
-fn join(a: u32, b: u32) -> u32 { return combine(KIND, vec2u(a), vec2u(b)).x; }
+fn neutral() -> Total {
+    return select(Total(u32(KIND == INTEGER_PRODUCT), 0u), Total(bitcast<u32>(1.0f), EXPONENT_BIAS), KIND == PRODUCT);
+}
 
-fn join_quads(a: vec4u, b: vec4u) -> vec4u { return vec4u(combine(KIND, a.xy, b.xy), combine(KIND, a.zw, b.zw)); }
+// A second word that is known to be zero costs nothing.
+fn trimmed(total: Total) -> Total { return Total(total.x, select(0u, total.y, has_exponents())); }
+
+fn join(a: Total, b: Total) -> Total { return trimmed(combine(KIND, a, b)); }
+
+fn join_quads(a: Totals, b: Totals) -> Totals {
+    return Totals(join(a[0], b[0]), join(a[1], b[1]), join(a[2], b[2]), join(a[3], b[3]));
+}

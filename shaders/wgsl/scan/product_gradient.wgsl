@@ -2,60 +2,64 @@
 //
 // It is the product before an element times a linear recurrence that runs against the scan. A
 // chunk of that recurrence is again a factor and a term, so summaries are scanned by this kernel too.
+// A summary takes two lines: the factor's, then the term's.
 
-#import common/quads_in name=factors slot=0
-#import common/quads_in name=terms slot=1
-#import common/quads_in name=carries slot=2
-#import common/quads_out name=y slot=3
-#import common/quads_out name=chunk_factors slot=4
+#import common/quads_in name=d_y slot=5
 #import scan/chunk
 
-// The gradient of an inclusive scan, of an exclusive one, or the state after each summary.
-const OF_INCLUSIVE = 0u;
-const OF_EXCLUSIVE = 1u;
-const OF_SUMMARIES = 2u;
-
-override FORM: u32;
+override EXCLUSIVE: bool;
 override REVERSE: bool;
 
-struct Params {
-    factors_at: u32,
-    terms_at: u32,
-    carries_at: u32,
-    y_at: u32,
-    chunk_factors_at: u32,
-    outer: u32,
-    length: u32,
-    inner: u32,
-    chunk: u32,
+fn has_exponents() -> bool { return true; }
+
+fn times(a: Totals, b: Totals) -> Totals {
+    return Totals(scaled_product(a[0], b[0]), scaled_product(a[1], b[1]), scaled_product(a[2], b[2]), scaled_product(a[3], b[3]));
 }
-var<immediate> params: Params;
+
+fn plus(a: Totals, b: Totals) -> Totals {
+    return Totals(scaled_sum(a[0], b[0]), scaled_sum(a[1], b[1]), scaled_sum(a[2], b[2]), scaled_sum(a[3], b[3]));
+}
+
+// Each of these takes one step, and returns its factor.
+fn through_summary(line: u32, quad: Quad, state: ptr<function, Totals>) -> Totals {
+    let factor = load_totals_x(2u * line, quad);
+    *state = plus(times(factor, *state), load_totals_x(2u * line + 1u, quad));
+    if !SUMMARISES { store_totals_y(line, quad, *state); }
+    return factor;
+}
+
+fn through_element(line: u32, quad: Quad, state: ptr<function, Totals>) -> Totals {
+    let origin = line * params.inner;
+    let factor = totals_of(bitcast<vec4u>(load_x(origin, quad)));
+    let term = totals_of(bitcast<vec4u>(load_d_y(origin, quad)));
+    var pull = *state;
+    if !EXCLUSIVE { pull = plus(pull, term); }
+    *state = times(factor, pull);
+    if EXCLUSIVE { *state = plus(*state, term); }
+    if !SUMMARISES {
+        // The host has put the product before each element here.
+        let before = totals_of(bitcast<vec4u>(load_y(origin, quad)));
+        store_y(origin, quad, bitcast<vec4f>(bits_of(times(before, pull))));
+    }
+    return factor;
+}
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     let walk = start_walk(id);
-    var product = vec4f(1.0);
-    var state = vec4f();
-    if given(params.carries_at) && walk.chunk > 0u {
-        state = load_carries(summary_of(walk, walk.chunk - 1u), walk.columns);
-    }
+    var product = four(scaled(bitcast<u32>(1.0f)));
+    var state = state_before(walk, scaled(0u));
     for (var step = walk.first; step < walk.end; step++) {
-        let origin = origin_of(walk, step);
-        let factor = load_factors(origin, walk.columns);
-        let term = load_terms(origin, walk.columns);
-        let pull = select(state, state + term, FORM == OF_INCLUSIVE);
-        state = select(factor * state + term, factor * pull, FORM == OF_INCLUSIVE);
-        product *= factor;
-        if SUMMARISES { continue; }
-        if FORM == OF_SUMMARIES {
-            store_y(origin, walk.columns, state);
+        if OF_SUMMARIES {
+            product = times(product, through_summary(line_of(walk, step), walk.columns, &state));
         } else {
-            // The host has put the product before each element here.
-            store_y(origin, walk.columns, load_y(origin, walk.columns) * pull);
+            product = times(product, through_element(line_of(walk, step), walk.columns, &state));
         }
     }
-    if SUMMARISES && given(params.chunk_factors_at) {
-        store_y(summary_of(walk, walk.chunk), walk.columns, state);
-        store_chunk_factors(summary_of(walk, walk.chunk), walk.columns, product);
+    if SUMMARISES {
+        store_totals_y(2u * summary_of(walk, walk.chunk), walk.columns, product);
+        store_totals_y(2u * summary_of(walk, walk.chunk) + 1u, walk.columns, state);
+    } else {
+        leave_state(walk, state);
     }
 }

@@ -8,13 +8,13 @@ override THREADS: u32;
 override QUADS: u32;
 
 struct Prefix {
-    before: u32,
-    total: u32,
+    before: Total,
+    total: Total,
 }
 
 #if subgroups
 // Scans one value a thread along a run.
-fn run_scan(value: u32) -> Prefix {
+fn run_scan(value: Total) -> Prefix {
     var through = value;
     for (var level = 0u; level < 6u; level++) {
         if (1u << level) < RUN {
@@ -27,14 +27,14 @@ fn run_scan(value: u32) -> Prefix {
 }
 
 // All that the team's earlier runs hold.
-fn before_run(total: u32) -> u32 {
+fn before_run(total: Total) -> Total {
     var before = neutral();
     if TEAM > RUN {
-        if thread % RUN == 0u { run_totals[thread / RUN] = vec2u(total); }
+        if thread % RUN == 0u { run_totals[thread / RUN] = total; }
         workgroupBarrier();
         for (var run = 0u; run < TEAM / RUN - 1u; run++) {
             let other = thread / TEAM * (TEAM / RUN) + run;
-            if other < thread / RUN { before = join(before, run_totals[other].x); }
+            if other < thread / RUN { before = join(before, run_totals[other]); }
         }
         workgroupBarrier();
     }
@@ -44,25 +44,25 @@ fn before_run(total: u32) -> u32 {
 override RUN = TEAM;
 
 // Scans one value a thread along the team.
-fn run_scan(value: u32) -> Prefix {
-    exchange[thread].x = value;
+fn run_scan(value: Total) -> Prefix {
+    exchange[thread] = value;
     workgroupBarrier();
     for (var level = 0u; level < 10u; level++) {
         if (1u << level) < RUN {
-            var through = exchange[thread].x;
-            if thread % RUN >= (1u << level) { through = join(exchange[thread - (1u << level)].x, through); }
+            var through = exchange[thread];
+            if thread % RUN >= (1u << level) { through = join(exchange[thread - (1u << level)], through); }
             workgroupBarrier();
-            exchange[thread].x = through;
+            exchange[thread] = through;
             workgroupBarrier();
         }
     }
-    var prefix = Prefix(neutral(), exchange[thread | (RUN - 1u)].x);
-    if thread % RUN > 0u { prefix.before = exchange[thread - 1u].x; }
+    var prefix = Prefix(neutral(), exchange[thread | (RUN - 1u)]);
+    if thread % RUN > 0u { prefix.before = exchange[thread - 1u]; }
     workgroupBarrier();
     return prefix;
 }
 
-fn before_run(total: u32) -> u32 { return neutral(); }
+fn before_run(total: Total) -> Total { return neutral(); }
 #endif
 
 // A run of threads owns a stretch of the tile, and goes through it QUADS times side by side.
@@ -79,12 +79,13 @@ fn turned(values: vec4u) -> vec4u { return select(values, values.wzyx, REVERSE &
 
 fn load_quad(row: u32, tile: u32, i: u32) -> vec4u {
     let quad = columns(row, tile, i);
-    return select(vec4u(neutral()), turned(bitcast<vec4u>(load_x(row * params.width, quad))), quad.present);
+    return select(vec4u(neutral().x), turned(bitcast<vec4u>(load_x(row * params.width, quad))), quad.present);
 }
 
 // The inclusive scan of a quad.
-fn scanned(quad: vec4u) -> vec4u {
-    let two = join(quad.x, quad.y);
-    let three = join(two, quad.z);
-    return vec4u(quad.x, two, three, join(three, quad.w));
+fn scanned(bits: vec4u) -> Totals {
+    let quad = totals_of(bits);
+    let two = join(quad[0], quad[1]);
+    let three = join(two, quad[2]);
+    return Totals(quad[0], two, three, join(three, quad[3]));
 }

@@ -18,6 +18,7 @@ struct Params {
     step_size: u32,
     steps: u32,
     first_step: u32,
+    first_quad: u32,
     layer: u32,
     rate: f32,
 }
@@ -29,7 +30,7 @@ fn main(id: Invocation) {
     let step = flat_thread(id) / quads;
     let index = flat_thread(id) % quads;
     let quad = only_if(neighbours(index, params.step_size), step < params.steps);
-    let kept = random_quad(vec3u(index, params.first_step + step, params.layer)) > vec4f(params.rate);
+    let kept = random_quad(vec3u(params.first_quad + index, params.first_step + step, params.layer)) > vec4f(params.rate);
     let origin = step * params.step_size;
     store_y(origin, quad, load_x(origin, quad) * select(vec4f(), vec4f(1.0 / (1.0 - params.rate)), kept));
 }

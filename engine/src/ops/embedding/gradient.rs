@@ -96,7 +96,7 @@ impl Scatter<'_> {
 fn list_contributions(rec: &mut Recorder, ids: &Ids) -> Result<Tensor> {
     let positions = ids.ids.len();
     let entries = rec.scratch(DType::U32, &[positions, 4])?;
-    let faults = ids.faults(rec)?;
+    let (faults, padding_before) = (ids.faults(rec)?, ids.padding_before(rec)?);
     let offsets = ids.bags.as_ref().map(|bags| &bags.offsets);
     let bags = offsets.map_or(0, Tensor::len);
     let kernel = contributions::Kernel {
@@ -111,6 +111,7 @@ fn list_contributions(rec: &mut Recorder, ids: &Ids) -> Result<Tensor> {
         offset_type: offsets.map_or(DType::U32, Tensor::dtype).code(),
         scales: ids.bags.as_ref().and_then(|bags| bags.scales.as_ref()),
         mean: ids.bags.as_ref().is_some_and(|bags| bags.mean),
+        padding_before: padding_before.as_ref(),
         fault: faults.id.as_ref(),
         count_fault: faults.count.as_ref(),
         offset_fault: faults.offset.as_ref(),

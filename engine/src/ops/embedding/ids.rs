@@ -1,7 +1,10 @@
 //! The checked integer arguments that every embedding operation has.
 
+use vkseq_shaders::embedding::mark_padding;
+
 use super::{Bags, Embedding};
-use crate::ops::Operation;
+use crate::ops::{Operation, Scan, scan};
+use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
 pub(super) struct Ids {
@@ -16,6 +19,7 @@ pub(super) struct DenseBags {
     pub offsets: Tensor,
     pub scales: Option<Tensor>,
     pub mean: bool,
+    pub skip_padding: bool,
 }
 
 /// The slots in which one dispatch reports bad values.
@@ -41,14 +45,22 @@ impl Ids {
         if let Some(count) = count {
             op.input("count", count)?.integers()?.single()?;
         }
-        let bags = bags.map(|Bags { offsets, mean, scales }| {
+        let bags = bags.map(|Bags { offsets, mean, scales, skip_padding }| {
             op.argument("ids", ids)?.axes(["ids"])?;
             op.argument("offsets", offsets)?.axes(["bags"])?;
             if mean && scales.is_some() {
                 return Err(op.refuse("scales", "cannot be used with the mode mean; sum instead"));
             }
+            if skip_padding && padding_id.is_none() {
+                return Err(op.refuse("skip_padding", "is set, but there is no `padding_id`"));
+            }
             let scales = op.read_optional("scales", scales, ids.shape())?;
-            Ok(DenseBags { offsets: op.read_integers("offsets", offsets)?, scales, mean })
+            Ok(DenseBags {
+                offsets: op.read_integers("offsets", offsets)?,
+                scales,
+                mean,
+                skip_padding,
+            })
         });
         let bags = bags.transpose()?;
         Ok(Self {
@@ -76,6 +88,37 @@ impl Ids {
                 .transpose()?,
             id: Some(rec.fault_slot("ids", format!("an id below {rows}"))?),
         })
+    }
+
+    /// The id that bags leave out, or else one that is in no table.
+    pub fn skipped_id(&self) -> usize {
+        let skips = self.bags.as_ref().is_some_and(|bags| bags.skip_padding);
+        self.padding_id.filter(|_| skips).unwrap_or(self.table_rows)
+    }
+
+    /// For means that leave padding out: how much of it lies before each position, and before the end.
+    pub fn padding_before(&self, rec: &mut Recorder) -> Result<Option<Tensor>> {
+        if !self.bags.as_ref().is_some_and(|bags| bags.mean && bags.skip_padding) {
+            return Ok(None);
+        }
+        let positions = self.ids.len();
+        let mut counts = || rec.scratch(DType::U32, &[positions + 1]);
+        let (marks, before) = (counts()?, counts()?);
+        let kernel = mark_padding::Kernel {
+            marks: &marks,
+            ids: &self.ids,
+            id_type: self.ids.dtype().code(),
+            count: self.count.as_ref(),
+            count_type: self.count_type(),
+            fault: None,
+            count_fault: None,
+            positions,
+            table_rows: self.table_rows,
+            padding_id: self.skipped_id(),
+        };
+        rec.dispatch(kernel, Grid::items(positions + 1, mark_padding::THREADS))?;
+        scan(rec, &marks, &before, &Scan::sum(0).exclusive(true))?;
+        Ok(Some(before))
     }
 
     pub fn count_type(&self) -> usize {

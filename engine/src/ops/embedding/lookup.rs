@@ -45,6 +45,7 @@ pub(super) fn record_bags(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Ten
     let (width, positions) = (table.shape()[1], ids.ids.len());
     // One bag may hold every id, and one thread walks it, so a dispatch takes only so many.
     let window = rec.capabilities().loop_turns.map_or(1 << 20, |turns| turns / 8);
+    let padding_before = ids.padding_before(rec)?;
     for (shard, (table, rows)) in shards(rec, table)?.iter().enumerate() {
         for first in (0..positions.max(1)).step_by(window) {
             let faults = ids.faults(rec)?;
@@ -62,6 +63,8 @@ pub(super) fn record_bags(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Ten
                 scales: bags.scales.as_ref(),
                 bags: bags.offsets.len(),
                 mean: bags.mean,
+                skipped_id: ids.skipped_id(),
+                padding_before: padding_before.as_ref(),
                 fault: faults.id.as_ref(),
                 count_fault: faults.count.as_ref(),
                 offset_fault: faults.offset.as_ref(),

@@ -20,7 +20,8 @@ pub struct Embedding<'a> {
     pub count: Option<&'a Tensor>,
     /// Reduces the rows of each bag to one.
     pub bags: Option<Bags<'a>>,
-    /// An id whose row gets no gradient. It is still looked up, and still counts in a bag.
+    /// An id whose row gets no gradient. It is still looked up, and counts in a bag unless
+    /// [`Bags::skip_padding`] is set.
     pub padding_id: Option<usize>,
 }
 
@@ -36,14 +37,16 @@ pub struct Bags<'a> {
     pub mean: bool,
     /// A factor for each id, for sums only.
     pub scales: Option<&'a Tensor>,
+    /// Leaves [`Embedding::padding_id`] out of each sum and mean, as `nn.EmbeddingBag` does.
+    pub skip_padding: bool,
 }
 
-setters!(Bags<'a> { mean: bool; scales: Option<&'a Tensor> });
+setters!(Bags<'a> { mean: bool, skip_padding: bool; scales: Option<&'a Tensor> });
 
 impl<'a> Bags<'a> {
     /// Plain sums.
     pub fn new(offsets: &'a Tensor) -> Self {
-        Self { offsets, mean: false, scales: None }
+        Self { offsets, mean: false, scales: None, skip_padding: false }
     }
 }
 
@@ -154,7 +157,7 @@ pub fn embedding_sgd(
         let [rows, width] = table_size(op, "weight", weight)?;
         let ids = Ids::read(op, ids, rows, options)?;
         let d_y = op.read("d_y", d_y, &ids.result_shape(width))?;
-        let rate = op.read_scalar("rate", rate)?;
+        let rate = op.read_amount("rate", rate)?;
         op.output("weight", weight)?.floats()?;
         // Threads can update an f16 table in place only if each owns whole words.
         let dtype = if is_wide(width, [weight, &d_y]) { weight.dtype() } else { DType::F32 };

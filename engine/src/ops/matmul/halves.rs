@@ -35,22 +35,26 @@ impl Product<'_> {
         let tiles = [0, 1].map(|axis| size[axis].div_ceil(tile[axis]));
         // An operand that does not fit a binding is cut across the axis that its memory runs along.
         let [a_cut, b_cut] = [self.a, &self.b.transpose(0, 1)?]
-            .map(|operand| (!rec.can_bind(operand)).then(|| runs_along_k(operand)));
-        let axis = if tiles[0] > MOST_TILES || !rec.can_bind(c) || a_cut == Some(true) {
+            .map(|operand| (!fits(rec, operand)).then(|| runs_along_k(operand)));
+        let result_fits = rec.can_bind(c) && 4 * c.len() <= rec.capabilities().binding_bytes;
+        let must_cut = |axis: usize, operand_cut| {
+            size[axis] > 1
+                && (tiles[axis] > MOST_TILES || !result_fits || operand_cut == Some(true))
+        };
+        let takes_too_long =
+            2 * c.len() * self.a.shape()[1] > flops_per_dispatch(rec.capabilities());
+        let axis = if must_cut(0, a_cut) {
             0
-        } else if tiles[1] > MOST_TILES || b_cut == Some(true) {
+        } else if must_cut(1, b_cut) {
             1
         } else if a_cut.or(b_cut).is_some() && self.a.shape()[1] > 1 && c.dtype() == DType::F32 {
             return self.halve_inner_axis(c, write).map(Some);
-        } else if 2 * c.len() * self.a.shape()[1] > flops_per_dispatch(rec.capabilities()) {
+        } else if takes_too_long && tiles != [1, 1] {
             usize::from(tiles[1] > tiles[0])
         } else {
             return Ok(None);
         };
-        if tiles[axis] < 2 {
-            return Ok(None);
-        }
-        let middle = tiles[axis] / 2 * tile[axis];
+        let middle = if tiles[axis] > 1 { tiles[axis] / 2 * tile[axis] } else { size[axis] / 2 };
         let half = |range: Range<usize>| -> Result<Half> {
             let [rows, columns] =
                 [0, 1].map(|other| if other == axis { range.clone() } else { 0..size[other] });
@@ -76,4 +80,11 @@ impl Product<'_> {
         };
         Ok([half(0..middle, self.bias.cloned(), write)?, half(middle..k, None, Write::Add)?])
     }
+}
+
+/// Whether a binding holds an operand of `[m or n, k]`, and also its copy in f16 packets.
+pub(super) fn fits(rec: &Recorder, operand: &Tensor) -> bool {
+    let width = operand.shape()[usize::from(runs_along_k(operand))].max(1);
+    let packed_bytes = operand.len() / width * 2 * width.next_multiple_of(8);
+    rec.can_bind(operand) && packed_bytes <= rec.capabilities().binding_bytes
 }

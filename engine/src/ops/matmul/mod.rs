@@ -117,6 +117,13 @@ impl<'a> Product<'a> {
         if c.is_empty() {
             return Ok(());
         }
+        let operands_fit = halves::fits(rec, self.a) && halves::fits(rec, &self.b.transpose(0, 1)?);
+        if c.dtype() != DType::F32 && !operands_fit {
+            // The parts of a cut inner axis are added up in f32.
+            let sums = rec.scratch(DType::F32, c.shape())?;
+            self.record(rec, &sums, Write::Set)?;
+            return record_copy(rec, &sums, c, write);
+        }
         let are_f16 = [self.a, self.b].iter().all(|operand| operand.dtype() == DType::F16);
         if let Some(side) = rec
             .capabilities()

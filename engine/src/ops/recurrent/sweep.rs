@@ -106,7 +106,11 @@ impl Tiling {
 /// How often a resident thread looks for its messages before it calls for the rescue: about 10 ms
 /// on a GPU. A CPU driver does not run the groups together, so waiting is no use there.
 pub(super) fn spins(device: &Capabilities) -> usize {
-    if device.kind == DeviceKind::Cpu { kernel::SPINS_BETWEEN_LOOKS } else { 20_000 }
+    if device.kind == DeviceKind::Cpu || device.loop_turns.is_some() {
+        kernel::SPINS_BETWEEN_LOOKS
+    } else {
+        20_000
+    }
 }
 
 /// Dispatches one `Turn`, on `$sweep` or for a norm on `$norm`. Both take the fields in braces.

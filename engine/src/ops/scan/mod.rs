@@ -5,8 +5,10 @@ mod rows;
 
 use vkseq_shaders::scan::along_rows as kernel;
 
+use super::pieces::pieces;
 use super::{Gradient, Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
+use columns::Columns;
 
 /// What a scan accumulates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,18 +66,26 @@ impl Scan {
 
     /// From dense to dense, apart.
     fn record(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor, sizes: [usize; 3]) -> Result<()> {
-        match sizes {
-            _ if x.is_empty() => Ok(()),
-            [rows, width, 1] => {
-                rows::record(rec, x, y, self, &rows::Plan::new(rec.capabilities(), rows, width))
-            }
-            _ => columns::record(rec, x, y, self, sizes),
+        if x.is_empty() {
+            return Ok(());
         }
+        let [_, width, inner] = sizes;
+        let pieces = pieces(rec, &sizes, 4);
+        // Only a walk down columns can go on from one stretch of its axis to the next.
+        if inner > 1 || pieces[0].range(1).len() < width {
+            return Columns::scan(self, x, y).record(rec, sizes);
+        }
+        let (x, y) = (x.reshape(&sizes)?, y.reshape(&sizes)?);
+        pieces.iter().try_for_each(|piece| {
+            let plan = rows::Plan::new(rec.capabilities(), piece.range(0).len(), width, self.kind);
+            rows::record(rec, &piece.of(&x)?, &piece.of(&y)?, self, &plan)
+        })
     }
 }
 
 /// A cumulative sum or product of floats, i32 or u32 along one axis. Integers wrap. The order of
-/// the sums is fixed, so the bits are the same on every run.
+/// the sums is fixed, so the bits are the same on every run. A product of floats carries its
+/// exponent apart, so it overflows or underflows only where the running product does.
 ///
 /// ```
 /// # use vkseq::{*, ops::*};
@@ -131,6 +141,6 @@ pub fn scan_backward(
         options.exclusive(true).record(op, &x, &d_x, sizes)?;
         // So that the second pass reuses the scratch of the first.
         op.fence();
-        columns::record_product_gradient(op, &x, &d_y, &d_x, options, sizes)
+        Columns::product_gradient(options, &x, &d_y, &d_x).record(op, sizes)
     })
 }

@@ -2,7 +2,7 @@
 
 use vkseq_shaders::scan::along_rows as kernel;
 
-use super::Scan;
+use super::{Scan, ScanKind};
 use crate::ops::fill;
 use crate::ops::operation::is_wide;
 use crate::ops::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
@@ -18,7 +18,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(device: &Capabilities, rows: usize, width: usize) -> Self {
+    pub fn new(device: &Capabilities, rows: usize, width: usize, kind: ScanKind) -> Self {
         let mut tiles = RowPlan::new(device, rows, width, MOST_QUADS);
         if tiles.pieces == 1 {
             return Self { tiles, tiling: kernel::ONE_TILE, spins: 0 };
@@ -26,7 +26,8 @@ impl Plan {
         if !prefers_small_kernels(device, width) {
             // Smaller groups, so that many share a core and one's wait hides behind the others' loads.
             tiles.team = 256;
-            tiles.quads = 16;
+            // A product holds two words for each element.
+            tiles.quads = if kind == ScanKind::Sum { 16 } else { 8 };
         }
         (tiles.threads, tiles.pieces) = (tiles.team, width.div_ceil(4 * tiles.quads * tiles.team));
         match device.kind {
