@@ -1,6 +1,7 @@
 use super::Parameter;
+use super::parameter::Supply;
 use crate::ops::{self, AdamW, Clip, Scalar, Sgd};
-use crate::{DType, Device, Recorder, Result, Tensor};
+use crate::{DType, Device, Error, Recorder, Result, Tensor};
 
 /// As in PyTorch's `GradScaler`.
 const FIRST_LOSS_SCALE: f32 = 65_536.0;
@@ -70,6 +71,7 @@ pub struct Optimiser {
 struct Trained {
     name: String,
     parameter: Parameter,
+    gradient: Tensor,
     moments: Option<[Tensor; 2]>,
 }
 
@@ -80,13 +82,18 @@ impl Optimiser {
         parameters: &[(String, Parameter)],
         options: &OptimiserOptions,
     ) -> Result<Self> {
+        if !(0.0..f32::INFINITY).contains(&options.rate) {
+            let problem = format!("is {}; expected 0 or more", options.rate);
+            return Err(Error::argument("Optimiser::new", "rate", problem));
+        }
         let mut trained: Vec<Trained> = Vec::new();
         for (name, parameter) in parameters {
             if !trained.iter().any(|earlier| earlier.parameter.is_tied_to(parameter)) {
                 let zeros = || Tensor::zeros(device, DType::F32, parameter.value().shape());
                 let moments =
                     if options.rule == Rule::AdamW { Some([zeros()?, zeros()?]) } else { None };
-                trained.push(Trained { name: name.clone(), parameter: parameter.clone(), moments });
+                let (name, gradient) = (name.clone(), parameter.gradient_or(Tensor::zeros)?);
+                trained.push(Trained { name, parameter: parameter.clone(), gradient, moments });
             }
         }
         let scalar = |value: f32| Tensor::from_slice(device, &[value], &[1]);
@@ -138,21 +145,20 @@ impl Optimiser {
             .collect()
     }
 
-    /// Records one step. A backward pass must have set every parameter's gradient.
+    /// Records one step, after the backward pass whose gradients it is to apply.
+    ///
+    /// As in PyTorch, a parameter with no gradient is left out, also from the norm and the weight
+    /// decay: one that every backward pass since the last step [skipped](super::Accumulate::Skip), or
+    /// whose gradient nothing has asked for.
     pub fn step(&self, rec: &mut Recorder) -> Result<()> {
         let OptimiserOptions { weight_decay, betas, eps, max_norm, .. } = self.options;
-        let gradients = self
-            .parameters
-            .iter()
-            .map(|trained| trained.parameter.gradient())
-            .collect::<Result<Vec<_>>>()?;
+        let stepped = self.with_gradients(rec);
+        let gradients = Vec::from_iter(stepped.iter().map(|trained| &trained.gradient));
         let clip =
             Clip::default().norm(&self.norm).max_norm(max_norm).loss_scale(self.loss_scale());
         rec.all_or_nothing("optimiser", |rec| {
-            ops::gradient_norm(rec, &Vec::from_iter(&gradients), self.loss_scale(), &self.norm)?;
-            for (Trained { parameter, moments, .. }, gradient) in
-                self.parameters.iter().zip(&gradients)
-            {
+            ops::gradient_norm(rec, &gradients, self.loss_scale(), &self.norm)?;
+            for Trained { parameter, gradient, moments, .. } in stepped {
                 match moments {
                     Some(moments) => {
                         let options = AdamW::new(&self.rate, &self.steps)
@@ -181,6 +187,19 @@ impl Optimiser {
                 )
             })
         })
+    }
+
+    fn with_gradients(&self, rec: &Recorder) -> Vec<&Trained> {
+        let spend = |was| if was == Supply::Filled { Supply::Assumed } else { was };
+        let supplies =
+            Vec::from_iter(self.parameters.iter().map(|own| own.parameter.change_supply(spend)));
+        // A step that is recorded before any backward pass can only be meant for all.
+        let is_first = supplies.iter().all(|&supply| supply == Supply::None);
+        let has_gradient = |(trained, supply): &(&Trained, Supply)| {
+            matches!(supply, Supply::Assumed | Supply::Filled) || rec.writes(&trained.gradient)
+        };
+        let all = self.parameters.iter().zip(supplies);
+        all.filter(|pair| is_first || has_gradient(pair)).map(|(trained, _)| trained).collect()
     }
 
     fn loss_scale(&self) -> Option<&Tensor> {

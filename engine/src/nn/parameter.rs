@@ -11,7 +11,27 @@ use crate::{DType, Device, Result, Tensor};
 #[derive(Clone, Debug)]
 pub struct Parameter {
     value: Tensor,
-    gradient: Arc<Mutex<Option<Tensor>>>,
+    gradient: Arc<Mutex<GradientState>>,
+}
+
+#[derive(Debug, Default)]
+struct GradientState {
+    tensor: Option<Tensor>,
+    supply: Supply,
+}
+
+/// What the recordings so far say about where a gradient comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Supply {
+    /// Nothing has asked for it.
+    #[default]
+    None,
+    /// Its tensor was given out, or was filled before the latest step.
+    Assumed,
+    /// Every backward pass since the latest step has skipped it.
+    Skipped,
+    /// A backward pass since the latest step fills it.
+    Filled,
 }
 
 /// What a layer's backward pass does with the gradients of its parameters.
@@ -22,7 +42,8 @@ pub enum Accumulate {
     Set,
     /// Adds to them: for tied weights and later micro-batches.
     Add,
-    /// Leaves them alone: for a frozen layer.
+    /// Leaves them alone: for a frozen layer. The next [`Optimiser::step`](super::Optimiser::step)
+    /// then leaves the parameters alone too, unless another pass has given them a gradient.
     Skip,
 }
 
@@ -40,16 +61,27 @@ impl Parameter {
     /// The f32 gradient. It is allocated on first use, so inference never pays for it, and is
     /// unspecified until a backward pass sets it.
     pub fn gradient(&self) -> Result<Tensor> {
-        let mut gradient = self.gradient.lock();
-        Ok(match &*gradient {
-            Some(gradient) => gradient.clone(),
-            None => gradient
-                .insert(
-                    Tensor::empty(self.value.device(), DType::F32, self.value.shape())?
-                        .named("gradient"),
-                )
-                .clone(),
-        })
+        self.change_supply(|was| if was == Supply::None { Supply::Assumed } else { was });
+        self.gradient_or(Tensor::empty)
+    }
+
+    /// The gradient, which `make` allocates if it is not there yet.
+    pub(super) fn gradient_or(
+        &self,
+        make: fn(&Device, DType, &[usize]) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let GradientState { tensor, .. } = &mut *self.gradient.lock();
+        if let Some(gradient) = tensor {
+            return Ok(gradient.clone());
+        }
+        let gradient = make(self.value.device(), DType::F32, self.value.shape())?;
+        Ok(tensor.insert(gradient.named("gradient")).clone())
+    }
+
+    /// Returns what it was.
+    pub(super) fn change_supply(&self, change: impl FnOnce(Supply) -> Supply) -> Supply {
+        let GradientState { supply, .. } = &mut *self.gradient.lock();
+        std::mem::replace(supply, change(*supply))
     }
 
     /// Whether the two are clones of one parameter.
@@ -63,13 +95,15 @@ pub(super) struct Target(Accumulate, Option<Tensor>);
 
 impl Target {
     pub fn new(parameter: Option<&Parameter>, accumulate: Accumulate) -> Result<Self> {
-        Ok(Self(
-            accumulate,
+        let Some(parameter) = parameter else { return Ok(Self(accumulate, None)) };
+        if accumulate == Accumulate::Skip {
             parameter
-                .filter(|_| accumulate != Accumulate::Skip)
-                .map(Parameter::gradient)
-                .transpose()?,
-        ))
+                .change_supply(|was| if was == Supply::Filled { was } else { Supply::Skipped });
+            return Ok(Self(accumulate, None));
+        }
+        let gradient = parameter.gradient()?;
+        parameter.change_supply(|_| Supply::Filled);
+        Ok(Self(accumulate, Some(gradient)))
     }
 
     pub fn gradient(&self) -> Gradient<'_> {

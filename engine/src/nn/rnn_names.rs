@@ -1,5 +1,6 @@
 //! Finds a recurrent stack in a file, and reads its kind and sizes off the shapes.
 
+use super::weights::unparametrized;
 use super::{Parameter, Rnn, RnnSize, Weights, prefixed};
 use crate::ops::{Cell, CellWeights, Recurrent, weight_name};
 use crate::{Device, Error, Result};
@@ -13,14 +14,12 @@ impl Rnn {
         let is_cell = NAMES.iter().any(|name| has(name)) && !has("weight_ih_l0");
         // Any one tensor shows that a layer or a direction is there, so that a missing one is named.
         let own_prefix = prefixed(prefix, "");
-        let suffixes = weights.names().filter_map(|name| {
+        let suffixes = weights.names_from("").map(unparametrized).filter_map(|name| {
             let name = name.strip_prefix(&own_prefix)?;
             let suffix =
                 NAMES.iter().find_map(|known| name.strip_prefix(known)?.strip_prefix("_l"))?;
-            Some((
-                suffix.trim_end_matches("_reverse").parse::<u16>().ok()?,
-                suffix.ends_with("_reverse"),
-            ))
+            let rest = suffix.trim_start_matches(|digit: char| digit.is_ascii_digit());
+            Some((suffix.strip_suffix(rest)?.parse::<u16>().ok()?, rest.starts_with("_reverse")))
         });
         let (layers, bidirectional) = suffixes
             .fold((1, false), |(layers, both), (layer, reverse)| {
