@@ -5,7 +5,8 @@ use vkseq::ops::{self, Random};
 use vkseq::{FastPath, Result};
 use vkseq_tests::Tolerance::Exact;
 use vkseq_tests::{
-    Array, Rig, assert_close, assert_refused, on_device, reference, row_widths, with_and_without,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, reference, row_widths,
+    with_and_without, with_small_bindings,
 };
 
 fn check(rig: &Rig, values: &Array, axis: usize) -> Result<()> {
@@ -100,4 +101,35 @@ fn nothing_to_choose_from_and_a_bad_temperature_are_refused() {
         assert_refused(refused, &["`temperature` is -1"]);
         Ok(())
     });
+}
+
+#[test]
+fn a_masked_token_is_never_drawn_at_any_temperature() {
+    let masked = f64::NEG_INFINITY;
+    on_device(|rig| {
+        rig.cases([0.0, 1e-38, 1.0, 1e30, f32::MAX], |temperature| {
+            let logits = Array::row(&[masked, 3.0, masked, -1e30, 3.0, masked]);
+            let drawn = draw(rig, &logits, temperature, &Random::new(5))?;
+            assert!(drawn.iter().all(|index| [1, 3, 4].contains(index)));
+            assert_eq!(drawn.contains(&3), temperature >= 1e30);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn past_a_binding_the_same_indices_are_picked_and_drawn() {
+    let mut draws = Vec::new();
+    let mut draw_all = |rig: &Rig| {
+        rig.cases(PAST_A_BINDING, |shape| {
+            let values = rig.uniform(&shape, -3.0..3.0);
+            let (x, y) = (rig.input(F32, &values), rig.output(U32, &shape[..1]));
+            rig.run(|rec| ops::sample(rec, &x, &y, 1.0.into(), &Random::new(2)))?;
+            draws.push(y.to_vec::<u32>()?);
+            check(rig, &values, 1)
+        })
+    };
+    on_device(&mut draw_all);
+    with_small_bindings(&mut draw_all);
+    assert!(draws[..PAST_A_BINDING.len()] == draws[PAST_A_BINDING.len()..]);
 }

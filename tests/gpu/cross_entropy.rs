@@ -4,7 +4,8 @@ use vkseq::{FastPath, Result};
 use vkseq_tests::Tolerance::OfLargest;
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    Array, Rig, assert_close, assert_refused, on_device, row_widths, with_and_without,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths,
+    with_and_without, with_small_bindings,
 };
 
 fn check(rig: &Rig, rows: &[usize], classes: usize) -> Result<()> {
@@ -82,5 +83,17 @@ fn a_bad_target_is_a_fault_and_is_left_out() {
             assert_refused(outcome, &[&format!("`targets` holds {bad} at position 1"), "below 3"]);
             Ok(())
         })
+    });
+}
+
+#[test]
+fn logits_and_targets_past_a_binding_are_cut() {
+    with_small_bindings(|rig| {
+        rig.cases(PAST_A_BINDING, |[rows, classes]| check(rig, &[rows], classes))?;
+        let mut targets = vec![1.0; 40_000];
+        targets[39_000] = 2.0;
+        let outcome = run_in_place(rig, &rig.uniform(&[40_000, 2], -1.0..1.0), &targets);
+        assert_refused(outcome, &["holds 2 at position 39000"]);
+        Ok(())
     });
 }

@@ -2,7 +2,7 @@ use vkseq::DType::{F32, U32};
 use vkseq::Result;
 use vkseq::ops::{self, Random};
 use vkseq_tests::Tolerance::OfEach;
-use vkseq_tests::{Array, Rig, assert_close, assert_refused, on_device};
+use vkseq_tests::{Array, Rig, assert_close, assert_refused, on_device, with_small_bindings};
 
 /// 1 where an element of a dense tensor is kept, and 0 elsewhere.
 fn mask(rig: &Rig, shape: &[usize], rate: f32, random: &Random<'_>) -> Result<Array> {
@@ -83,4 +83,14 @@ fn a_rate_that_is_no_probability_is_refused() {
             Ok(())
         })
     });
+}
+
+#[test]
+fn past_a_binding_the_mask_is_the_same() {
+    let mut masks = Vec::new();
+    let mut draw =
+        |rig: &Rig| mask(rig, &[3, 30_001], 0.5, &Random::new(1)).map(|kept| masks.push(kept));
+    on_device(&mut draw);
+    with_small_bindings(&mut draw);
+    assert!(masks[0] == masks[1]);
 }

@@ -97,13 +97,16 @@ fn ids_past_the_count_are_never_read() {
 
 fn check_bags(rig: &Rig, positions: usize, bags: usize, width: usize) -> Result<()> {
     let table = rig.random(rig.float_type(), &[11, width], -1.0..1.0);
-    let ids = rig.input(I64, &random_ids(rig, &[positions], 11, 1));
+    let ids = rig.input(I64, &random_ids(rig, &[positions], 11, 3));
     let mut starts = random_ids(rig, &[bags], positions + 1, 4);
     starts.values.sort_by(f64::total_cmp);
     let (offsets, mean) = (rig.input(I32, &starts), rig.coin());
     let scales = (!mean && rig.coin()).then(|| rig.random(F32, &[positions], -2.0..2.0));
-    let options =
-        Embedding::default().bags(Bags::new(&offsets).mean(mean).scales(scales.as_deref()));
+    let (padding_id, skips) =
+        rig.pick(&[(None, false), (Some(0), false), (Some(0), true), (Some(7), true)]);
+    let bags = Bags::new(&offsets).mean(mean).scales(scales.as_deref()).skip_padding(skips);
+    let options = Embedding::default().bags(bags).padding_id(padding_id);
+    let is_member = ids.host.map(|id| !skips || Some(id as usize) != padding_id);
     let factors =
         scales.as_ref().map_or(Array::full(&[positions], 1.0), |known| known.host.clone());
     check_all(rig, &table, &ids, &options, |table| {
@@ -111,6 +114,7 @@ fn check_bags(rig: &Rig, positions: usize, bags: usize, width: usize) -> Result<
             &reference::lookup(table, &ids.host, positions),
             &offsets.host,
             &factors,
+            &is_member.values,
             mean,
         )
     })
@@ -213,6 +217,8 @@ fn bad_arguments_are_refused() {
         assert_refused(run(&floats, &ids, plain), &["`weight`", "[rows, width]"]);
         assert_refused(run(&table, &floats, plain), &["`ids` is f32"]);
         assert_refused(run(&table, &ids, plain.padding_id(10)), &["`padding_id` is 10"]);
+        let skipping = plain.bags(Bags::new(&ids).skip_padding(true));
+        assert_refused(run(&table, &ids, skipping), &["`skip_padding`", "`padding_id`"]);
         let scaled_mean = plain.bags(Bags::new(&ids).mean(true).scales(&*floats));
         assert_refused(run(&table, &ids, scaled_mean), &["`scales`", "mean"]);
         Ok(())

@@ -1,11 +1,11 @@
 //! Activations, alone and after a broadcast add or multiply.
 
 use vkseq::DType::{F32, I32};
-use vkseq::Result;
 use vkseq::ops::{self, Activation, Gradient};
+use vkseq::{Result, Tensor};
 use vkseq_tests::Tolerance::{OfEach, OfLargest};
 use vkseq_tests::reference::{self, ACTIVATIONS, Real, gradients};
-use vkseq_tests::{Array, Rig, assert_close, assert_refused, on_device};
+use vkseq_tests::{Array, Rig, assert_close, assert_refused, on_device, with_small_bindings};
 
 /// Both passes of `a + b` or `a * b`, whose result has the last of the shapes.
 fn check(rig: &Rig, shapes: [&[usize]; 3], multiply: bool, activation: Activation) -> Result<()> {
@@ -144,6 +144,43 @@ fn shapes_and_types_that_do_not_fit_are_refused() {
         assert_refused(add(&a, &b, &a), &["add: `b`", "[3, 2]", "[2, 3]"]);
         assert_refused(add(&a, &a, &b), &["`y`", "[3, 2]", "[2, 3]"]);
         assert_refused(add(&integers, &a, &a), &["`a` is i32", "f32"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn results_and_operands_past_a_binding_are_cut() {
+    let shapes: [[&[usize]; 3]; 6] = [
+        [&[70_001]; 3],
+        [&[700, 100], &[100], &[700, 100]],
+        [&[2, 1, 70_004], &[2, 1], &[2, 2, 70_004]],
+        [&[300, 1], &[300], &[300, 300]],
+        [&[3, 90, 500], &[90, 1], &[3, 90, 500]],
+        [&[300, 301]; 3],
+    ];
+    with_small_bindings(|rig| {
+        rig.cases(shapes, |shapes| check(rig, shapes, rig.coin(), Activation::Tanh))
+    });
+}
+
+#[test]
+fn strided_outputs_may_interleave_but_not_share_an_element() {
+    on_device(|rig| {
+        let (a, both) = (rig.random(F32, &[3, 4], -1.0..1.0), rig.output(F32, &[3, 12]));
+        let into = |first: &Tensor, second: &Tensor| {
+            let (d_a, d_b) = (Gradient::Set(first), Gradient::Set(second));
+            rig.run(|rec| ops::add_backward(rec, &a, &a, &a, d_a, d_b, Activation::None))
+        };
+        let columns = |start, step| both.slice(1, start..)?.step(1, step)?.slice(1, ..4);
+        for [first, second] in [[(0, 1), (4, 1)], [(0, 2), (1, 2)], [(0, 3), (1, 3)]] {
+            let (first, second) = (columns(first.0, first.1)?, columns(second.0, second.1)?);
+            into(&first, &second)?;
+            [first, second].iter().for_each(|d| assert_close("d", d, &a.host, OfEach(0.0)));
+        }
+        for [first, second] in [[(0, 1), (3, 1)], [(0, 2), (2, 2)], [(0, 3), (1, 2)]] {
+            let refused = into(&columns(first.0, first.1)?, &columns(second.0, second.1)?.flip(0)?);
+            assert_refused(refused, &["`d_b` overlaps the output `d_a`"]);
+        }
         Ok(())
     });
 }

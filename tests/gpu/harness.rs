@@ -17,6 +17,16 @@ fn an_element_that_was_never_written_is_named() {
 }
 
 #[test]
+#[should_panic(expected = "d_x[0] is 0e0; expected 1e-3")]
+fn small_values_are_held_to_their_own_size() {
+    on_device(|rig| {
+        let zeros = rig.input(F32, &Array::full(&[2], 0.0));
+        assert_close("d_x", &zeros, &Array::full(&[2], 1e-3), OfLargest(2e-2));
+        Ok(())
+    });
+}
+
+#[test]
 #[should_panic(expected = "a write at the input")]
 fn a_write_where_none_belongs_is_found() {
     on_device(|rig| {

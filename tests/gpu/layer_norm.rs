@@ -1,10 +1,11 @@
 use vkseq::DType::F32;
 use vkseq::ops::{self, Activation, LayerNorm};
 use vkseq::{FastPath, Result};
-use vkseq_tests::Tolerance::{Exact, OfLargest};
+use vkseq_tests::Tolerance::{Exact, OfEach, OfLargest};
 use vkseq_tests::reference::{self, ACTIVATIONS, gradients};
 use vkseq_tests::{
-    Array, Rig, assert_close, assert_refused, on_device, row_widths, with_and_without,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths,
+    with_and_without, with_small_bindings,
 };
 
 fn check(rig: &Rig, shape: &[usize], axis: usize, activation: Activation) -> Result<()> {
@@ -103,5 +104,29 @@ fn bad_options_are_refused() {
         assert_refused(run(LayerNorm::default().eps(-1.0)), &["`eps` is -1"]);
         assert_refused(run(LayerNorm::default().weight(&*weight)), &["`weight`", "[2]", "[3]"]);
         Ok(())
+    });
+}
+
+#[test]
+fn tensors_past_a_binding_are_cut() {
+    with_small_bindings(|rig| {
+        rig.cases(PAST_A_BINDING, |shape| check(rig, &shape, 1, Activation::None))?;
+        check_in_place(rig, &rig.uniform(&[70_001], 40_000.0..40_004.0))
+    });
+}
+
+#[test]
+fn an_outlier_costs_the_other_elements_no_digits_wherever_it_lies() {
+    on_device(|rig| {
+        rig.cases([[512, 0], [512, 77], [4096, 0], [40_001, 0]], |[width, place]| {
+            let mut row = rig.uniform(&[width], -1.0..1.0);
+            row.values[place] = 1e6;
+            let x = rig.variable(F32, &row);
+            rig.run(|rec| ops::layer_norm(rec, &x, &x, &LayerNorm::default()))?;
+            let [weight, bias] = [1.0, 0.0].map(|value| Array::full(&[width], value).constant());
+            let want = reference::layer_norm(&x.host.constant(), &weight, &bias, 0, 1e-5);
+            assert_close("x", &x, &want.plain(), OfEach(5e-6));
+            Ok(())
+        })
     });
 }

@@ -7,7 +7,9 @@ use vkseq::ops::{
 };
 use vkseq::{Error, FastPath, Recorder, Result, Tensor, limits};
 use vkseq_tests::Tolerance::{Exact, OfEach};
-use vkseq_tests::{Array, Rig, assert_close, assert_refused, on_device, with_and_without};
+use vkseq_tests::{
+    Array, Rig, assert_close, assert_refused, on_device, with_and_without, with_small_bindings,
+};
 
 #[test]
 fn past_a_limit_the_refusal_gives_both_sizes_and_nothing_is_allocated() {
@@ -132,29 +134,34 @@ fn a_table_larger_than_a_binding_serves_as_a_linear_layer_and_takes_optimiser_st
 }
 
 #[test]
-fn other_operations_on_such_a_tensor_work_or_are_refused_with_both_sizes() {
+fn elements_rows_and_scans_of_such_a_tensor_are_right() {
     type Run = fn(&mut Recorder, &Tensor) -> Result<()>;
     type OfRow = fn(f64) -> f64;
-    let cases: [(Run, OfRow); 4] = [
+    let cases: [(Run, OfRow); 5] = [
         (|rec, x| ops::add(rec, x, x, x, Activation::None), |row| 2.0 * row),
         (|rec, x| ops::layer_norm(rec, x, x, &LayerNorm::default()), |_| 0.0),
         (|rec, x| ops::softmax(rec, x, x, &Softmax::default()), |_| 1.0 / WIDTH as f64),
+        (|rec, x| ops::scan(rec, x, x, &Scan::product(0)), |_| 0.0),
         (
             |rec, x| ops::fill(rec, x, 1f32).and_then(|()| ops::scan(rec, x, x, &Scan::sum(0))),
             |row| row + 1.0,
         ),
     ];
     on_device(|rig| {
-        let limit = rig.device.capabilities().binding_bytes;
         rig.cases(cases, |(run, want)| {
             let x = large_table(rig)?;
-            match rig.run(|rec| run(rec, &x)) {
-                Ok(()) => assert_rows("x", &x, want)?,
-                refused => {
-                    assert_refused(refused, &[&(4 * x.len()).to_string(), &limit.to_string()])
-                }
-            }
-            Ok(())
+            rig.run(|rec| run(rec, &x))?;
+            assert_rows("x", &x, want)
         })
+    });
+}
+
+#[test]
+fn an_operation_that_cannot_be_cut_is_refused_with_both_sizes() {
+    with_small_bindings(|rig| {
+        let (x, start) = (rig.output(F32, &[70_000]), rig.random(U32, &[], 0.0..1.0));
+        let refused = rig.run(|rec| ops::read_slice(rec, &x, &start, &rig.output(F32, &[1]), 0));
+        assert_refused(refused, &["280000", "262144"]);
+        Ok(())
     });
 }

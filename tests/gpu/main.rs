@@ -4,6 +4,7 @@ mod argmax;
 mod cross_entropy;
 mod dropout;
 mod embedding;
+mod faults;
 mod fused;
 mod harness;
 mod host;

@@ -5,7 +5,9 @@ use vkseq::ops::{self, Linear, Matmul, Precision};
 use vkseq::{FastPath, Result, Tensor};
 use vkseq_tests::Tolerance::OfLargest;
 use vkseq_tests::reference::{self, gradients};
-use vkseq_tests::{Array, Known, Rig, assert_close, assert_refused, on_device};
+use vkseq_tests::{
+    Array, Known, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, with_small_bindings,
+};
 
 /// The type of the operands, and the precision asked for.
 type Arithmetic = (DType, Precision);
@@ -167,6 +169,17 @@ fn a_linear_layer_takes_any_leading_axes() {
     on_device(|rig| {
         ARITHMETICS.into_iter().try_for_each(|arithmetic| {
             rig.cases(layers, |(shape, outputs)| check_linear(rig, arithmetic, shape, outputs))
+        })
+    });
+}
+
+#[test]
+fn a_linear_layer_takes_results_past_one_binding() {
+    with_small_bindings(|rig| {
+        distinct_arithmetics(rig).iter().try_for_each(|&arithmetic| {
+            rig.cases(PAST_A_BINDING, |[rows, outputs]| {
+                check_linear(rig, arithmetic, &[rows, 3], outputs)
+            })
         })
     });
 }

@@ -2,6 +2,7 @@
 
 use vkseq::DType::{F32, I32, U32};
 use vkseq::FastPath;
+use vkseq::nn::{Optimiser, OptimiserOptions, Rule};
 use vkseq::ops::{self, AdamW, Clip, Sgd};
 use vkseq_tests::Tolerance::{Exact, OfEach, OfLargest};
 use vkseq_tests::{
@@ -187,5 +188,27 @@ fn bad_options_are_refused() {
         assert_refused(adamw(plain), &["`moments[1]` overlaps the output `moments[0]`"]);
         assert_refused(adamw(AdamW::new(&*mean, 0)), &["`rate`", "one element"]);
         Ok(())
+    });
+}
+
+#[test]
+fn a_rate_that_is_negative_or_not_finite_is_refused() {
+    on_device(|rig| {
+        rig.cases([-0.1, f32::NAN, f32::INFINITY], |rate| {
+            let [x, weight, mean, square] = [(); 4].map(|()| rig.output(F32, &[1, 1]));
+            let (id, plain) = (rig.output(U32, &[1]), ops::Embedding::default());
+            let rec = &mut rig.device.record();
+            let options = OptimiserOptions::new(Rule::Sgd, rate);
+            let refusals = [
+                ops::sgd(rec, &x, &weight, &Sgd::new(rate)),
+                ops::adamw(rec, &x, &weight, [&mean, &square], &AdamW::new(rate, 0)),
+                ops::embedding_sgd(rec, &id, &x, &weight, rate.into(), &plain),
+                Optimiser::new(&rig.device, &[], &options).map(drop),
+            ];
+            refusals
+                .into_iter()
+                .for_each(|refused| assert_refused(refused, &[&format!("`rate` is {rate}")]));
+            Ok(())
+        })
     });
 }

@@ -3,10 +3,11 @@
 use vkseq::DType::{F32, I32, I64, U32};
 use vkseq::ops::{self, Gradient, Scan, ScanKind};
 use vkseq::{FastPath, Result, Tensor};
-use vkseq_tests::Tolerance::{Exact, OfLargest};
+use vkseq_tests::Tolerance::{Exact, OfEach, OfLargest};
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    Array, Rig, assert_close, assert_refused, on_device, row_widths, with_and_without,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths,
+    with_and_without, with_small_bindings,
 };
 
 /// Sum and product, inclusive and exclusive, forward and reverse.
@@ -159,5 +160,75 @@ fn bad_axes_and_types_are_refused() {
         assert_refused(run(&integers, &floats, 0), &["`y` is f32; expected i32"]);
         assert_refused(run(&long, &long, 0), &["`x` is i64"]);
         Ok(())
+    });
+}
+
+#[test]
+fn tensors_past_a_binding_are_cut_along_any_axis() {
+    let rows = PAST_A_BINDING.map(|[rows, width]| [rows, width, 1]);
+    let shapes = rows.into_iter().chain([[2, 9000, 8], [1, 3, 70_001], [40, 30, 60]]);
+    let kinds = Vec::from_iter(every_kind(1));
+    with_small_bindings(|rig| {
+        // A sum and a product of each shape, in all their forms.
+        let cases = shapes
+            .enumerate()
+            .flat_map(|(at, shape)| [at % 4, 7 - at % 4].map(|kind| (shape, kinds[kind])));
+        rig.cases(cases, |(shape, scan)| check(rig, &shape, &scan))
+    });
+}
+
+#[test]
+fn a_product_and_its_gradient_stay_in_range_where_the_running_product_does() {
+    on_device(|rig| {
+        let shapes = [[9, 1], [40_001, 1], [9, 3], [2100, 3]];
+        let cases = shapes
+            .into_iter()
+            .flat_map(|shape| every_kind(0).skip(4).map(move |scan| (shape, scan)));
+        rig.cases(cases, |(shape, scan)| {
+            // The running product jumps about between 2^-60 and 2^60, and in the first column further.
+            let levels = rig.uniform(&shape, -60.0..60.0).map(|level| level.round().exp2());
+            let mut factors = Array::from_fn(&shape, |at| {
+                levels[at] / if at[0] == 0 { 1.0 } else { levels[&[at[0] - 1, at[1]]] }
+            });
+            let starts = [1e30, 1.0, 1.0, 1.0, 1e-25, 1e-25, 1e20];
+            (0..7).for_each(|step| factors.values[step * shape[1]] = starts[step]);
+            factors.values[7 * shape[1]] = levels[&[7, 0]];
+            let in_order = |x: &Tensor| if scan.reverse { x.flip(0) } else { Ok(x.clone()) };
+            let (x, d_y) = (rig.input(F32, &factors), rig.random(F32, &shape, 1e-9..2e-9));
+            let [y, d_x] = [(); 2].map(|()| rig.output(F32, &shape));
+            rig.run(|rec| {
+                let (x, set) = (in_order(&x)?, in_order(&d_x)?);
+                ops::scan(rec, &x, &in_order(&y)?, &scan)?;
+                ops::scan_backward(rec, &x, &in_order(&d_y)?, Gradient::Set(&set), &scan)
+            })?;
+            let x = x.host.traced();
+            let want = reference::scan(&x, &scan.reverse(false));
+            assert_close("y", &y, &want.plain(), OfEach(1e-5));
+            let gradient = gradients([(&want, &d_y.host)]).of(&x).rounded(F32);
+            assert_close("d_x", &d_x, &gradient, OfEach(1e-4));
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn after_a_zero_a_product_stays_zero_however_large_the_factors() {
+    on_device(|rig| {
+        rig.cases([[3000, 1], [40_001, 1], [3000, 3]], |shape| {
+            // 5, 0, 1, 2, ...
+            let factors =
+                Array::from_fn(&shape, |at| if at[0] == 0 { 5.0 } else { at[0] as f64 - 1.0 });
+            let (x, d_y) = (rig.input(F32, &factors), rig.input(F32, &Array::full(&shape, 1.0)));
+            let [y, d_x] = [(); 2].map(|()| rig.output(F32, &shape));
+            rig.run(|rec| {
+                ops::scan(rec, &x, &y, &Scan::product(0))?;
+                ops::scan_backward(rec, &x, &d_y, Gradient::Set(&d_x), &Scan::product(0))
+            })?;
+            let starting =
+                |start: &[f64]| Array::from_fn(&shape, |at| *start.get(at[0]).unwrap_or(&0.0));
+            assert_close("y", &y, &starting(&[5.0]), Exact);
+            assert_close("d_x", &d_x, &starting(&[1.0, f64::INFINITY]), Exact);
+            Ok(())
+        })
     });
 }

@@ -4,7 +4,8 @@ use vkseq::{FastPath, Result};
 use vkseq_tests::Tolerance::{OfEach, OfLargest};
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    Array, Rig, assert_close, assert_refused, on_device, row_widths, with_and_without,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths,
+    with_and_without, with_small_bindings,
 };
 
 fn check(rig: &Rig, shape: &[usize], axis: usize, log: bool) -> Result<()> {
@@ -63,4 +64,9 @@ fn a_bad_axis_is_refused() {
         assert_refused(refused, &["softmax: `axis` is 2", "[2, 3]"]);
         Ok(())
     });
+}
+
+#[test]
+fn tensors_past_a_binding_are_cut() {
+    with_small_bindings(|rig| rig.cases(PAST_A_BINDING, |shape| check(rig, &shape, 1, rig.coin())));
 }

@@ -13,8 +13,11 @@ pub enum Tolerance {
     Exact,
     /// This share of each expected value, for results that must keep their digits near zero.
     OfEach(f64),
-    /// This share of the largest expected value, or of 1 if that is more, for sums that may cancel.
+    /// This share of the largest expected value, for sums of which some may cancel.
     OfLargest(f64),
+    /// This share of the size of their terms, or of the largest expected value if that is more: for
+    /// sums that may all cancel.
+    OfTerms(f64, f64),
 }
 
 /// Panics with the first element that is wrong. NaN and the infinities match only themselves.
@@ -26,7 +29,7 @@ pub fn assert_close(name: &str, got: &Tensor, want: &Array, tolerance: Tolerance
         Err(error) => panic!("reading `{name}`: {error}"),
     };
     let finite = want.values.iter().filter(|value| value.is_finite());
-    let largest = finite.fold(1.0, |largest, value| value.abs().max(largest));
+    let largest = finite.fold(0.0, |largest, value| value.abs().max(largest));
     // Devices may flush subnormal f32 values to zero.
     let rounding = |want: f64| match got.dtype() {
         DType::F16 => (want.abs() / 2048.0).max(0.5f64.powi(25)),
@@ -37,6 +40,7 @@ pub fn assert_close(name: &str, got: &Tensor, want: &Array, tolerance: Tolerance
         Tolerance::Exact => 0.0,
         Tolerance::OfEach(share) => share * want.abs() + rounding(want),
         Tolerance::OfLargest(share) => share * largest + rounding(want),
+        Tolerance::OfTerms(share, size) => share * size.max(largest) + rounding(want),
     };
     let is_right = |got: f64, want: f64| {
         got == want || (got.is_nan() && want.is_nan()) || (got - want).abs() <= allowed(want)

@@ -1,16 +1,33 @@
-//! A device for each test, which must close with no validation message and no leak.
+//! A device for each test, which it must leave with no validation message, no fault and no buffer.
+//!
+//! Compiling takes most of a test's time on a CPU driver, so a device is handed on to the next test
+//! with its pipelines. With `VKSEQ_TEST_SHARE=0` each test closes its own, which also finds leaked objects.
 
 use std::env;
+use std::sync::{LazyLock, Mutex};
 
-use vkseq::{Device, DeviceOptions, FastPath, Result};
+use vkseq::{Capabilities, Device, DeviceKind, DeviceOptions, FastPath, Result};
 
 use crate::Rig;
+
+/// Devices that no test is using, each with its options as text.
+static IDLE: Mutex<Vec<(String, Device)>> = Mutex::new(Vec::new());
 
 /// The device that the environment names, under validation unless it says otherwise.
 pub fn device_options() -> DeviceOptions {
     DeviceOptions::default()
         .device(env::var("VKSEQ_TEST_DEVICE").ok())
         .validate(env::var("VKSEQ_TEST_VALIDATE").as_deref() != Ok("0"))
+}
+
+/// A large GPU, to plan for.
+pub fn large_gpu() -> Capabilities {
+    let mut device = Capabilities::default();
+    (device.kind, device.cores, device.resident) = (DeviceKind::Discrete, Some(132), true);
+    (device.threads, device.shared_bytes, device.bindings) = (1024, 48 << 10, 32);
+    (device.subgroup_size, device.f16, device.cooperative_matrix) = (Some(32), true, Some(16));
+    device.binding_bytes = u32::MAX as usize;
+    device
 }
 
 /// Runs a test on a device with all its fast paths. An error fails it.
@@ -27,16 +44,43 @@ pub fn with_and_without(path: FastPath, test: impl Fn(&Rig) -> Result<()>) {
     on_device_with(&device_options().without([path]), &test);
 }
 
+/// Runs a test with bindings of 256 KiB, so that operations cut tensors of over 32,000 elements.
+#[track_caller]
+pub fn with_small_bindings(test: impl FnOnce(&Rig) -> Result<()>) {
+    let mut small = real_device().clone();
+    small.binding_bytes = 256 << 10;
+    on_device_with(&device_options().plan_like(small), test);
+}
+
 /// Runs a test on a device whose options start from [`device_options`].
 #[track_caller]
 pub fn on_device_with(options: &DeviceOptions, test: impl FnOnce(&Rig) -> Result<()>) {
-    let outcome = Device::new(options).and_then(|device| {
+    let (key, idle) =
+        (format!("{options:?}"), || IDLE.lock().expect("no test runs under the lock"));
+    let used = idle().extract_if(.., |(other, _)| *other == key).next();
+    let outcome = used.map_or_else(|| Device::new(options), |(_, device)| Ok(device));
+    let outcome = outcome.and_then(|device| {
+        let before = device.capabilities();
         Rig::new(&device).guarding(test)?;
         device.wait_idle()?;
         assert_eq!(device.usage().buffers, 0, "buffers outlived the test");
-        device.close()
+        // A rescue changes what a device plans.
+        if env::var("VKSEQ_TEST_SHARE").as_deref() == Ok("0") || device.capabilities() != before {
+            return device.close();
+        }
+        idle().push((key, device));
+        Ok(())
     });
     if let Err(error) = outcome {
         panic!("{error}");
     }
+}
+
+/// What the tests run on, whatever they plan for.
+pub(crate) fn real_device() -> &'static Capabilities {
+    static REAL: LazyLock<Capabilities> = LazyLock::new(|| {
+        let options = device_options().validate(false);
+        Device::new(&options).expect("a device").capabilities()
+    });
+    &REAL
 }

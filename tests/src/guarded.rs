@@ -94,7 +94,7 @@ impl Guarded {
             });
         }
         // A CPU driver has only one kind of memory, and a mapped tensor needs no staging.
-        let allocate = match device.capabilities().kind {
+        let allocate = match crate::devices::real_device().kind {
             DeviceKind::Cpu => Tensor::mapped,
             _ => Tensor::empty,
         };

@@ -18,8 +18,10 @@ mod sizes;
 
 pub use array::Array;
 pub use compare::{Tolerance, assert_close, assert_refused};
-pub use devices::{device_options, on_device, on_device_with, with_and_without};
+pub use devices::{
+    device_options, large_gpu, on_device, on_device_with, with_and_without, with_small_bindings,
+};
 pub use gradient::GradientSlot;
 pub use guarded::bytes_of;
 pub use rig::{Known, Rig};
-pub use sizes::row_widths;
+pub use sizes::{PAST_A_BINDING, row_widths};

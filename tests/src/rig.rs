@@ -67,7 +67,9 @@ impl Rig {
         items: impl IntoIterator<Item = T>,
         mut test: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        for (item, seed) in items.into_iter().zip(1u64..) {
+        let mut items = items.into_iter().peekable();
+        assert!(items.peek().is_some(), "there is no case to run");
+        for (item, seed) in items.zip(1u64..) {
             println!("case {seed}: {item:?}");
             self.rng.replace(Pcg64Mcg::seed_from_u64(seed));
             // This sequence has no period, so it cannot fall in step with the sizes of a sweep.
@@ -80,7 +82,7 @@ impl Rig {
 
     /// Whether the driver runs on the host. Those compile slowly, so long sweeps are thinned there.
     pub fn is_on_cpu(&self) -> bool {
-        self.device.capabilities().kind == DeviceKind::Cpu
+        crate::devices::real_device().kind == DeviceKind::Cpu
     }
 
     /// A random number.

@@ -4,6 +4,11 @@ use vkseq::FastPath;
 
 use crate::Rig;
 
+/// Rows and widths that [small bindings](crate::with_small_bindings) cannot hold: many rows, a few
+/// that fill a binding each, and some that are longer.
+pub const PAST_A_BINDING: [[usize; 2]; 5] =
+    [[700, 100], [3, 30_001], [2, 70_004], [1, 70_001], [35_001, 2]];
+
 /// Short widths, then both sides of those at which a row outgrows a subgroup and a workgroup, and
 /// one that is cut into many pieces.
 pub fn row_widths(rig: &Rig) -> Vec<usize> {

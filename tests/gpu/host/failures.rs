@@ -166,9 +166,8 @@ fn a_wait_that_times_out_or_fails_can_be_repeated() {
     });
 }
 
-/// A fault is cleared only once later replays are done, which must not hold up a wait with a limit.
 #[test]
-fn a_wait_keeps_its_limit_when_a_fault_is_pending() {
+fn a_fault_does_not_wait_for_later_replays() {
     in_app(Setup::Full, |app| {
         let device = app.adopt(&app.adoption_with_queue())?;
         let (table, y) =
@@ -183,10 +182,9 @@ fn a_wait_keeps_its_limit_when_a_fault_is_pending() {
         )?;
         let program = rec.finish()?;
         let first = program.submit()?;
-        device.wait_idle()?;
-        let early = while_held(app, &program, |_| first.wait_for(Duration::from_millis(20)))?;
-        assert!(matches!(early, Err(Error::Timeout(_))), "{early:?}");
-        assert_refused(first.wait(), &["holds 7"]);
+        let early = while_held(app, &program, |_| first.wait_for(Duration::from_secs(60)))?;
+        assert_refused(early, &["holds 7"]);
+        assert_refused(device.wait_idle(), &["holds 7"]);
         Ok(())
     });
 }

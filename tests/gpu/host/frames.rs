@@ -290,6 +290,22 @@ fn retiring_returns_the_fault_of_that_frame_only() {
 }
 
 #[test]
+fn the_fault_of_a_recording_that_was_never_retired_comes_from_closing() {
+    in_app(Setup::Full, |app| {
+        let (device, mut frame) = (app.adopt(&app.adoption())?, Frame::new(app));
+        let mut rec = device.record();
+        let (id, table) =
+            (Tensor::empty(&device, U32, &[1])?, Tensor::empty(&device, F32, &[2, 1])?);
+        ops::fill(&mut rec, &id, 9u32)?;
+        ops::embedding(&mut rec, &id, &table, &table.slice(0, ..1)?, &Default::default())?;
+        drop((frame.encode_unkept(rec, &EncodeOptions::default())?, id, table));
+        frame.run()?;
+        assert_refused(device.close(), &["holds 9"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_download_can_be_read_only_once_its_frame_is_retired() {
     in_app(Setup::Full, |app| {
         let device = app.adopt(&app.adoption())?;

@@ -174,7 +174,7 @@ fn two_outputs_may_not_overlap() {
     });
 }
 
-/// `tools/check-bounds` runs this first, to show that the layers are watching inside shaders.
+/// `.ci/checks/bounds` runs this first, to show that the layers are watching inside shaders.
 #[test]
 #[ignore = "reads out of bounds, which only GPU-assisted validation makes safe"]
 fn gpu_assisted_validation_reports_a_read_out_of_bounds() {

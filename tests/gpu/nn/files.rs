@@ -45,7 +45,10 @@ fn a_tied_name_that_was_dropped_on_saving_is_found() {
 fn other_formats_are_named_with_what_to_do() {
     let long_header = [&(limits::HEADER_BYTES as u64 + 1).to_le_bytes()[..], b"{}"].concat();
     let whole = File::default().with("a", &Array::row(&[1.0, 2.0])).bytes();
-    let cases: [(&[u8], &[&str]); 8] = [
+    let cases: [(&[u8], &[&str]); 11] = [
+        (b"PK\x03\x04-\0\0\0\0\0decoder.bias.npy", &["NumPy .npz", "numpy.save_file"]),
+        (b"\x93NUMPY\x01\0v\0{'descr'", &["NumPy .npy", "numpy.save_file"]),
+        (b"PK\x03\x04\x14\0\0\0\0\0model.safetensors", &["zip archive", "unpack"]),
         (b"PK\x03\x04\0\0\x08\x08\0\0model/data.pkl", &["PyTorch .pt", "save_file"]),
         (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", &["PyTorch .pt", "save_file"]),
         (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:", &["ONNX", "save_file"]),

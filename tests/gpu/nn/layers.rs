@@ -110,13 +110,10 @@ fn first_weights_follow_the_seed_and_fill_pytorchs_range() {
 
 #[test]
 fn a_stack_past_the_limits_is_refused_before_anything_is_allocated() {
-    on_device(|rig| {
-        let random = |size| {
-            Rnn::random(&mut Initialiser::new(&rig.device, 1), size, Recurrent::new(Cell::Lstm))
-        };
-        assert_refused(random(RnnSize::new(1, limits::HIDDEN + 1)), &["hidden size", "16385"]);
-        assert_refused(random(RnnSize::new(1, 1).layers(0)), &["layers"]);
-        assert_eq!(rig.device.usage().pipelines, 0);
-        Ok(())
-    });
+    let device = vkseq::Device::new(&vkseq_tests::device_options()).unwrap();
+    let random =
+        |size| Rnn::random(&mut Initialiser::new(&device, 1), size, Recurrent::new(Cell::Lstm));
+    assert_refused(random(RnnSize::new(1, limits::HIDDEN + 1)), &["hidden size", "16385"]);
+    assert_refused(random(RnnSize::new(1, 1).layers(0)), &["layers"]);
+    assert_eq!(device.usage().pipelines, 0);
 }

@@ -1,9 +1,12 @@
 //! Layers, optimisers and files of weights.
 
 mod files;
+mod frozen;
 mod layers;
 mod loading;
 mod optimiser;
+mod shards;
+mod variants;
 
 use serde_json::{Map, Value, json};
 use vkseq::nn::Weights;

@@ -7,7 +7,7 @@ use vkseq::ops::{
     self, Cell, CellWeights, Random, Recurrent, RecurrentPath, RecurrentShape, Reset, State, Update,
 };
 use vkseq::{ProgramOptions, Result};
-use vkseq_tests::Tolerance::OfLargest;
+use vkseq_tests::Tolerance::{OfEach, OfLargest};
 use vkseq_tests::{Array, Rig, assert_close, bytes_of, on_device};
 
 use super::PATHS;
@@ -69,6 +69,26 @@ fn saturated_gates_give_no_nan_in_either_pass() {
             model.weights[0].bias_ih = Some(rig.input(F32, &bias));
             model.check()
         })
+    });
+}
+
+#[test]
+fn the_norm_of_the_state_keeps_its_digits_beside_a_first_unit_that_is_an_outlier() {
+    on_device(|rig| {
+        let mut state = rig.uniform(&[1, 1000], 0.5..1.5).rounded(F32);
+        state.values[0] = 1e4;
+        let zeros = |shape: &[usize]| rig.input(F32, &Array::full(shape, 0.0)).tensor;
+        let mut weights = CellWeights::new(zeros(&[1000, 1]), zeros(&[1000, 1000]));
+        weights.bias_ih = Some(rig.input(F32, &state.reshaped(&[1000])).tensor);
+        let (y, options) =
+            (rig.output(F32, &[1, 1000]), Recurrent::new(Cell::Relu).norm_hidden(true));
+        rig.run(|rec| {
+            ops::recurrent(rec, &zeros(&[1, 1]), &[weights], None, &y, None, None, &options)
+        })?;
+        let mean = state.values.iter().sum::<f64>() / 1e3;
+        let variance = state.values.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / 1e3;
+        assert_close("y", &y, &state.map(|x| (x - mean) / (variance + 1e-5).sqrt()), OfEach(3e-6));
+        Ok(())
     });
 }
 

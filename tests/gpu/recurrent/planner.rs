@@ -1,18 +1,10 @@
 //! Plans for devices that are not here. The engine's own tests check that their kernels fit too.
 
 use vkseq::ops::{Cell, Precision, Recurrent, RecurrentPath, RecurrentPlan, RecurrentShape};
-use vkseq::{Capabilities, DeviceKind, FastPath};
+use vkseq::{Capabilities, FastPath};
+use vkseq_tests::large_gpu;
 
 use super::PATHS;
-
-fn large_gpu() -> Capabilities {
-    let mut device = Capabilities::default();
-    (device.kind, device.cores, device.resident) = (DeviceKind::Discrete, Some(132), true);
-    (device.threads, device.shared_bytes, device.bindings) = (1024, 48 << 10, 32);
-    (device.subgroup_size, device.f16, device.cooperative_matrix) = (Some(32), true, Some(16));
-    device.binding_bytes = u32::MAX as usize;
-    device
-}
 
 fn plan(
     device: &Capabilities,

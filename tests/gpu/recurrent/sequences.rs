@@ -4,7 +4,7 @@ use vkseq::ops::{
     Cell, Precision, Random, Recurrent, RecurrentPath, RecurrentPlan, RecurrentShape, Reset, Update,
 };
 use vkseq::{FastPath, Result, limits};
-use vkseq_tests::{Rig, device_options, on_device, on_device_with};
+use vkseq_tests::{Rig, device_options, large_gpu, on_device, on_device_with};
 
 use super::model::Model;
 use super::{FUSED_CELLS, PATHS};
@@ -132,7 +132,8 @@ fn f16_is_right_on_every_path() {
             );
             check_with_random_options(rig, shape, options)
         })?;
-        let cases = sizes(rig)[2..].iter().flat_map(|&size| PATHS.map(|path| (size, path)));
+        let cases =
+            sizes(rig)[1..].iter().flat_map(|&size| paths.iter().map(move |&path| (size, path)));
         rig.cases(cases, |([batch, hidden], path)| {
             let options = Recurrent::new(rig.pick(&[Cell::Lstm, Cell::GRU])).path(path);
             Model::new(rig, RecurrentShape::new(3, batch, 7, hidden).f16(true), options)?.check()
@@ -173,15 +174,16 @@ fn state_lengths_and_masks_carry_from_chunk_to_chunk() {
 
 #[test]
 fn deep_stacks_are_right_over_sequences_long_enough_to_overlap_their_layers() {
-    on_device(|rig| {
-        let cases =
-            PATHS.into_iter().zip([Cell::Lstm, Cell::GRU, Cell::Lstm]).zip([false, true, true]);
-        rig.cases(cases, |((path, cell), reverse)| {
+    let cases = PATHS.into_iter().zip([Cell::Lstm, Cell::GRU, Cell::Lstm]).zip([false, true, true]);
+    for ((path, cell), reverse) in cases {
+        // A CPU driver's own plans never overlap layers.
+        on_device_with(&device_options().plan_like(large_gpu()), |rig| {
             let options =
                 Recurrent::new(cell).path(path).reverse(reverse).dropout((0.25, Random::new(1)));
             let model = Model::new(rig, RecurrentShape::new(150, 3, 8, 12).layers(4), options)?;
-            println!("{}", model.plan()?);
+            let plan = model.plan()?;
+            assert!(plan.diagonal && plan.chunk_steps < 150, "{plan}");
             model.with_random_lengths().check()
-        })
-    });
+        });
+    }
 }

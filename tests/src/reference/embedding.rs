@@ -11,12 +11,18 @@ pub fn lookup(table: &Traced, ids: &Array, live: usize) -> Traced {
     })
 }
 
-/// The sum or mean of looked-up `rows` in each bag, each times its scale.
-pub fn bags(rows: &Traced, offsets: &Array, scales: &Array, mean: bool) -> Traced {
+/// The sum or mean of looked-up `rows` that are members of each bag, each times its scale.
+pub fn bags(
+    rows: &Traced,
+    offsets: &Array,
+    scales: &Array,
+    is_member: &[bool],
+    mean: bool,
+) -> Traced {
     let offset = |bag: usize| offsets.values.get(bag).map_or(rows.shape[0], |&at| at as usize);
     Traced::from_fn(&[offsets.shape[0], rows.shape[1]], |index| {
-        let members = offset(index[0])..offset(index[0] + 1);
-        let divisor = if mean { members.len().max(1) } else { 1 };
+        let members = (offset(index[0])..offset(index[0] + 1)).filter(|&at| is_member[at]);
+        let divisor = if mean { members.clone().count().max(1) } else { 1 };
         members.map(|at| rows[&[at, index[1]]] * scales.values[at]).sum::<Real>() / divisor as f64
     })
 }
