@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
 /// A place that was found writable before the work began.
@@ -19,10 +19,11 @@ impl Output {
         let is_folder = path.is_dir() || name.to_string().ends_with(std::path::is_separator);
         ensure!(!is_folder, "cannot write {name}: it is a folder; name a file in it");
         ensure!(
-            others.into_iter().all(|other| resolve(other) != resolve(path)),
+            others.into_iter().all(|other| !is_same_file(other, path)),
             "cannot write {name}: this command uses it for something else; choose another name"
         );
         if !output.is_stream() {
+            ensure!(!resolve(path).is_symlink(), "cannot write {name}: its links go in a circle");
             let is_protected = fs::metadata(path).is_ok_and(|old| old.permissions().readonly());
             ensure!(!is_protected, "cannot write {name}: it is read-only");
             output.draft().with_context(|| format!("cannot write {name}"))?;
@@ -54,11 +55,12 @@ impl Output {
             draft.persist(resolve(&self.path))?;
             Ok(())
         };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
+        // As text, so that a broken pipe is not taken for standard output's reader leaving.
+        write().map_err(|cause| anyhow!("cannot write {}: {cause}", self.path.display()))
     }
 
     /// A device or a pipe, which a rename would destroy.
-    fn is_stream(&self) -> bool {
+    pub fn is_stream(&self) -> bool {
         self.path.exists() && !self.path.is_file()
     }
 
@@ -73,11 +75,20 @@ impl Output {
     }
 }
 
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    resolve(a) == resolve(b)
+}
+
 /// Follows links, also on the way to a file that does not exist yet.
 fn resolve(path: &Path) -> PathBuf {
+    /// As on Linux.
+    const MOST_LINKS: usize = 40;
     let by_folder = || {
-        let path = std::path::absolute(path).ok()?;
-        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+        let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+        let chain = std::iter::successors(std::path::absolute(path).ok(), follow);
+        let end = chain.take(MOST_LINKS).last()?;
+        let in_real_folder = || Some(end.parent()?.canonicalize().ok()?.join(end.file_name()?));
+        in_real_folder().or(Some(end))
     };
     path.canonicalize().ok().or_else(by_folder).unwrap_or_else(|| path.into())
 }

@@ -22,7 +22,10 @@ impl Sample {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let checkpoint = Checkpoint::open(&self.checkpoint)?;
         let session = options.open([&self.checkpoint])?;
-        self.sampling.write(&checkpoint.model(&session)?, &checkpoint.vocabulary, &mut stdout())?;
+        let model = checkpoint.model(&session)?;
+        checkpoint.check_for_nan(&model)?;
+        self.sampling.write(&model, &checkpoint.vocabulary, &mut stdout())?;
+        drop(model);
         writeln!(stdout())?;
         session.close()?;
         Ok(ExitCode::SUCCESS)

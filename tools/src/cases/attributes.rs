@@ -1,30 +1,59 @@
-//! The options that a case may give. Each operation reads its own.
+//! The options of a case. Each operation takes its own, and any that is left over is refused.
 
-use std::collections::BTreeMap;
-
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use vkseq::ops::Activation;
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Attributes {
-    pub views: BTreeMap<String, View>,
-    pub activation: Option<ActivationName>,
-    pub slope: Option<f32>,
-    pub kind: Option<Kind>,
-    pub axis: Option<isize>,
-    pub eps: Option<f32>,
-    pub exclusive: bool,
-    pub reverse: bool,
-    pub log: bool,
-    pub padding_id: Option<i64>,
-    pub mode: BagMode,
-    pub lr: Option<f32>,
-    pub ignore_id: Option<i64>,
-    pub batch_first: bool,
-    pub norm_hidden: bool,
-    pub reset: ResetName,
-    pub update: UpdateName,
+pub struct Attributes(Map<String, Value>);
+
+impl Attributes {
+    pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
+        let value = self.0.remove(name).unwrap_or_default();
+        serde_json::from_value(value).with_context(|| format!("the option `{name}`"))
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        Ok(self.take(name)?.unwrap_or(false))
+    }
+
+    /// The value of the word that the option names. The first is the default.
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let word = self.take::<String>(name)?.unwrap_or_else(|| choices[0].0.into());
+        let chosen = choices.iter().find(|(known, _)| *known == word).map(|&(_, value)| value);
+        let words = Vec::from_iter(choices.iter().map(|(known, _)| known));
+        chosen
+            .with_context(|| format!("the option `{name}` is {word:?}; expected one of {words:?}"))
+    }
+
+    pub fn activation(&mut self) -> Result<Activation> {
+        let choices = [
+            ("none", Activation::None),
+            ("relu", Activation::Relu),
+            ("sigmoid", Activation::Sigmoid),
+            ("tanh", Activation::Tanh),
+            ("gelu", Activation::Gelu),
+            ("gelu_tanh", Activation::GeluTanh),
+            ("swish", Activation::Swish),
+            ("mish", Activation::Mish),
+            ("leaky_relu", Activation::LeakyRelu(0.01)),
+        ];
+        Ok(match self.choice("activation", &choices)? {
+            Activation::LeakyRelu(slope) => {
+                Activation::LeakyRelu(self.take("slope")?.unwrap_or(slope))
+            }
+            other => other,
+        })
+    }
+
+    pub fn finish(self, operation: &str) -> Result<()> {
+        if let Some(name) = self.0.keys().next() {
+            bail!("`{operation}` has no use for the option `{name}` here");
+        }
+        Ok(())
+    }
 }
 
 /// In elements of the flattened stored tensor.
@@ -35,67 +64,4 @@ pub struct View {
     pub strides: Vec<isize>,
     #[serde(default)]
     pub offset: usize,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ActivationName {
-    None,
-    Relu,
-    Sigmoid,
-    Tanh,
-    Gelu,
-    GeluTanh,
-    Swish,
-    Mish,
-    LeakyRelu,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Add,
-    Mul,
-    Sum,
-    Product,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BagMode {
-    #[default]
-    Sum,
-    Mean,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ResetName {
-    #[default]
-    After,
-    Before,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum UpdateName {
-    #[default]
-    KeepsOld,
-    TakesNew,
-}
-
-impl Attributes {
-    pub fn activation(&self) -> Activation {
-        match self.activation.unwrap_or(ActivationName::None) {
-            ActivationName::None => Activation::None,
-            ActivationName::Relu => Activation::Relu,
-            ActivationName::Sigmoid => Activation::Sigmoid,
-            ActivationName::Tanh => Activation::Tanh,
-            ActivationName::Gelu => Activation::Gelu,
-            ActivationName::GeluTanh => Activation::GeluTanh,
-            ActivationName::Swish => Activation::Swish,
-            ActivationName::Mish => Activation::Mish,
-            ActivationName::LeakyRelu => Activation::LeakyRelu(self.slope.unwrap_or(0.01)),
-        }
-    }
 }

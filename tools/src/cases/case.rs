@@ -20,10 +20,12 @@ impl Case {
     /// The outputs, as a safetensors file.
     pub fn run(&self, session: &Session) -> Result<Vec<u8>> {
         let operation = self.0.metadata("op").context("is not a case: its metadata has no `op`")?;
-        let attributes: Attributes = self.json("attrs")?.unwrap_or_default();
-        let mut operands = Operands::load(session, &self.0, &attributes.views)?;
+        let mut attributes: Attributes = self.json("attrs")?.unwrap_or_default();
+        let views = attributes.take("views")?.unwrap_or_default();
+        let mut operands = Operands::load(session, &self.0, &views)?;
         let mut rec = session.device.record();
-        bind::record(operation, &mut rec, &mut operands, &attributes)?;
+        bind::record(operation, &mut rec, &mut operands, &mut attributes)?;
+        attributes.finish(operation)?;
         let outputs = operands.into_outputs(operation)?;
         rec.finish()?.submit()?.wait()?;
         Ok(serialize(&outputs, &[])?)

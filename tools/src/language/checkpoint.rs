@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use vkseq::Tensor;
 use vkseq::nn::{self, Weights};
+use vkseq::{Tensor, limits};
 
 use super::{CellName, Model, Vocabulary};
 use crate::session::Session;
@@ -37,6 +37,23 @@ impl Checkpoint {
         };
         let (vocabulary, cell) = read().with_context(|| unusable(path))?;
         Ok(Self { path: path.into(), weights, vocabulary, cell })
+    }
+
+    /// Refuses a vocabulary that the file's header could not hold.
+    pub fn check_room(vocabulary: &Vocabulary, layers: usize) -> Result<()> {
+        /// Four weights, each with a second copy and two moments, at under 128 bytes an entry.
+        const LAYER_BYTES: usize = 4 * 4 * 128;
+        let rest = layers.saturating_add(3).saturating_mul(LAYER_BYTES);
+        // The list is JSON within a JSON string.
+        let bytes = serde_json::to_string(&serde_json::to_string(&vocabulary.list)?)?.len();
+        let room = limits::HEADER_BYTES.saturating_sub(rest);
+        ensure!(
+            bytes <= room,
+            "the vocabulary of {} tokens is too large to save: it takes {bytes} bytes, and a \
+             checkpoint has room for {room}; use --tokens char, or a text with fewer or shorter words",
+            vocabulary.list.len()
+        );
+        Ok(())
     }
 
     /// The file's contents. `resume` is the metadata that training needs to go on.
@@ -84,6 +101,18 @@ impl Checkpoint {
         };
         check().with_context(|| unusable(&self.path))?;
         Ok(model)
+    }
+
+    /// Infinities pass: they may mask a token or saturate a gate.
+    pub fn check_for_nan(&self, model: &Model) -> Result<()> {
+        for (name, weight) in model.weights() {
+            let found = weight.to_vec::<f32>()?.iter().position(|value| value.is_nan());
+            if let Some(position) = found {
+                let problem = anyhow!("`{name}` holds NaN at position {position}");
+                return Err(problem.context(unusable(&self.path)));
+            }
+        }
+        Ok(())
     }
 }
 

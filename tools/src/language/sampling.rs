@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use vkseq::ops::{self, Random, State};
+use vkseq::ops::{self, Activation, Random, State};
 use vkseq::{DType, Tensor};
 
 use super::{Model, Vocabulary};
@@ -52,11 +52,14 @@ impl Sampling {
         let slot = Tensor::zeros(device, DType::U32, &[1])?;
         let count = Tensor::zeros(device, DType::U32, &[1])?;
         let activations = model.activations(1, 1)?;
+        // NaN or infinity in any step's logits stays in their sum.
+        let tally = Tensor::empty(device, DType::F32, activations.logits.shape())?;
         let random = Random::new(self.seed).counter(&count);
 
         let mut rec = device.record();
         model.predict(&mut rec, &token, &state, &activations)?;
         ops::sample(&mut rec, &activations.logits, &token, self.temperature.into(), &random)?;
+        ops::add(&mut rec, &tally, &activations.logits, &tally, Activation::None)?;
         ops::write_slice(&mut rec, &token, &slot, &drawn, 0)?;
         ops::advance(&mut rec, &slot, 1, Some(CHUNK as u32))?;
         ops::advance(&mut rec, &count, 1, None)?;
@@ -64,15 +67,28 @@ impl Sampling {
 
         write!(out, "{text}")?;
         for start in (0..self.length).step_by(CHUNK) {
+            device.run(|rec| ops::fill(rec, &tally, 0u8))?;
             let tokens = CHUNK.min(self.length - start);
             (1..tokens).try_for_each(|_| draw.submit().map(drop))?;
             draw.submit()?.wait()?;
+            check_logits(&tally.to_vec()?)?;
             text = vocabulary.decode(&drawn.slice(0, ..tokens)?.to_vec()?, &text);
             write!(out, "{text}")?;
             out.flush()?;
         }
         Ok(())
     }
+}
+
+/// Minus infinity masks a token, which is fine while another is left.
+fn check_logits(logits: &[f32]) -> Result<()> {
+    ensure!(
+        logits.iter().all(|&logit| logit < f32::INFINITY)
+            && logits.iter().any(|logit| logit.is_finite()),
+        "the model's scores are not finite, so there is nothing to draw from; its weights are \
+         damaged or have diverged"
+    );
+    Ok(())
 }
 
 fn feed(model: &Model, ids: &[u32], state: &State) -> Result<()> {

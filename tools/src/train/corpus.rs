@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::settings::Settings;
@@ -95,19 +95,35 @@ impl Text {
         let name = path.display().to_string();
         let bytes = fs::read(path)
             .with_context(|| format!("cannot read {name}; give the path of a text file"))?;
-        let (contents, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(
-            !contents.contains('\0'),
-            "{name} is a binary file, not text; give a text in UTF-8, or in UTF-16 with a byte-order mark"
-        );
-        ensure!(!is_malformed, "{name} is binary or in an old encoding; save it as UTF-8 text");
+        let (contents, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if let Some((before, _)) = contents.split_once('\0') {
+            bail!(
+                "{name} is a binary file, not text (line {} has a zero byte); give a text in UTF-8, \
+                 or in UTF-16 with a byte-order mark",
+                line_after(before)
+            );
+        }
+        if is_malformed {
+            let mut before = String::with_capacity(contents.len() + 4);
+            let _ = encoding.new_decoder().decode_to_string_without_replacement(
+                &bytes,
+                &mut before,
+                true,
+            );
+            bail!(
+                "{name} has a byte on line {} that is not {}; mend that line, or if the text is in an \
+                 old encoding, save it as UTF-8",
+                line_after(&before),
+                encoding.name()
+            );
+        }
         ensure!(!contents.trim().is_empty(), "{name} is empty; give a file with text in it");
         Ok(Self::new(name, &contents))
     }
 
     /// Every line ends in `\n`, however it was saved.
     fn new(name: String, contents: &str) -> Self {
-        let contents = contents.replace("\r\n", "\n").replace('\r', "\n");
+        let contents = with_line_feeds(contents);
         Self { name, contents: contents.lines().flat_map(|line| [line, "\n"]).collect() }
     }
 
@@ -120,4 +136,13 @@ impl Text {
         );
         Ok(ids)
     }
+}
+
+fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// The number of the line on which what follows `text` stands.
+fn line_after(text: &str) -> usize {
+    with_line_feeds(text).matches('\n').count() + 1
 }

@@ -40,6 +40,11 @@ impl History {
         self.steps().is_multiple_of(self.steps_an_epoch)
     }
 
+    /// Whether an epoch's steps are done, and it has no validation loss yet.
+    pub fn awaits_validation(&self) -> bool {
+        self.steps() == (self.valid_losses.len() + 1) * self.steps_an_epoch
+    }
+
     pub fn train_loss(&self) -> Option<f32> {
         self.losses.rchunks(RECENT_STEPS).next().map(mean)
     }

@@ -2,6 +2,7 @@
 
 mod batches;
 mod corpus;
+mod destination;
 mod history;
 mod interruption;
 mod meter;
@@ -25,6 +26,7 @@ use crate::language::{Checkpoint, Sampling, Tokens};
 use crate::output::Output;
 use crate::session::{Options, Session};
 use corpus::Corpus;
+use destination::Destination;
 use interruption::Interruption;
 use meter::Meter;
 use report::Report;
@@ -37,7 +39,7 @@ use trainer::{Run, Trainer};
 pub struct Train {
     #[command(flatten)]
     texts: corpus::Files,
-    /// Writes the model here after each epoch, at the end and on Ctrl-C
+    /// Writes the model here after each epoch, at the end and when interrupted
     #[arg(long, value_name = "CHECKPOINT")]
     out: Option<PathBuf>,
     /// Goes on from a checkpoint, with its settings
@@ -61,7 +63,7 @@ struct Job {
     settings: Settings,
     corpus: Corpus,
     resumed: Option<Checkpoint>,
-    out: Option<Output>,
+    out: Option<Destination>,
     plot: Option<Output>,
     json: bool,
 }
@@ -97,6 +99,10 @@ impl Train {
         let others = self.texts.paths().chain(&self.resume).chain(&self.out);
         let plot = self.plot.as_ref().map(|plot| Output::new(plot, others));
         let (out, plot) = (out.transpose()?, plot.transpose()?);
+        if out.is_some() {
+            Checkpoint::check_room(&corpus.vocabulary, settings.layers.get())?;
+        }
+        let out = out.map(|out| Destination::new(out, self.resume.as_deref()));
         Ok(Job { settings, corpus, resumed, out, plot, json: self.json })
     }
 }
@@ -105,9 +111,45 @@ impl Job {
     /// Trains and reports. When the observer breaks, the run ends as it does after its last step.
     fn run(&self, session: &Session, observer: &mut Observer<'_>) -> Result<ExitCode> {
         let mut trainer = Trainer::new(session, self).map_err(advise_on_size)?;
+        let interruption = &Interruption::catch(self.out.is_some())?;
         self.announce(&trainer);
-        let (interruption, mut meter) = (Interruption::catch()?, Meter::new(&trainer.history)?);
-        trainer.train(&mut |progress| {
+        let trained = self.train(&mut trainer, interruption, observer);
+        let flushed = self.out.as_ref().map_or(Ok(()), Destination::flush);
+        if let (Err(_), Err(also)) = (&trained, &flushed) {
+            note(format_args!("{also:#}"));
+        }
+        let valid_loss = trained?;
+        flushed?;
+        self.draw(&trainer)?;
+
+        let test_loss = match &self.corpus.test {
+            Some(test) if valid_loss.is_some() => {
+                Scorer::new(&trainer.model, test)?.score(interruption)?
+            }
+            _ => None,
+        };
+        match valid_loss.filter(|_| !interruption.has_come()) {
+            Some(valid_loss) => self.report(&trainer, valid_loss, test_loss)?,
+            None => {
+                let saved =
+                    self.out.as_ref().map(|out| format!("; saved to {}", out.path().display()));
+                let steps = trainer.history.steps();
+                note(format_args!("interrupted after {steps} steps{}", saved.unwrap_or_default()));
+                return Ok(interruption.status());
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Gives the validation loss of the best model, unless the run was interrupted. Either way it is saved.
+    fn train(
+        &self,
+        trainer: &mut Trainer<'_>,
+        interruption: &Interruption,
+        observer: &mut Observer<'_>,
+    ) -> Result<Option<f32>> {
+        let mut meter = Meter::new(&trainer.history)?;
+        trainer.train(interruption, &mut |progress| {
             meter.show(progress);
             if interruption.has_come() {
                 return Ok(ControlFlow::Break(()));
@@ -115,19 +157,13 @@ impl Job {
             observer(progress)
         })?;
         drop(meter);
-
-        if interruption.has_come() {
+        let valid_loss =
+            if interruption.has_come() { None } else { trainer.finish(interruption)? };
+        if valid_loss.is_none() {
+            self.out.iter().try_for_each(Destination::keep_other_work)?;
             trainer.suspend()?;
-            self.draw(&trainer)?;
-            let saved = self.out.as_ref().map(|out| format!("; saved to {}", out.path().display()));
-            let steps = trainer.history.steps();
-            note(format_args!("interrupted after {steps} steps{}", saved.unwrap_or_default()));
-            return Ok(interruption::STATUS.into());
         }
-        let valid_loss = trainer.finish()?;
-        self.draw(&trainer)?;
-        self.report(&trainer, valid_loss)?;
-        Ok(ExitCode::SUCCESS)
+        Ok(valid_loss)
     }
 
     fn announce(&self, trainer: &Trainer<'_>) {
@@ -146,8 +182,10 @@ impl Job {
                 if steps < last_step { "" } else { "; raise --epochs or --max-steps to go on" };
             note(format_args!("resumed after {steps} steps{advice}"));
         }
-        if self.out.is_none() && !self.json {
-            note("the model will not be saved, since there is no --out");
+        match &self.out {
+            Some(out) => out.announce(),
+            None if self.json => {}
+            None => note("the model will not be saved, since there is no --out"),
         }
     }
 
@@ -156,13 +194,13 @@ impl Job {
         self.plot.as_ref().map_or(Ok(()), |plot| plot.write(draw))
     }
 
-    fn report(&self, Trainer { model, history, .. }: &Trainer<'_>, valid_loss: f32) -> Result<()> {
-        let test_loss = self.corpus.test.as_ref().map(|test| Scorer::new(model, test)?.score());
+    fn report(&self, trainer: &Trainer<'_>, valid_loss: f32, test_loss: Option<f32>) -> Result<()> {
+        let Trainer { model, history, .. } = trainer;
         let report = Report {
             steps: history.steps(),
             train_loss: history.train_loss(),
             valid_loss,
-            test_loss: test_loss.transpose()?,
+            test_loss,
             tokens_per_second: history.tokens_per_second(),
         };
         if self.json {

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use vkseq::ops::{self, CrossEntropy, Gradient, State};
-use vkseq::{DType, Program, Tensor};
+use vkseq::{DType, Program, Tensor, Ticket};
 
 use super::batches::Batches;
+use super::interruption::Interruption;
 use crate::language::Model;
 
 /// Fixed, so that losses compare between runs of any batch size. A short text gets fewer.
@@ -25,7 +26,7 @@ impl<'a> Scorer<'a> {
     pub fn new(model: &Model, tokens: &'a [u32]) -> Result<Self> {
         let (device, columns) =
             (model.device(), (tokens.len() / SHORTEST_COLUMN).clamp(1, COLUMNS));
-        // With a large vocabulary, fewer steps keep the logits within one binding.
+        // With a large vocabulary, fewer steps keep the logits small.
         let step_bytes = size_of::<f32>() * columns * model.embedding.weight.value().shape()[0];
         let steps = (device.capabilities().binding_bytes / 2 / step_bytes).clamp(1, STEPS);
         let batches = Batches::new(device, tokens, steps, columns)?;
@@ -54,19 +55,22 @@ impl<'a> Scorer<'a> {
         Ok(Self { batches, state, losses, program: rec.finish()? })
     }
 
-    /// The mean loss in nats a token, with the weights as they are now.
-    pub fn score(&mut self) -> Result<f32> {
+    /// The mean loss in nats a token, with the weights as they are now. An interruption ends it,
+    /// for good.
+    pub fn score(&mut self, interruption: &Interruption) -> Result<Option<f32>> {
         self.losses.device().run(|rec| self.state.reset_rows(rec, ..))?;
-        let (mut done, all) = (0, self.batches.len());
-        while done < all {
-            let ready = self.batches.line_up(done..all)?;
-            ready.clone().skip(1).try_for_each(|_| self.program.submit().map(drop))?;
-            self.program.submit()?.wait()?;
-            done = ready.end;
+        let (all, mut running) = (self.batches.len(), None);
+        for batch in 0..all {
+            if interruption.has_come() {
+                return Ok(None);
+            }
+            self.batches.line_up(batch..batch + 1)?;
+            // One batch is always queued behind the one that the host waits for.
+            running.replace(self.program.submit()?).iter().try_for_each(Ticket::wait)?;
         }
         let losses = self.losses.to_vec::<f32>()?.into_iter().enumerate();
         let total =
             losses.map(|(at, loss)| f64::from(loss) * self.batches.targets(at..at + 1) as f64);
-        Ok((total.sum::<f64>() / self.batches.targets(0..all) as f64) as f32)
+        Ok(Some((total.sum::<f64>() / self.batches.targets(0..all) as f64) as f32))
     }
 }

@@ -1,43 +1,7 @@
-use std::fs;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-
 use safetensors::SafeTensors;
-use vkseq::nn::Weights;
 
-use crate::desk::{Desk, FORMAT_1, LINE, Outcome, SMALL, with_header};
-
-/// Uses all the state that a checkpoint carries: the validation loss rises, so the rate anneals.
-const RUN: &str = "text.txt --valid other.txt --deterministic --dropout 0.3 --lr 0.05 --anneal 1.5";
-
-fn desk() -> Desk {
-    let desk = Desk::new();
-    desk.write("other.txt", "nepo si éfac eht\n");
-    desk.write("old", FORMAT_1);
-    desk
-}
-
-fn endless(desk: &Desk) -> Command {
-    desk.command(&format!("train {RUN} {SMALL} --epochs 1000000 --out model"))
-}
-
-/// Starts the command, and reads `model` all the while, until it has seen so many versions of it.
-fn watch(desk: &Desk, mut command: Command, versions: usize) -> Child {
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (started, mut seen) = (Instant::now(), Vec::new());
-    while seen.len() < versions {
-        let read = fs::read(desk.path("model")).ok().map(Weights::from_bytes).transpose();
-        let is_stuck = started.elapsed() > Duration::from_secs(300);
-        if read.is_err() || is_stuck || child.try_wait().unwrap().is_some() {
-            child.kill().unwrap();
-            panic!("{read:?}\n{}", Outcome::from(child.wait_with_output().unwrap()).err);
-        }
-        seen.extend(read.unwrap().map(|weights| weights.shape("resume.losses").unwrap()[0]));
-        seen.dedup();
-        std::thread::yield_now();
-    }
-    child
-}
+use crate::desk::{FORMAT_1, LINE, with_header};
+use crate::long_run::{RUN, desk, endless, watch};
 
 #[test]
 fn a_resumed_run_writes_the_same_bytes_as_an_unbroken_one() {
@@ -51,24 +15,6 @@ fn a_resumed_run_writes_the_same_bytes_as_an_unbroken_one() {
         assert_eq!(resumed[key], unbroken[key]);
     }
     assert!(desk.read("broken") == desk.read("unbroken"));
-}
-
-#[cfg(unix)]
-#[test]
-fn ctrl_c_saves_the_very_step() {
-    let desk = desk();
-    let child = watch(&desk, endless(&desk), 2);
-    let signal = format!("kill -INT {0}; kill -INT {0}", child.id());
-    Command::new("sh").args(["-c", &signal]).status().unwrap();
-    let Outcome { status, err, .. } = child.wait_with_output().unwrap().into();
-    let steps = desk.weights("model").shape("resume.losses").unwrap()[0];
-    assert_eq!(status, Some(130), "{err}");
-    assert!(err.contains(&format!("interrupted after {steps} steps; saved to model")), "{err}");
-
-    let rest = format!("{RUN} --max-steps {}", steps + 12);
-    desk.train(&format!("{rest} --resume model --out model"));
-    desk.train(&format!("{rest} --out unbroken"));
-    assert!(desk.read("model") == desk.read("unbroken"));
 }
 
 #[test]
@@ -85,6 +31,10 @@ fn the_checkpoint_is_whole_at_every_moment_and_after_a_kill() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_leaves_the_last_checkpoint_whole() {
+    use std::{fs, process::Command};
+
+    use crate::desk::Outcome;
+
     let (desk, caches) = (desk(), tempfile::tempdir().unwrap());
     let (vkseq, mut shell) = (endless(&desk), Command::new("sh"));
     shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(vkseq.get_program());
@@ -108,6 +58,37 @@ fn a_run_that_diverges_stops_and_keeps_the_checkpoint() {
     assert!(desk.read("old") == FORMAT_1);
 }
 
+fn with_first_value(tensor: &str, value: f32) -> Vec<u8> {
+    let data = SafeTensors::deserialize(FORMAT_1).unwrap().tensor(tensor).unwrap().data();
+    let (mut bytes, at) = (FORMAT_1.to_vec(), FORMAT_1.element_offset(&data[0]).unwrap());
+    bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+    bytes
+}
+
+#[test]
+fn a_model_that_is_not_finite_gives_no_sample() {
+    let desk = desk();
+    for name in ["embedding.weight", "rnn.weight_hh_l0", "decoder.bias"] {
+        desk.write("odd", with_first_value(name, f32::NAN));
+        assert_eq!(desk.run("sample odd").failed(&[name, "NaN"]).out, "");
+    }
+    desk.write("odd", with_first_value("decoder.bias", f32::INFINITY));
+    desk.run("sample odd").failed(&["not finite"]);
+    // This only masks the first token, which is the line end.
+    desk.write("odd", with_first_value("decoder.bias", f32::NEG_INFINITY));
+    assert_eq!(desk.run("sample odd --length 60").succeeded().out.lines().count(), 1);
+}
+
+#[test]
+fn replacing_a_checkpoint_is_announced_with_the_way_to_resume() {
+    let desk = desk();
+    let notes = |flags| desk.run(&format!("train text.txt --json {flags}")).succeeded().err;
+    assert!(!notes("--resume old --out new").contains("replace"));
+    assert!(!notes("--resume new --out ./new").contains("replace"));
+    let notice = notes("--resume old --out new");
+    assert!(notice.contains("replace") && notice.contains("--resume new"), "{notice}");
+}
+
 #[test]
 fn whatever_is_not_finite_is_named_and_never_saved() {
     let desk = desk();
@@ -119,10 +100,7 @@ fn whatever_is_not_finite_is_named_and_never_saved() {
         ("rnn.bias_ih_l0", f32::INFINITY, 95, "`rnn.bias_ih_l0`"),
     ];
     for (name, value, steps, cause) in cases {
-        let data = SafeTensors::deserialize(FORMAT_1).unwrap().tensor(name).unwrap().data();
-        let (mut bytes, at) = (FORMAT_1.to_vec(), FORMAT_1.element_offset(&data[0]).unwrap());
-        bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
-        desk.write("odd", bytes);
+        desk.write("odd", with_first_value(name, value));
         desk.run(&format!("train text.txt --resume odd --out old --max-steps {steps}"))
             .failed(&[cause, "not finite"]);
     }

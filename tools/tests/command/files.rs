@@ -80,8 +80,49 @@ fn a_users_text_stays_text_in_the_plot_and_the_checkpoint_and_the_trace_is_whole
 fn an_output_that_is_a_link_is_written_through() {
     let desk = Desk::new();
     desk.write("old", FORMAT_1);
-    desk.write("target", "");
-    std::os::unix::fs::symlink("target", desk.path("link")).unwrap();
-    desk.run("train text.txt --resume old --out link --json").succeeded();
-    assert!(desk.path("link").is_symlink() && desk.weights("target").contains("decoder.bias"));
+    desk.write("there", "");
+    for target in ["there", "not yet there"] {
+        std::os::unix::fs::symlink(target, desk.path("link")).unwrap();
+        desk.run("train text.txt --resume old --out link --json").succeeded();
+        assert!(desk.path("link").is_symlink() && desk.weights(target).contains("decoder.bias"));
+        std::fs::remove_file(desk.path("link")).unwrap();
+    }
+}
+
+/// Trains for three epochs with a pipe to `reader` as `--out`.
+#[cfg(unix)]
+fn train_into(desk: &Desk, reader: &str) -> Outcome {
+    let vkseq = desk.command(&format!("train text.txt {SMALL} --epochs 3 --json"));
+    let mut shell = std::process::Command::new("bash");
+    shell.args(["-c", &format!("\"$@\" --out >({reader}); status=$?; wait; exit $status"), "bash"]);
+    shell.arg(vkseq.get_program()).args(vkseq.get_args());
+    Outcome::of(shell.current_dir(desk.path("")).env("TMPDIR", desk.path("")))
+}
+
+#[cfg(unix)]
+#[test]
+fn a_pipe_gets_one_checkpoint_which_is_kept_if_the_reader_has_left() {
+    let desk = Desk::new();
+    train_into(&desk, "cat >piped").succeeded();
+    let failure = train_into(&desk, "true").failed(&["cannot write", "checkpoint is in"]).err;
+    let kept = failure.split_whitespace().nth_back(1).unwrap();
+    for checkpoint in ["piped", kept] {
+        assert_eq!(desk.weights(checkpoint).shape("resume.losses").unwrap(), [30]);
+    }
+}
+
+#[test]
+fn a_case_option_that_does_not_apply_is_refused() {
+    use safetensors::{Dtype, serialize, tensor::TensorView};
+
+    let desk = Desk::new();
+    let run = |op: &str, attrs: &str| {
+        let x = TensorView::new(Dtype::F32, vec![2], &[0; 8]).unwrap();
+        let metadata = [("op", op), ("attrs", attrs)].map(|(key, text)| (key.into(), text.into()));
+        desk.write("case", serialize([("in.x", x)], Some(metadata.into())).unwrap());
+        desk.run("run case --out y")
+    };
+    run("softmax", r#"{"log": true}"#).succeeded();
+    run("softmax", r#"{"reverse": true}"#).failed(&["reverse"]);
+    run("layer_norm", r#"{"kind": "sum"}"#).failed(&["kind"]);
 }

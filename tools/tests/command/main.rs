@@ -6,5 +6,8 @@ mod checkpoints;
 mod damage;
 mod desk;
 mod files;
+mod long_run;
 mod refusals;
+#[cfg(unix)]
+mod signals;
 mod training;

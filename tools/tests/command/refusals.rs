@@ -51,6 +51,24 @@ fn a_text_that_cannot_be_used_is_named_with_what_to_do() {
 }
 
 #[test]
+fn a_bad_byte_is_given_its_line() {
+    let desk = Desk::new();
+    for text in [&b"one\ntwo\nthr\xe9e\n"[..], b"\xef\xbb\xbfone\r\ntwo\r\n\xff", b"one\rtwo\r\0"] {
+        desk.write("bad.txt", text);
+        desk.run("train bad.txt").refused(&["bad.txt", "line 3"]);
+    }
+}
+
+#[test]
+fn a_vocabulary_too_large_to_save_is_refused_before_training() {
+    let desk = Desk::new();
+    // A checkpoint's header takes 7 bytes for each of these.
+    desk.write("odd.txt", LINE.repeat(20) + &"\u{1}".repeat(15_000_000));
+    desk.run(&format!("train odd.txt --tokens word {SMALL} --out model"))
+        .refused(&["vocabulary", "too large to save"]);
+}
+
+#[test]
 fn the_length_that_a_refusal_asks_for_is_enough() {
     let (desk, arguments) =
         (Desk::new(), "train short.txt --hidden 4 --batch 9 --seq-len 8 --epochs 1 --json");

@@ -13,7 +13,7 @@ use vkseq::Recorder;
 use super::attributes::Attributes;
 use super::operands::Operands;
 
-type Binding = fn(&mut Recorder, &mut Operands, &Attributes) -> Result<()>;
+type Binding = fn(&mut Recorder, &mut Operands, &mut Attributes) -> Result<()>;
 
 const BINDINGS: [(&str, Binding); 15] = [
     ("argmax", tensors::argmax),
@@ -37,7 +37,7 @@ pub fn record(
     operation: &str,
     rec: &mut Recorder,
     operands: &mut Operands,
-    attributes: &Attributes,
+    attributes: &mut Attributes,
 ) -> Result<()> {
     let (_, binding) = BINDINGS.iter().find(|(name, _)| *name == operation).with_context(|| {
         let names = BINDINGS.map(|(name, _)| name).join(", ");

@@ -5,44 +5,36 @@ use vkseq::ops::{
 use vkseq::{DType, Recorder, Tensor};
 
 use super::{Attributes, Operands};
-use crate::cases::attributes::{ActivationName, ResetName, UpdateName};
 
-pub fn lstm(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
+pub fn lstm(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
     stack(rec, case, attributes, Cell::Lstm)
 }
 
-pub fn gru(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
-    let reset = match attributes.reset {
-        ResetName::After => Reset::After,
-        ResetName::Before => Reset::Before,
-    };
-    let update = match attributes.update {
-        UpdateName::KeepsOld => Update::KeepsOld,
-        UpdateName::TakesNew => Update::TakesNew,
-    };
+pub fn gru(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
+    let reset =
+        attributes.choice("reset", &[("after", Reset::After), ("before", Reset::Before)])?;
+    let updates = [("keeps_old", Update::KeepsOld), ("takes_new", Update::TakesNew)];
+    let update = attributes.choice("update", &updates)?;
     stack(rec, case, attributes, Cell::Gru(reset, update))
 }
 
-pub fn rnn(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
-    match attributes.activation {
-        None | Some(ActivationName::Tanh) => stack(rec, case, attributes, Cell::Tanh),
-        Some(ActivationName::Relu) => stack(rec, case, attributes, Cell::Relu),
-        Some(_) => bail!("the `activation` of `rnn` must be \"tanh\" or \"relu\""),
-    }
+pub fn rnn(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
+    let cell = attributes.choice("activation", &[("tanh", Cell::Tanh), ("relu", Cell::Relu)])?;
+    stack(rec, case, attributes, cell)
 }
 
 fn stack(
     rec: &mut Recorder,
     case: &mut Operands,
-    attributes: &Attributes,
+    attributes: &mut Attributes,
     cell: Cell,
 ) -> Result<()> {
     let (x, lengths) = (case.input("x")?, case.optional("lengths"));
     let options = Recurrent::new(cell)
         .bidirectional(case.has("weight_ih_l0_reverse") || case.has("weight_hh_l0_reverse"))
-        .batch_first(attributes.batch_first)
-        .reverse(attributes.reverse)
-        .norm_hidden(attributes.norm_hidden)
+        .batch_first(attributes.flag("batch_first")?)
+        .reverse(attributes.flag("reverse")?)
+        .norm_hidden(attributes.flag("norm_hidden")?)
         .lengths(lengths.as_ref())
         .precision(case.session.precision)
         .path(case.session.path);

@@ -1,14 +1,13 @@
 //! The operations that take plain tensors.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use vkseq::ops::{self, CrossEntropy, LayerNorm, Linear, Scan, Softmax};
 use vkseq::{DType, Recorder};
 
 use super::{Attributes, Operands};
-use crate::cases::attributes::Kind;
 use crate::cases::operands::GradientOutput;
 
-pub fn materialize(rec: &mut Recorder, case: &mut Operands, _: &Attributes) -> Result<()> {
+pub fn materialize(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
     let x = case.input("x")?;
     ops::copy(rec, &x, &case.output_like("y", &x)?)?;
     if let Some(d_y) = case.optional("d_y") {
@@ -17,12 +16,12 @@ pub fn materialize(rec: &mut Recorder, case: &mut Operands, _: &Attributes) -> R
     Ok(())
 }
 
-pub fn assign(rec: &mut Recorder, case: &mut Operands, _: &Attributes) -> Result<()> {
+pub fn assign(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
     Ok(ops::copy(rec, &case.input("x")?, &case.in_place("target")?)?)
 }
 
-pub fn fused(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
-    let (a, d_y, activation) = (case.input("a")?, case.optional("d_y"), attributes.activation());
+pub fn fused(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
+    let (a, d_y, activation) = (case.input("a")?, case.optional("d_y"), attributes.activation()?);
     let Some(b) = case.optional("b") else {
         ops::activate(rec, &a, &case.output_like("y", &a)?, activation)?;
         if let Some(d_y) = d_y {
@@ -30,11 +29,7 @@ pub fn fused(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -
         }
         return Ok(());
     };
-    let multiplies = match attributes.kind {
-        None | Some(Kind::Add) => false,
-        Some(Kind::Mul) => true,
-        Some(_) => bail!("the `kind` of `fused` must be \"add\" or \"mul\""),
-    };
+    let multiplies = attributes.choice("kind", &[("add", false), ("mul", true)])?;
     let y = case.output("y", a.dtype(), &broadcast(a.shape(), b.shape()))?;
     (if multiplies { ops::mul } else { ops::add })(rec, &a, &b, &y, activation)?;
     if let Some(d_y) = d_y {
@@ -52,13 +47,17 @@ fn broadcast(a: &[usize], b: &[usize]) -> Vec<usize> {
     axes.map(|(a, b)| if a == 1 { b } else { a }).collect()
 }
 
-pub fn layer_norm(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
+pub fn layer_norm(
+    rec: &mut Recorder,
+    case: &mut Operands,
+    attributes: &mut Attributes,
+) -> Result<()> {
     let (x, weight, bias) = (case.input("x")?, case.optional("weight"), case.optional("bias"));
     let defaults = LayerNorm::default();
     let options = defaults
-        .axis(attributes.axis.unwrap_or(defaults.axis))
-        .eps(attributes.eps.unwrap_or(defaults.eps))
-        .activation(attributes.activation())
+        .axis(attributes.take("axis")?.unwrap_or(defaults.axis))
+        .eps(attributes.take("eps")?.unwrap_or(defaults.eps))
+        .activation(attributes.activation()?)
         .weight(weight.as_ref())
         .bias(bias.as_ref());
     ops::layer_norm(rec, &x, &case.output_like("y", &x)?, &options)?;
@@ -70,14 +69,12 @@ pub fn layer_norm(rec: &mut Recorder, case: &mut Operands, attributes: &Attribut
     Ok(())
 }
 
-pub fn scan(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
-    let (x, axis) = (case.input("x")?, attributes.axis.unwrap_or(0));
-    let options = match attributes.kind {
-        None | Some(Kind::Sum) => Scan::sum(axis),
-        Some(Kind::Product) => Scan::product(axis),
-        Some(_) => bail!("the `kind` of `scan` must be \"sum\" or \"product\""),
-    };
-    let options = options.exclusive(attributes.exclusive).reverse(attributes.reverse);
+pub fn scan(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
+    let (x, axis) = (case.input("x")?, attributes.take("axis")?.unwrap_or(0));
+    let options =
+        attributes.choice("kind", &[("sum", Scan::sum(axis)), ("product", Scan::product(axis))])?;
+    let options =
+        options.exclusive(attributes.flag("exclusive")?).reverse(attributes.flag("reverse")?);
     ops::scan(rec, &x, &case.output_like("y", &x)?, &options)?;
     if let Some(d_y) = case.optional("d_y") {
         ops::scan_backward(rec, &x, &d_y, case.gradient("x", &x)?.set(), &options)?;
@@ -85,7 +82,7 @@ pub fn scan(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) ->
     Ok(())
 }
 
-pub fn linear(rec: &mut Recorder, case: &mut Operands, _: &Attributes) -> Result<()> {
+pub fn linear(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
     let (x, weight, bias) = (case.input("x")?, case.input("weight")?, case.optional("bias"));
     let options = Linear::default().bias(bias.as_ref()).precision(case.session.precision);
     let leading = &x.shape()[..x.shape().len().saturating_sub(1)];
@@ -100,10 +97,12 @@ pub fn linear(rec: &mut Recorder, case: &mut Operands, _: &Attributes) -> Result
     Ok(())
 }
 
-pub fn softmax(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
+pub fn softmax(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
     let x = case.input("x")?;
     let y = case.output_like("y", &x)?;
-    let options = Softmax::default().axis(attributes.axis.unwrap_or(-1)).log(attributes.log);
+    let options = Softmax::default()
+        .axis(attributes.take("axis")?.unwrap_or(-1))
+        .log(attributes.flag("log")?);
     ops::softmax(rec, &x, &y, &options)?;
     if let Some(d_y) = case.optional("d_y") {
         ops::softmax_backward(rec, &y, &d_y, case.gradient("x", &x)?.set(), &options)?;
@@ -111,8 +110,8 @@ pub fn softmax(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes)
     Ok(())
 }
 
-pub fn argmax(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) -> Result<()> {
-    let (x, axis) = (case.input("x")?, attributes.axis.unwrap_or(-1));
+pub fn argmax(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
+    let (x, axis) = (case.input("x")?, attributes.take("axis")?.unwrap_or(-1));
     let rest = x.select(axis, 0).context("argmax: `x` has no elements along `axis`")?;
     Ok(ops::argmax(rec, &x, &case.output("y", DType::I64, rest.shape())?, axis)?)
 }
@@ -120,12 +119,12 @@ pub fn argmax(rec: &mut Recorder, case: &mut Operands, attributes: &Attributes) 
 pub fn cross_entropy(
     rec: &mut Recorder,
     case: &mut Operands,
-    attributes: &Attributes,
+    attributes: &mut Attributes,
 ) -> Result<()> {
     let (logits, targets, d_y) =
         (case.input("logits")?, case.input("targets")?, case.optional("d_y"));
     let mut options = CrossEntropy::default();
-    options.ignore_id = attributes.ignore_id.unwrap_or(options.ignore_id);
+    options.ignore_id = attributes.take("ignore_id")?.unwrap_or(options.ignore_id);
     let mut d_logits = GradientOutput::default();
     if let Some(d_y) = &d_y {
         (options, d_logits) = (options.d_loss(d_y), case.gradient("logits", &logits)?);

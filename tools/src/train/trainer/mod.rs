@@ -10,6 +10,7 @@ use vkseq::{DType, Tensor};
 
 use super::Job;
 use super::history::History;
+use super::interruption::Interruption;
 use super::scorer::Scorer;
 use super::step::{Leg, Step, diverged};
 use crate::language::Model;
@@ -94,20 +95,27 @@ impl<'a> Trainer<'a> {
     }
 
     /// Takes steps until the last one, or until the observer breaks.
-    pub fn train(&mut self, observer: &mut Observer<'_>) -> Result<()> {
+    pub fn train(
+        &mut self,
+        interruption: &Interruption,
+        observer: &mut Observer<'_>,
+    ) -> Result<()> {
         let mut flow = ControlFlow::Continue(());
-        while flow.is_continue() && self.history.steps() < self.last_step() {
-            let epoch_end =
-                (self.history.steps() + 1).next_multiple_of(self.history.steps_an_epoch);
-            flow = self.train_until(epoch_end.min(self.last_step()), observer)?;
-            if self.history.steps() == epoch_end {
-                self.end_epoch()?;
-                if observer(&self.progress(epoch_end))?.is_break() {
-                    break;
+        loop {
+            let steps = self.history.steps();
+            if self.history.awaits_validation() {
+                let Some(loss) = self.validate(interruption)? else { return Ok(()) };
+                self.end_epoch(loss)?;
+                if observer(&self.progress(steps))?.is_break() {
+                    return Ok(());
                 }
             }
+            if flow.is_break() || steps >= self.last_step() {
+                return Ok(());
+            }
+            let epoch_end = (steps + 1).next_multiple_of(self.history.steps_an_epoch);
+            flow = self.train_until(epoch_end.min(self.last_step()), observer)?;
         }
-        Ok(())
     }
 
     /// Saves a run that was cut short, without the wait for validation.
@@ -116,11 +124,12 @@ impl<'a> Trainer<'a> {
     }
 
     /// Saves, leaves the best validated weights in the model, and gives their validation loss.
-    pub fn finish(&mut self) -> Result<f32> {
+    /// Does nothing if it is interrupted.
+    pub fn finish(&mut self, interruption: &Interruption) -> Result<Option<f32>> {
         let latest = match self.history.valid_losses.last() {
             Some(&loss) if self.history.is_between_epochs() => loss,
             _ => {
-                let loss = self.validate()?;
+                let Some(loss) = self.validate(interruption)? else { return Ok(None) };
                 self.history.last_validation = Some((self.history.steps(), loss));
                 loss
             }
@@ -130,7 +139,7 @@ impl<'a> Trainer<'a> {
         if best.is_some() {
             copy(&self.best, &self.model.weights())?;
         }
-        Ok(best.unwrap_or(latest))
+        Ok(best.or(Some(latest)))
     }
 
     /// One leg is always queued behind the one that the host waits for.
@@ -156,8 +165,7 @@ impl<'a> Trainer<'a> {
         Ok(flow)
     }
 
-    fn end_epoch(&mut self) -> Result<()> {
-        let loss = self.validate()?;
+    fn end_epoch(&mut self, loss: f32) -> Result<()> {
         if self.history.best().is_none_or(|(_, best)| loss < best) {
             copy(&self.model.weights(), &self.best)?;
         } else {
@@ -169,9 +177,9 @@ impl<'a> Trainer<'a> {
         self.save(false)
     }
 
-    fn validate(&mut self) -> Result<f32> {
-        let loss = self.validation.score()?;
-        ensure!(loss.is_finite(), diverged("the validation loss"));
+    fn validate(&mut self, interruption: &Interruption) -> Result<Option<f32>> {
+        let loss = self.validation.score(interruption)?;
+        ensure!(loss.is_none_or(f32::is_finite), diverged("the validation loss"));
         Ok(loss)
     }
 

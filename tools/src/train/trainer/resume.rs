@@ -55,7 +55,7 @@ impl Trainer<'_> {
         let (settings, corpus) = (self.job.settings, &self.job.corpus);
         let run = Run { settings, text_checksum: corpus.checksum() };
         let bytes = Checkpoint::serialize(&tensors, settings.cell, &corpus.vocabulary, &run)?;
-        out.write(|file| file.write_all(&bytes))?;
+        out.save(bytes)?;
         self.is_saved = true;
         Ok(())
     }
@@ -63,7 +63,7 @@ impl Trainer<'_> {
     pub(super) fn restore(&self, checkpoint: &Checkpoint) -> Result<()> {
         let (steps, epochs) = (self.history.steps(), self.history.valid_losses.len());
         ensure!(
-            steps / self.history.steps_an_epoch == epochs,
+            steps / self.history.steps_an_epoch == epochs || self.history.awaits_validation(),
             "{} is damaged: its {steps} steps do not make {epochs} epochs",
             checkpoint.path.display()
         );
@@ -79,6 +79,12 @@ impl Trainer<'_> {
         if checkpoint.resume::<Run>()?.settings.lr != self.job.settings.lr {
             self.step.optimiser.rate().write(&[self.job.settings.lr])?;
         }
+        let rate = self.step.optimiser.rate().to_vec::<f32>()?[0];
+        ensure!(
+            (0.0..f32::INFINITY).contains(&rate),
+            "{} is damaged: its learning rate is {rate}; give a new one with --lr",
+            checkpoint.path.display()
+        );
         Ok(())
     }
 
