@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the check-* scripts, from the repository's root.
+# Sourced by the scripts beside it, from the repository's root.
 source tools/prepare.sh
 
 work=$(mktemp -d)
