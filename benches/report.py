@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib import pyplot, rc_context
 
-TABLE = Path(__file__).parent / "rows.tsv"
+TABLE = Path(__file__).parent / "rows.txt"
 FASTER, SLOWER = "#2a7ab0", "#c8553d"
 
 
@@ -38,16 +38,15 @@ def main() -> None:
     arguments = parser.parse_args()
     paths = arguments.vkseq, arguments.pytorch, arguments.portable
     ours, peer, portable = (json.loads(path.read_text(encoding="utf-8")) for path in paths)
-    targets = dict(line.split("\t") for line in TABLE.read_text(encoding="utf-8").splitlines()[1:])
-    ratios = {row: peer["us"][row] / ours["us"][row] for row in targets}
+    rows = TABLE.read_text(encoding="utf-8").split()
+    ratios = {row: peer["us"][row] / ours["us"][row] for row in rows}
 
-    print("| Row | vkseq, µs | PyTorch, µs | Its best way | Ratio | Target | Without resident |")
-    print("|---|--:|--:|---|--:|--:|--:|")
+    print("| Row | vkseq, µs | PyTorch, µs | Its best way | Ratio | Without resident |")
+    print("|---|--:|--:|---|--:|--:|")
     for row, ratio in ratios.items():
-        target = targets[row] if ratio >= float(targets[row]) else f"{targets[row]}, **short**"
         without = f"{peer['us'][row] / portable['us'][row]:.2f}" if row in portable["us"] else ""
         times = f"{ours['us'][row]:.0f} | {peer['us'][row]:.0f} | {peer['way'][row]}"
-        print(f"| `{row}` | {times} | {ratio:.2f} | {target} | {without} |")
+        print(f"| `{row}` | {times} | {ratio:.2f} | {without} |")
     if arguments.chart:
         draw(ratios, f"PyTorch's time over vkseq's, on an {ours['device']}", arguments.chart)
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 Run = Callable[[], object]
 
-TABLE = Path(__file__).parent.parent / "rows.tsv"
+TABLE = Path(__file__).parent.parent / "rows.txt"
 SIDE = 8192
 IDS, ROWS, WIDTH, BAG = 65_536, 50_257, 768, 32
 
@@ -215,14 +215,14 @@ def best_way(row: str) -> tuple[float, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "filter", nargs="*", help="the rows of rows.tsv whose names hold any of these"
+        "filter", nargs="*", help="the rows of rows.txt whose names hold any of these"
     )
     parser.add_argument(
         "--rows", nargs="+", default=[], help="more rows; `tf32` in a name allows cuDNN that type"
     )
     parser.add_argument("--json", type=Path, help="also writes the times to this file")
     arguments = parser.parse_args()
-    table = [line.split("\t")[0] for line in TABLE.read_text(encoding="utf-8").splitlines()[1:]]
+    table = TABLE.read_text(encoding="utf-8").split()
     rows = [row for row in table if any(part in row for part in arguments.filter or [""])]
     times, ways = {}, {}
     for row in rows + arguments.rows:

@@ -19,12 +19,12 @@ use vkseq::{Device, DeviceOptions, FastPath};
 use clocks::Clocks;
 use measure::Checked;
 
-const TABLE: &str = include_str!("../rows.tsv");
+const TABLE: &str = include_str!("../rows.txt");
 
 /// Checks each row's result against an f64 reference, then prints its median time in microseconds.
 #[derive(Parser)]
 struct Arguments {
-    /// Runs the rows of rows.tsv whose names hold any of these
+    /// Runs the rows of rows.txt whose names hold any of these
     filter: Vec<String>,
     /// Runs these rows instead, with any sizes, such as lstm.fwd.f32.b3.h500.t100
     #[arg(long, num_args = 1.., conflicts_with = "filter")]
@@ -71,7 +71,7 @@ impl Arguments {
         let is_wanted = |name: &&str| {
             self.filter.is_empty() || self.filter.iter().any(|part| name.contains(part))
         };
-        TABLE.lines().skip(1).filter_map(|line| line.split('\t').next()).filter(is_wanted).collect()
+        TABLE.lines().filter(is_wanted).collect()
     }
 }
 

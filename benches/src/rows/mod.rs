@@ -37,6 +37,6 @@ pub fn prepare(device: &Device, options: &DeviceOptions, name: &str) -> Result<W
         ["add_gelu"] => memory::add_gelu(data),
         ["layer_norm_gelu", ..] => memory::layer_norm_gelu(data, name.size("d")?),
         ["cumsum", shape, ..] => memory::cumsum(data, shape, name.optional("axis").unwrap_or(0)),
-        _ => bail!("is no kind of row; rows.tsv has the kinds"),
+        _ => bail!("is no kind of row; rows.txt has the kinds"),
     }
 }
