@@ -1,5 +1,7 @@
 //! Layers, optimisers and files of weights.
 
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
 mod files;
 mod frozen;
 mod layers;
