@@ -1,30 +1,50 @@
 //! One kernel's way through naga.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::error::Error as _;
 
-use naga::back::spv;
+use naga::back::spv::{self, ZeroInitializeWorkgroupMemoryMode as Zeroing};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use rspirv::spirv::{BuiltIn, Capability};
 
 use crate::link::{Linked, Sources};
-use crate::reflect::Interface;
-use crate::{Error, fixups, overrides};
+use crate::reflect::{Group, Interface};
+use crate::{Error, fixups, overrides, rules};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub embeds_source: bool,
+    pub has_guards: bool,
+    /// For the function `build`, whose output never changes.
+    pub is_released_form: bool,
+}
+
+#[derive(Clone)]
+pub struct Flag {
+    pub name: String,
+    pub is_set: bool,
+    pub group: Group,
+}
 
 /// A kernel compiled with one choice of its `#if` flags.
+#[derive(Clone)]
 pub struct Variant {
     pub kernel: String,
-    /// Every flag of the kernel, and whether it is set here.
-    pub flags: Vec<(String, bool)>,
+    /// Every flag of the kernel.
+    pub flags: Vec<Flag>,
+    pub text: String,
     pub interface: Interface,
     pub spirv: Vec<u32>,
-    pub capabilities: Vec<rspirv::spirv::Capability>,
+    pub capabilities: Vec<Capability>,
+    /// Whether it asks for the size of the grid, as one that numbers its groups over two axes must.
+    pub counts_groups: bool,
 }
 
 impl Variant {
     /// Such as `embedding/gradient+atomics`.
     pub fn name(&self) -> String {
-        let set = self.flags.iter().filter(|(_, set)| *set);
-        set.fold(self.kernel.clone(), |name, (flag, _)| format!("{name}+{flag}"))
+        let set = self.flags.iter().filter(|flag| flag.is_set);
+        set.fold(self.kernel.clone(), |name, flag| format!("{name}+{}", flag.name))
     }
 
     pub fn file_name(&self) -> String {
@@ -32,46 +52,65 @@ impl Variant {
     }
 }
 
-pub fn variants(sources: &Sources, kernel: &str, embed: bool) -> Result<Vec<Variant>, Error> {
+pub fn variants(sources: &Sources, kernel: &str, options: Options) -> Result<Vec<Variant>, Error> {
     let flags = all_flags(sources, kernel)?;
-    (0..1 << flags.len())
-        .map(|choice| {
-            let flags: Vec<(String, bool)> = flags
-                .iter()
-                .zip(0..)
-                .map(|(flag, bit)| (flag.clone(), choice >> bit & 1 == 1))
-                .collect();
-            let enabled = flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag.clone());
-            compile(kernel, sources.link(kernel, &enabled.collect())?, flags, embed)
-        })
-        .collect()
+    let mut variants: Vec<(String, Variant)> = Vec::new();
+    for choice in 0..1 << flags.len() {
+        let flags = flags.iter().zip(0..).map(|((name, group), bit)| Flag {
+            name: name.clone(),
+            is_set: choice >> bit & 1 == 1,
+            group: group.clone(),
+        });
+        let flags = Vec::from_iter(flags);
+        let enabled = flags.iter().filter(|flag| flag.is_set).map(|flag| flag.name.clone());
+        let linked = sources.link(kernel, &enabled.collect())?;
+        // One flag may hide another, which then changes nothing.
+        let (source, same) =
+            (linked.text.clone(), variants.iter().find(|(text, _)| *text == linked.text));
+        let variant = match same {
+            Some((_, same)) => Variant { flags, ..same.clone() },
+            None => compile(kernel, linked, flags, options)?,
+        };
+        variants.push((source, variant));
+    }
+    Ok(variants.into_iter().map(|(_, variant)| variant).collect())
 }
 
-/// A flag may guard an import that tests further flags, so link until no new one turns up.
-fn all_flags(sources: &Sources, kernel: &str) -> Result<BTreeSet<String>, Error> {
-    let mut flags = BTreeSet::new();
+/// A flag may guard an import that tests further flags, so link until no new one turns up. Each
+/// belongs to the first file that tests it.
+fn all_flags(sources: &Sources, kernel: &str) -> Result<BTreeMap<String, Group>, Error> {
+    let mut flags = BTreeMap::new();
     loop {
-        let found = sources.link(kernel, &flags)?.flags;
-        if found.is_subset(&flags) {
+        let (known, linked) =
+            (flags.len(), sources.link(kernel, &flags.keys().cloned().collect())?);
+        for (flag, &file) in &linked.flags {
+            flags.entry(flag.clone()).or_insert_with(|| linked.group_of(file));
+        }
+        if flags.len() == known {
             return Ok(flags);
         }
-        flags.extend(found);
     }
 }
 
 fn compile(
     kernel: &str,
     mut linked: Linked,
-    flags: Vec<(String, bool)>,
-    embed: bool,
+    flags: Vec<Flag>,
+    options: Options,
 ) -> Result<Variant, Error> {
-    let bools = overrides::widen_bools(&mut linked.text).map_err(|e| Error::rule(kernel, e))?;
+    let Options { embeds_source, has_guards, is_released_form } = options;
+    let refuse = |message: String| Error::rule(kernel, message);
+    let widened = overrides::widen(&mut linked.text);
     let mut module = naga::front::wgsl::parse_str(&linked.text).map_err(|error| {
         linked.error(error.labels().next().map(|(span, _)| span), error.message())
     })?;
-    let interface = Interface::reflect(&mut module, &linked.text, &bools)
-        .and_then(|interface| overrides::replace_with_placeholders(&mut module).map(|()| interface))
-        .map_err(|message| Error::rule(kernel, message))?;
+    let interface = Interface::reflect(&mut module, &linked, &widened).map_err(refuse)?;
+    overrides::replace_with_placeholders(&mut module).map_err(refuse)?;
+    if !is_released_form {
+        rules::check(&module, &interface).map_err(refuse)?;
+        module.entry_points[0].name = "main".into();
+    }
+    let stand_ins = fixups::stand_ins(&module, is_released_form).map_err(refuse)?;
 
     // Views share a binding, and the uniformity check refuses cooperative work after a spin loop.
     let checks = ValidationFlags::all()
@@ -84,16 +123,20 @@ fn compile(
     })?;
 
     let file_name = format!("{kernel}.wgsl");
-    // naga's guards cost up to four times the run time. Bounds are the engine's duty.
-    let options = spv::Options {
+    // naga's checks of bounds and loops cost up to four times the run time.
+    let backend = spv::Options {
         lang_version: (1, 3),
-        flags: if embed { spv::WriterFlags::DEBUG } else { spv::WriterFlags::empty() },
+        flags: if embeds_source { spv::WriterFlags::DEBUG } else { spv::WriterFlags::empty() },
         fake_missing_bindings: true,
-        zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
+        zero_initialize_workgroup_memory: if has_guards {
+            Zeroing::Polyfill
+        } else {
+            Zeroing::None
+        },
         force_loop_bounding: false,
-        emit_int_div_checks: false,
+        emit_int_div_checks: has_guards,
         use_storage_input_output_16: false,
-        debug_info: embed.then_some(spv::DebugInfo {
+        debug_info: embeds_source.then_some(spv::DebugInfo {
             source_code: &linked.text,
             file_name: &file_name,
             // Older validation layers refuse a module that names WGSL.
@@ -102,18 +145,25 @@ fn compile(
         ..spv::Options::default()
     };
     let words =
-        spv::write_vec(&module, &info, &options, None).map_err(|e| Error::rule(kernel, e))?;
+        spv::write_vec(&module, &info, &backend, None).map_err(|e| Error::rule(kernel, e))?;
     let mut spirv = rspirv::dr::load_words(words).map_err(|e| Error::rule(kernel, e))?;
-    fixups::apply(&mut spirv, interface.overrides.len() as u32, linked.aliased);
+    fixups::apply(&mut spirv, interface.overrides.len() as u32, linked.aliased, &stand_ins);
+    let capabilities = spirv.capabilities.iter().map(|found| found.operands[0].unwrap_capability());
+    let capabilities = Vec::from_iter(capabilities);
+    let is_flat = module.entry_points[0].workgroup_size[1..] == [1, 1];
+    if !is_released_form && !is_flat && capabilities.contains(&Capability::GroupNonUniform) {
+        return Err(refuse(
+            "a kernel that uses subgroups must have a workgroup of one axis".into(),
+        ));
+    }
+    let mut decorations = spirv.annotations.iter().flat_map(|found| &found.operands);
     Ok(Variant {
         kernel: kernel.to_owned(),
         flags,
+        text: linked.text,
         interface,
-        capabilities: spirv
-            .capabilities
-            .iter()
-            .map(|c| c.operands[0].unwrap_capability())
-            .collect(),
+        capabilities,
+        counts_groups: decorations.any(|found| *found == BuiltIn::NumWorkgroups.into()),
         spirv: rspirv::binary::Assemble::assemble(&spirv),
     })
 }

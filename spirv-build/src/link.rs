@@ -6,10 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex_lite::{Captures, Regex};
 use walkdir::WalkDir;
 
 use crate::Error;
+
+const BUILT_IN: [(&str, &str); 2] = [
+    ("vkseq/fault", include_str!("../wgsl/fault.wgsl")),
+    ("vkseq/launch", include_str!("../wgsl/launch.wgsl")),
+];
 
 /// Every WGSL file, by its path without the extension.
 pub struct Sources(BTreeMap<String, String>);
@@ -18,13 +25,23 @@ pub struct Sources(BTreeMap<String, String>);
 #[derive(Default)]
 pub struct Linked {
     pub text: String,
-    /// Every flag that an `#if` tested.
-    pub flags: BTreeSet<String>,
+    /// Every flag that an `#if` tested, with the place in `files` of the first to test it.
+    pub flags: BTreeMap<String, usize>,
     pub aliased: bool,
-    /// Each import, with its arguments.
-    files: Vec<String>,
+    /// The kernel, then each import.
+    files: Vec<File>,
     /// For each line of `text`, its place in `files` and its line number there.
-    origins: Vec<(usize, usize)>,
+    pub origins: Vec<(usize, usize)>,
+}
+
+#[derive(Default)]
+struct File {
+    /// The name, with any arguments.
+    import: String,
+    /// Their places in `Linked::files`.
+    imports: Vec<usize>,
+    /// Whether it says `#arguments`.
+    is_group: bool,
 }
 
 impl Sources {
@@ -38,6 +55,7 @@ impl Sources {
                 let text = fs::read_to_string(path)
                     .map_err(|cause| Error::File { path: path.into(), cause })?;
                 let name = path.strip_prefix(root).unwrap_or(path).with_extension("");
+                let text = text.trim_start_matches('\u{feff}').to_owned();
                 files.insert(name.to_string_lossy().replace('\\', "/"), text);
             }
         }
@@ -45,7 +63,13 @@ impl Sources {
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, text)| text.contains("@compute")).map(|(name, _)| name.as_str())
+        let kernels = self.0.iter().filter(|(_, text)| without_comments(text).contains("@compute"));
+        kernels.map(|(name, _)| name.as_str())
+    }
+
+    fn get(&self, file: &str) -> Option<&str> {
+        let built_in = BUILT_IN.iter().find(|(name, _)| *name == file).map(|(_, text)| *text);
+        self.0.get(file).map(String::as_str).or(built_in)
     }
 
     /// All files, one after another.
@@ -56,23 +80,26 @@ impl Sources {
     pub fn link(&self, kernel: &str, enabled: &BTreeSet<String>) -> Result<Linked, Error> {
         let mut linked = Linked::default();
         self.append(kernel, enabled, &mut linked)?;
+        crate::params::join(&mut linked);
         Ok(linked)
     }
 
-    /// Appends a file and then its imports, so that a kernel's `enable` lines come first.
+    /// Appends a file and then its imports, so that a kernel's `enable` lines come first. Gives its
+    /// place in `files`.
     fn append(
         &self,
         import: &str,
         enabled: &BTreeSet<String>,
         to: &mut Linked,
-    ) -> Result<(), Error> {
+    ) -> Result<usize, Error> {
         let file = file_of(import);
         let arguments = import.split(' ').filter_map(|word| word.split_once('='));
-        let text = arguments.fold(self.0[file].clone(), |text, (key, value)| {
-            text.replace(&format!("${key}"), value)
-        });
+        let text = arguments
+            .fold(self.get(file).unwrap_or_default().to_owned(), |text, (key, value)| {
+                text.replace(&format!("${key}"), value)
+            });
         let file_index = to.files.len();
-        to.files.push(import.to_owned());
+        to.files.push(File { import: import.to_owned(), ..File::default() });
         let mut conditions: Vec<bool> = Vec::new();
         let mut imports = Vec::new();
         for (line, number) in text.lines().zip(1..) {
@@ -87,14 +114,15 @@ impl Sources {
             let refuse =
                 |message: &str| Error::at(file, number, format!("`#{directive}` {message}"));
             match directive.split_once(' ').unwrap_or((directive, "")) {
-                ("import", name) if !self.0.contains_key(file_of(name)) => {
+                ("import", name) if self.get(file_of(name)).is_none() => {
                     Err(refuse("names no file"))?
                 }
                 ("import", name) => imports.extend(active.then_some(name)),
                 ("aliased", "") => to.aliased |= active,
+                ("arguments", "") => to.files[file_index].is_group |= active && file_index > 0,
                 ("if", "false") => conditions.push(false),
                 ("if", flag) => {
-                    to.flags.insert(flag.to_owned());
+                    to.flags.entry(flag.to_owned()).or_insert(file_index);
                     conditions.push(enabled.contains(flag));
                 }
                 ("else", "") => *conditions.last_mut().ok_or_else(|| refuse("has no #if"))? ^= true,
@@ -106,25 +134,60 @@ impl Sources {
             return Err(Error::rule(file, "an #if has no #endif"));
         }
         for import in imports {
-            if !to.files.iter().any(|seen| seen == import) {
-                self.append(import, enabled, to)?;
-            }
+            let seen = to.files.iter().position(|seen| seen.import == import);
+            let place = seen.map_or_else(|| self.append(import, enabled, to), Ok)?;
+            to.files[file_index].imports.push(place);
         }
-        Ok(())
+        Ok(file_index)
     }
 }
 
 impl Linked {
-    /// An error at the source line that `span` of the linked text came from.
+    /// The place in `files` and the line that `span` of the text came from.
+    pub fn origin(&self, span: naga::Span) -> Option<(usize, usize)> {
+        let line = span.is_defined().then(|| span.location(&self.text).line_number)?;
+        self.origins.get(line as usize - 1).copied()
+    }
+
+    /// An error at the source line of `span`.
     pub fn error(&self, span: Option<naga::Span>, message: impl ToString) -> Error {
-        let origin = span
-            .filter(naga::Span::is_defined)
-            .and_then(|span| self.origins.get(span.location(&self.text).line_number as usize - 1));
-        match origin {
-            Some(&(file, line)) => Error::at(file_of(&self.files[file]), line, message),
-            None => Error::rule(&self.files[0], message),
+        match span.and_then(|span| self.origin(span)) {
+            Some((file, line)) => Error::at(file_of(&self.files[file].import), line, message),
+            None => Error::rule(&self.files[0].import, message),
         }
     }
+
+    /// The file with `#arguments` that takes a file's fields: itself, or the first that imports it.
+    pub fn group_of(&self, file: usize) -> Option<String> {
+        let holds_file = |&group: &usize| {
+            let mut members = vec![group];
+            for next in 0.. {
+                let Some(&member) = members.get(next) else { break };
+                for &import in &self.files[member].imports {
+                    if !self.files[import].is_group && !members.contains(&import) {
+                        members.push(import);
+                    }
+                }
+            }
+            members.contains(&file)
+        };
+        let mut groups = (0..self.files.len()).filter(|&group| self.files[group].is_group);
+        groups.find(holds_file).map(|group| file_of(&self.files[group].import).to_owned())
+    }
+}
+
+/// With a space for each byte of a comment but its line ends, so that all else keeps its place.
+pub fn without_comments(text: &str) -> String {
+    static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"//.*|/\*(?s:.*?)\*/"));
+    COMMENT.replace_all(text, |found: &Captures<'_>| blank(&found[0])).into_owned()
+}
+
+pub fn blank(text: &str) -> String {
+    text.bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect()
+}
+
+pub fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("our patterns are valid")
 }
 
 fn file_of(import: &str) -> &str {

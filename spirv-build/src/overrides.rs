@@ -3,10 +3,12 @@
 //! Each override is replaced by a placeholder number that appears nowhere else. naga writes that
 //! as an ordinary constant, and `fixups::specialise` turns it into a specialisation constant.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use naga::{ArraySize, Expression, Handle, Literal, Module, Override, TypeInner};
-use regex_lite::Regex;
+use naga::{ArraySize, Expression, Handle, Literal, Module, Override, ScalarKind, TypeInner};
+
+use crate::link::{pattern, without_comments};
 
 /// Placeholders must be valid as workgroup and array sizes, so they cannot be huge.
 pub const FIRST_PLACEHOLDER: u32 = 0x3e41;
@@ -15,18 +17,25 @@ pub fn placeholder(handle: Handle<Override>) -> u32 {
     FIRST_PLACEHOLDER + handle.index() as u32
 }
 
-/// Redeclares `bool` overrides as `u32`, since a `bool` has no spare values. Returns their names.
-pub fn widen_bools(text: &mut String) -> Result<Vec<String>, regex_lite::Error> {
-    let names: Vec<String> = Regex::new(r"override (\w+): bool;")?
-        .captures_iter(text)
-        .map(|found| found[1].to_owned())
-        .collect();
-    for name in &names {
-        *text = Regex::new(&format!(r"\b{name}\b"))?
-            .replace_all(text, format!("bool({name})"))
-            .replace(&format!("override bool({name}): bool;"), &format!("override {name}: u32;"));
+/// Redeclares overrides of other types as `u32`, which is what placeholders are. Returns their
+/// names and types.
+pub fn widen(text: &mut String) -> BTreeMap<String, ScalarKind> {
+    let code = without_comments(text);
+    let declaration = pattern(r"\boverride\s+(\w+)\s*:\s*(bool|f32|i32)\s*;");
+    let mut widened = BTreeMap::new();
+    for found in declaration.captures_iter(&code) {
+        let (kind, cast) = match &found[2] {
+            "bool" => (ScalarKind::Bool, "bool"),
+            "f32" => (ScalarKind::Float, "bitcast<f32>"),
+            _ => (ScalarKind::Sint, "bitcast<i32>"),
+        };
+        let name = &found[1];
+        let used = pattern(&format!(r"\b{name}\b")).replace_all(text, format!("{cast}({name})"));
+        let declared = pattern(&format!(r"\boverride(\s+){cast}\({name}\)(\s*:\s*)\w+"));
+        *text = declared.replace_all(&used, format!("override${{1}}{name}${{2}}u32")).into_owned();
+        widened.insert(name.to_owned(), kind);
     }
-    Ok(names)
+    widened
 }
 
 pub fn replace_with_placeholders(module: &mut Module) -> Result<(), String> {

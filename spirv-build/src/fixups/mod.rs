@@ -6,14 +6,15 @@ mod packets;
 mod specialise;
 mod unroll;
 
+pub use packets::{StandIn, stand_ins};
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{Decoration, Op, Word};
 
-pub fn apply(module: &mut Module, override_count: u32, aliased: bool) {
+pub fn apply(module: &mut Module, override_count: u32, aliased: bool, stand_ins: &[StandIn]) {
     layout::strip_from_opaque_memory(module);
     specialise::placeholders(module, override_count);
     unroll::fixed_loops(module);
-    packets::load_matrices_from_vectors(module);
+    stand_ins.iter().for_each(|stand_in| stand_in.replace(module));
     memory::mark_shared_accesses(module);
     memory::order_shared_memory_in_subgroups(module);
     memory::join_access_chains(module);
