@@ -1,4 +1,4 @@
-"""Fits the polynomial of `normal_cdf` in wgsl/common/activation.wgsl, and prints its lines.
+"""Fits the polynomial of `normal_cdf` in wgsl/common/curves.wgsl, and prints its lines.
 
 The tail of the normal distribution is exp(-x^2 / 2) t P(t), with t = 1 / (1 + x / STRETCH). P is
 smooth in t, so the polynomial through its values at Chebyshev's nodes is nearly the best one.

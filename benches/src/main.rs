@@ -4,6 +4,7 @@ mod clocks;
 mod data;
 mod measure;
 mod name;
+mod recording;
 mod reference;
 mod rows;
 mod start_up;
@@ -47,20 +48,17 @@ struct Arguments {
     /// Times the first result of an LSTM instead, with the pipeline cache that an earlier run left in this file
     #[arg(long, value_name = "FILE")]
     start_up: Option<PathBuf>,
+    /// Times the host instead, as it records and encodes a step of a language model with an H100's plans
+    #[arg(long)]
+    recording: bool,
     /// Prepares and checks this many rows at once. They are still timed one at a time
     #[arg(long, default_value = "1")]
     jobs: std::num::NonZeroUsize,
 }
 
-fn fast_path(name: &str) -> Result<FastPath, &'static str> {
-    match name {
-        "float-atomics" => Ok(FastPath::FloatAtomics),
-        "subgroups" => Ok(FastPath::Subgroups),
-        "cooperative-matrix" => Ok(FastPath::CooperativeMatrix),
-        "f16" => Ok(FastPath::F16),
-        "resident" => Ok(FastPath::Resident),
-        _ => Err("expected float-atomics, subgroups, cooperative-matrix, f16 or resident"),
-    }
+fn fast_path(name: &str) -> Result<FastPath, String> {
+    let names = || Vec::from_iter(FastPath::ALL.iter().map(|path| path.name())).join(", ");
+    FastPath::named(name).ok_or_else(|| format!("expected one of {}", names()))
 }
 
 impl Arguments {
@@ -85,6 +83,9 @@ fn main() -> Result<()> {
         .profile(arguments.profile);
     if let Some(cache) = &arguments.start_up {
         return start_up::report(options, cache);
+    }
+    if arguments.recording {
+        return recording::report(options);
     }
     let device = Device::new(&options)?;
     let (mut clocks, mut times) = (Clocks::new(&device)?, Map::new());

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use vkseq::ops::{self, Cell, Recurrent};
+use vkseq::ops::{Cell, Recurrence, Recurrent};
 use vkseq::{DType, Device, DeviceOptions};
 
 use crate::data::{Data, Expected};
@@ -30,7 +30,7 @@ pub fn report(options: DeviceOptions, cache: &Path) -> Result<()> {
     let (weights, x) = (stack.upload(data)?, data.upload(&host_x)?.reshape(&[STEPS, 1, HIDDEN])?);
     let y = data.output(x.shape())?;
     device.run(|rec| {
-        ops::recurrent(rec, &x, &weights, None, &y, None, None, &Recurrent::new(Cell::Lstm))
+        Recurrence::new(&weights, Recurrent::new(Cell::Lstm)).input(&x).output(&y).record(rec)
     })?;
     y.to_vec::<f32>()?;
     let first = start.elapsed();

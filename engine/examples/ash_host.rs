@@ -13,10 +13,11 @@ use vkseq::gpu_allocator::MemoryLocation;
 use vkseq::gpu_allocator::vulkan::{
     Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
 };
-use vkseq::ops::{self, Cell, CellWeights, Recurrent, State};
+use vkseq::nn::Rnn;
+use vkseq::ops::{Cell, CellWeights, Recurrent, State};
 use vkseq::{
     Adoption, BufferRegion, DType, Device, DeviceFeatures, DeviceOptions, EncodeOptions, Recorder,
-    Recording, Tensor,
+    Recording, Tensor, WarmUpOptions,
 };
 
 const SAMPLES: [f32; 6] = [8.0, 0.0, 0.0, 3.0, 0.0, 1.0];
@@ -37,14 +38,11 @@ fn main() -> Result<()> {
 
 fn run(app: &App, device: &Device) -> Result<Vec<f32>> {
     let mut frames = (0..IN_FLIGHT).map(|_| Frame::new(app, device)).collect::<Result<Vec<_>>>()?;
-    // The first frame also uploads the weights.
-    let mut rec = device.record();
-    let filter = Filter::new(&mut rec)?;
-    for frame in &frames {
-        let mut rehearsal = device.record();
-        filter.step(&mut rehearsal, &frame.x, &frame.y)?;
-        rehearsal.warm_up()?;
-    }
+    let filter = Filter::new(device)?;
+    let rehearse = |rec: &mut Recorder, frame: &Frame| filter.step(rec, &frame.x, &frame.y);
+    device.warm_up(&frames, rehearse, &WarmUpOptions::default().in_flight(IN_FLIGHT))?;
+    // vkseq has no queue, so the first frame also brings the weights and the first state.
+    let mut rec = device.uploads();
 
     let mut outputs = Vec::new();
     for number in 0..SAMPLES.len() + IN_FLIGHT {
@@ -61,23 +59,20 @@ fn run(app: &App, device: &Device) -> Result<Vec<f32>> {
 
 /// `h' = relu(x + h / 2)`, with `h` kept on the device from frame to frame.
 struct Filter {
-    weights: [CellWeights; 1],
+    layer: Rnn,
     state: State,
 }
 
 impl Filter {
-    fn new(rec: &mut Recorder) -> vkseq::Result<Self> {
-        let mut upload = |value: f32, shape: &[usize]| {
-            let tensor = Tensor::empty(rec.device(), DType::F32, shape)?;
-            ops::upload(rec, &[value], &tensor).map(|()| tensor)
-        };
-        let weights = [CellWeights::new(upload(1.0, &[1, 1])?, upload(0.5, &[1, 1])?)];
-        Ok(Self { weights, state: State::new(upload(0.0, &[1, 1, 1])?, None) })
+    fn new(device: &Device) -> vkseq::Result<Self> {
+        let weight = |value: f32| Tensor::from_slice(device, &[value], &[1, 1]);
+        let weights = [CellWeights::new(weight(1.0)?, weight(0.5)?)];
+        let layer = Rnn::new(&weights, Recurrent::new(Cell::Relu))?;
+        Ok(Self { state: layer.zero_state(1)?, layer })
     }
 
     fn step(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor) -> vkseq::Result<()> {
-        let (state, options) = (Some(&self.state), Recurrent::new(Cell::Relu));
-        ops::recurrent(rec, x, &self.weights, state, y, state, None, &options)
+        self.layer.call().input(x).output(y).state(&self.state).record(rec)
     }
 }
 

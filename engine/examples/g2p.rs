@@ -66,7 +66,6 @@ impl Model {
         let (steps, batch) = (ids.shape()[0], words.len());
         let floats = |shape: &[usize]| Tensor::empty(device, DType::F32, shape);
         let letters = floats(&[steps, batch, encoder.size().input])?;
-        let encoded = floats(&[steps, batch, encoder.output_width()])?;
         let phoneme = floats(&[batch, decoder.size().input])?;
         let hidden = floats(&[batch, decoder.output_width()])?;
         let logits = floats(&[batch, vocabulary.phonemes.len()])?;
@@ -75,12 +74,11 @@ impl Model {
 
         device.run(|rec| {
             self.letters.forward(rec, &ids, &letters)?;
-            let options = encoder.options.lengths(&lengths);
-            encoder.forward_with(rec, &letters, None, &encoded, Some(&state), None, &options)?;
+            encoder.call().input(&letters).lengths(&lengths).last_state(&state).record(rec)?;
             ops::fill(rec, &chosen, start)?;
             (0..MOST_PHONEMES).try_for_each(|step| {
                 self.phonemes.forward(rec, &chosen.select(1, step)?, &phoneme)?;
-                decoder.forward(rec, &phoneme, Some(&state), &hidden, Some(&state))?;
+                decoder.call().input(&phoneme).output(&hidden).state(&state).record(rec)?;
                 self.output.forward(rec, &hidden, &logits)?;
                 ops::argmax(rec, &logits, &chosen.select(1, step + 1)?, -1)
             })

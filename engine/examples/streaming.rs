@@ -18,7 +18,7 @@ const RESTART: usize = 40;
 
 fn main() -> Result<()> {
     let device = Device::new(&DeviceOptions::default())?;
-    // For a trained model: Rnn::load(&device, &Weights::open(path)?, "lstm")?
+    // For a trained model: Rnn::load(&device, &Weights::open(path)?, "lstm")?.frozen()?
     let size = RnnSize::new(FEATURES, HIDDEN).layers(2);
     let lstm = Rnn::random(&mut Initialiser::new(&device, 1), size, Recurrent::new(Cell::Lstm))?;
     let signal: Vec<f32> = (0..STEPS * STREAMS * FEATURES).map(|at| (at as f32).sin()).collect();
@@ -28,24 +28,27 @@ fn main() -> Result<()> {
     let y = Tensor::mapped(&device, DType::F32, &[STREAMS, HIDDEN])?;
     let state = lstm.zero_state(STREAMS)?;
     let mut rec = device.record();
-    lstm.forward(&mut rec, &x, Some(&state), &y, Some(&state))?;
+    lstm.call().input(&x).output(&y).state(&state).record(&mut rec)?;
     let step = rec.finish()?;
 
-    let mut outputs = Vec::new();
-    for (time, frame) in signal.chunks(STREAMS * FEATURES).enumerate() {
+    let mut outputs = vec![0f32; STEPS * y.len()];
+    for (time, (frame, output)) in
+        signal.chunks(x.len()).zip(outputs.chunks_mut(y.len())).enumerate()
+    {
         if time == RESTART {
             device.run(|rec| state.reset_rows(rec, 1..2))?;
         }
+        // These three allocate nothing, so they may run on an audio thread.
         x.write(frame)?;
         step.submit()?.wait()?;
-        outputs.extend(y.to_vec::<f32>()?);
+        y.read(output)?;
     }
 
     let signal = Tensor::from_slice(&device, &signal, &[STEPS, STREAMS, FEATURES])?;
     let whole = Tensor::empty(&device, DType::F32, &[STEPS, STREAMS, HIDDEN])?;
     for (row, steps) in [(0, 0..STEPS), (1, 0..RESTART), (1, RESTART..STEPS)] {
         let part = |all: &Tensor| all.slice(0, steps.clone())?.slice(1, row..=row);
-        device.run(|rec| lstm.forward(rec, &part(&signal)?, None, &part(&whole)?, None))?;
+        device.run(|rec| lstm.call().input(&part(&signal)?).output(&part(&whole)?).record(rec))?;
     }
     let gaps = outputs.iter().zip(whole.to_vec::<f32>()?).map(|(step, whole)| (step - whole).abs());
     let gap = gaps.max_by(f32::total_cmp).unwrap_or_default();

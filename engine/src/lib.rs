@@ -2,7 +2,8 @@
 //!
 //! [`ops`] has the operations, and [`nn`] the layers that own their parameters. Both only record.
 //! A [`Recorder`] is finished either as a [`Program`], which vkseq submits, or
-//! [into your own command buffer](Recorder::encode), on [your own device](Device::adopt).
+//! [into your own command buffer](Recorder::encode), on [your own device](Device::adopt). It takes
+//! [your own kernels](kernel) too.
 //!
 //! ```
 //! use vkseq::{DType, Device, DeviceOptions, Tensor, ops};
@@ -24,6 +25,7 @@ mod setters;
 
 mod device;
 mod error;
+pub mod kernel;
 mod layout;
 pub mod limits;
 pub mod nn;
@@ -32,14 +34,17 @@ mod record;
 mod tensor;
 mod vulkan;
 
-pub use device::{Device, DeviceOptions};
+pub use device::{Capture, Device, DeviceOptions};
 pub use error::{Error, Result};
 pub use half::f16;
 pub use layout::{DType, Element};
-pub use record::{EncodeOptions, Program, ProgramOptions, Recorder, Recording, Span, Ticket};
+pub use record::{
+    EncodeOptions, Program, ProgramOptions, Recorder, Recording, Span, Ticket, WarmUpOptions,
+};
 pub use tensor::{BufferRegion, Tensor};
+pub use vkseq_shaders::FastPath;
 pub use vulkan::{
-    Adoption, Capabilities, Capture, DeviceFeatures, DeviceKind, FastPath, FeatureChain, Lock,
-    SubmitOptions, TimelinePoint, Usage,
+    Adoption, Capabilities, DeviceFeatures, DeviceKind, FeatureChain, Lock, SubmitOptions,
+    TimelinePoint, Usage,
 };
 pub use {ash, gpu_allocator};

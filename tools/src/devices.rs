@@ -4,11 +4,11 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
-use vkseq::{Capabilities, Device};
+use vkseq::{Capabilities, Device, FastPath};
 
-use crate::session::{FastPathName, Options};
+use crate::session::Options;
 
 #[derive(Args)]
 pub struct Devices {
@@ -90,7 +90,6 @@ fn version(device: &Capabilities) -> String {
 
 /// In the names that `--without` takes.
 fn fast_paths(device: &Capabilities, present: bool) -> Vec<String> {
-    let paths =
-        FastPathName::value_variants().iter().filter(|&&path| device.has(path.into()) == present);
-    paths.filter_map(|path| Some(path.to_possible_value()?.get_name().to_owned())).collect()
+    let paths = FastPath::ALL.iter().filter(|&&path| device.has(path) == present);
+    paths.map(|path| path.name().to_owned()).collect()
 }

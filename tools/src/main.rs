@@ -8,6 +8,7 @@ mod language;
 mod numbers;
 mod output;
 mod profile;
+mod progress;
 mod sample;
 mod session;
 mod train;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use vkseq::ops::{Precision, RecurrentPath};
 use vkseq::{Device, DeviceOptions, FastPath};
@@ -34,8 +35,8 @@ pub struct Options {
     #[arg(long, global = true, default_value = "f32")]
     precision: PrecisionName,
     /// Fast paths not to use
-    #[arg(long, global = true, value_delimiter = ',', value_name = "PATHS")]
-    without: Vec<FastPathName>,
+    #[arg(long, global = true, value_delimiter = ',', value_name = "PATHS", value_parser = fast_path())]
+    without: Vec<FastPath>,
     /// Runs recurrences this way wherever it can [default: the fastest way]
     #[arg(long, global = true)]
     path: Option<PathName>,
@@ -48,31 +49,15 @@ enum PrecisionName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum FastPathName {
-    FloatAtomics,
-    Subgroups,
-    CooperativeMatrix,
-    F16,
-    Resident,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 enum PathName {
     Stepwise,
     OneWorkgroup,
     Resident,
 }
 
-impl From<FastPathName> for FastPath {
-    fn from(name: FastPathName) -> Self {
-        match name {
-            FastPathName::FloatAtomics => Self::FloatAtomics,
-            FastPathName::Subgroups => Self::Subgroups,
-            FastPathName::CooperativeMatrix => Self::CooperativeMatrix,
-            FastPathName::F16 => Self::F16,
-            FastPathName::Resident => Self::Resident,
-        }
-    }
+fn fast_path() -> impl TypedValueParser<Value = FastPath> {
+    let names = PossibleValuesParser::new(FastPath::ALL.iter().map(|path| path.name()));
+    names.try_map(|name| FastPath::named(&name).ok_or("is no fast path"))
 }
 
 /// An open device, and how the command is to use it.
@@ -132,7 +117,7 @@ impl Options {
             .renderdoc(self.capture.is_some())
             .deterministic(self.deterministic)
             .profile(self.profile.is_some())
-            .without(Vec::from_iter(self.without.iter().map(|&name| name.into())))
+            .without(self.without.clone())
     }
 }
 

@@ -144,7 +144,7 @@ pub fn step(data: &mut Data, name: &Name) -> Result<Work> {
     let work = Work::new(&device, expected, move |rec| {
         let mut saved = Saved::default();
         embedding.forward(rec, &ids, &x)?;
-        rnn.forward_with(rec, &x, None, &y, None, Some(&mut saved), &rnn.options)?;
+        rnn.call().input(&x).output(&y).saved(&mut saved).record(rec)?;
         decoder.forward(rec, &y, &logits)?;
         let options = CrossEntropy::default().d_loss(optimiser.d_loss());
         ops::cross_entropy(rec, &logits, &targets, &loss, Gradient::Set(&logits), &options)?;

@@ -1,6 +1,8 @@
 use anyhow::Result;
 use ndarray::s;
-use vkseq::ops::{self, Cell, Gradient, Recurrent, RecurrentGradients, Saved, State};
+use vkseq::ops::{
+    self, Cell, CellWeights, Gradient, Recurrence, Recurrent, RecurrentGradients, Saved, State,
+};
 use vkseq::{DType, Program, Recorder, Tensor};
 
 use super::batch::Batch;
@@ -18,14 +20,23 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
     let host_x = data.uniform([steps * batch.distinct, input], 1.0);
     let traces = stack.forward(&host_x, batch.distinct);
 
-    let (weights, options) = (stack.upload(data)?, Recurrent::new(cell));
+    let (weights, options) = (as_named(name, stack.upload(data)?)?, Recurrent::new(cell));
     let x = data.upload(&batch.deal(host_x.view()))?.reshape(&[steps, rows, input])?;
     let y = data.output(&[steps, rows, hidden])?;
-    let mut expected =
-        vec![Expected::new("y", &y, batch.deal(traces[layers - 1].y()).view(), data.tolerance())];
+    let length = name.optional("len").filter(|_| name.has("fwd")).map(|length| length.min(steps));
+    let mut host_y = batch.deal(traces[layers - 1].y());
+    host_y.slice_mut(s![length.unwrap_or(steps) * rows.., ..]).fill(0.0);
+    let mut expected = vec![Expected::new("y", &y, host_y.view(), data.tolerance())];
     if name.has("fwd") {
+        let lengths = length
+            .map(|length| Tensor::from_slice(&data.device, &vec![length as u32; rows], &[rows]))
+            .transpose()?;
         let record = move |rec: &mut Recorder| {
-            ops::recurrent(rec, &x, &weights, None, &y, None, None, &options)
+            Recurrence::new(&weights, options)
+                .input(&x)
+                .lengths(lengths.as_ref())
+                .output(&y)
+                .record(rec)
         };
         return Ok(Work::new(&data.device, expected, record));
     }
@@ -52,13 +63,26 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
     }
     Ok(Work::new(&data.device, expected, move |rec| {
         let mut saved = Saved::default();
-        ops::recurrent(rec, &x, &weights, None, &y, None, Some(&mut saved), &options)?;
+        Recurrence::new(&weights, options).input(&x).output(&y).saved(&mut saved).record(rec)?;
         let targets =
             d_weights.iter().map(|own| own.try_map(|_, tensor| Ok(Gradient::Set(tensor))));
         let targets = targets.collect::<Result<Vec<_>, _>>()?;
         let gradients = RecurrentGradients::default().x(Gradient::Set(&d_x)).weights(&targets);
         ops::recurrent_backward(rec, &x, &weights, &saved, Some(&d_y), None, &gradients)
     }))
+}
+
+/// Stored the other way round, or frozen, where the row's name says so.
+fn as_named(name: &Name, weights: Vec<CellWeights>) -> vkseq::Result<Vec<CellWeights>> {
+    let store = |_, weight: &Tensor| {
+        let flips = name.has("transposed") && weight.shape().len() == 2;
+        let flipped = |tensor: &Tensor| tensor.transpose(0, -isize::from(flips));
+        let source = flipped(weight)?;
+        let stored = Tensor::empty(weight.device(), weight.dtype(), source.shape())?;
+        weight.device().run(|rec| ops::copy(rec, &source, &stored))?;
+        flipped(&if name.has("frozen") { stored.frozen()? } else { stored })
+    };
+    weights.iter().map(|own| own.try_map(store)).collect()
 }
 
 /// Floats from the host, one LSTM step, and floats back.
@@ -93,16 +117,11 @@ pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
         first_run: Some(Box::new(move |program| first_run(program, &frames))),
         round_trip: Some(Box::new(move |program| exchange(program, &frame))),
         ..Work::new(device, [expected], move |rec| {
-            ops::recurrent(
-                rec,
-                &x,
-                &weights,
-                Some(&state),
-                &y,
-                Some(&state),
-                None,
-                &Recurrent::new(Cell::Lstm),
-            )
+            Recurrence::new(&weights, Recurrent::new(Cell::Lstm))
+                .input(&x)
+                .output(&y)
+                .state(&state)
+                .record(rec)
         })
     })
 }

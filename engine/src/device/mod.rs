@@ -1,5 +1,6 @@
 //! The public handle to a device, and the state that its tensors and programs share.
 
+mod capture;
 mod choice;
 mod options;
 
@@ -9,12 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+pub use capture::Capture;
 pub use options::DeviceOptions;
 use parking_lot::Mutex;
 
-use crate::record::{Ledger, Unretired, Workspace};
+use crate::record::{Ledger, Spares, Unretired, Uploads};
 use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
-use crate::{Adoption, Capabilities, Capture, Error, FastPath, Recorder, Result, Span, Usage};
+use crate::{Adoption, Capabilities, Error, FastPath, Recorder, Result, Span, Usage};
 
 /// A Vulkan device: one that vkseq made, or an application's.
 ///
@@ -32,8 +34,8 @@ pub(crate) struct Shared {
     planned: Capabilities,
     pub ledger: Ledger,
     pub profile: Option<Mutex<Vec<Span>>>,
-    /// Descriptors and scratch of retired recordings.
-    pub spare: Mutex<Vec<Workspace>>,
+    pub spares: Spares,
+    pub uploads: Uploads,
     /// Recordings that were dropped unretired, and so may still be running.
     pub abandoned: Mutex<Vec<Unretired>>,
 }
@@ -76,9 +78,10 @@ impl Device {
             log: gpu.validation_log(),
             planned: options.planned(&gpu.capabilities),
             gpu,
-            ledger: Ledger::default(),
+            ledger: Ledger::new(),
             profile: options.profile.then(Mutex::default),
-            spare: Mutex::default(),
+            spares: Spares::default(),
+            uploads: Uploads::default(),
             abandoned: Mutex::default(),
         })))
     }
@@ -91,6 +94,13 @@ impl Device {
             capabilities = capabilities.without(FastPath::Resident);
         }
         capabilities
+    }
+
+    /// The raw handles, for Vulkan work of the application's own. They are valid until the last handle
+    /// to this device is dropped: destroy all that was made from them before, and never them. Of a
+    /// device that vkseq made, the queue is given under vkseq's lock, and the allocator is not given.
+    pub fn handles(&self) -> &Adoption {
+        &self.0.gpu.handles
     }
 
     /// Starts a recording of operations.
@@ -140,11 +150,10 @@ impl Device {
         *self.0.gpu.usage.lock()
     }
 
-    /// Frees the scratch and descriptors that retired [`Recording`](crate::Recording)s left for reuse.
+    /// Frees the scratch, descriptors and transfer buffers that a [warm-up](Self::warm_up) or
+    /// retired [`Recording`](crate::Recording)s left for reuse.
     pub fn trim(&self) {
-        let spare = std::mem::take(&mut *self.0.spare.lock());
-        // Dropping may take the application's allocator lock, so ours is released first.
-        drop(spare);
+        self.0.spares.clear();
     }
 
     /// The compiled pipelines, to be stored and given to [`DeviceOptions::pipeline_cache`].
@@ -194,6 +203,10 @@ impl Device {
 
     pub(crate) fn gpu(&self) -> &Arc<Gpu> {
         &self.0.gpu
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        self.0.timeline.is_some()
     }
 
     pub(crate) fn timeline(&self) -> Result<&Timeline> {

@@ -10,15 +10,19 @@ use std::ops::Range;
 pub use dtype::{DType, Element};
 pub(crate) use merge::{Axis, merge_axes};
 pub(crate) use sharing::share_bytes;
+use smallvec::{SmallVec, smallvec};
 
 use crate::error::within_limit;
 use crate::{Error, Result, limits};
 
+/// Views are made all through a recording, so the usual ones take no allocation.
+pub(crate) type Axes<T> = SmallVec<[T; 4]>;
+
 /// Where a tensor's elements lie in its storage, all counted in elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
-    pub shape: Vec<usize>,
-    pub strides: Vec<isize>,
+    pub shape: Axes<usize>,
+    pub strides: Axes<isize>,
     /// The place of the element whose indices are all zero.
     pub offset: usize,
 }
@@ -27,11 +31,11 @@ impl Layout {
     /// Row-major with no gaps.
     pub fn dense(operation: &'static str, shape: &[usize]) -> Result<Self> {
         check_shape(operation, shape)?;
-        let mut strides = vec![1isize; shape.len()];
+        let mut strides = smallvec![1isize; shape.len()];
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis].max(1) as isize;
         }
-        Ok(Self { shape: shape.to_vec(), strides, offset: 0 })
+        Ok(Self { shape: shape.into(), strides, offset: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -39,7 +43,12 @@ impl Layout {
     }
 
     pub fn is_dense(&self) -> bool {
-        self.len() <= 1 || matches!(self.merged()[..], [Axis { strides: [1], .. }])
+        let mut inner = 1;
+        let follows = |(&extent, &stride): (&usize, &isize)| {
+            inner *= extent;
+            extent == 1 || stride * extent as isize == inner as isize
+        };
+        self.shape.iter().zip(&self.strides).rev().all(follows) || self.len() == 0
     }
 
     pub fn merged(&self) -> Vec<Axis<1>> {
@@ -58,7 +67,7 @@ impl Layout {
     /// Whether two indices name one element. An irregular view too large to search counts as one.
     pub fn overlaps_itself(&self) -> bool {
         const LARGEST_SEARCH: usize = 1 << 26;
-        if self.len() <= 1 {
+        if self.is_dense() {
             return false;
         }
         let mut axes: Vec<_> = self
@@ -99,8 +108,8 @@ impl Layout {
     }
 }
 
-/// The shape that two shapes broadcast to by NumPy's rules.
-pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
+/// The shape that two shapes broadcast to by NumPy's rules, if they do.
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
     let from_end =
         |shape: &[usize], back: usize| shape.iter().rev().nth(back).copied().unwrap_or(1);
     let extent = |back| match (from_end(a, back), from_end(b, back)) {
@@ -131,7 +140,7 @@ mod tests {
     use super::*;
 
     fn view(shape: &[usize], strides: &[isize]) -> Layout {
-        Layout { shape: shape.to_vec(), strides: strides.to_vec(), offset: 50 }
+        Layout { shape: shape.into(), strides: strides.into(), offset: 50 }
     }
 
     #[test]
@@ -152,7 +161,7 @@ mod tests {
     #[test]
     fn a_reshape_is_free_only_where_the_strides_allow() {
         let columns = view(&[4, 6], &[10, 1]);
-        assert_eq!(columns.reshape(&[2, 2, 1, 3, 2]).unwrap().strides, [20, 10, 0, 2, 1]);
+        assert_eq!(columns.reshape(&[2, 2, 1, 3, 2]).unwrap().strides[..], [20, 10, 0, 2, 1]);
         assert!(columns.reshape(&[24]).is_err());
         assert!(columns.reshape(&[6, 4]).is_err());
     }

@@ -83,7 +83,14 @@ mod tests {
                 let shape = Vec::from_iter((0..rank).map(|_| random.random_range(1..5)));
                 let strides =
                     (0..rank).map(|_| random.random_range(-12..=12i32) as isize).collect();
-                (Layout { shape, strides, offset: (480 + random.random_range(0..24)) / size }, size)
+                (
+                    Layout {
+                        shape: shape.into(),
+                        strides,
+                        offset: (480 + random.random_range(0..24)) / size,
+                    },
+                    size,
+                )
             });
             let (a, b) = ((&a.0, a.1), (&b.0, b.1));
             let expected = !bytes_of(a).is_disjoint(&bytes_of(b));
@@ -95,7 +102,11 @@ mod tests {
 
     #[test]
     fn large_regular_views_need_no_search() {
-        let every = |step, offset| Layout { shape: vec![1 << 28], strides: vec![step], offset };
+        let every = |step, offset| Layout {
+            shape: smallvec::smallvec![1 << 28],
+            strides: smallvec::smallvec![step],
+            offset,
+        };
         assert!(!share_bytes((&every(2, 0), 4), (&every(4, 1), 4)));
         assert!(share_bytes((&every(2, 0), 4), (&every(3, 1), 4)));
     }

@@ -88,10 +88,10 @@ impl Layout {
                 format!("is {shape:?}, which shape {:?} does not broadcast to", self.shape);
             return Err(Error::argument("broadcast", "shape", problem));
         }
-        let mut strides = vec![0; shape.len() - self.shape.len()];
+        let mut strides = smallvec::smallvec![0; shape.len() - self.shape.len()];
         let own = self.shape.iter().zip(&self.strides);
         strides.extend(own.map(|(&extent, &stride)| if extent == 1 { 0 } else { stride }));
-        Ok(Self { shape: shape.to_vec(), strides, offset: self.offset })
+        Ok(Self { shape: shape.into(), strides, offset: self.offset })
     }
 
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
@@ -159,7 +159,7 @@ impl Layout {
         // The stride of a single element is never used, and so was never checked.
         let strides =
             shape.iter().zip(strides).map(|(&n, &stride)| if n == 1 { 0 } else { stride });
-        Ok(Self { shape: shape.to_vec(), strides: strides.collect(), offset: self.offset + offset })
+        Ok(Self { shape: shape.into(), strides: strides.collect(), offset: self.offset + offset })
     }
 
     fn starting_at(mut self, axis: usize, index: usize) -> Self {

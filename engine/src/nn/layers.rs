@@ -20,7 +20,7 @@ pub struct Linear {
 setters!(Linear { precision: Precision });
 
 impl Linear {
-    /// From its parameters, which may be tied to another layer's.
+    /// From its parameters, which may be tied to another layer's. A tensor becomes one by `into`.
     pub fn new(weight: Parameter, bias: Option<Parameter>) -> Self {
         Self { weight, bias, precision: Precision::default() }
     }
@@ -43,6 +43,12 @@ impl Linear {
             .then(|| weights.parameter(device, &bias, &shape[..1]))
             .transpose()?;
         Ok(Self::new(weights.parameter(device, &weight, &shape)?, bias))
+    }
+
+    /// A copy for inference, as [`Rnn::frozen`](super::Rnn::frozen) makes one.
+    pub fn frozen(&self) -> Result<Self> {
+        let bias = self.bias.as_ref().map(Parameter::frozen).transpose()?;
+        Ok(Self { weight: self.weight.frozen()?, bias, ..*self })
     }
 
     /// Each with its name in a checkpoint.
@@ -112,6 +118,11 @@ impl Embedding {
     pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
         let name = prefixed(prefix, "weight");
         Ok(Self::new(weights.parameter(device, &name, &weights.matrix_shape(&name)?)?))
+    }
+
+    /// A copy for inference, as [`Rnn::frozen`](super::Rnn::frozen) makes one.
+    pub fn frozen(&self) -> Result<Self> {
+        Ok(Self { weight: self.weight.frozen()?, ..*self })
     }
 
     /// Each with its name in a checkpoint.

@@ -11,7 +11,7 @@
 //! let x = Tensor::zeros(&device, DType::F32, &[100, 8, lstm.size().input])?;
 //! let y = Tensor::empty(&device, DType::F32, &[100, 8, lstm.output_width()])?;
 //! let state = lstm.zero_state(8)?;
-//! device.run(|rec| lstm.forward(rec, &x, Some(&state), &y, Some(&state)))?;
+//! device.run(|rec| lstm.call().input(&x).output(&y).state(&state).record(rec))?;
 //! # Ok::<(), Error>(())
 //! ```
 

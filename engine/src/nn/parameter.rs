@@ -4,6 +4,8 @@ use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
+use crate::error::within_limit;
+use crate::layout::Layout;
 use crate::ops::Gradient;
 use crate::{DType, Device, Result, Tensor};
 
@@ -53,6 +55,11 @@ impl Parameter {
         Self { value, gradient: Arc::default() }
     }
 
+    /// Another parameter, whose value is a [frozen](Tensor::frozen) copy of this one's as it is now.
+    pub fn frozen(&self) -> Result<Self> {
+        self.value.frozen().map(Self::new)
+    }
+
     /// The weights.
     pub fn value(&self) -> &Tensor {
         &self.value
@@ -87,6 +94,12 @@ impl Parameter {
     /// Whether the two are clones of one parameter.
     pub fn is_tied_to(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.gradient, &other.gradient)
+    }
+}
+
+impl From<Tensor> for Parameter {
+    fn from(value: Tensor) -> Self {
+        Self::new(value)
     }
 }
 
@@ -129,10 +142,15 @@ impl Initialiser {
 
     /// Uniform between `-bound` and `bound`.
     pub fn uniform(&mut self, shape: &[usize], bound: f32) -> Result<Parameter> {
-        let value = Tensor::empty(&self.device, DType::F32, shape)?;
+        let count = Layout::dense("allocate", shape)?.len();
+        within_limit(
+            "allocate",
+            "the size in bytes of a parameter",
+            4 * count,
+            self.device.capabilities().buffer_bytes,
+        )?;
         let values: Vec<f32> =
-            (0..value.len()).map(|_| bound * self.random.random_range(-1.0..1.0f32)).collect();
-        value.write(&values)?;
-        Ok(Parameter::new(value))
+            (0..count).map(|_| bound * self.random.random_range(-1.0..1.0f32)).collect();
+        Tensor::from_slice(&self.device, &values, shape).map(Parameter::new)
     }
 }

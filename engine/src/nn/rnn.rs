@@ -1,8 +1,8 @@
 use super::parameter::Target;
 use super::{Accumulate, Initialiser, Parameter, prefixed};
 use crate::ops::{
-    self, Cell, CellWeights, Recurrent, RecurrentGradients, RecurrentShape, Saved, State,
-    weight_name,
+    self, CellWeights, Recurrence, Recurrent, RecurrentGradients, RecurrentShape, Saved, State,
+    operation, weight_name,
 };
 use crate::{DType, Error, Recorder, Result, Tensor};
 
@@ -47,6 +47,48 @@ pub struct Rnn {
 }
 
 impl Rnn {
+    /// From tensors or parameters, which it shares. There is an entry for each direction of each
+    /// layer, and their shapes give the sizes.
+    ///
+    /// ```
+    /// # use vkseq::{*, nn::*, ops::*};
+    /// # let device = Device::new(&DeviceOptions::default())?;
+    /// let [weight_ih, weight_hh] = [5, 8].map(|width| Tensor::zeros(&device, DType::F32, &[3 * 8, width]).unwrap());
+    /// let gru = Rnn::new(&[CellWeights::new(weight_ih, weight_hh)], Recurrent::new(Cell::GRU))?;
+    /// assert_eq!(gru.size(), RnnSize::new(5, 8));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn new(
+        weights: &[CellWeights<impl Clone + Into<Parameter>>],
+        options: Recurrent<'static>,
+    ) -> Result<Self> {
+        let weights =
+            Vec::from_iter(weights.iter().map(|own| own.map(|weight| weight.clone().into())));
+        let values = values(&weights);
+        let first = &values
+            .first()
+            .ok_or_else(|| Error::argument("Rnn::new", "weights", "is empty"))?
+            .weight_ih;
+        let shape = operation(&mut first.device().record(), "Rnn::new", |op| {
+            let [_, input] =
+                op.argument("weight_ih_l0", first)?.axes(["gates * hidden", "input"])?;
+            let x = op.scratch(DType::F32, &[1, input])?;
+            RecurrentShape::read(op, &values, &x, &options)
+        })?;
+        let size = RnnSize::new(shape.input, shape.hidden)
+            .layers(shape.layers)
+            .projection(shape.projection);
+        Ok(Self { options, size, weights })
+    }
+
+    /// A copy that is prepared for inference: its weights are [frozen](Tensor::frozen), and so are
+    /// packed once and not on every replay. It has the weights of this moment, and refuses to change
+    /// them; after more training, freeze again.
+    pub fn frozen(&self) -> Result<Self> {
+        let weights = self.weights.iter().map(|own| own.try_map(|_, parameter| parameter.frozen()));
+        Ok(Self { weights: weights.collect::<Result<_>>()?, ..*self })
+    }
+
     /// With biases, and PyTorch's first weights.
     pub fn random(
         initialiser: &mut Initialiser,
@@ -108,11 +150,26 @@ impl Rnn {
         };
         Ok(State::new(
             zeros(hidden)?,
-            (self.options.cell == Cell::Lstm).then(|| zeros(cell)).transpose()?,
+            self.options.cell.description().has_cell_state.then(|| zeros(cell)).transpose()?,
         ))
     }
 
-    /// Inference, as in [`ops::recurrent`]. To stream, pass one state as both `first` and `last`.
+    /// A forward pass with its weights and options, still to be given its tensors.
+    ///
+    /// ```
+    /// # use vkseq::{*, nn::*, ops::*};
+    /// # let device = Device::new(&DeviceOptions::default())?;
+    /// let lstm = Rnn::random(&mut Initialiser::new(&device, 0), RnnSize::new(4, 8), Recurrent::new(Cell::Lstm))?;
+    /// let [x, y] = [4, 8].map(|width| Tensor::zeros(&device, DType::F32, &[10, 1, width]).unwrap());
+    /// let state = lstm.zero_state(1)?;
+    /// device.run(|rec| lstm.call().input(&x).output(&y).state(&state).record(rec))?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn call<'a>(&self) -> Recurrence<'a> {
+        Recurrence::new(values(&self.weights), self.options)
+    }
+
+    /// A [`call`](Self::call) for inference, with its arguments by position.
     pub fn forward(
         &self,
         rec: &mut Recorder,
@@ -124,7 +181,7 @@ impl Rnn {
         self.forward_with(rec, x, first, y, last, None, &self.options)
     }
 
-    /// For training, lengths and dropout: pass [`options`](Self::options) with those set.
+    /// A [`call`](Self::call) with its arguments by position, and with other options than its own.
     pub fn forward_with(
         &self,
         rec: &mut Recorder,
@@ -135,7 +192,7 @@ impl Rnn {
         saved: Option<&mut Saved>,
         options: &Recurrent<'_>,
     ) -> Result<()> {
-        ops::recurrent(rec, x, &self.values()?, first, y, last, saved, options)
+        ops::recurrent(rec, x, &values(&self.weights), first, y, last, saved, options)
     }
 
     /// As in [`ops::recurrent_backward`], but the gradients of the weights go to the parameters.
@@ -168,18 +225,15 @@ impl Rnn {
         ops::recurrent_backward(
             rec,
             x,
-            &self.values()?,
+            &values(&self.weights),
             saved,
             d_y,
             d_last,
             &gradients.weights(&d_weights),
         )
     }
+}
 
-    fn values(&self) -> Result<Vec<CellWeights>> {
-        self.weights
-            .iter()
-            .map(|own| own.try_map(|_, parameter| Ok(parameter.value().clone())))
-            .collect()
-    }
+fn values(weights: &[CellWeights<Parameter>]) -> Vec<CellWeights> {
+    weights.iter().map(|own| own.map(|parameter| parameter.value().clone())).collect()
 }

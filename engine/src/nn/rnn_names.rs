@@ -9,7 +9,8 @@ impl Rnn {
     /// From the tensors under `prefix`, in the names of `nn.LSTM`, `nn.GRU`, `nn.RNN` or their cells.
     /// The shapes give the cell, the sizes, the layers and the directions.
     pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
-        const NAMES: [&str; 5] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
+        const NAMES: [&str; 6] =
+            ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr", "peepholes"];
         let has = |name: &str| weights.contains(&prefixed(prefix, name));
         let is_cell = NAMES.iter().any(|name| has(name)) && !has("weight_ih_l0");
         // Any one tensor shows that a layer or a direction is there, so that a missing one is named.
@@ -40,6 +41,7 @@ impl Rnn {
             bias_ih: biases,
             bias_hh: biases,
             weight_hr: anywhere(&["weight_hr"]),
+            peepholes: anywhere(&["peepholes"]),
             ..CellWeights::new((), ())
         };
         let names = (0..layers * directions).map(|sweep| {

@@ -3,7 +3,7 @@
 use vkseq_shaders::rows::argmax as kernel;
 
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPlan, axis_last, row_kernel};
+use super::rows::{MOST_QUADS, RowPlan, axis_last};
 use super::{Operation, Random, Scalar, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -85,19 +85,16 @@ fn pick(
     let noise = noise.as_ref();
     plan.passes(op, kernel::REDUCTIONS)?.iter().try_for_each(|pass| {
         let (part, y) = (&pass.of(x)?, &pass.of_rows(y)?);
-        let kernel = row_kernel!(
-            pass,
-            kernel {
-                x: part,
-                y,
-                first_row: pass.rows().start,
-                samples: noise.is_some(),
-                temperature: noise.map(|noise| &noise.temperature),
-                counter: noise.map(|noise| &noise.counter),
-                seed: noise.map_or([0; 3], |noise| noise.seed),
-                wide: is_wide(width, [x]),
-            }
-        );
-        op.dispatch(kernel, pass.grid())
+        let kernel = kernel::Kernel {
+            row: pass.arguments(is_wide(width, [x])),
+            x: part,
+            y,
+            first_row: pass.rows().start,
+            samples: noise.is_some(),
+            temperature: noise.map(|noise| &noise.temperature),
+            counter: noise.map(|noise| &noise.counter),
+            seed: noise.map_or([0; 3], |noise| noise.seed),
+        };
+        op.launch(kernel, pass.grid())
     })
 }

@@ -4,26 +4,32 @@ use std::ops::Deref;
 
 use crate::{DType, Error, Result, Tensor};
 
-#[derive(Clone, Copy)]
-pub(crate) struct Argument<'a> {
-    pub operation: &'static str,
-    pub name: &'a str,
-    pub tensor: &'a Tensor,
+/// A tensor that an [`Operation`](super::Operation) has declared, with its name. Each check gives it
+/// back or refuses it.
+#[derive(Clone, Copy, Debug)]
+pub struct Argument<'a> {
+    pub(crate) operation: &'static str,
+    pub(crate) name: &'a str,
+    pub(crate) tensor: &'a Tensor,
 }
 
 impl Argument<'_> {
+    /// An [`Error::Argument`] that names it.
     pub fn refuse(&self, problem: impl ToString) -> Error {
         Error::argument(self.operation, self.name, problem)
     }
 
+    /// It must be f32 or f16.
     pub fn floats(self) -> Result<Self> {
         self.of_type(&[DType::F32, DType::F16])
     }
 
+    /// It must be u32, i32 or i64.
     pub fn integers(self) -> Result<Self> {
         self.of_type(&[DType::U32, DType::I32, DType::I64])
     }
 
+    /// It must be of one of these types.
     pub fn of_type(self, allowed: &[DType]) -> Result<Self> {
         if !allowed.contains(&self.dtype()) {
             let names: Vec<_> = allowed.iter().map(DType::to_string).collect();
@@ -36,6 +42,7 @@ impl Argument<'_> {
         Ok(self)
     }
 
+    /// It must have this shape.
     pub fn shaped(self, shape: &[usize]) -> Result<Self> {
         if self.shape() != shape {
             return Err(self.refuse(format!("has shape {:?}; expected {shape:?}", self.shape())));
@@ -43,6 +50,7 @@ impl Argument<'_> {
         Ok(self)
     }
 
+    /// It must have one element.
     pub fn single(self) -> Result<Self> {
         if self.len() != 1 {
             return Err(self.refuse(format!("has shape {:?}; expected one element", self.shape())));
@@ -57,7 +65,7 @@ impl Argument<'_> {
     }
 
     /// The shape without its last axis, and that axis.
-    pub fn split_last(&self) -> Result<(Vec<usize>, usize)> {
+    pub(crate) fn split_last(&self) -> Result<(Vec<usize>, usize)> {
         let (&last, leading) = self
             .shape()
             .split_last()

@@ -37,7 +37,7 @@ fn record(
             return Err(op.refuse("period", format!("is {period:?}; expected 1 to 2^31")));
         }
         let by = period.map_or(by, |period| by % period) as usize;
-        op.dispatch(
+        op.launch(
             advance::Kernel { counter, norm, by, period: period.unwrap_or(0) as usize },
             Grid::groups(1),
         )

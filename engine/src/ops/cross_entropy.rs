@@ -1,9 +1,9 @@
 use vkseq_shaders::rows::{count_targets, cross_entropy as kernel};
 
-use super::copy::Write;
 use super::operation::is_wide;
 use super::pieces::pieces;
-use super::rows::{MOST_QUADS, RowPlan, row_kernel};
+use super::rows::{MOST_QUADS, RowPlan};
+use super::strided::Write;
 use super::sum::record_sum;
 use super::{Gradient, Operation, Scalar, operation};
 use crate::record::Grid;
@@ -66,7 +66,7 @@ pub fn cross_entropy(
         let loss = &op.target(loss, DType::F32)?;
         let d_x = match op.gradient("d_logits", d_logits, logits.shape())? {
             Some((d_x, Write::Set)) => Some(op.target_in_place(&d_x, dtype, &[x])?),
-            Some((d_x, Write::Add)) => Some(op.stage(&d_x, DType::F32, Write::Add)?),
+            Some((d_x, Write::Add)) => Some(op.through_scratch(&d_x, DType::F32, Write::Add)?),
             None => None,
         };
         let rows = targets.len();
@@ -81,22 +81,19 @@ pub fn cross_entropy(
         for pass in plan.passes(op, kernel::REDUCTIONS)? {
             let (x, d_x) = (&pass.of(x)?, pass.of_optional(d_x.as_ref())?);
             let (targets, losses) = (&pass.of_rows(targets)?, &pass.of_rows(losses)?);
-            let kernel = row_kernel!(
-                pass,
-                kernel {
-                    x,
-                    targets,
-                    target_type: targets.dtype().code(),
-                    ignored: words_of(options.ignore_id),
-                    counted,
-                    d_loss,
-                    losses,
-                    halves,
-                    d_x: d_x.as_ref(),
-                    wide,
-                }
-            );
-            op.dispatch(kernel, pass.grid())?;
+            let kernel = kernel::Kernel {
+                row: pass.arguments(wide),
+                x,
+                targets,
+                target_type: targets.dtype().code(),
+                ignored: words_of(options.ignore_id),
+                counted,
+                d_loss,
+                losses,
+                halves,
+                d_x: d_x.as_ref(),
+            };
+            op.launch(kernel, pass.grid())?;
         }
         record_sum(op, losses, loss, [1, rows, 1], Write::Set)
     })
@@ -126,7 +123,7 @@ fn count_targets(
             subgroups: lanes.is_some(),
             lanes: lanes.unwrap_or(1),
         };
-        op.dispatch(kernel, Grid::groups(1))?;
+        op.launch(kernel, Grid::groups(1))?;
     }
     Ok(counted)
 }

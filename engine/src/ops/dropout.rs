@@ -84,7 +84,7 @@ impl Mask {
                 first_quad: piece.range(1).start / 4,
                 steps: count,
             };
-            rec.dispatch(kernel, Grid::items(count * step_size.div_ceil(4), kernel::THREADS))
+            rec.launch(kernel, Grid::items(count * step_size.div_ceil(4), kernel::THREADS))
         })
     }
 }

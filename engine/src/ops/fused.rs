@@ -1,10 +1,10 @@
 //! An activation, alone or after a broadcast add or multiply.
 
-use vkseq_shaders::fused::{backward, forward};
+use vkseq_shaders::fused::{backward, forward, operands};
 
-use super::copy::Write;
 use super::operation::is_wide;
 use super::pieces::{Piece, pieces};
+use super::strided::Write;
 use super::sum::record_sum_to_shape;
 use super::{Activation, Gradient, Operation, operation};
 use crate::layout::{Axis, broadcast_shapes, merge_axes};
@@ -173,29 +173,6 @@ struct Operands {
     multiply: bool,
 }
 
-/// Builds one of the kernels that import `fused/operands.wgsl`, with its grid.
-macro_rules! over_operands {
-    ($kernel:ident, $operands:expr, $activation:expr, $dense:expr, { $($field:ident: $value:expr),* }) => {{
-        let (axes, count) = ($operands.axes(), $operands.a.len());
-        let wide = $operands.is_wide(&axes) && is_wide(count, $dense);
-        let kernel = $kernel::Kernel {
-            a: &$operands.a,
-            b: $operands.b.as_ref(),
-            shape: std::array::from_fn(|index| axes.get(index).map_or(1, |axis| axis.extent)),
-            a_strides: std::array::from_fn(|index| axes.get(index).map_or(0, |axis| axis.strides[0])),
-            b_strides: std::array::from_fn(|index| axes.get(index).map_or(0, |axis| axis.strides[1])),
-            rank: axes.len(),
-            multiply: $operands.multiply,
-            activation: $activation.code(),
-            slope: $activation.slope(),
-            count,
-            wide,
-            $($field: $value),*
-        };
-        (kernel, Grid::items(count, $kernel::THREADS * if wide { 4 } else { 1 }))
-    }};
-}
-
 impl Operands {
     fn check(
         op: &mut Operation<'_>,
@@ -229,7 +206,7 @@ impl Operands {
             own_shapes: [a.shape().to_vec(), b_shape],
             multiply,
         };
-        if operands.axes().len() > forward::MOST_AXES {
+        if operands.axes().len() > operands::MOST_AXES {
             operands.a = op.dense(&operands.a, DType::F32)?;
             operands.b = operands.b.map(|b| op.dense(&b, DType::F32)).transpose()?;
         }
@@ -259,6 +236,30 @@ impl Operands {
             && [&self.a].into_iter().chain(&self.b).enumerate().all(in_quads)
     }
 
+    /// `dense` are the kernel's other tensors.
+    fn arguments<const N: usize>(
+        &self,
+        dense: [Option<&Tensor>; N],
+    ) -> (operands::Arguments<&Tensor>, Grid) {
+        let (axes, count) = (self.axes(), self.a.len());
+        let wide = self.is_wide(&axes) && is_wide(count, dense);
+        let strides = |side: usize| {
+            std::array::from_fn(|index| axes.get(index).map_or(0, |axis| axis.strides[side]))
+        };
+        let arguments = operands::Arguments {
+            a: &self.a,
+            b: self.b.as_ref(),
+            shape: std::array::from_fn(|index| axes.get(index).map_or(1, |axis| axis.extent)),
+            a_strides: strides(0),
+            b_strides: strides(1),
+            rank: axes.len(),
+            multiply: self.multiply,
+            count,
+            wide,
+        };
+        (arguments, Grid::items(count, operands::THREADS * if wide { 4 } else { 1 }))
+    }
+
     fn forward(&self, op: &mut Operation<'_>, y: &Tensor, activation: Activation) -> Result<()> {
         op.output("y", y)?.floats()?.shaped(self.a.shape())?;
         let y = &op.target_in_place(
@@ -267,9 +268,9 @@ impl Operands {
             &Vec::from_iter([&self.a].into_iter().chain(&self.b)),
         )?;
         pieces(op, y.shape(), 4).iter().try_for_each(|piece| {
-            let (operands, y) = (self.part(piece)?, &piece.of(y)?);
-            let (kernel, grid) = over_operands!(forward, operands, activation, [y], { y: y });
-            op.dispatch(kernel, grid)
+            let (part, y) = (self.part(piece)?, &piece.of(y)?);
+            let (operands, grid) = part.arguments([Some(y)]);
+            op.launch(forward::Kernel { operands, activation: activation.arguments(), y }, grid)
         })
     }
 
@@ -297,12 +298,15 @@ impl Operands {
             };
         }
         for piece in pieces(op, d_y.shape(), 4) {
-            let (operands, d_y) = (self.part(&piece)?, &piece.of(d_y)?);
+            let (part, d_y) = (self.part(&piece)?, &piece.of(d_y)?);
             let parts =
                 [piece.of_optional(full[0].as_ref())?, piece.of_optional(full[1].as_ref())?];
             let [d_a, d_b] = parts.each_ref().map(Option::as_ref);
-            let (kernel, grid) = over_operands!(backward, operands, activation, [Some(d_y), d_a, d_b], { d_y: d_y, d_a: d_a, d_b: d_b });
-            op.dispatch(kernel, grid)?;
+            let (operands, grid) = part.arguments([Some(d_y), d_a, d_b]);
+            op.launch(
+                backward::Kernel { operands, activation: activation.arguments(), d_y, d_a, d_b },
+                grid,
+            )?;
         }
         sums.iter()
             .try_for_each(|(unsummed, own, write)| record_sum_to_shape(op, unsummed, own, *write))

@@ -1,8 +1,8 @@
 use vkseq_shaders::rows::{layer_norm as forward, layer_norm_backward as backward};
 
-use super::copy::Write;
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPass, RowPlan, row_kernel};
+use super::rows::{MOST_QUADS, RowPass, RowPlan};
+use super::strided::Write;
 use super::sum::record_sum;
 use super::{Activation, Gradient, Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
@@ -58,21 +58,17 @@ pub fn layer_norm(
         let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
         plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
             let (Window { x, heads, weight, bias }, y) = (&inputs.window(pass)?, &pass.of(y)?);
-            let kernel = row_kernel!(
-                pass,
-                forward {
-                    x,
-                    heads,
-                    weight: weight.as_ref(),
-                    bias: bias.as_ref(),
-                    y,
-                    eps,
-                    activation: activation.code(),
-                    slope: activation.slope(),
-                    wide,
-                }
-            );
-            op.dispatch(kernel, pass.grid())
+            let kernel = forward::Kernel {
+                row: pass.arguments(wide),
+                x,
+                heads,
+                weight: weight.as_ref(),
+                bias: bias.as_ref(),
+                y,
+                eps,
+                activation: activation.arguments(),
+            };
+            op.launch(kernel, pass.grid())
         })
     })
 }
@@ -127,25 +123,21 @@ pub fn layer_norm_backward(
                 let (d_y, d_x) = (&pass.of(d_y)?, pass.of_optional(d_x.as_ref())?);
                 let d_weight = pass.of_columns(by_band[0].as_ref())?;
                 let d_bias = pass.of_columns(by_band[1].as_ref())?;
-                let kernel = row_kernel!(
-                    pass,
-                    backward {
-                        x,
-                        heads,
-                        weight: weight.as_ref(),
-                        bias: bias.as_ref(),
-                        d_y,
-                        d_x: d_x.as_ref(),
-                        d_weight: d_weight.as_ref(),
-                        d_bias: d_bias.as_ref(),
-                        bands,
-                        eps,
-                        activation: activation.code(),
-                        slope: activation.slope(),
-                        wide,
-                    }
-                );
-                op.dispatch(kernel, pass.grid_of(bands))?;
+                let kernel = backward::Kernel {
+                    row: pass.arguments(wide),
+                    x,
+                    heads,
+                    weight: weight.as_ref(),
+                    bias: bias.as_ref(),
+                    d_y,
+                    d_x: d_x.as_ref(),
+                    d_weight: d_weight.as_ref(),
+                    d_bias: d_bias.as_ref(),
+                    bands,
+                    eps,
+                    activation: activation.arguments(),
+                };
+                op.launch(kernel, pass.grid_of(bands))?;
             }
             for (partial, (sum, write)) in by_band.iter().flatten().zip(sums.iter().flatten()) {
                 let write = if block == 0 { *write } else { Write::Add };

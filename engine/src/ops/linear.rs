@@ -1,5 +1,5 @@
-use super::copy::Write;
 use super::matmul::Product;
+use super::strided::Write;
 use super::sum::record_sum;
 use super::{Gradient, Operation, Precision, operation};
 use crate::{Recorder, Result, Tensor};

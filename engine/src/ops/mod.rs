@@ -5,19 +5,22 @@
 
 mod activation;
 mod argmax;
-mod argument;
+pub(crate) mod argument;
 mod copy;
 mod counter;
 mod cross_entropy;
+mod derived;
 #[cfg(test)]
 mod described_devices;
 mod dropout;
 mod embedding;
+mod frozen;
 mod fused;
 mod layer_norm;
 mod linear;
 mod matmul;
-mod operation;
+mod memo;
+pub(crate) mod operation;
 mod optimise;
 mod pieces;
 mod recurrent;
@@ -25,6 +28,7 @@ mod rows;
 mod scan;
 mod slices;
 mod softmax;
+mod strided;
 mod sum;
 mod transfer;
 mod values;
@@ -44,14 +48,16 @@ pub use optimise::{
     AdamW, Clip, Sgd, adamw, clip_gradients, gradient_norm, sgd, update_loss_scale,
 };
 pub use recurrent::{
-    Cell, CellWeights, Recurrent, RecurrentGradients, RecurrentPath, RecurrentPlan, RecurrentShape,
-    Reset, Saved, State, SweepPlan, Update, recurrent, recurrent_backward,
+    Cell, CellWeights, Recurrence, Recurrent, RecurrentGradients, RecurrentPath, RecurrentPlan,
+    RecurrentShape, Reset, Saved, State, SweepPlan, Update, recurrent, recurrent_backward,
 };
 pub use scan::{Scan, ScanKind, scan, scan_backward};
 pub use slices::{concat, read_slice, write_slice};
 pub use softmax::{Softmax, softmax, softmax_backward};
 pub use transfer::{download, upload};
 pub use values::{Gradient, Precision, Random, Scalar};
+
+pub use crate::layout::broadcast_shapes;
 
 pub(crate) use counter::advance_if_finite;
 pub(crate) use operation::{Operation, operation};

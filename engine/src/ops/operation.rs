@@ -4,41 +4,66 @@
 use std::ops::{Deref, DerefMut};
 
 use super::argument::Argument;
-use super::copy::{Write, record_copy};
+use super::strided::{Write, record_copy, record_fill};
 use super::{Gradient, Scalar};
 use crate::{DType, Element, Error, Recorder, Result, Tensor};
 
-/// Records one public operation. Declare its inputs before asking where to write its outputs.
-pub(crate) fn operation<T>(
+/// Records an operation: all of it, or after an error nothing.
+///
+/// Its errors and its label bear `name`, also where it calls other operations. Within it, a dispatch
+/// runs as early as its tensors allow. Declare the inputs before asking where to write the outputs.
+///
+/// ```
+/// # use vkseq::{*, kernel::*, ops::*};
+/// fn swiglu(rec: &mut Recorder, x: &Tensor, y: &Tensor) -> Result<()> {
+///     operation(rec, "swiglu", |op| {
+///         let [rows, width] = op.output("y", y)?.floats()?.axes(["rows", "width"])?;
+///         op.input("x", x)?.floats()?.shaped(&[rows, 2 * width])?;
+///         let gate = op.scratch(DType::F32, y.shape())?;
+///         activate(op, &x.slice(1, ..width)?, &gate, Activation::Swish)?;
+///         mul(op, &gate, &x.slice(1, width..)?, y, Activation::None)
+///     })
+/// }
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let y = Tensor::empty(&device, DType::F32, &[1, 3])?;
+/// let refusal = device.run(|rec| swiglu(rec, &y, &y)).unwrap_err();
+/// assert_eq!(refusal.to_string(), "swiglu: `x` has shape [1, 3]; expected [1, 6]");
+/// # Ok::<(), Error>(())
+/// ```
+pub fn operation<T>(
     rec: &mut Recorder,
     name: &'static str,
     record: impl FnOnce(&mut Operation<'_>) -> Result<T>,
 ) -> Result<T> {
     rec.all_or_nothing(name, |rec| {
-        let mut op = Operation { rec, inputs: Vec::new(), outputs: Vec::new(), staged: Vec::new() };
+        let mut op =
+            Operation { rec, inputs: Vec::new(), outputs: Vec::new(), copies_back: Vec::new() };
         let result = record(&mut op)?;
-        op.staged.iter().try_for_each(|(scratch, output, write)| {
+        op.copies_back.iter().try_for_each(|(scratch, output, write)| {
             record_copy(op.rec, scratch, output, *write)
         })?;
         Ok(result)
     })
 }
 
-pub(crate) struct Operation<'r> {
+/// An [`operation`] that is being recorded. It stands wherever a [`Recorder`] is wanted.
+#[derive(Debug)]
+pub struct Operation<'r> {
     rec: &'r mut Recorder,
     inputs: Vec<Tensor>,
     outputs: Vec<(String, Tensor, Write)>,
     /// Scratch to copy to an output once the kernels are recorded.
-    staged: Vec<(Tensor, Tensor, Write)>,
+    copies_back: Vec<(Tensor, Tensor, Write)>,
 }
 
 impl Operation<'_> {
+    /// An [`Error::Argument`]. `problem` goes on from the name, as in "is 3; expected 1 or 2".
     pub fn refuse(&self, argument: &str, problem: impl ToString) -> Error {
         Error::argument(self.operation_name(), argument, problem)
     }
 
     /// Refuses NaN and infinity too.
-    pub fn check_not_negative(&self, name: &str, value: f32) -> Result<()> {
+    pub(crate) fn check_not_negative(&self, name: &str, value: f32) -> Result<()> {
         if !(0.0..f32::INFINITY).contains(&value) {
             return Err(self.refuse(name, format!("is {value}; expected 0 or more")));
         }
@@ -46,7 +71,7 @@ impl Operation<'_> {
     }
 
     /// Records under nested labels.
-    pub fn within<T, const N: usize>(
+    pub(crate) fn within<T, const N: usize>(
         &mut self,
         labels: [&str; N],
         record: impl FnOnce(&mut Self) -> T,
@@ -57,22 +82,24 @@ impl Operation<'_> {
         result
     }
 
+    /// Declares a tensor that is read.
     pub fn input<'a>(&mut self, name: &'a str, tensor: &'a Tensor) -> Result<Argument<'a>> {
         self.inputs.push(tensor.clone());
         self.argument(name, tensor)
     }
 
+    /// Declares a tensor that is written. It may overlap neither itself nor another output.
     pub fn output<'a>(&mut self, name: &'a str, tensor: &'a Tensor) -> Result<Argument<'a>> {
         self.written(name, tensor, Write::Set)
     }
 
-    /// A float input of a known shape, as dense f32.
+    /// Declares a float input of a known shape, and gives it as dense f32.
     pub fn read(&mut self, name: &str, tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
         self.input(name, tensor)?.floats()?.shaped(shape)?;
         self.dense(tensor, DType::F32)
     }
 
-    pub fn read_optional(
+    pub(crate) fn read_optional(
         &mut self,
         name: &str,
         tensor: Option<&Tensor>,
@@ -81,7 +108,7 @@ impl Operation<'_> {
         tensor.map(|tensor| self.read(name, tensor, shape)).transpose()
     }
 
-    /// Ids, lengths or offsets, dense in their own type.
+    /// Declares ids, lengths or offsets, and gives them dense in their own type.
     pub fn read_integers(&mut self, name: &str, tensor: &Tensor) -> Result<Tensor> {
         self.input(name, tensor)?.integers()?;
         self.dense(tensor, tensor.dtype())
@@ -95,21 +122,21 @@ impl Operation<'_> {
             }
             Scalar::Constant(value) => {
                 let tensor = self.scratch(T::DTYPE, &[1])?;
-                super::fill(self, &tensor, value)?;
+                record_fill(self, &tensor, value)?;
                 Ok(tensor)
             }
         }
     }
 
     /// Like `read_scalar`, for a rate or the like. A constant must be finite, and not negative.
-    pub fn read_amount(&mut self, name: &str, scalar: Scalar<'_>) -> Result<Tensor> {
+    pub(crate) fn read_amount(&mut self, name: &str, scalar: Scalar<'_>) -> Result<Tensor> {
         if let Scalar::Constant(value) = scalar {
             self.check_not_negative(name, value)?;
         }
         self.read_scalar(name, scalar)
     }
 
-    /// Where a kernel writes a gradient, as dense f32 that it sets.
+    /// Declares a gradient, and gives dense f32 for a kernel to set, unless it is skipped.
     pub fn write_gradient(
         &mut self,
         name: &str,
@@ -118,13 +145,15 @@ impl Operation<'_> {
     ) -> Result<Option<Tensor>> {
         match self.gradient(name, gradient, shape)? {
             Some((tensor, Write::Set)) => self.target(&tensor, DType::F32).map(Some),
-            Some((tensor, Write::Add)) => self.stage(&tensor, DType::F32, Write::Add).map(Some),
+            Some((tensor, Write::Add)) => {
+                self.through_scratch(&tensor, DType::F32, Write::Add).map(Some)
+            }
             None => Ok(None),
         }
     }
 
     /// Like `write_gradient`, for a kernel that can also add to what is there.
-    pub fn accumulate_gradient(
+    pub(crate) fn accumulate_gradient(
         &mut self,
         name: &str,
         gradient: Gradient<'_>,
@@ -135,14 +164,14 @@ impl Operation<'_> {
                 Ok(Some((tensor, write)))
             }
             Some((tensor, write)) => {
-                Ok(Some((self.stage(&tensor, DType::F32, write)?, Write::Set)))
+                Ok(Some((self.through_scratch(&tensor, DType::F32, write)?, Write::Set)))
             }
             None => Ok(None),
         }
     }
 
     /// Checks a gradient, and leaves it to the caller how to write it.
-    pub fn gradient(
+    pub(crate) fn gradient(
         &mut self,
         name: &str,
         gradient: Gradient<'_>,
@@ -160,29 +189,25 @@ impl Operation<'_> {
         Ok(Some((argument.shaped(shape)?.tensor.clone(), write)))
     }
 
-    /// The tensor itself if it is dense and of that type, and otherwise such a copy.
+    /// The tensor itself if it is dense and of that type, and otherwise such a copy, to be read.
     pub fn dense(&mut self, tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-        if tensor.is_dense() && tensor.dtype() == dtype {
-            return Ok(tensor.clone());
-        }
-        let copy = self.scratch(dtype, tensor.shape())?;
-        record_copy(self, tensor, &copy, Write::Set)?;
-        Ok(copy)
+        self.check_usable("tensor", tensor, false)?;
+        super::derived::dense(self, tensor, dtype)
     }
 
-    /// A dense tensor of that type for a kernel to set, which overlaps no input. It is the output
-    /// itself if possible.
+    /// For a declared output: a dense tensor of that type for a kernel to set, which overlaps no
+    /// input. It is the output itself if possible, and otherwise is copied there when the operation ends.
     pub fn target(&mut self, output: &Tensor, dtype: DType) -> Result<Tensor> {
         if self.is_direct(output, dtype) {
             Ok(output.clone())
         } else {
-            self.stage(output, dtype, Write::Set)
+            self.through_scratch(output, dtype, Write::Set)
         }
     }
 
     /// Like `target`, for an `#aliased` kernel in which a thread writes only what it has read of
     /// the tensors in `read`.
-    pub fn target_in_place(
+    pub(crate) fn target_in_place(
         &mut self,
         output: &Tensor,
         dtype: DType,
@@ -193,26 +218,46 @@ impl Operation<'_> {
         if overlapped == identical && output.is_dense() && output.dtype() == dtype {
             return Ok(output.clone());
         }
-        self.stage(output, dtype, Write::Set)
+        self.through_scratch(output, dtype, Write::Set)
     }
 
-    /// Like `target`, for a kernel that reads the output too.
+    /// Like [`target`](Self::target), for a kernel that reads the output too.
     pub fn target_with_contents(&mut self, output: &Tensor, dtype: DType) -> Result<Tensor> {
-        let target = self.target(output, dtype)?;
-        if !target.is_same_view(output) {
-            record_copy(self, output, &target, Write::Set)?;
+        if self.is_direct(output, dtype) {
+            Ok(output.clone())
+        } else {
+            self.stand_in(output, dtype, true)
         }
-        Ok(target)
+    }
+
+    /// A copy in scratch. One that is written is copied back when the operation ends.
+    pub(crate) fn stand_in(
+        &mut self,
+        tensor: &Tensor,
+        dtype: DType,
+        is_written: bool,
+    ) -> Result<Tensor> {
+        let copy = if is_written {
+            self.through_scratch(tensor, dtype, Write::Set)?
+        } else {
+            self.scratch(dtype, tensor.shape())?
+        };
+        record_copy(self, tensor, &copy, Write::Set).map(|()| copy)
     }
 
     /// Scratch that is copied to `output` when the operation ends.
-    pub fn stage(&mut self, output: &Tensor, dtype: DType, write: Write) -> Result<Tensor> {
+    pub(crate) fn through_scratch(
+        &mut self,
+        output: &Tensor,
+        dtype: DType,
+        write: Write,
+    ) -> Result<Tensor> {
         let scratch = self.scratch(dtype, output.shape())?;
-        self.staged.push((scratch.clone(), output.clone(), write));
+        self.copies_back.push((scratch.clone(), output.clone(), write));
         Ok(scratch)
     }
 
-    pub fn overlaps_input(&self, output: &Tensor) -> bool {
+    pub(crate) fn overlaps_input(&self, output: &Tensor) -> bool {
         self.inputs.iter().any(|input| input.may_overlap(output))
     }
 
@@ -220,10 +265,8 @@ impl Operation<'_> {
         output.is_dense() && output.dtype() == dtype && !self.overlaps_input(output)
     }
 
-    pub fn argument<'a>(&self, name: &'a str, tensor: &'a Tensor) -> Result<Argument<'a>> {
-        if tensor.device() != self.device() {
-            return Err(self.refuse(name, "belongs to another device"));
-        }
+    pub(crate) fn argument<'a>(&self, name: &'a str, tensor: &'a Tensor) -> Result<Argument<'a>> {
+        self.check_usable(name, tensor, false)?;
         Ok(Argument { operation: self.operation_name(), name, tensor })
     }
 
@@ -233,13 +276,14 @@ impl Operation<'_> {
         tensor: &'a Tensor,
         write: Write,
     ) -> Result<Argument<'a>> {
+        self.check_usable(name, tensor, true)?;
         let argument = self.argument(name, tensor)?;
         if tensor.layout.overlaps_itself() {
             let (shape, strides) = (tensor.shape(), tensor.strides());
             return Err(argument
                 .refuse(format!("overlaps itself, with shape {shape:?} and strides {strides:?}")));
         }
-        // Views that only interleave are staged and written in turn, as are two sums into one tensor.
+        // Views that only interleave pass through scratch and are written in turn, as are two sums into one tensor.
         let clash = self.outputs.iter().find(|(_, other, other_write)| {
             (write, *other_write) != (Write::Add, Write::Add) && tensor.shares_bytes(other)
         });

@@ -144,9 +144,9 @@ pub fn gradient_norm(
         });
         let slices = slices.collect::<Result<Vec<_>>>()?;
         for (piece, slice) in pieces.iter().zip(&slices) {
-            op.dispatch(kernel(piece, slice, false), Grid::groups(slice.len()))?;
+            op.launch(kernel(piece, slice, false), Grid::groups(slice.len()))?;
         }
-        op.dispatch(kernel(partials, norm, true), Grid::groups(1))
+        op.launch(kernel(partials, norm, true), Grid::groups(1))
     })
 }
 
@@ -268,7 +268,7 @@ pub fn update_loss_scale(
         if growth_interval == 0 {
             return Err(op.refuse("growth_interval", "is 0; expected at least 1"));
         }
-        op.dispatch(
+        op.launch(
             rescale::Kernel {
                 norm,
                 loss_scale,
@@ -344,7 +344,7 @@ impl Update<'_> {
                 max_norm: max_norm.min(f32::MAX),
                 wide: is_wide(count, [Some(parameter), gradient, mean, square]),
             };
-            op.dispatch(kernel, Grid::items(count, 4 * update::THREADS))
+            op.launch(kernel, Grid::items(count, 4 * update::THREADS))
         })
     }
 }

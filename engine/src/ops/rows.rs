@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use vkseq_shaders::rows::softmax::WHOLE;
+use vkseq_shaders::rows::row::{self, WHOLE};
 
 use super::pieces::{Piece, pieces};
 use crate::record::Grid;
@@ -52,20 +52,20 @@ impl RowPlan {
 
     /// The dispatches of a kernel with that many reductions, for each block of rows that fits a binding.
     pub fn blocks(&self, rec: &mut Recorder, reductions: usize) -> Result<Vec<Vec<RowPass>>> {
-        let (stages, partials) =
+        let (numbers, partials) =
             if self.pieces == 1 { (WHOLE..=WHOLE, 0) } else { (0..=reductions, self.pieces) };
         let windows = pieces(rec, &[self.rows, self.width], self.piece_width());
         let blocks = windows.chunk_by(|a, b| a.range(0) == b.range(0)).map(|block| {
             let partials =
                 rec.scratch(DType::U32, &[reductions * block[0].range(0).len() * partials, 2])?;
-            let pass = |stage, window: &Piece| RowPass {
+            let pass = |number, window: &Piece| RowPass {
                 plan: *self,
                 window: window.clone(),
-                stage,
+                number,
                 partials: partials.clone(),
             };
-            let of_stage = |stage| block.iter().map(move |window| pass(stage, window));
-            Ok(stages.clone().flat_map(of_stage).collect())
+            let of_number = |number| block.iter().map(move |window| pass(number, window));
+            Ok(numbers.clone().flat_map(of_number).collect())
         });
         blocks.collect()
     }
@@ -80,21 +80,40 @@ impl RowPlan {
     }
 }
 
-/// One stage of a kernel, over whole rows or over a stretch of one.
+/// One pass of a kernel, over whole rows or over a stretch of one.
 pub(super) struct RowPass {
-    pub plan: RowPlan,
+    plan: RowPlan,
     window: Piece,
-    pub stage: usize,
-    pub partials: Tensor,
+    number: usize,
+    partials: Tensor,
 }
 
 impl RowPass {
+    /// `wide` says whether all the kernel's tensors can be moved in quads.
+    pub fn arguments(&self, wide: bool) -> row::Arguments<&Tensor> {
+        let RowPlan { width, team, threads, quads, pieces, lanes, .. } = self.plan;
+        row::Arguments {
+            rows: self.rows().len(),
+            width,
+            team,
+            threads,
+            quads,
+            pieces,
+            wide,
+            window: self.pieces(),
+            subgroups: lanes.is_some(),
+            lanes: lanes.unwrap_or(1),
+            pass: self.number,
+            partials: &self.partials,
+        }
+    }
+
     pub fn rows(&self) -> Range<usize> {
         self.window.range(0)
     }
 
     /// The first piece of a row that it takes, and the end of them.
-    pub fn pieces(&self) -> [usize; 2] {
+    fn pieces(&self) -> [usize; 2] {
         let (Range { start, end }, width) = (self.window.range(1), self.plan.piece_width());
         [start / width, end.div_ceil(width).max(1)]
     }
@@ -142,27 +161,6 @@ impl RowPass {
 pub(super) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool {
     device.kind == DeviceKind::Cpu && width <= 1 << 22
 }
-
-/// Builds one of the kernels that import `rows/row.wgsl`.
-macro_rules! row_kernel {
-    ($pass:expr, $kernel:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
-        $kernel::Kernel {
-            rows: $pass.rows().len(),
-            width: $pass.plan.width,
-            team: $pass.plan.team,
-            threads: $pass.plan.threads,
-            quads: $pass.plan.quads,
-            pieces: $pass.plan.pieces,
-            window: $pass.pieces(),
-            subgroups: $pass.plan.lanes.is_some(),
-            lanes: $pass.plan.lanes.unwrap_or(1),
-            stage: $pass.stage,
-            partials: &$pass.partials,
-            $($field $(: $value)?),*
-        }
-    };
-}
-pub(super) use row_kernel;
 
 /// A view with `axis` last and the others in their order.
 pub(super) fn axis_last(tensor: &Tensor, axis: usize) -> Result<Tensor> {

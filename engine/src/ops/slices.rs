@@ -1,7 +1,7 @@
 //! Copies of parts: concatenation, and slices whose start lives on the GPU.
 
 use super::argument::Argument;
-use super::copy::{Moved, Source, Transfer, Write, record_copy};
+use super::strided::{Moved, Source, Transfer, Write, record_copy};
 use super::{Operation, operation};
 use crate::{Recorder, Result, Tensor};
 
@@ -26,7 +26,11 @@ pub fn concat(rec: &mut Recorder, parts: &[&Tensor], y: &Tensor, axis: isize) ->
         }
         shape[index] = parts.iter().map(|part| part.shape()[index]).sum();
         op.output("y", y)?.shaped(&shape)?;
-        let y = if op.overlaps_input(y) { op.stage(y, y.dtype(), Write::Set)? } else { y.clone() };
+        let y = if op.overlaps_input(y) {
+            op.through_scratch(y, y.dtype(), Write::Set)?
+        } else {
+            y.clone()
+        };
         let mut start = 0;
         for part in parts {
             let end = start + part.shape()[index];
@@ -61,7 +65,7 @@ pub fn read_slice(
         let (x, start) = (op.input("x", x)?, op.input("start", start)?);
         let y = op.output("y", y)?;
         let part = if op.overlaps_input(&y) {
-            op.stage(&y, y.dtype(), Write::Set)?
+            op.through_scratch(&y, y.dtype(), Write::Set)?
         } else {
             y.tensor.clone()
         };

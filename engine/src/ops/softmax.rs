@@ -1,8 +1,8 @@
 use vkseq_shaders::rows::{softmax as forward, softmax_backward as backward};
 
-use super::copy::Write;
 use super::operation::is_wide;
-use super::rows::{MOST_QUADS, RowPlan, axis_last, row_kernel};
+use super::rows::{MOST_QUADS, RowPlan, axis_last};
+use super::strided::Write;
 use super::{Gradient, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -45,7 +45,7 @@ pub fn softmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Softmax) ->
         let (logarithm, wide) = (options.log, is_wide(width, [x, y]));
         plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
             let (x, y) = (&pass.of(x)?, &pass.of(y)?);
-            op.dispatch(row_kernel!(pass, forward { x, y, logarithm, wide }), pass.grid())
+            op.launch(forward::Kernel { row: pass.arguments(wide), x, y, logarithm }, pass.grid())
         })
     })
 }
@@ -73,7 +73,9 @@ pub fn softmax_backward(
         op.input("d_y", d_y)?.floats()?.shaped(y.shape())?;
         let d_x = &match op.gradient("d_x", d_x, y.shape())? {
             Some((d_x, Write::Set)) => op.target(&axis_last(&d_x, axis)?, DType::F32)?,
-            Some((d_x, Write::Add)) => op.stage(&axis_last(&d_x, axis)?, DType::F32, Write::Add)?,
+            Some((d_x, Write::Add)) => {
+                op.through_scratch(&axis_last(&d_x, axis)?, DType::F32, Write::Add)?
+            }
             None => return Ok(()),
         };
         let width = y.shape()[axis];
@@ -83,7 +85,10 @@ pub fn softmax_backward(
         let (logarithm, wide) = (options.log, is_wide(width, [y, d_y, d_x]));
         plan.passes(op, backward::REDUCTIONS)?.iter().try_for_each(|pass| {
             let (y, d_y, d_x) = (&pass.of(y)?, &pass.of(d_y)?, &pass.of(d_x)?);
-            op.dispatch(row_kernel!(pass, backward { y, d_y, d_x, logarithm, wide }), pass.grid())
+            op.launch(
+                backward::Kernel { row: pass.arguments(wide), y, d_y, d_x, logarithm },
+                pass.grid(),
+            )
         })
     })
 }

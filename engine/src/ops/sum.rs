@@ -2,9 +2,9 @@
 
 use vkseq_shaders::strided::sum;
 
-use super::copy::{Write, record_copy};
 use super::operation::is_wide;
 use super::pieces::pieces;
+use super::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -55,7 +55,7 @@ pub(crate) fn record_sum(
         accumulate,
         half: x.dtype() == DType::F16,
     };
-    rec.dispatch(kernel, Grid::items(sums, sum::THREADS / splits))?;
+    rec.launch(kernel, Grid::items(sums, sum::THREADS / splits))?;
     partial.map_or(Ok(()), |partial| record_sum(rec, &partial, y, [outer, chunks, inner], write))
 }
 

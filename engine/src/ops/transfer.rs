@@ -22,7 +22,7 @@ use crate::{DType, Device, Element, Error, Recorder, Result, Tensor};
 pub fn upload<T: Element>(rec: &mut Recorder, values: &[T], target: &Tensor) -> Result<()> {
     operation(rec, "upload", |op| {
         check_values(op.output("target", target)?, values)?;
-        let staging = Tensor::mapped(op.device(), T::DTYPE, target.shape())?.named("upload");
+        let staging = op.staging(T::DTYPE, target.shape())?;
         staging.write(values)?;
         copy(op, &staging, target)
     })
@@ -42,26 +42,29 @@ pub fn upload<T: Element>(rec: &mut Recorder, values: &[T], target: &Tensor) -> 
 pub fn download(rec: &mut Recorder, x: &Tensor) -> Result<Tensor> {
     operation(rec, "download", |op| {
         op.input("x", x)?;
-        let staging = Tensor::mapped(op.device(), x.dtype(), x.shape())?.named("download");
+        let staging = op.staging(x.dtype(), x.shape())?;
+        staging.with_mapped_bytes(|bytes| bytes.fill(0))?;
         copy(op, x, &staging)?;
         Ok(staging)
     })
 }
 
 /// These submit for themselves, in order with all other submissions, unless the tensor is mapped
-/// and dense. On a device adopted without a queue, record [`upload`] and [`download`] instead.
+/// and dense. On a device adopted without a queue, record [`upload`] and [`download`] instead; there
+/// the contents of a new tensor wait among the device's [`uploads`](Device::uploads).
 impl Tensor {
     /// A dense tensor of zeros in device memory.
     pub fn zeros(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
         let tensor = Self::empty(device, dtype, shape)?;
-        submit(device, |rec| fill(rec, &tensor, 0u8))?;
+        device.set_up(|rec| fill(rec, &tensor, 0u8))?;
         Ok(tensor)
     }
 
     /// A dense tensor in device memory, with `values` in row-major order.
     pub fn from_slice<T: Element>(device: &Device, values: &[T], shape: &[usize]) -> Result<Self> {
         let tensor = Self::empty(device, T::DTYPE, shape)?;
-        tensor.write(values)?;
+        check_values(Argument { operation: "write", name: "self", tensor: &tensor }, values)?;
+        device.set_up(|rec| upload(rec, values, &tensor))?;
         Ok(tensor)
     }
 
@@ -70,7 +73,11 @@ impl Tensor {
         check_values(Argument { operation: "write", name: "self", tensor: self }, values)?;
         match self.with_mapped_bytes(|bytes| bytes.copy_from_slice(bytemuck::cast_slice(values)))? {
             Some(()) => Ok(()),
-            None => submit(self.device(), |rec| upload(rec, values, self)),
+            None => {
+                let mut rec = self.device().record();
+                upload(&mut rec, values, self)?;
+                rec.finish()?.submit().map(drop)
+            }
         }
     }
 
@@ -84,6 +91,18 @@ impl Tensor {
         }
     }
 
+    /// Like [`to_vec`](Self::to_vec), into a slice of as many elements. On a dense mapped tensor this
+    /// and [`write`](Self::write) allocate nothing.
+    pub fn read<T: Element>(&self, values: &mut [T]) -> Result<()> {
+        check_values(Argument { operation: "read", name: "self", tensor: self }, values)?;
+        match self
+            .with_mapped_bytes(|bytes| bytemuck::cast_slice_mut(values).copy_from_slice(bytes))?
+        {
+            Some(()) => self.device().take_fault(),
+            None => self.device().run(|rec| download(rec, self))?.read(values),
+        }
+    }
+
     /// Lends the bytes of a dense mapped tensor, once the GPU is done with its buffer.
     fn with_mapped_bytes<R>(&self, work: impl FnOnce(&mut [u8]) -> R) -> Result<Option<R>> {
         let Storage::Buffer(buffer) = &self.storage else { return Ok(None) };
@@ -92,7 +111,7 @@ impl Tensor {
         }
         let mut host = buffer.host();
         if host.open_recordings > 0 {
-            return Err(Error::InUse("the host cannot touch this mapped tensor until the recordings that use it are retired".into()));
+            return Err(Error::InUse("the host cannot touch this mapped tensor until the recordings that use it are retired, except in `Recording::between_runs`".into()));
         }
         if host.last_use > 0 {
             self.device().timeline()?.wait(host.last_use, Duration::MAX)?;
@@ -100,12 +119,6 @@ impl Tensor {
         }
         Ok(Some(work(host.bytes().get_mut(self.byte_span()).unwrap_or_default())))
     }
-}
-
-fn submit(device: &Device, record: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
-    let mut rec = device.record();
-    record(&mut rec)?;
-    rec.finish()?.submit().map(drop)
 }
 
 fn check_values<T: Element>(target: Argument<'_>, values: &[T]) -> Result<()> {

@@ -3,56 +3,24 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use vkseq_shaders::{ABSENT, Binding, Launch, Module, PUSH_WORDS};
+use vkseq_shaders::{ABSENT, Binding, Launch, Module};
 
-use super::Recorder;
+use super::grid::AXIS_GROUPS;
 use super::labels::LabelPath;
+use super::{Grid, Recorder};
 use crate::error::within_limit;
 use crate::tensor::Storage;
-use crate::{Capabilities, DType, DeviceKind, Error, Result, Tensor};
+use crate::vulkan::needs_full_subgroups;
+use crate::{Capabilities, DeviceKind, Error, Result, Tensor};
 
-/// The groups along one axis that every device can launch.
-const AXIS_GROUPS: usize = 65_535;
+/// The push constants that every device has.
+const PUSH_WORDS: usize = 32;
 
-/// The workgroups of a dispatch, and what scheduling needs to know of their work.
-#[derive(Clone, Copy)]
-pub(crate) struct Grid {
-    groups: [usize; 3],
-    flops: Option<usize>,
-    residency: f32,
-}
-
-impl Grid {
-    pub fn new(x: usize, y: usize, z: usize) -> Self {
-        Self { groups: [x, y, z], flops: None, residency: 0.0 }
-    }
-
-    /// At least `count` groups, which the kernel numbers with `flat_group`.
-    pub fn groups(count: usize) -> Self {
-        let rows = count.div_ceil(AXIS_GROUPS).max(1);
-        Self::new(count.div_ceil(rows), rows, 1)
-    }
-
-    /// Enough groups for `count` items.
-    pub fn items(count: usize, per_group: usize) -> Self {
-        Self::groups(count.div_ceil(per_group))
-    }
-
-    /// For a kernel whose time follows its arithmetic, not the bytes that it binds.
-    pub fn flops(self, flops: usize) -> Self {
-        Self { flops: Some(flops), ..self }
-    }
-
-    /// For groups that wait for one another: the share of the device that they must have at once.
-    pub fn resident(self, share: f32) -> Self {
-        Self { residency: share, ..self }
-    }
-}
-
+#[derive(Clone)]
 pub(super) struct Dispatch {
     pub module: &'static Module,
     pub constants: Vec<u32>,
-    pub push: [u32; PUSH_WORDS],
+    pub push: Vec<u32>,
     pub groups: [u32; 3],
     /// One for each of the module's bindings.
     pub accesses: Vec<Access>,
@@ -66,16 +34,19 @@ pub(super) struct Dispatch {
 }
 
 /// A bound range. It is rounded out to the alignment, as the validation layers see it.
+#[derive(Clone)]
 pub(super) struct Access {
     pub storage: Storage,
     pub bytes: Range<usize>,
     pub writes: bool,
+    /// Whether it only fills the binding of an absent tensor. Nothing else uses its memory.
+    pub is_filler: bool,
 }
 
 impl Recorder {
     /// Records a kernel, unless the grid is empty. The operation sees to it that the kernel stays
     /// inside its tensors.
-    pub(crate) fn dispatch<'t>(
+    pub(crate) fn launch<'t>(
         &mut self,
         kernel: impl Into<Launch<&'t Tensor>>,
         grid: Grid,
@@ -85,8 +56,8 @@ impl Recorder {
         }
         let mut launch = kernel.into();
         self.check_fits(&launch, &grid)?;
-        let mut accesses = Vec::with_capacity(launch.operands.len());
-        for (binding, tensor) in launch.module.bindings.iter().zip(launch.operands) {
+        let mut accesses = Vec::with_capacity(launch.tensors.len());
+        for (binding, tensor) in launch.module.bindings.iter().zip(launch.tensors) {
             let (access, start) = self.bind(binding, tensor)?;
             match binding.start_word {
                 Some(word) => launch.push[word] = start,
@@ -126,6 +97,11 @@ impl Recorder {
         self.bound_range(tensor).len() <= self.capabilities.binding_bytes
     }
 
+    /// Whether a tensor starts where its bound range does.
+    pub(crate) fn starts_its_binding(&self, tensor: &Tensor) -> bool {
+        self.bound_range(tensor).start == tensor.layout.offset * tensor.dtype().size()
+    }
+
     fn bound_range(&self, tensor: &Tensor) -> Range<usize> {
         let (span, alignment) = (tensor.byte_span(), self.capabilities.binding_alignment);
         span.start / alignment * alignment..span.end.next_multiple_of(4)
@@ -136,40 +112,52 @@ impl Recorder {
         let writes = binding.writes;
         let Some(tensor) = tensor.filter(|tensor| !tensor.is_empty()) else {
             // Vulkan wants a range all the same. One of its own causes no barrier.
-            let storage = self.scratch(DType::U8, &[16])?.storage;
-            return Ok((Access { storage, bytes: 0..16, writes }, tensor.map_or(ABSENT, |_| 0)));
-        };
-        if *tensor.device() != self.device {
-            return Err(Error::argument(
-                self.operation_name(),
-                binding.name,
-                "belongs to another device",
+            let storage = self.scratch_storage(16);
+            return Ok((
+                Access { storage, bytes: 0..16, writes, is_filler: true },
+                tensor.map_or(ABSENT, |_| 0),
             ));
-        }
+        };
+        self.check_usable(binding.name, tensor, writes)?;
         let bytes = self.bound_range(tensor);
         let what =
             format_args!("the size in bytes of `{}`, which one binding must hold,", binding.name);
         within_limit(self.operation_name(), what, bytes.len(), self.capabilities.binding_bytes)?;
         let start = tensor.layout.offset - bytes.start / tensor.dtype().size();
-        Ok((Access { storage: tensor.storage.clone(), bytes, writes }, start as u32))
+        Ok((
+            Access { storage: tensor.storage.clone(), bytes, writes, is_filler: false },
+            start as u32,
+        ))
     }
 
     fn check_fits(&self, launch: &Launch<&Tensor>, grid: &Grid) -> Result<()> {
         let (device, Module { name, needs, bindings, .. }) = (&self.capabilities, launch.module);
-        let lacks = (needs.subgroups && device.subgroup_size.is_none())
-            || (needs.float_atomics && !device.float_atomics)
-            || (needs.f16 && !device.f16)
-            || (needs.cooperative_matrix && device.cooperative_matrix.is_none());
-        if lacks {
-            return Err(Error::Unsupported(format!(
-                "{name} needs a feature that {} lacks",
-                device.name
-            )));
+        let unsupported = |problem: String| Err(Error::Unsupported(format!("{name} {problem}")));
+        if let Some(path) = needs.iter().find(|&&path| !device.has(path)) {
+            return unsupported(format!(
+                "needs a feature that {} lacks: {}",
+                device.name,
+                path.name()
+            ));
+        }
+        let lanes = device.subgroup_size.unwrap_or(1);
+        if needs_full_subgroups(launch.module) && !launch.threads.is_multiple_of(lanes) {
+            return unsupported(format!(
+                "has {} threads, which do not fill subgroups of {lanes}",
+                launch.threads
+            ));
+        }
+        if grid.is_folded && !launch.module.counts_groups {
+            return unsupported(format!(
+                "cannot take over {AXIS_GROUPS} workgroups along x; number them with `flat_group` or \
+                 `flat_thread` of `vkseq/launch`"
+            ));
         }
         let sizes = [
             ("threads", launch.threads, device.threads),
             ("bytes of shared memory", launch.shared_bytes, device.shared_bytes),
             ("storage buffers", bindings.len(), device.bindings),
+            ("words of push constants", launch.push.len(), PUSH_WORDS),
             ("workgroups along an axis", grid.groups.into_iter().fold(0, usize::max), AXIS_GROUPS),
         ];
         sizes.into_iter().try_for_each(|(what, asked, limit)| {

@@ -19,8 +19,7 @@ pub(super) fn encode(
         if *after_barrier && index > 0 {
             encoder.barrier(Barrier::BetweenDispatches);
         }
-        let push = &bytemuck::cast_slice(&dispatch.push)[..dispatch.module.push_bytes as usize];
-        encoder.dispatch(pipeline, *set, push, dispatch.groups);
+        encoder.dispatch(pipeline, *set, bytemuck::cast_slice(&dispatch.push), dispatch.groups);
         after_each(encoder, index);
     }
     relabel(encoder, open, &[]);

@@ -17,7 +17,6 @@ pub(super) struct Account {
     pub rescues: AtomicU64,
 }
 
-#[derive(Default)]
 pub(crate) struct Ledger {
     /// Whether a resident recurrence has needed its rescue.
     pub rescued: AtomicBool,
@@ -58,6 +57,12 @@ impl Entry {
 }
 
 impl Ledger {
+    /// With room for the usual submissions in flight, so that they allocate nothing.
+    pub fn new() -> Self {
+        let entries = Mutex::new(VecDeque::with_capacity(64));
+        Self { rescued: AtomicBool::new(false), accounts: AtomicU64::new(0), entries }
+    }
+
     /// None for a program that cannot report anything, which so pays nothing.
     pub(super) fn open(&self, record: FaultRecord) -> Option<Arc<Account>> {
         (record.reports.words() > 0).then(|| {

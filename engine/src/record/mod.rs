@@ -1,11 +1,13 @@
 //! From operations to command buffers.
 //!
 //! A [`Recorder`] only lists dispatches. Finishing it sorts them into phases with a barrier between
-//! (`schedule`), places the scratch (`scratch`), writes the descriptors (`resolve`) and encodes it
+//! (`schedule`), places the scratch (`scratch`), takes memory and descriptors from a
+//! `workspace` (`resolve`) and encodes it
 //! all into our command buffers (`program`) or an application's (`recording`).
 
 mod dispatch;
 mod encode;
+mod grid;
 mod labels;
 mod ledger;
 mod program;
@@ -15,18 +17,29 @@ mod resolve;
 mod schedule;
 mod scratch;
 mod ticket;
+mod uploads;
+mod warm_up;
+mod workspace;
 
-pub(crate) use dispatch::{Grid, flops_per_dispatch};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use dispatch::flops_per_dispatch;
+pub use grid::Grid;
 pub(crate) use ledger::Ledger;
 pub use program::{Program, ProgramOptions, Span};
 pub(crate) use recording::Unretired;
 pub use recording::{EncodeOptions, Recording};
-pub(crate) use resolve::Workspace;
 pub use ticket::Ticket;
+pub(crate) use uploads::Uploads;
+pub use warm_up::WarmUpOptions;
+pub(crate) use workspace::Spares;
 
 use crate::layout::Layout;
-use crate::tensor::Storage;
-use crate::{Capabilities, DType, Device, Result, Tensor};
+use crate::tensor::{Owner, Storage};
+use crate::vulkan::Buffer;
+use crate::{Capabilities, DType, Device, Error, Result, Tensor};
 use dispatch::Dispatch;
 use labels::Labels;
 use reports::Reports;
@@ -38,12 +51,17 @@ use reports::Reports;
 /// as a [`Program`] or [into an application's command buffer](Self::encode).
 pub struct Recorder {
     device: Device,
+    id: Owner,
     capabilities: Capabilities,
     dispatches: Vec<Dispatch>,
     pub(crate) labels: Labels,
     /// The size in bytes of each scratch tensor.
     scratch: Vec<usize>,
     reports: Reports,
+    /// The mapped buffers of its uploads and downloads.
+    staging: Vec<Arc<Buffer>>,
+    /// The numbers of the device's waiting uploads that it holds.
+    uploads: Range<u64>,
     /// The outermost operation being recorded, and the index of its first dispatch.
     operation: Option<(&'static str, usize)>,
     fenced: bool,
@@ -51,10 +69,14 @@ pub struct Recorder {
 
 impl Recorder {
     pub(crate) fn new(device: &Device) -> Self {
+        static RECORDERS: AtomicU64 = AtomicU64::new(0);
         Self {
             device: device.clone(),
+            id: Owner(RECORDERS.fetch_add(1, Ordering::Relaxed)),
+            staging: Vec::new(),
+            uploads: 0..0,
             capabilities: device.capabilities(),
-            dispatches: Vec::new(),
+            dispatches: Vec::with_capacity(16),
             labels: Labels::default(),
             scratch: Vec::new(),
             reports: Reports::new(device.gpu().capabilities.binding_alignment),
@@ -82,17 +104,8 @@ impl Recorder {
         result
     }
 
-    /// Compiles the pipelines that the operations so far need, so that recording the same
-    /// operations again, on tensors of the same shapes, strides and alignment, compiles nothing.
-    pub fn warm_up(&self) -> Result<()> {
-        let gpu = self.device.gpu();
-        self.warm_up_log()?;
-        self.dispatches
-            .iter()
-            .try_for_each(|dispatch| gpu.pipeline(dispatch.module, &dispatch.constants).map(drop))
-    }
-
-    pub(crate) fn capabilities(&self) -> &Capabilities {
+    /// What this plans with: [`Device::capabilities`] as they were when it began.
+    pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
 
@@ -123,11 +136,45 @@ impl Recorder {
         self.fenced = true;
     }
 
-    /// A dense tensor that lives from its first dispatch to its last, and starts with anything in it.
-    pub(crate) fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    /// A dense temporary in the scratch of the program or recording. It lives from the first
+    /// dispatch that uses it to the last, and starts with anything in it, on every replay. Only this
+    /// recorder takes it, and the host cannot read or write it.
+    ///
+    /// ```
+    /// # use vkseq::{*, ops::*};
+    /// # let device = Device::new(&DeviceOptions::default())?;
+    /// let x = Tensor::from_slice(&device, &[-1.0f32, 2.0], &[2])?;
+    /// device.run(|rec| {
+    ///     let positive = rec.scratch(DType::F32, &[2])?;
+    ///     activate(rec, &x, &positive, Activation::Relu)?;
+    ///     mul(rec, &x, &positive, &x, Activation::None)
+    /// })?;
+    /// assert_eq!(x.to_vec::<f32>()?, [0.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let layout = Layout::dense(self.operation_name(), shape)?;
-        self.scratch.push(layout.len() * dtype.size());
-        Ok(Tensor::over(&self.device, Storage::Scratch(self.scratch.len() - 1), dtype, layout))
+        let storage = self.scratch_storage(layout.len() * dtype.size());
+        Ok(Tensor::over(&self.device, storage, dtype, layout))
+    }
+
+    fn scratch_storage(&mut self, bytes: usize) -> Storage {
+        self.scratch.push(bytes);
+        Storage::Scratch(self.id, self.scratch.len() - 1)
+    }
+
+    /// Refuses a tensor of another device or recorder, or a frozen one that is to be written.
+    pub(crate) fn check_usable(&self, name: &str, tensor: &Tensor, is_written: bool) -> Result<()> {
+        let problem = if *tensor.device() != self.device {
+            "belongs to another device"
+        } else if tensor.storage.owner().is_some_and(|owner| owner != self.id) {
+            "is another recorder's scratch, which exists only inside that one's work"
+        } else if is_written && tensor.is_frozen() {
+            "is frozen, and cannot be written; change the tensor that it was made of, and freeze that again"
+        } else {
+            return Ok(());
+        };
+        Err(Error::argument(self.operation_name(), name, problem))
     }
 }
 

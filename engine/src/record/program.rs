@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::encode::encode;
 use super::ledger::Account;
 use super::reports::FaultRecord;
-use super::resolve::{Command, Resources, Workspace};
+use super::resolve::{Command, Resources};
 use super::{Recorder, Ticket};
 use crate::vulkan::{Barrier, CommandPool, Timestamps};
 use crate::{Device, Error, Result, SubmitOptions, Tensor, TimelinePoint};
@@ -94,8 +94,7 @@ impl Recorder {
         let device = self.device.clone();
         device.timeline()?;
         self.log_faults()?;
-        let (commands, resources, faults) =
-            self.resolve(options.scratch.as_ref(), |_| Workspace::default())?;
+        let (commands, resources, faults) = self.resolve(options.scratch.as_ref(), |_| None)?;
         Program::new(device, &commands, resources, faults, options)
     }
 }
@@ -251,7 +250,7 @@ mod tests {
             let mut rec = device.record();
             ops::copy(&mut rec, &a, &b)?;
             ops::copy(&mut rec, &b, &c)?;
-            let (mut commands, resources, faults) = rec.resolve(None, |_| Workspace::default())?;
+            let (mut commands, resources, faults) = rec.resolve(None, |_| None)?;
             commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
             Program::new(device.clone(), &commands, resources, faults, &ProgramOptions::default())?
                 .submit()?

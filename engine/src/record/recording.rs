@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 
 use ash::vk;
 
+use super::Recorder;
 use super::encode::encode;
 use super::reports::FaultRecord;
 use super::resolve::Resources;
-use super::{Recorder, Workspace};
 use crate::vulkan::{Barrier, Encoder};
 use crate::{Device, Result, Tensor};
 
@@ -46,6 +46,14 @@ impl Unretired {
         device.0.ledger.rescued.fetch_or(self.faults.take_rescue(), Ordering::Relaxed);
         self.faults.take_fault().map_or(Ok(()), Err)
     }
+
+    /// Keeps the host from its mapped tensors, or lets it back.
+    fn lock_mapped(&self, change: isize) {
+        for buffer in &self.resources.mapped {
+            let mut host = buffer.host();
+            host.open_recordings = host.open_recordings.wrapping_add_signed(change);
+        }
+    }
 }
 
 impl Recorder {
@@ -58,14 +66,18 @@ impl Recorder {
     /// same tensors, vkseq's own submissions included, and does not overlap itself.
     #[allow(unsafe_code)]
     pub unsafe fn encode(
-        self,
+        mut self,
         command_buffer: vk::CommandBuffer,
         options: &EncodeOptions,
     ) -> Result<Recording> {
         let device = self.device.clone();
-        let spare = |bytes| Workspace::best_of(&mut device.0.spare.lock(), bytes);
-        let (commands, resources, faults) = self.resolve(options.scratch.as_ref(), spare)?;
-        resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings += 1);
+        let (staging, uploads) = (std::mem::take(&mut self.staging), self.uploads.clone());
+        let (commands, resources, faults) =
+            self.resolve(options.scratch.as_ref(), |demand| device.0.spares.take(demand))?;
+        let held = Unretired { resources, faults };
+        held.lock_mapped(1);
+        device.0.spares.keep_staging(&staging);
+        device.0.uploads.strike_off(uploads);
 
         // SAFETY: the caller's promise.
         let mut encoder = unsafe { Encoder::new(device.gpu(), command_buffer) };
@@ -74,11 +86,32 @@ impl Recorder {
         }
         encode(&mut encoder, &commands, |_, _| {});
         encoder.barrier(if options.own_barriers { Barrier::ToHost } else { Barrier::Exit });
-        Ok(Recording { device, held: Some(Unretired { resources, faults }) })
+        Ok(Recording { device, held: Some(held) })
     }
 }
 
 impl Recording {
+    /// For a command buffer that is submitted again and again: runs `host`, which may read and write
+    /// the recording's [mapped](Tensor::mapped) tensors. Then returns any bad value that a kernel has
+    /// found since the last call, as [`Error::Fault`](crate::Error::Fault).
+    ///
+    /// # Safety
+    /// The command buffer has finished, or was never submitted, and is not submitted during the call.
+    #[allow(unsafe_code)]
+    pub unsafe fn between_runs<T>(&mut self, host: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Unlocked<'a>(&'a Unretired);
+        impl Drop for Unlocked<'_> {
+            fn drop(&mut self) {
+                self.0.lock_mapped(1);
+            }
+        }
+        let Some(held) = &self.held else { return host() };
+        held.lock_mapped(-1);
+        let _until_the_end = Unlocked(held);
+        let result = host()?;
+        held.check(&self.device).map(|()| result)
+    }
+
     /// Recycles the descriptors and scratch, and returns any bad value that a kernel found, as
     /// [`Error::Fault`](crate::Error::Fault).
     ///
@@ -87,9 +120,9 @@ impl Recording {
     #[allow(unsafe_code)]
     pub unsafe fn retire(mut self) -> Result<()> {
         let Some(held) = self.held.take() else { return Ok(()) };
-        held.resources.mapped.iter().for_each(|buffer| buffer.host().open_recordings -= 1);
+        held.lock_mapped(-1);
         let checked = held.check(&self.device);
-        self.device.0.spare.lock().push(held.resources.workspace);
+        self.device.0.spares.give(held.resources.workspace);
         checked
     }
 }

@@ -13,7 +13,7 @@ use crate::tensor::{Report, Storage};
 use crate::vulkan::Buffer;
 use crate::{DType, Error, Result, Tensor};
 
-/// Whether the slot is set, a position, and a 64-bit value, as `common/fault.wgsl` writes them.
+/// Whether the slot is set, a position, and a 64-bit value, as `vkseq/fault.wgsl` writes them.
 const SLOT_WORDS: usize = 4;
 const LOG_WORDS: usize = ENTRIES * ENTRY_WORDS + 1;
 
@@ -53,14 +53,15 @@ impl Reports {
 }
 
 impl Recorder {
-    /// A slot for a kernel that checks the values of `argument`.
-    pub(crate) fn fault_slot(
+    /// A slot for a kernel that checks the values of `argument`, to bind where the kernel imports
+    /// `vkseq/fault`. What it notes there becomes an [`Error::Fault`] that says what was `expected`.
+    pub fn fault_slot(
         &mut self,
         argument: &'static str,
-        expected: String,
+        expected: impl Into<String>,
     ) -> Result<Tensor> {
         let (operation, slot) = (self.operation_name(), self.reports.checks.len());
-        self.reports.checks.push(Check { operation, argument, expected });
+        self.reports.checks.push(Check { operation, argument, expected: expected.into() });
         self.report(Report::Faults, slot, SLOT_WORDS)
     }
 
@@ -80,7 +81,7 @@ impl Recorder {
         let log = &self.report(Report::Log, 0, LOG_WORDS)?;
         self.reports.has_log = true;
         let kernel = log_fault::Kernel { slots, log, slot_count, slot_words };
-        self.all_or_nothing("faults", |rec| rec.dispatch(kernel, Grid::groups(1)))
+        self.all_or_nothing("faults", |rec| rec.launch(kernel, Grid::groups(1)))
     }
 
     /// Compiles what [`log_faults`](Self::log_faults) would need.
@@ -95,7 +96,7 @@ impl Recorder {
     fn report(&self, part: Report, slot: usize, words: usize) -> Result<Tensor> {
         let offset = slot * self.reports.stride;
         let layout = Layout { offset, ..Layout::dense(self.operation_name(), &[words])? };
-        Ok(Tensor::over(&self.device, Storage::Report(part), DType::U32, layout))
+        Ok(Tensor::over(&self.device, Storage::Report(self.id, part), DType::U32, layout))
     }
 }
 

@@ -1,16 +1,18 @@
 //! Gives a recorder's dispatches their order, memory, pipelines and descriptor sets.
 
-use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use ash::vk;
+use rustc_hash::FxHashMap;
 
 use super::dispatch::{Access, Dispatch};
 use super::reports::FaultRecord;
-use super::{Recorder, schedule, scratch};
-use crate::tensor::{Storage, intersect};
-use crate::vulkan::{Buffer, DescriptorPool, FAST_ALIGNMENT, Gpu, Memory, Pipeline};
+use super::scratch::{self, Placement};
+use super::workspace::{Demand, Workspace};
+use super::{Recorder, schedule};
+use crate::tensor::{Storage, StorageId, intersect};
+use crate::vulkan::{Buffer, FAST_ALIGNMENT, Memory, ModuleId, Pipeline};
 use crate::{Error, Result, Tensor};
 
 /// A dispatch that is ready to encode.
@@ -29,135 +31,106 @@ pub(super) struct Resources {
     _buffers: Vec<Arc<Buffer>>,
 }
 
-/// What a recording has to itself, and can hand on to a later one.
-#[derive(Default)]
-pub(crate) struct Workspace {
-    descriptors: Option<DescriptorPool>,
-    scratch: Option<Arc<Buffer>>,
-    faults: Option<Arc<Buffer>>,
-}
-
-impl Workspace {
-    /// Takes the spare one with the least scratch that is enough, so that one large recording among
-    /// small ones does not make them all large in turn. Failing that, the largest is to grow.
-    pub(super) fn best_of(spare: &mut Vec<Self>, scratch_bytes: usize) -> Self {
-        let misfit = |&index: &usize| {
-            let bytes = spare[index].scratch.as_ref().map_or(0, |buffer| buffer.bytes);
-            (bytes < scratch_bytes, bytes.abs_diff(scratch_bytes))
-        };
-        (0..spare.len())
-            .min_by_key(misfit)
-            .map(|index| spare.swap_remove(index))
-            .unwrap_or_default()
-    }
-
-    fn descriptors(
-        &mut self,
-        gpu: &Arc<Gpu>,
-        sets: usize,
-        descriptors: usize,
-    ) -> Result<&mut DescriptorPool> {
-        let pool = match self.descriptors.take() {
-            Some(pool) => pool.recycled(sets, descriptors)?,
-            None => DescriptorPool::new(gpu, sets, descriptors)?,
-        };
-        Ok(self.descriptors.insert(pool))
-    }
-}
-
-/// Keeps the buffer in `slot` if it is large enough, and makes one otherwise.
-fn reserve(
-    slot: &mut Option<Arc<Buffer>>,
-    gpu: &Arc<Gpu>,
-    name: &str,
-    bytes: usize,
-    memory: Memory,
-) -> Result<vk::Buffer> {
-    if bytes > slot.as_ref().map_or(0, |buffer| buffer.bytes) {
-        *slot = None;
-        *slot = Some(Buffer::new(gpu, name, bytes, memory)?);
-    }
-    Ok(slot.as_ref().map_or(vk::Buffer::null(), |buffer| buffer.raw))
+/// All that can be worked out before there is a workspace.
+pub(super) struct Arrangement {
+    phases: Vec<Vec<usize>>,
+    placement: Placement,
+    /// For each dispatch: its pipeline, and the number of its descriptor set among its module's.
+    bound: Vec<(Pipeline, usize)>,
+    /// The first dispatch that uses each set.
+    set_users: Vec<usize>,
+    pub demand: Demand,
 }
 
 impl Recorder {
-    /// `workspace` is told how many bytes of scratch its result will have to hold.
-    pub(super) fn resolve(
-        self,
-        supplied: Option<&Tensor>,
-        workspace: impl FnOnce(usize) -> Workspace,
-    ) -> Result<(Vec<Command>, Resources, FaultRecord)> {
+    /// Compiles the pipelines that are new.
+    pub(super) fn arrange(&self) -> Result<Arrangement> {
         let gpu = self.device.gpu();
         gpu.check_alive()?;
         let phases = schedule::phases(&self.dispatches);
-        let placement = scratch::place(&self, &phases);
-        let mut workspace = workspace(if supplied.is_some() { 0 } else { placement.bytes });
-        let (scratch, scratch_start) = match supplied {
-            Some(tensor) => {
-                (tensor.region().buffer, self.check_scratch(tensor, placement.bytes)?.start)
-            }
-            None => (
-                reserve(&mut workspace.scratch, gpu, "scratch", placement.bytes, Memory::Device)?,
-                0,
-            ),
-        };
-        let faults = reserve(
-            &mut workspace.faults,
-            gpu,
-            "fault record",
-            4 * self.reports.words(),
-            Memory::Mapped,
-        )?;
-        if let Some(buffer) = &workspace.faults {
-            buffer.host().bytes().fill(0);
-        }
-        let range = |access: &Access| {
-            let (buffer, start) = match access.storage {
-                Storage::Buffer(ref buffer) => (buffer.raw, 0),
-                Storage::Scratch(index) => (scratch, scratch_start + placement.offsets[index]),
-                Storage::Report(part) => (faults, 4 * self.reports.start(part)),
-            };
-            (buffer, (start + access.bytes.start) as u64, access.bytes.len() as u64)
+        let placement = scratch::place(self, &phases);
+        let mut demand = Demand {
+            scratch_bytes: placement.bytes,
+            report_bytes: 4 * self.reports.words(),
+            ..Demand::default()
         };
 
         // The steps of a sequence bind the same ranges, and share one set.
-        let key = |dispatch: &Dispatch| {
-            (dispatch.module.name, dispatch.accesses.iter().map(range).collect::<Vec<_>>())
-        };
-        let mut sets: HashMap<_, _> =
-            self.dispatches.iter().map(|dispatch| (key(dispatch), None)).collect();
-        let pool = workspace.descriptors(
-            gpu,
-            sets.len(),
-            sets.keys().map(|(_, ranges)| ranges.len()).sum(),
-        )?;
-
-        let buffers = self.buffers(supplied);
-        let mut dispatches: Vec<_> = self.dispatches.into_iter().map(Some).collect();
-        let mut commands = Vec::with_capacity(dispatches.len());
-        for phase in phases {
-            for (place, dispatch) in
-                phase.into_iter().filter_map(|index| dispatches[index].take()).enumerate()
-            {
-                let pipeline = gpu.pipeline(dispatch.module, &dispatch.constants)?;
-                let set = match sets.entry(key(&dispatch)).or_default() {
-                    Some(set) => *set,
-                    unwritten => {
-                        let ranges = dispatch.accesses.iter().map(range);
-                        let ranges: Vec<_> = ranges
-                            .map(|(buffer, offset, range)| vk::DescriptorBufferInfo {
-                                buffer,
-                                offset,
-                                range,
-                            })
-                            .collect();
-                        *unwritten.insert(pool.write(dispatch.module, &pipeline, &ranges)?)
-                    }
-                };
-                commands.push(Command { dispatch, pipeline, set, after_barrier: place == 0 });
+        let accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
+        let ranges = Vec::from_iter(accesses.map(|access| match access.storage {
+            Storage::Scratch(_, index) => {
+                (StorageId::Scratch(placement.offsets[index]), access.bytes.clone())
             }
+            ref other => (other.id(), access.bytes.clone()),
+        }));
+        let (mut ranges, mut sets) = (&ranges[..], FxHashMap::default());
+        let (mut bound, mut set_users) = (Vec::with_capacity(self.dispatches.len()), Vec::new());
+        for (index, Dispatch { module, constants, accesses, .. }) in
+            self.dispatches.iter().enumerate()
+        {
+            let pipeline = gpu.pipeline(module, constants)?;
+            let set = sets
+                .entry((ModuleId::of(module), ranges.split_off(..accesses.len())))
+                .or_insert_with(|| {
+                    set_users.push(index);
+                    demand.sets.add(module, &pipeline)
+                });
+            bound.push((pipeline, *set));
         }
-        let faults = FaultRecord { reports: self.reports, buffer: workspace.faults.clone() };
+        Ok(Arrangement { phases, placement, bound, set_users, demand })
+    }
+
+    /// `spare` may give a workspace to use in place of a new one.
+    pub(super) fn resolve(
+        self,
+        supplied: Option<&Tensor>,
+        spare: impl FnOnce(&Demand) -> Option<Workspace>,
+    ) -> Result<(Vec<Command>, Resources, FaultRecord)> {
+        let (gpu, buffers) = (self.device.gpu(), self.buffers(supplied));
+        self.check_uploaded(&buffers)?;
+        let Arrangement { phases, placement, bound, set_users, mut demand } = self.arrange()?;
+        let supplied = match supplied {
+            Some(tensor) => {
+                demand.scratch_bytes = 0;
+                Some((tensor.region().buffer, self.check_scratch(tensor, placement.bytes)?.start))
+            }
+            None => None,
+        };
+        let mut workspace = spare(&demand).unwrap_or_else(|| Workspace::new(gpu));
+        workspace.grow_to(gpu, &demand)?;
+        if let Some(buffer) = &workspace.reports {
+            buffer.host().bytes()[..demand.report_bytes].fill(0);
+        }
+
+        let raw = |buffer: &Option<Arc<Buffer>>| {
+            buffer.as_ref().map_or(vk::Buffer::null(), |buffer| buffer.raw)
+        };
+        let (scratch, scratch_start) = supplied.unwrap_or((raw(&workspace.scratch), 0));
+        let range = |access: &Access| {
+            let (buffer, start) = match access.storage {
+                Storage::Buffer(ref buffer) => (buffer.raw, 0),
+                Storage::Scratch(_, index) => (scratch, scratch_start + placement.offsets[index]),
+                Storage::Report(_, part) => (raw(&workspace.reports), 4 * self.reports.start(part)),
+            };
+            let (offset, range) = ((start + access.bytes.start) as u64, access.bytes.len() as u64);
+            vk::DescriptorBufferInfo { buffer, offset, range }
+        };
+        let users = || set_users.iter().map(|&index| (&self.dispatches[index], bound[index].1));
+        let ranges =
+            Vec::from_iter(users().flat_map(|(dispatch, _)| &dispatch.accesses).map(range));
+        let mut ranges = &ranges[..];
+        workspace.descriptors.write(users().map(|(dispatch, set)| {
+            (dispatch.module, set, ranges.split_off(..dispatch.accesses.len()).unwrap_or_default())
+        }));
+
+        let mut dispatches = Vec::from_iter(self.dispatches.into_iter().map(Some));
+        let in_order = phases.into_iter().flat_map(|phase| phase.into_iter().enumerate());
+        let commands = Vec::from_iter(in_order.filter_map(|(place, index)| {
+            let (dispatch, (pipeline, set)) = (dispatches[index].take()?, bound[index]);
+            let set = workspace.descriptors.get(dispatch.module, set);
+            Some(Command { dispatch, pipeline, set, after_barrier: place == 0 })
+        }));
+        let faults = FaultRecord { reports: self.reports, buffer: workspace.reports.clone() };
         let mapped =
             buffers.iter().filter(|buffer| buffer.memory == Memory::Mapped).cloned().collect();
         Ok((commands, Resources { workspace, mapped, _buffers: buffers }, faults))
@@ -165,19 +138,16 @@ impl Recorder {
 
     /// Each buffer once, in the order of addresses, which is the order that they are locked in.
     fn buffers(&self, supplied: Option<&Tensor>) -> Vec<Arc<Buffer>> {
-        let bound = self
-            .dispatches
-            .iter()
-            .flat_map(|dispatch| &dispatch.accesses)
-            .map(|access| &access.storage);
-        let buffers =
-            bound.chain(supplied.map(|tensor| &tensor.storage)).filter_map(
-                |storage| match storage {
-                    Storage::Buffer(buffer) => Some((Arc::as_ptr(buffer), buffer)),
-                    _ => None,
-                },
-            );
-        buffers.collect::<BTreeMap<_, _>>().into_values().cloned().collect()
+        let accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
+        let used =
+            accesses.map(|access| &access.storage).chain(supplied.map(|tensor| &tensor.storage));
+        let mut buffers = Vec::from_iter(used.filter_map(|storage| match storage {
+            Storage::Buffer(buffer) => Some(buffer),
+            _ => None,
+        }));
+        buffers.sort_unstable_by_key(|buffer| Arc::as_ptr(buffer));
+        buffers.dedup_by_key(|buffer| Arc::as_ptr(buffer));
+        buffers.into_iter().cloned().collect()
     }
 
     /// The aligned part of an application's scratch that will be used.
@@ -189,6 +159,8 @@ impl Recorder {
         let mut accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
         if *tensor.device() != self.device {
             refuse("belongs to another device".into())
+        } else if tensor.storage.owner().is_some() || tensor.is_frozen() {
+            refuse("is frozen or is itself scratch; expected a tensor that can be written".into())
         } else if !tensor.is_dense() || (bytes > 0 && used.end > span.end) {
             refuse(format!(
                 "has {} bytes; expected {} in a dense tensor",

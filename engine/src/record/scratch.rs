@@ -17,7 +17,7 @@ pub(super) fn place(recorder: &Recorder, phases: &[Vec<usize>]) -> Placement {
     let mut lives: Vec<Option<(usize, usize)>> = vec![None; recorder.scratch.len()];
     for (phase, members) in phases.iter().enumerate() {
         for access in members.iter().flat_map(|&index| &recorder.dispatches[index].accesses) {
-            if let Storage::Scratch(tensor) = access.storage {
+            if let Storage::Scratch(_, tensor) = access.storage {
                 lives[tensor].get_or_insert((phase, phase)).1 = phase;
             }
         }
@@ -30,13 +30,19 @@ pub(super) fn place(recorder: &Recorder, phases: &[Vec<usize>]) -> Placement {
     let mut placement = Placement { offsets: vec![0; lives.len()], bytes: 0 };
     // The end and the last phase of each live tensor, by its offset.
     let mut live: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
+    let (mut latest, mut offset) = ((0, 0), 0);
     for (tensor, (first, last)) in births {
-        live.retain(|_, &mut (_, until)| until >= first);
         let size =
             recorder.scratch[tensor].next_multiple_of(recorder.capabilities.binding_alignment);
         let alignment = if size < FAST_ALIGNMENT { 1 } else { FAST_ALIGNMENT };
-        let mut offset = 0;
-        for (&start, &(end, _)) in &live {
+        if first != latest.0 {
+            live.retain(|_, &mut (_, until)| until >= first);
+        }
+        // No gap before the last one's place would hold another like it.
+        if std::mem::replace(&mut latest, (first, size)) != (first, size) {
+            offset = 0;
+        }
+        for (&start, &(end, _)) in live.range(offset..) {
             if offset + size <= start {
                 break;
             }
@@ -53,9 +59,10 @@ impl Recorder {
     /// The scratch memory that the operations so far need. An application that supplies its own
     /// gives a dense tensor of this many bytes, which has room for any alignment.
     pub fn scratch_bytes(&self) -> usize {
-        match place(self, &super::schedule::phases(&self.dispatches)).bytes {
-            0 => 0,
-            bytes => bytes + FAST_ALIGNMENT,
-        }
+        with_room_to_align(place(self, &super::schedule::phases(&self.dispatches)).bytes)
     }
+}
+
+pub(super) fn with_room_to_align(bytes: usize) -> usize {
+    if bytes == 0 { 0 } else { bytes + FAST_ALIGNMENT }
 }

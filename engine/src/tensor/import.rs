@@ -59,12 +59,12 @@ impl Tensor {
     }
 
     /// The bytes from this tensor's lowest element to its highest, for the application's own
-    /// commands. They stay valid while the tensor lives.
+    /// commands. They stay valid while the tensor lives, and those of a frozen tensor must not be
+    /// written. [Scratch](crate::Recorder::scratch) has no place yet, and gives a null buffer.
     pub fn region(&self) -> BufferRegion {
         let buffer = match &self.storage {
             Storage::Buffer(buffer) => buffer.raw,
-            // Such tensors never leave the operation that made them.
-            Storage::Scratch(_) | Storage::Report(_) => vk::Buffer::null(),
+            Storage::Scratch(..) | Storage::Report(..) => vk::Buffer::null(),
         };
         let span = self.byte_span();
         BufferRegion { buffer, offset: span.start as u64, size: span.len() as u64 }

@@ -1,5 +1,6 @@
 //! Tensors: a range of a buffer, an element type and a layout.
 
+mod forms;
 mod import;
 mod views;
 
@@ -7,6 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use forms::{Form, Forms};
 pub use import::BufferRegion;
 
 use crate::layout::{Layout, share_bytes};
@@ -22,18 +24,24 @@ pub struct Tensor {
     pub(crate) storage: Storage,
     dtype: DType,
     pub(crate) layout: Layout,
+    /// A frozen tensor has them, and no other.
+    pub(crate) forms: Option<Arc<Forms>>,
 }
+
+/// The recorder that a tensor belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Owner(pub u64);
 
 #[derive(Clone)]
 pub(crate) enum Storage {
     Buffer(Arc<Buffer>),
     /// A recording's scratch, by index. It gets its place when the recording is finished.
-    Scratch(usize),
+    Scratch(Owner, usize),
     /// A part of a recording's fault record.
-    Report(Report),
+    Report(Owner, Report),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Report {
     Faults,
     Rescues,
@@ -41,7 +49,7 @@ pub(crate) enum Report {
 }
 
 /// Equal for storage that is the same memory, also when imported twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum StorageId {
     Buffer(ash::vk::Buffer),
     Scratch(usize),
@@ -52,8 +60,15 @@ impl Storage {
     pub fn id(&self) -> StorageId {
         match *self {
             Self::Buffer(ref buffer) => StorageId::Buffer(buffer.raw),
-            Self::Scratch(index) => StorageId::Scratch(index),
-            Self::Report(part) => StorageId::Report(part),
+            Self::Scratch(_, index) => StorageId::Scratch(index),
+            Self::Report(_, part) => StorageId::Report(part),
+        }
+    }
+
+    pub fn owner(&self) -> Option<Owner> {
+        match *self {
+            Self::Buffer(_) => None,
+            Self::Scratch(owner, _) | Self::Report(owner, _) => Some(owner),
         }
     }
 }
@@ -84,7 +99,7 @@ impl Tensor {
     }
 
     pub(crate) fn over(device: &Device, storage: Storage, dtype: DType, layout: Layout) -> Self {
-        Self { device: device.clone(), storage, dtype, layout }
+        Self { device: device.clone(), storage, dtype, layout, forms: None }
     }
 
     /// Names the tensor's buffer for RenderDoc and the validation layers.
@@ -129,6 +144,11 @@ impl Tensor {
     /// Whether the elements lie in row-major order with no gaps.
     pub fn is_dense(&self) -> bool {
         self.layout.is_dense()
+    }
+
+    /// Whether it is, or is a view of, a [`frozen`](Self::frozen) tensor.
+    pub fn is_frozen(&self) -> bool {
+        self.forms.is_some()
     }
 
     /// The bytes of its storage from the lowest element to the end of the highest.

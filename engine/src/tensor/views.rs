@@ -53,7 +53,10 @@ impl Tensor {
     }
 
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-        Self::over(&self.device, self.storage.clone(), self.dtype, layout)
+        Self {
+            forms: self.forms.clone(),
+            ..Self::over(&self.device, self.storage.clone(), self.dtype, layout)
+        }
     }
 
     /// A dense f16 tensor as f32 with half as long a last axis, for kernels that only move bits.
@@ -65,7 +68,7 @@ impl Tensor {
         *shape.last_mut()? /= 2;
         let layout =
             Layout { offset: self.layout.offset / 2, ..Layout::dense("view", &shape).ok()? };
-        Some(Self::over(&self.device, self.storage.clone(), DType::F32, layout))
+        Some(Self { dtype: DType::F32, ..self.with_layout(layout) })
     }
 
     /// A dense tensor as one axis.

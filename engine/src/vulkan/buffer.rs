@@ -69,8 +69,10 @@ impl Buffer {
         };
 
         use vk::BufferUsageFlags as Usage;
-        let usage =
-            Usage::STORAGE_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST | gpu.buffer_usage;
+        let usage = Usage::STORAGE_BUFFER
+            | Usage::TRANSFER_SRC
+            | Usage::TRANSFER_DST
+            | gpu.handles.buffer_usage;
         let mut info = vk::BufferCreateInfo::default().size(bytes as u64).usage(usage);
         if gpu.queue_families.len() > 1 {
             info = info

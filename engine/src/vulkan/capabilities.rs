@@ -2,7 +2,7 @@ use ash::{khr, nv, vk};
 
 use super::DeviceFeatures;
 use super::features::offered_extensions;
-use crate::{Error, Result};
+use crate::{Error, FastPath, Result};
 
 /// What sort of processor a device is. The default device is the first of the best sort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,22 +14,6 @@ pub enum DeviceKind {
     Integrated,
     /// A driver that runs on the host, such as lavapipe.
     Cpu,
-}
-
-/// An optional way to go faster. Each has a portable path that gives the same results.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FastPath {
-    /// Embedding gradients by float atomics.
-    FloatAtomics,
-    /// Reductions and scans within a subgroup.
-    Subgroups,
-    /// f16 matrix products on the matrix units.
-    CooperativeMatrix,
-    /// f16 arithmetic. Without it f16 tensors are computed on in f32.
-    F16,
-    /// Recurrent weights kept in registers across many workgroups.
-    Resident,
 }
 
 /// All that plans depend on: a device's limits, and the fast paths that it gets.
@@ -106,6 +90,7 @@ impl Capabilities {
             FastPath::CooperativeMatrix => self.cooperative_matrix.is_some(),
             FastPath::F16 => self.f16,
             FastPath::Resident => self.resident,
+            _ => false,
         }
     }
 
@@ -118,6 +103,7 @@ impl Capabilities {
             FastPath::CooperativeMatrix => self.cooperative_matrix = None,
             FastPath::F16 => self.f16 = false,
             FastPath::Resident => self.resident = false,
+            _ => {}
         }
         self.resident &= self.subgroup_size.is_some();
         self.cooperative_matrix.take_if(|_| !self.f16 || self.subgroup_size.is_none());

@@ -1,80 +1,128 @@
 use std::sync::Arc;
 
 use ash::vk;
+use rustc_hash::FxHashMap;
 use vkseq_shaders::Module;
 
-use super::{Gpu, Pipeline};
+use super::{Gpu, ModuleId, Pipeline};
 use crate::Result;
 
-/// The descriptor sets of one recording. Each is written once, so none changes while in use.
-pub(crate) struct DescriptorPool {
-    gpu: Arc<Gpu>,
-    raw: vk::DescriptorPool,
-    sets: usize,
-    descriptors: usize,
+/// How many descriptor sets each module needs. Those of one module suit all its pipelines.
+#[derive(Default)]
+pub(crate) struct SetCounts(FxHashMap<ModuleId, SetCount>);
+
+#[derive(Clone, Copy)]
+struct SetCount {
+    module: &'static Module,
+    layout: vk::DescriptorSetLayout,
+    count: usize,
 }
 
-impl DescriptorPool {
-    pub fn new(gpu: &Arc<Gpu>, sets: usize, descriptors: usize) -> Result<Self> {
-        let (sets, descriptors) = (sets.max(1), descriptors.max(1));
+impl SetCounts {
+    /// Counts one more, and gives its number among the module's.
+    pub fn add(&mut self, module: &'static Module, pipeline: &Pipeline) -> usize {
+        let none = SetCount { module, layout: pipeline.set_layout, count: 0 };
+        let sets = self.0.entry(ModuleId::of(module)).or_insert(none);
+        sets.count += 1;
+        sets.count - 1
+    }
+
+    /// Makes these enough for `other` too.
+    pub fn cover(&mut self, other: &Self) {
+        for (&id, theirs) in &other.0 {
+            let own = self.0.entry(id).or_insert(*theirs);
+            own.count = own.count.max(theirs.count);
+        }
+    }
+}
+
+/// The descriptor sets of one recording at a time. Each is written before use, and not while in use.
+pub(crate) struct DescriptorSets {
+    gpu: Arc<Gpu>,
+    pools: Vec<vk::DescriptorPool>,
+    sets: FxHashMap<ModuleId, Vec<vk::DescriptorSet>>,
+}
+
+impl DescriptorSets {
+    pub fn new(gpu: &Arc<Gpu>) -> Self {
+        Self { gpu: gpu.clone(), pools: Vec::new(), sets: FxHashMap::default() }
+    }
+
+    pub fn has(&self, needed: &SetCounts) -> bool {
+        self.missing(needed).next().is_none()
+    }
+
+    fn missing(&self, needed: &SetCounts) -> impl Iterator<Item = SetCount> {
+        needed.0.iter().filter_map(|(id, sets)| {
+            let count = sets.count.saturating_sub(self.sets.get(id).map_or(0, Vec::len));
+            (count > 0).then_some(SetCount { count, ..*sets })
+        })
+    }
+
+    /// Makes those that are missing, in a pool of their own.
+    pub fn reserve(&mut self, needed: &SetCounts) -> Result<()> {
+        let (gpu, missing) = (&self.gpu, Vec::from_iter(self.missing(needed)));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let descriptors = missing.iter().map(|sets| sets.count * sets.module.bindings.len().max(1));
         let sizes = [vk::DescriptorPoolSize {
             ty: vk::DescriptorType::STORAGE_BUFFER,
-            descriptor_count: descriptors as u32,
+            descriptor_count: descriptors.sum::<usize>() as u32,
         }];
-        let info = vk::DescriptorPoolCreateInfo::default().max_sets(sets as u32).pool_sizes(&sizes);
+        let total: usize = missing.iter().map(|sets| sets.count).sum();
+        let info =
+            vk::DescriptorPoolCreateInfo::default().max_sets(total as u32).pool_sizes(&sizes);
         // SAFETY: neither count is zero.
-        let raw = unsafe { gpu.raw.create_descriptor_pool(&info, None) }
+        let pool = unsafe { gpu.raw.create_descriptor_pool(&info, None) }
             .map_err(gpu.failed("vkCreateDescriptorPool"))?;
-        gpu.name(raw, "descriptors");
-        Ok(Self { gpu: gpu.clone(), raw, sets, descriptors })
+        self.pools.push(pool);
+        gpu.name(pool, "descriptors");
+        for SetCount { module, layout, count } in missing {
+            let layouts = vec![layout; count];
+            let info = vk::DescriptorSetAllocateInfo::default()
+                .descriptor_pool(pool)
+                .set_layouts(&layouts);
+            // SAFETY: `&mut self` locks the pool.
+            let sets = unsafe { gpu.raw.allocate_descriptor_sets(&info) }
+                .map_err(gpu.failed("vkAllocateDescriptorSets"))?;
+            sets.iter().for_each(|&set| gpu.name(set, module.name));
+            self.sets.entry(ModuleId::of(module)).or_default().extend(sets);
+        }
+        Ok(())
     }
 
-    /// An empty pool with at least this room. The work that used the sets must have finished.
-    pub fn recycled(self, sets: usize, descriptors: usize) -> Result<Self> {
-        if sets > self.sets || descriptors > self.descriptors {
-            return Self::new(&self.gpu, sets.max(self.sets), descriptors.max(self.descriptors));
-        }
-        // SAFETY: we own the pool, and only a retired recording gives its pool back.
-        unsafe {
-            self.gpu.raw.reset_descriptor_pool(self.raw, vk::DescriptorPoolResetFlags::empty())
-        }
-        .map_err(self.gpu.failed("vkResetDescriptorPool"))?;
-        Ok(self)
+    /// A set that was reserved, by its number from [`SetCounts::add`].
+    pub fn get(&self, module: &'static Module, number: usize) -> vk::DescriptorSet {
+        self.sets[&ModuleId::of(module)][number]
     }
 
-    /// A set with one range for each of the module's bindings.
-    pub fn write(
+    /// Gives each set one range for each of its module's bindings. No work may be using the sets.
+    pub fn write<'a>(
         &mut self,
-        module: &Module,
-        pipeline: &Pipeline,
-        ranges: &[vk::DescriptorBufferInfo],
-    ) -> Result<vk::DescriptorSet> {
-        let layouts = [pipeline.set_layout];
-        let info = vk::DescriptorSetAllocateInfo::default()
-            .descriptor_pool(self.raw)
-            .set_layouts(&layouts);
-        // SAFETY: `&mut self` locks the pool.
-        let set = unsafe { self.gpu.raw.allocate_descriptor_sets(&info) }
-            .map_err(self.gpu.failed("vkAllocateDescriptorSets"))?[0];
-        let storage = vk::WriteDescriptorSet::default()
-            .dst_set(set)
-            .descriptor_type(vk::DescriptorType::STORAGE_BUFFER);
-        let writes: Vec<_> = (module.bindings.iter().zip(ranges))
-            .map(|(binding, range)| {
+        sets: impl Iterator<Item = (&'static Module, usize, &'a [vk::DescriptorBufferInfo])>,
+    ) {
+        let mut writes = Vec::with_capacity(16 * sets.size_hint().0);
+        for (module, number, ranges) in sets {
+            let storage = vk::WriteDescriptorSet::default()
+                .dst_set(self.get(module, number))
+                .descriptor_type(vk::DescriptorType::STORAGE_BUFFER);
+            writes.extend(module.bindings.iter().zip(ranges).map(|(binding, range)| {
                 storage.dst_binding(binding.slot).buffer_info(std::slice::from_ref(range))
-            })
-            .collect();
+            }));
+        }
         let _no_renaming = self.gpu.renaming.read();
-        // SAFETY: the set is new, and the recorder made each range aligned, inside its buffer and within the limit.
+        // SAFETY: only a retired recording hands its sets on, and the recorder made each range
+        // aligned, inside its buffer and within the limit.
         unsafe { self.gpu.raw.update_descriptor_sets(&writes, &[]) };
-        self.gpu.name(set, module.name);
-        Ok(set)
     }
 }
 
-impl Drop for DescriptorPool {
+impl Drop for DescriptorSets {
     fn drop(&mut self) {
-        // SAFETY: work that uses the sets holds the pool until it has finished.
-        unsafe { self.gpu.raw.destroy_descriptor_pool(self.raw, None) };
+        for &pool in &self.pools {
+            // SAFETY: work that uses the sets holds them until it has finished.
+            unsafe { self.gpu.raw.destroy_descriptor_pool(pool, None) };
+        }
     }
 }

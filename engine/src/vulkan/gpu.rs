@@ -11,61 +11,8 @@ use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use parking_lot::{Mutex, RwLock};
 
 use super::pipeline::Pipelines;
-use super::{Capabilities, DeviceFeatures, Instance, Lock, ValidationLog};
+use super::{Adoption, Capabilities, Instance, Lock, ValidationLog};
 use crate::{DeviceOptions, Error, Result};
-
-/// An application's device and what it shares, for [`Device::adopt`](crate::Device::adopt).
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Adoption {
-    entry: ash::Entry,
-    instance: ash::Instance,
-    physical_device: vk::PhysicalDevice,
-    device: ash::Device,
-    queue_family: u32,
-    enabled: DeviceFeatures,
-    /// A queue of the family, behind the application's lock. Without one, work can only be recorded
-    /// into the application's command buffers.
-    pub queue: Option<Arc<dyn Lock<vk::Queue>>>,
-    /// The application's allocator. Without one, vkseq makes its own.
-    pub allocator: Option<Arc<dyn Lock<Allocator>>>,
-    /// The application's pipeline cache, made without `EXTERNALLY_SYNCHRONIZED`. It takes the place
-    /// of [`DeviceOptions::pipeline_cache`].
-    pub pipeline_cache: Option<vk::PipelineCache>,
-    /// Whether the instance has `VK_EXT_debug_utils` enabled, for names and labels.
-    pub debug_utils: bool,
-    /// Further queue families that will use vkseq's buffers, which are then shared concurrently.
-    pub other_queue_families: Vec<u32>,
-    /// Usage that vkseq's buffers get besides storage and transfer.
-    pub buffer_usage: vk::BufferUsageFlags,
-}
-
-impl Adoption {
-    /// The handles, the compute-capable family that work will run on, and what was really enabled.
-    pub fn new(
-        entry: &ash::Entry,
-        instance: &ash::Instance,
-        physical_device: vk::PhysicalDevice,
-        device: &ash::Device,
-        queue_family: u32,
-        enabled: DeviceFeatures,
-    ) -> Self {
-        Self {
-            entry: entry.clone(),
-            instance: instance.clone(),
-            physical_device,
-            device: device.clone(),
-            queue_family,
-            enabled,
-            queue: None,
-            allocator: None,
-            pipeline_cache: None,
-            debug_utils: false,
-            other_queue_families: Vec::new(),
-            buffer_usage: vk::BufferUsageFlags::empty(),
-        }
-    }
-}
 
 /// What vkseq holds on a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,14 +29,13 @@ pub struct Usage {
 pub(crate) struct Gpu {
     pub capabilities: Capabilities,
     pub usage: Mutex<Usage>,
-    pub(super) instance: vk::Instance,
+    pub handles: Adoption,
     pub(super) raw: ash::Device,
     pub(super) debug: Option<ext::debug_utils::Device>,
     pub(super) allocator: Arc<dyn Lock<Allocator>>,
     pub(super) pipelines: ManuallyDrop<Pipelines>,
     /// Ours first.
     pub(super) queue_families: Vec<u32>,
-    pub(super) buffer_usage: vk::BufferUsageFlags,
     /// Nanoseconds a tick, and how many bits of a timestamp count.
     pub(super) clock: (f64, u32),
     /// The size to require of subgroups, where it is not the driver's default.
@@ -172,13 +118,12 @@ impl Gpu {
                 .filter(|&size| size != subgroups.subgroup_size),
             capabilities: options.restrict(capabilities),
             usage: Mutex::default(),
-            instance: instance.handle(),
+            handles: adoption.clone(),
             raw: device.clone(),
             debug: adoption.debug_utils.then(|| ext::debug_utils::Device::new(instance, device)),
             allocator,
             pipelines: ManuallyDrop::new(pipelines),
             queue_families,
-            buffer_usage: adoption.buffer_usage,
             clock: (properties.limits.timestamp_period.into(), family.timestamp_valid_bits),
             renaming: RwLock::default(),
             lost: AtomicBool::new(false),

@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
+mod adoption;
 mod buffer;
 mod capabilities;
-mod capture;
 mod commands;
 mod descriptors;
 mod features;
@@ -13,21 +13,23 @@ mod instance;
 mod lock;
 mod pipeline;
 mod pipeline_cache;
+mod renderdoc;
 mod timeline;
 mod timestamps;
 mod validation;
 
+pub use adoption::Adoption;
 pub(crate) use buffer::{Buffer, FAST_ALIGNMENT, Memory};
-pub use capabilities::{Capabilities, DeviceKind, FastPath};
-pub use capture::Capture;
+pub use capabilities::{Capabilities, DeviceKind};
 pub(crate) use commands::{Barrier, CommandPool, Encoder};
-pub(crate) use descriptors::DescriptorPool;
+pub(crate) use descriptors::{DescriptorSets, SetCounts};
 pub use features::{DeviceFeatures, FeatureChain};
 pub(crate) use gpu::Gpu;
-pub use gpu::{Adoption, Usage};
+pub use gpu::Usage;
 pub(crate) use instance::Instance;
 pub use lock::Lock;
-pub(crate) use pipeline::Pipeline;
+pub(crate) use pipeline::{ModuleId, Pipeline, needs_full_subgroups};
+pub(crate) use renderdoc::RenderDoc;
 pub(crate) use timeline::Timeline;
 pub use timeline::{SubmitOptions, TimelinePoint};
 pub(crate) use timestamps::Timestamps;

@@ -1,14 +1,24 @@
 //! Compute pipelines, made on first use and kept as long as the device.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use ash::vk;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use vkseq_shaders::Module;
 
 use super::{Gpu, pipeline_cache};
-use crate::{Error, Result};
+use crate::{Error, FastPath, Result};
+
+/// A module's address. Names will not do, since two crates may choose the same.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ModuleId(usize);
+
+impl ModuleId {
+    pub fn of(module: &'static Module) -> Self {
+        Self(std::ptr::from_ref(module).addr())
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Pipeline {
@@ -20,8 +30,8 @@ pub(crate) struct Pipeline {
 pub(super) struct Pipelines {
     cache: vk::PipelineCache,
     owns_cache: bool,
-    /// By module name and specialisation constants.
-    made: Mutex<HashMap<(&'static str, Vec<u32>), Pipeline>>,
+    /// By module, then by specialisation constants.
+    made: Mutex<FxHashMap<ModuleId, FxHashMap<Vec<u32>, Pipeline>>>,
 }
 
 impl Pipelines {
@@ -47,7 +57,8 @@ impl Pipelines {
     pub unsafe fn destroy(self, device: &ash::Device) {
         // SAFETY: the caller's promise.
         unsafe {
-            self.made.into_inner().into_values().for_each(|pipeline| pipeline.destroy(device));
+            let all = self.made.into_inner().into_values().flat_map(FxHashMap::into_values);
+            all.for_each(|pipeline| pipeline.destroy(device));
             if self.owns_cache {
                 device.destroy_pipeline_cache(self.cache, None);
             }
@@ -70,14 +81,15 @@ impl Pipeline {
 impl Gpu {
     /// The recorder has checked the module's needs and sizes against the capabilities.
     pub fn pipeline(&self, module: &'static Module, constants: &[u32]) -> Result<Pipeline> {
-        let key = (module.name, constants.to_vec());
-        if let Some(&found) = self.pipelines.made.lock().get(&key) {
+        let id = ModuleId::of(module);
+        if let Some(&found) = self.pipelines.made.lock().get(&id).and_then(|all| all.get(constants))
+        {
             return Ok(found);
         }
         // Compiling is slow, so it is done outside the lock, and a thread that loses the race discards its own.
         let mut fresh = Pipeline::default();
         let kept = self.compile(module, constants, &mut fresh).map(|()| {
-            match self.pipelines.made.lock().entry(key) {
+            match self.pipelines.made.lock().entry(id).or_default().entry(constants.to_vec()) {
                 Entry::Occupied(other) => *other.get(),
                 Entry::Vacant(slot) => {
                     self.usage.lock().pipelines += 1;
@@ -107,7 +119,7 @@ impl Gpu {
         self.make_layouts(module, into)?;
         let code: Vec<u32> =
             module.spirv.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
-        // SAFETY: the build validated the code.
+        // SAFETY: the build validated our code, and `Recorder::dispatch` was promised that of others.
         let shader = unsafe {
             self.raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&code), None)
         }
@@ -122,12 +134,12 @@ impl Gpu {
         let mut stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
             .module(shader)
-            .name(c"main");
+            .name(module.entry_point);
         if !constants.is_empty() {
             stage = stage.specialization_info(&specialisation);
         }
         let mut pinned = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default();
-        if module.needs.subgroups || module.needs.cooperative_matrix {
+        if needs_full_subgroups(module) {
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
             if let Some(size) = self.pinned_subgroup_size {
                 pinned.required_subgroup_size = size;
@@ -162,17 +174,24 @@ impl Gpu {
         self.name(into.set_layout, module.name);
 
         let sets = [into.set_layout];
-        let push = Vec::from_iter((module.push_bytes > 0).then_some(vk::PushConstantRange {
+        let push = Vec::from_iter((module.push_words > 0).then_some(vk::PushConstantRange {
             stage_flags: stage,
             offset: 0,
-            size: module.push_bytes,
+            size: 4 * module.push_words as u32,
         }));
         let info =
             vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(&push);
-        // SAFETY: the build keeps push constants within the size that every device has.
+        // SAFETY: the recorder keeps push constants within the size that every device has.
         into.layout = unsafe { self.raw.create_pipeline_layout(&info, None) }
             .map_err(self.failed("vkCreatePipelineLayout"))?;
         self.name(into.layout, module.name);
         Ok(())
     }
+}
+
+pub(crate) fn needs_full_subgroups(module: &Module) -> bool {
+    module
+        .needs
+        .iter()
+        .any(|path| matches!(path, FastPath::Subgroups | FastPath::CooperativeMatrix))
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use ash::vk;
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 
 use super::lock::locked;
 use super::{Buffer, CommandPool, DeviceKind, Gpu, Lock};
@@ -14,6 +15,9 @@ use crate::{Error, Result};
 
 /// How long a wait polls before it sleeps. Waking from sleep costs about 30 us.
 const POLL: Duration = Duration::from_micros(200);
+
+/// Holds the lists of a usual submission with no allocation, for threads that must not allocate.
+type Few<T> = SmallVec<[T; 4]>;
 
 /// A value of a timeline semaphore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +31,8 @@ pub struct TimelinePoint {
 /// An application's timeline semaphores, for [`Program::submit_with`](crate::Program::submit_with).
 #[derive(Debug, Default)]
 pub struct SubmitOptions {
-    wait: Vec<TimelinePoint>,
-    signal: Vec<TimelinePoint>,
+    wait: Few<TimelinePoint>,
+    signal: Few<TimelinePoint>,
 }
 
 impl SubmitOptions {
@@ -62,7 +66,6 @@ pub(crate) struct Timeline {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     submitted: u64,
     /// What running work uses, with the value at which it may be dropped.
@@ -79,7 +82,8 @@ impl Timeline {
         }
         .map_err(gpu.failed("vkCreateSemaphore"))?;
         gpu.name(semaphore, "timeline");
-        Ok(Self { gpu: gpu.clone(), queue, semaphore, state: Mutex::default() })
+        let state = State { submitted: 0, in_flight: VecDeque::with_capacity(64) };
+        Ok(Self { gpu: gpu.clone(), queue, semaphore, state: Mutex::new(state) })
     }
 
     /// Submits the batches, each waiting for the one before, and returns the last one's value.
@@ -94,16 +98,16 @@ impl Timeline {
         self.gpu.check_alive()?;
         // Held over the submission, so that no copy on the host can run beside it. They come before
         // our own lock, since a copy holds its buffer while it waits for the GPU.
-        let mut mapped: Vec<_> = mapped.iter().map(|buffer| buffer.host()).collect();
+        let mut mapped: SmallVec<[_; 64]> = mapped.iter().map(|buffer| buffer.host()).collect();
         let mut state = self.state.lock();
 
         let last = state.submitted + commands.batches.len() as u64;
-        let points = |value, others: &[TimelinePoint], with_others: bool| -> (Vec<_>, Vec<_>) {
+        let points = |value, others: &[TimelinePoint], with_others: bool| -> (Few<_>, Few<_>) {
             let others =
                 others.iter().filter(|_| with_others).map(|point| (point.semaphore, point.value));
             others.chain([(self.semaphore, value)]).unzip()
         };
-        let semaphores: Vec<_> = (state.submitted..last)
+        let semaphores: Few<_> = (state.submitted..last)
             .map(|before| {
                 (
                     points(before, &theirs.wait, before == state.submitted),
@@ -111,15 +115,15 @@ impl Timeline {
                 )
             })
             .collect();
-        let mut values: Vec<_> = (semaphores.iter())
+        let mut values: Few<_> = (semaphores.iter())
             .map(|(wait, signal)| {
                 vk::TimelineSemaphoreSubmitInfo::default()
                     .wait_semaphore_values(&wait.1)
                     .signal_semaphore_values(&signal.1)
             })
             .collect();
-        let stages = vec![vk::PipelineStageFlags::ALL_COMMANDS; theirs.wait.len() + 1];
-        let infos: Vec<_> = (commands.batches.iter().zip(&semaphores).zip(&mut values))
+        let stages: Few<_> = smallvec![vk::PipelineStageFlags::ALL_COMMANDS; theirs.wait.len() + 1];
+        let infos: Few<_> = (commands.batches.iter().zip(&semaphores).zip(&mut values))
             .map(|((batch, (wait, signal)), values)| {
                 vk::SubmitInfo::default()
                     .command_buffers(std::slice::from_ref(batch))

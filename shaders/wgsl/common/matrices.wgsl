@@ -16,9 +16,6 @@ alias Sums = coop_mat16x16<f32, C>;
 const PER_PACKET = 8u;
 const SIDE_PACKETS = SIDE / PER_PACKET;
 
-// Matrices are loaded from the shared array of packets by this name; spirv-build joins the two.
-var<private> shared_packets: array<f16, 1>;
-
 override LANES: u32;
 
 struct TileInvocation {

@@ -1,19 +1,3 @@
-// An f32 tensor that is read in quads. Absent elements read as zero.
+// An f32 tensor that is only read, in quads.
 
-#import common/quad
-
-@group(0) @binding($slot) var<storage, read> $name: array<f32>;
-@group(0) @binding($slot) var<storage, read> $name_quads: array<vec4f>;
-
-fn load_$name(origin: u32, quad: Quad) -> vec4f {
-    let at = params.$name_at + origin + quad.at;
-    var values = vec4f();
-    if WIDE {
-        if quad.present.x { values = $name_quads[at.x / 4u]; }
-    } else {
-        for (var i = 0u; i < 4u; i++) {
-            if quad.present[i] { values[i] = $name[at[i]]; }
-        }
-    }
-    return values;
-}
+#import common/quads name=$name slot=$slot access=read

@@ -2,7 +2,7 @@
 // to the whole workgroup. Every thread of the workgroup must call these functions together.
 
 #import common/combine
-#import common/launch
+#import vkseq/launch
 
 override TEAM: u32;
 

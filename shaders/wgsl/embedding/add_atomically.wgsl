@@ -1,7 +1,7 @@
 // Adds each entry's row to the table with float atomics, a thread an element. It needs no sort, so
 // it wins for few ids, but the order of the sums varies from run to run.
 
-#import common/launch
+#import vkseq/launch
 
 const THREADS = 256u;
 

@@ -1,6 +1,6 @@
 // The sum or mean of each bag's rows. A thread owns one quad of one bag, and adds in order.
 
-#import common/launch
+#import vkseq/launch
 #import common/quads_out name=y slot=1
 #import embedding/ids
 #import embedding/offsets

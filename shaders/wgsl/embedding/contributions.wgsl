@@ -1,7 +1,7 @@
 // Lists what each position adds to the gradient: to which table row, from which row of `d_y`, and
 // times what. A position that adds nothing gets the key `table_rows`, which sorts last.
 
-#import common/launch
+#import vkseq/launch
 #import embedding/ids
 #import embedding/offsets
 

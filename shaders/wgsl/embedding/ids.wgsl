@@ -1,7 +1,7 @@
 // The ids of a lookup, of which only the first `count` may be live.
 
-#import common/fault name=fault slot=14
-#import common/fault name=count_fault slot=15
+#import vkseq/fault name=fault slot=14
+#import vkseq/fault name=count_fault slot=15
 #import common/integers name=ids type=ID_TYPE slot=12
 #import common/integers name=count type=COUNT_TYPE slot=13
 

@@ -1,6 +1,6 @@
 // y[position] = table[ids[position]]. Neighbouring threads run along a row, several quads each.
 
-#import common/launch
+#import vkseq/launch
 #import common/quads_out name=y slot=1
 #import embedding/ids
 #import embedding/table access=read

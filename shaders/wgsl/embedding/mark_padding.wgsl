@@ -1,6 +1,6 @@
 // 1 for each position that holds the padding id, and 0 for the others and for one past the end.
 
-#import common/launch
+#import vkseq/launch
 #import embedding/ids
 
 const THREADS = 256u;

@@ -1,6 +1,6 @@
 // Where each bag's ids start. A bag ends where the next one starts, and the last at the end.
 
-#import common/fault name=offset_fault slot=11
+#import vkseq/fault name=offset_fault slot=11
 #import common/integers name=offsets type=OFFSET_TYPE slot=10
 
 // How many ids that bags leave out lie before each position.

@@ -1,7 +1,7 @@
 // One pass of a stable radix sort of the entries by key, in two dispatches. The first counts each
 // tile's digits; the host scans the counts; the second moves each entry to its place.
 
-#import common/launch
+#import vkseq/launch
 
 const DIGIT_BITS = 8u;
 const DIGITS = 1u << DIGIT_BITS;

@@ -5,7 +5,7 @@
 // entries of a shorter list, for the next dispatch. Every table row is thus written once, and the
 // time does not depend on how skewed the ids are.
 
-#import common/launch
+#import vkseq/launch
 #import common/quads_in name=rows slot=1
 #import common/quads_out name=next_rows slot=2
 #import embedding/table access=read_write

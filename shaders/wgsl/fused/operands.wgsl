@@ -1,8 +1,9 @@
 // The two broadcast operands of a fused operation, over up to four merged axes, innermost first.
 // A thread owns one item of the dense result: a quad if WIDE, and one element otherwise.
 
+#arguments
 #import common/activation
-#import common/launch
+#import vkseq/launch
 #import common/quads_in name=a slot=0
 #import common/quads_in name=b slot=1
 
@@ -23,7 +24,6 @@ struct Params {
     d_a_at: u32,
     d_b_at: u32,
     count: u32,
-    slope: f32,
 }
 var<immediate> params: Params;
 

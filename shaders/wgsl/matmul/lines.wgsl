@@ -7,7 +7,7 @@ alias Element = f16;
 alias Element = f32;
 #endif
 
-#import common/launch
+#import vkseq/launch
 #import common/quads_in name=x slot=0
 
 const THREADS = 256u;

@@ -7,10 +7,11 @@
 enable f16;
 enable wgpu_cooperative_matrix;
 
-#import common/launch
+#import vkseq/launch
 #import common/matrices
 #import common/quads_in name=bias slot=2
 #import common/quads_out name=c slot=3
+#import matmul/needed
 #import matmul/packets name=a upper=A slot=0 first=0u
 #import matmul/packets name=b upper=B slot=1 first=A_SHARED
 
@@ -59,6 +60,7 @@ var<immediate> params: Params;
 
 // Packets of halves are only moved, so their bits may as well be called f32.
 var<workgroup> slabs: array<vec4f, SHARED_QUADS>;
+var<private> slabs_as_f16: array<f16, 1>; // For the loads of matrices; spirv-build joins the two.
 
 var<private> sums: array<Sums, SUMS>;
 
@@ -77,12 +79,12 @@ fn multiply(slab: u32, own: vec2u) {
         var rights: array<Right, ACROSS>;
         for (var j = 0u; j < ACROSS; j++) {
             let at = slab + b_in_slab(own.y + j * SIDE, depth);
-            if B_ALONG_K == 1u { rights[j] = coopLoad<Right>(&shared_packets[at], B_PITCH); } else { rights[j] = coopLoadT<Right>(&shared_packets[at], B_PITCH); }
+            if B_ALONG_K == 1u { rights[j] = coopLoad<Right>(&slabs_as_f16[at], B_PITCH); } else { rights[j] = coopLoadT<Right>(&slabs_as_f16[at], B_PITCH); }
         }
         for (var i = 0u; i < DOWN; i++) {
             let at = slab + a_in_slab(own.x + i * SIDE, depth);
             var left: Left;
-            if A_ALONG_K == 1u { left = coopLoadT<Left>(&shared_packets[at], A_PITCH); } else { left = coopLoad<Left>(&shared_packets[at], A_PITCH); }
+            if A_ALONG_K == 1u { left = coopLoadT<Left>(&slabs_as_f16[at], A_PITCH); } else { left = coopLoad<Left>(&slabs_as_f16[at], A_PITCH); }
             for (var j = 0u; j < ACROSS; j++) { sums[i * ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * ACROSS + j]); }
         }
     }
@@ -138,6 +140,7 @@ fn main(id: TileInvocation) {
     // The remainder tells the compiler how small this is, which folds most addresses into constants.
     let thread = (id.subgroup * LANES + id.lane) % THREADS;
     let corner = tile_of(id) * vec2u(A_EXTENT, B_EXTENT);
+    if !is_needed(corner.x) { return; }
     let own = SIDE * vec2u(id.subgroup / SUBGROUPS_ACROSS * DOWN, id.subgroup % SUBGROUPS_ACROSS * ACROSS);
     let k_start = id.group.z * params.k_per_split;
     let k_end = min(k_start + params.k_per_split, params.k);

@@ -5,9 +5,10 @@
 // turns in its registers, so one kernel serves every transposition with whole-quad accesses. The
 // next slab is in flight while this one is multiplied. Grid z splits the inner axis.
 
-#import common/launch
+#import vkseq/launch
 #import common/quads_in name=bias slot=2
 #import common/quads_out name=c slot=3
+#import matmul/needed
 #import matmul/operand name=a upper=A slot=0
 #import matmul/operand name=b upper=B slot=1
 
@@ -111,6 +112,7 @@ fn main(id: Invocation) {
     let down = patch_index / (THREADS_ACROSS / 8u) * 4u + id.thread / 8u % 4u;
     let across = patch_index % (THREADS_ACROSS / 8u) * 8u + id.thread % 8u;
     let corner = 4u * id.group.yx * vec2u(A_QUADS, B_QUADS);
+    if !is_needed(corner.x) { return; }
     let k_start = id.group.z * params.k_per_split;
     let k_end = min(k_start + params.k_per_split, params.k);
 

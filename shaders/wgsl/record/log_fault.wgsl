@@ -13,7 +13,7 @@ struct Params {
 }
 var<immediate> params: Params;
 
-@group(0) @binding(0) var<storage, read_write> slots: array<u32>; // As `common/fault.wgsl` writes them.
+@group(0) @binding(0) var<storage, read_write> slots: array<u32>; // As `vkseq/fault.wgsl` writes them.
 @group(0) @binding(1) var<storage, read_write> log: array<u32>; // The entries, then the count of submissions.
 
 var<workgroup> first: atomic<u32>;

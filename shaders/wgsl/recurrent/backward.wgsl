@@ -6,7 +6,7 @@ enable wgpu_cooperative_matrix;
 #endif
 
 #aliased
-#import recurrent/retreat halves=matrices
+#import recurrent/unit_backward halves=matrices
 #import recurrent/sweep
 
 @compute @workgroup_size(THREADS)

@@ -2,12 +2,14 @@
 
 #aliased
 #import recurrent/norm
-#import recurrent/retreat halves=false
+#import recurrent/unit_backward halves=false
+
+struct Params { unnormalised_at: u32 }
 
 @group(0) @binding(0) var<storage, read> unnormalised: array<f32>; // [slot][row][unit]
 
 // The forward sweep's later slot is this one's earlier.
-fn before_norm(at: Place, unit: u32) -> f32 { return unnormalised[params.unnormalised_at + at.earlier * INBOX_WIDTH + unit]; }
+fn before_norm(at: Place, unit: u32) -> f32 { return unnormalised[params.unnormalised_at + at.earlier * INCOMING_WIDTH + unit]; }
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
@@ -21,6 +23,6 @@ fn main(id: Invocation) {
     let means = row_means(id.thread, sums);
     for (at.unit = id.thread; at.unit < params.unit_count; at.unit += THREADS) {
         let d_value = row.scale * (message(at, at.unit) - means.x - normalised(at, at.unit, row) * means.y);
-        finish(at, fetch(at), recall(at), vec4f(d_value));
+        finish(at, load_inputs(at), load_carried(at), vec4f(d_value));
     }
 }

@@ -1,7 +1,7 @@
 // Zeroes a sequence past each row's length. A weight gradient multiplies the padding by zero, which
 // would not get rid of a NaN.
 
-#import common/launch
+#import vkseq/launch
 
 const THREADS = 256u;
 

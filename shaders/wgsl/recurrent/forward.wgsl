@@ -6,7 +6,7 @@ enable wgpu_cooperative_matrix;
 #endif
 
 #aliased
-#import recurrent/advance halves=matrices
+#import recurrent/unit_forward halves=matrices
 #import recurrent/sweep
 
 @compute @workgroup_size(THREADS)

@@ -1,7 +1,7 @@
 // The stage of the forward recurrence whose sums are the normalised row.
 
 #aliased
-#import recurrent/advance halves=false
+#import recurrent/unit_forward halves=false
 #import recurrent/norm
 
 fn before_norm(at: Place, unit: u32) -> f32 { return message(at, unit); }
@@ -12,6 +12,6 @@ fn main(id: Invocation) {
     if at.row >= params.batch { return; }
     let row = statistics(at, id.thread);
     for (at.unit = id.thread; at.unit < params.unit_count; at.unit += THREADS) {
-        finish(at, fetch(at), recall(at), vec4f(normalised(at, at.unit, row)));
+        finish(at, load_inputs(at), load_carried(at), vec4f(normalised(at, at.unit, row)));
     }
 }

@@ -15,14 +15,15 @@ override THREADS = LANES * BLOCKS * SPLITS;
 override SLAB = SPLITS * DEPTH * SIDE_PACKETS;
 // An odd pitch spreads the rows of a matrix over all banks.
 override PITCH = SLAB + 1u - SLAB % 2u;
-override STAGED_PACKETS = ROWS * PITCH;
+override SHARED_PACKETS = ROWS * PITCH;
 override BANDS = ROWS / SIDE;
 override HELD = HELD_SLABS * DEPTH * WIDTH;
 override SUMS = BANDS * WIDTH;
 
 @group(0) @binding(0) var<storage, read> weights: array<vec4<f16>>; // [gate][unit / SIDE][k / SIDE][unit][quad]
 
-var<workgroup> staged: array<vec4u, STAGED_PACKETS>; // [row][packet]
+var<workgroup> shared_messages: array<vec4u, SHARED_PACKETS>; // [row][packet]
+var<private> shared_messages_as_f16: array<f16, 1>; // For the loads of matrices; spirv-build joins the two.
 
 var<private> held_weights: array<Right, HELD>;
 var<private> tile_sums: array<Sums, SUMS>;
@@ -44,10 +45,10 @@ fn partial_at(part: u32, row: u32, column: u32) -> u32 {
     return (part * COLUMNS + column / SIDE * SIDE) * ROWS + row * SIDE + column % SIDE;
 }
 
-fn stage() {
+fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
-        let loaded = packet_to_load(i);
-        if loaded.x < ROWS { staged[loaded.x * PITCH + loaded.y] = received[i]; }
+        let own = packet_to_load(i);
+        if own.x < ROWS { shared_messages[own.x * PITCH + own.y] = received[i]; }
     }
 }
 
@@ -72,7 +73,7 @@ fn clear_sums() {
 fn multiply(held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         for (var band = 0u; band < BANDS; band++) {
-            let messages = coopLoadT<Left>(&shared_packets[band * SIDE * PITCH + own_packet(depth)], PITCH);
+            let messages = coopLoadT<Left>(&shared_messages_as_f16[band * SIDE * PITCH + own_packet(depth)], PITCH);
             for (var block = 0u; block < WIDTH; block++) {
                 let sum = band * WIDTH + block;
                 tile_sums[sum] = coopMultiplyAdd(messages, held_weights[(held * DEPTH + depth) * WIDTH + block], tile_sums[sum]);

@@ -1,19 +1,26 @@
 // The statistics of the hidden-state norm. A workgroup takes one row of one step.
 
-#import common/launch
+#arguments
+#import vkseq/launch
 
 const THREADS = 128u;
 const EPS = 1e-5;
 
-override INBOX_WIDTH: u32;
+override INCOMING_WIDTH: u32;
 
-@group(0) @binding(1) var<storage, read> inbox: array<f32>; // [slot][row][unit]
+struct Params {
+    incoming_at: u32,
+    // UNITS again, for loops that are not to be unrolled.
+    unit_count: u32,
+}
+
+@group(0) @binding(1) var<storage, read> incoming: array<f32>; // [slot][row][unit]
 
 var<workgroup> exchange: array<vec2f, THREADS>;
 
 fn keep_at_hand(row: u32, column: u32, message: f32) {}
 
-fn message(at: Place, unit: u32) -> f32 { return inbox[params.inbox_at + inbox_row(at) * INBOX_WIDTH + unit]; }
+fn message(at: Place, unit: u32) -> f32 { return incoming[params.incoming_at + incoming_row(at) * INCOMING_WIDTH + unit]; }
 
 fn row_means(thread: u32, own: vec2f) -> vec2f {
     var total = own;

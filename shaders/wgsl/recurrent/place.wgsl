@@ -1,18 +1,33 @@
 // Where one unit of one row lies at one step, and how its result reaches the next stage.
 //
-// Tensors with a row for each time are [steps][batch]. Tapes of states and messages have one slot
+// Tensors with a row for each time are [steps][batch]. Histories of states and messages have one slot
 // more: a step reads its `earlier` slot and writes its `later` one, in the order of the sweep.
 
+#arguments
 #import common/float
-#import common/launch
-#import recurrent/values halves=$halves name=outbox slot=2 access=read_write half=true qualifier=@coherent
+#import vkseq/launch
+#import recurrent/values halves=$halves name=outgoing slot=2 access=read_write half=true qualifier=@coherent
 
 override UNITS: u32;
-override OUTBOX_WIDTH: u32;
+override OUTGOING_WIDTH: u32;
 // Whether this stage is the first of its step.
 override OPENS: bool;
+override HAS_LENGTHS: bool;
 
-@group(0) @binding(3) var<storage, read> lengths: array<u32>;
+struct Params {
+    // In steps of the sweep: those that this dispatch takes.
+    span: vec2u,
+    // Of a step, then of a row.
+    y_strides: vec2i,
+    steps: u32,
+    batch: u32,
+    reversed: u32,
+    first_time: u32,
+    lengths_at: u32,
+}
+var<immediate> params: Params;
+
+@group(0) @binding(3) var<storage, read> lengths: array<u32>; // As `lengths.wgsl` leaves them.
 
 struct Place {
     time: u32,
@@ -31,20 +46,29 @@ fn place(step: u32, row: u32, unit: u32) -> Place {
     return Place(time, row, unit, now, now + shift, now + params.batch - shift, step + 1u == params.steps);
 }
 
-fn inbox_row(at: Place) -> u32 { return select(at.later, at.earlier, OPENS); }
+fn incoming_row(at: Place) -> u32 { return select(at.later, at.earlier, OPENS); }
 
 fn output_at(at: Place) -> u32 { return dot(vec2u(at.time, at.row), bitcast<vec2u>(params.y_strides)) + at.unit; }
 
 fn length_of(row: u32) -> u32 {
-    if given(params.lengths_at) { return lengths[params.lengths_at + row]; }
+    if HAS_LENGTHS && given(params.lengths_at) { return lengths[params.lengths_at + row]; }
     return ABSENT;
 }
 
-fn is_live(at: Place, length: u32) -> bool { return params.first_time + at.time < length; }
+fn is_live(at: Place, length: u32) -> bool { return !HAS_LENGTHS || params.first_time + at.time < length; }
+
+// The steps of the span in which any row is live, and the one after, whose sums come from a live one.
+fn steps_to_compute() -> vec2u {
+    if !HAS_LENGTHS { return params.span; }
+    let longest = lengths[params.lengths_at + params.batch] / params.batch;
+    let live = clamp(longest, params.first_time, params.first_time + params.steps) - params.first_time;
+    let steps = select(vec2u(0u, live + 1u), vec2u(params.steps - live, params.steps), params.reversed != 0u);
+    return clamp(steps, params.span.xx, params.span.yy);
+}
 
 // A NaN loses its sign, so that no value can be taken for the sentinel.
 fn publish(at: Place, column: u32, value: f32) {
     let message = bitcast<f32>(bitcast<u32>(value) & select(~0u, ~SIGN, is_nan(value)));
-    store_outbox(at.later * OUTBOX_WIDTH + column, message);
+    store_outgoing(at.later * OUTGOING_WIDTH + column, message);
     keep_at_hand(at.row, column, message);
 }

@@ -13,13 +13,13 @@ override DEPTH: u32;
 override BLOCKS = COLUMNS / (4u * WIDTH);
 override THREADS = TEAM * BLOCKS * SPLITS;
 override SLAB = TEAM * SPLITS * DEPTH;
-override STAGED_PACKETS = ROWS * SLAB;
+override SHARED_PACKETS = ROWS * SLAB;
 override HELD = HELD_SLABS * DEPTH * WIDTH;
 override SUMS = ROWS * WIDTH;
 
 @group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][packet]
 
-var<workgroup> staged: array<vec4u, STAGED_PACKETS>; // [row][packet]
+var<workgroup> shared_messages: array<vec4u, SHARED_PACKETS>; // [row][packet]
 
 // A column of each matrix is one k of four columns of the tile.
 var<private> held_weights: array<mat4x4f, HELD>;
@@ -33,14 +33,14 @@ fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH +
 
 fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + row) * COLUMNS + column; }
 
-fn stage() {
+fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
-        if i * THREADS + thread < STAGED_PACKETS { staged[i * THREADS + thread] = received[i]; }
+        if i * THREADS + thread < SHARED_PACKETS { shared_messages[i * THREADS + thread] = received[i]; }
     }
 }
 
 fn keep_at_hand(row: u32, column: u32, message: f32) {
-    if MODE == ALONE { staged[row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message); }
+    if PATH == ONE_WORKGROUP { shared_messages[row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message); }
 }
 
 fn load_weights(first_unit: u32, slab: u32, held: u32) {
@@ -65,7 +65,7 @@ fn clear_sums() {
 fn multiply(held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         for (var row = 0u; row < ROWS; row++) {
-            let values = bitcast<vec4f>(staged[row * SLAB + own_packet(depth)]);
+            let values = bitcast<vec4f>(shared_messages[row * SLAB + own_packet(depth)]);
             for (var block = 0u; block < WIDTH; block++) {
                 let by_k = held_weights[(held * DEPTH + depth) * WIDTH + block];
                 let half = fma(values.yyyy, by_k[1], fma(values.xxxx, by_k[0], tile_sums[row * WIDTH + block]));

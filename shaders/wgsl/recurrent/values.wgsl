@@ -2,6 +2,8 @@
 //
 // Widening an element waits for its load, so a load that is to run ahead takes the word that holds it.
 
+struct Params { $name_at: u32 }
+
 @group(0) @binding($slot) $qualifier var<storage, $access> $name: array<u32>;
 #if $halves
 @group(0) @binding($slot) $qualifier var<storage, $access> $name_halves: array<f16>;

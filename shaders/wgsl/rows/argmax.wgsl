@@ -13,14 +13,10 @@ override SAMPLES: bool;
 struct Params {
     seed: vec3u,
     counter_at: u32,
-    window: vec2u,
     first_row: u32,
     x_at: u32,
     y_at: u32,
     temperature_at: u32,
-    rows: u32,
-    width: u32,
-    pieces: u32,
 }
 var<immediate> params: Params;
 

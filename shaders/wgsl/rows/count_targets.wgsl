@@ -1,6 +1,6 @@
 // Checks the targets of a cross-entropy, and counts those that enter the mean. One workgroup.
 
-#import common/fault name=fault slot=2
+#import vkseq/fault name=fault slot=2
 #import common/integers name=targets type=TARGET_TYPE slot=0
 #import common/team
 

@@ -17,15 +17,11 @@ enable f16;
 
 struct Params {
     ignored: vec2u,
-    window: vec2u,
     losses_at: u32,
     x_at: u32,
     targets_at: u32,
     d_x_at: u32,
     d_loss_at: u32,
-    rows: u32,
-    width: u32,
-    pieces: u32,
 }
 var<immediate> params: Params;
 

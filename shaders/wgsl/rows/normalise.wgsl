@@ -7,7 +7,6 @@
 #import rows/row
 
 struct Params {
-    window: vec2u,
     x_at: u32,
     heads_at: u32,
     weight_at: u32,
@@ -17,13 +16,9 @@ struct Params {
     d_x_at: u32,
     d_weight_at: u32,
     d_bias_at: u32,
-    rows: u32,
-    width: u32,
-    pieces: u32,
     // How many teams share the rows of the backward pass among them.
     bands: u32,
     eps: f32,
-    slope: f32,
 }
 var<immediate> params: Params;
 

@@ -1,19 +1,27 @@
 // Kernels that reduce each row of a dense [rows, width] tensor and then use the result.
 //
 // A team holds its row in registers, so the row is read once. A row too long for that is cut into
-// pieces, and the kernel is dispatched once for each reduction and once more: stage `n` repeats the
+// pieces, and the kernel is dispatched once for each reduction and once more: pass `n` repeats the
 // arithmetic up to reduction `n`, takes the earlier ones from `partials`, and leaves its own there.
 // Of a row that one binding cannot hold, a dispatch takes the pieces in `params.window`.
 
+#arguments
 #import common/quad
 #import common/team
 
-// The stage of a kernel whose rows are in one piece.
+// The pass of a kernel whose rows are in one piece.
 const WHOLE = 9u;
 
 override THREADS: u32;
 override QUADS: u32;
-override STAGE: u32;
+override PASS: u32;
+
+struct Params {
+    window: vec2u,
+    rows: u32,
+    width: u32,
+    pieces: u32,
+}
 
 @group(0) @binding(15) var<storage, read_write> partials: array<vec2u>; // [reduction][row][piece]
 
@@ -23,21 +31,21 @@ var<private> piece: u32;
 fn start_row(team: u32) {
     row = team;
     piece = 0u;
-    if STAGE != WHOLE {
+    if PASS != WHOLE {
         piece = (params.window.x + team) % params.pieces;
         row = select(params.rows, (params.window.x + team) / params.pieces, piece < params.window.y);
     }
 }
 
 // Where column 0 would lie in a bound window. The subtraction wraps.
-fn column_zero() -> u32 { return select(0u - params.window.x * 4u * QUADS * TEAM, 0u, STAGE == WHOLE); }
+fn column_zero() -> u32 { return select(0u - params.window.x * 4u * QUADS * TEAM, 0u, PASS == WHOLE); }
 
 fn row_start() -> u32 { return column_zero() + row * params.width; }
 
 fn leads_row() -> bool { return piece == 0u && thread % TEAM == 0u && row < params.rows; }
 
 // Whether all `count` reductions of the kernel are known, so that results may be stored.
-fn has_reduced(count: u32) -> bool { return STAGE >= count; }
+fn has_reduced(count: u32) -> bool { return PASS >= count; }
 
 // The columns of this thread's `i`th quad. Either way neighbouring threads read neighbouring memory.
 fn columns(i: u32) -> Quad {
@@ -51,17 +59,17 @@ fn columns(i: u32) -> Quad {
 }
 
 fn row_reduce(reduction: u32, kind: u32, nothing: vec2u, value: vec2u) -> vec2u {
-    if STAGE == WHOLE { return team_reduce(kind, value); }
+    if PASS == WHOLE { return team_reduce(kind, value); }
     let first = (reduction * params.rows + row) * params.pieces;
     var total = value;
-    if reduction < STAGE {
+    if reduction < PASS {
         total = nothing;
         for (var other = thread % TEAM; other < params.pieces && row < params.rows; other += TEAM) {
             total = combine(kind, total, partials[first + other]);
         }
     }
     total = team_reduce(kind, total);
-    if reduction == STAGE && thread % TEAM == 0u && row < params.rows { partials[first + piece] = total; }
+    if reduction == PASS && thread % TEAM == 0u && row < params.rows { partials[first + piece] = total; }
     return total;
 }
 

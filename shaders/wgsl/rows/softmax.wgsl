@@ -8,12 +8,8 @@
 override LOGARITHM: bool;
 
 struct Params {
-    window: vec2u,
     x_at: u32,
     y_at: u32,
-    rows: u32,
-    width: u32,
-    pieces: u32,
 }
 var<immediate> params: Params;
 

@@ -10,13 +10,9 @@ const REDUCTIONS = 1u;
 override LOGARITHM: bool;
 
 struct Params {
-    window: vec2u,
     y_at: u32,
     d_y_at: u32,
     d_x_at: u32,
-    rows: u32,
-    width: u32,
-    pieces: u32,
 }
 var<immediate> params: Params;
 

@@ -4,7 +4,7 @@
 // and the second starts each chunk from them. An axis that one binding cannot hold comes in
 // stretches, each of which starts from the `first` state and leaves the `last`.
 
-#import common/launch
+#import vkseq/launch
 #import scan/totals
 #import scan/totals_in name=x slot=0
 #import scan/totals_out name=y slot=1

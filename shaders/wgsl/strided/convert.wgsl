@@ -2,7 +2,7 @@
 // smaller than a word that do not line up with words, and for a slice whose start lives on the GPU.
 
 #import common/dtype
-#import common/fault name=fault slot=3
+#import vkseq/fault name=fault slot=3
 #import common/integers name=start type=START_TYPE slot=2
 #import common/float
 #import strided/walk
@@ -16,6 +16,13 @@ override ACCUMULATE: bool;
 override GATHERED: u32;
 // Which of the two views `start` moves, where there is one.
 override MOVES_SOURCE: bool;
+
+struct Params {
+    // What is written where there is no source. For a slice whose start lives on the GPU, which
+    // always has a source: how many starts are allowed, and the stride from one to the next.
+    value: vec2u,
+    start_at: u32,
+}
 
 @group(0) @binding(0) var<storage, read> source: array<u32>;
 @group(0) @binding(1) var<storage, read_write> destination: array<u32>;

@@ -8,6 +8,11 @@ const THREADS = 256u;
 override WORDS: u32;
 override ELEMENTS_PER_ITEM: u32;
 
+struct Params {
+    // What is written where there is no source.
+    value: vec2u,
+}
+
 @group(0) @binding(0) var<storage, read> source: array<u32>;
 @group(0) @binding(0) var<storage, read> source_pairs: array<vec2u>;
 @group(0) @binding(0) var<storage, read> source_quads: array<vec4u>;

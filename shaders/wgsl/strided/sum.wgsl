@@ -4,7 +4,7 @@
 // reads run along memory whether `inner` is long or short.
 
 #import common/float
-#import common/launch
+#import vkseq/launch
 
 const THREADS = 256u;
 const IN_FLIGHT = 8u;

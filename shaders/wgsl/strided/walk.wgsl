@@ -1,6 +1,7 @@
 // The walk over two views of one shape, shared by the copies. Axis 0 is the innermost.
 
-#import common/launch
+#arguments
+#import vkseq/launch
 
 override RANK: u32;
 
@@ -11,14 +12,9 @@ struct Params {
     outer_source_strides: vec4i,
     inner_destination_strides: vec4i,
     outer_destination_strides: vec4i,
-    // What is written where there is no source. For a slice whose start lives on the GPU, which
-    // always has a source: how many starts are allowed, and the stride from one to the next.
-    value: vec2u,
     source_at: u32,
     destination_at: u32,
     count: u32,
-    start_at: u32,
-    fault_at: u32,
 }
 var<immediate> params: Params;
 

@@ -1,7 +1,7 @@
 // Moves a counter on, wrapping at `period`. With a norm it moves only if that is finite.
 
 #import common/float
-#import common/launch
+#import vkseq/launch
 
 const THREADS = 1u;
 

@@ -2,7 +2,7 @@
 // seed, the counter and the element's place, so the backward pass is this kernel again.
 
 #aliased
-#import common/launch
+#import vkseq/launch
 #import common/quads_in name=x slot=0
 #import common/quads_out name=y slot=1
 #import common/random slot=2

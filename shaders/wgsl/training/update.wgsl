@@ -2,7 +2,7 @@
 // A step whose gradient norm is not finite changes nothing.
 
 #import common/float
-#import common/launch
+#import vkseq/launch
 #import common/quads_out name=parameter slot=0
 #import common/quads_in name=gradient slot=1
 #import common/quads_out name=mean slot=2

@@ -29,23 +29,48 @@ impl Attributes {
     }
 
     pub fn activation(&mut self) -> Result<Activation> {
-        let choices = [
-            ("none", Activation::None),
-            ("relu", Activation::Relu),
-            ("sigmoid", Activation::Sigmoid),
-            ("tanh", Activation::Tanh),
-            ("gelu", Activation::Gelu),
-            ("gelu_tanh", Activation::GeluTanh),
-            ("swish", Activation::Swish),
-            ("mish", Activation::Mish),
-            ("leaky_relu", Activation::LeakyRelu(0.01)),
-        ];
-        Ok(match self.choice("activation", &choices)? {
+        Ok(match self.optional_activation("activation")?.unwrap_or_default() {
             Activation::LeakyRelu(slope) => {
                 Activation::LeakyRelu(self.take("slope")?.unwrap_or(slope))
             }
             other => other,
         })
+    }
+
+    /// A name, or a list of a name and its numbers.
+    pub fn optional_activation(&mut self, option: &str) -> Result<Option<Activation>> {
+        let Some(given) = self.take::<Value>(option)? else { return Ok(None) };
+        let parts = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
+        let numbers = parts.iter().skip(1).map(|part| Some(part.as_f64()? as f32));
+        let numbers: Option<Vec<f32>> = numbers.collect();
+        Ok(Some(match (parts.first().and_then(Value::as_str), numbers.as_deref()) {
+            (Some("none"), Some([])) => Activation::None,
+            (Some("relu"), Some([])) => Activation::Relu,
+            (Some("sigmoid"), Some([])) => Activation::Sigmoid,
+            (Some("tanh"), Some([])) => Activation::Tanh,
+            (Some("gelu"), Some([])) => Activation::Gelu,
+            (Some("gelu_tanh"), Some([])) => Activation::GeluTanh,
+            (Some("swish"), Some([])) => Activation::Swish,
+            (Some("mish"), Some([])) => Activation::Mish,
+            (Some("softsign"), Some([])) => Activation::Softsign,
+            (Some("softplus"), Some([])) => Activation::Softplus,
+            (Some("leaky_relu"), Some([])) => Activation::LeakyRelu(0.01),
+            (Some("leaky_relu"), Some(&[slope])) => Activation::LeakyRelu(slope),
+            (Some("elu"), Some(&[factor])) => Activation::Elu(factor),
+            (Some("thresholded_relu"), Some(&[threshold])) => {
+                Activation::ThresholdedRelu(threshold)
+            }
+            (Some("hard_sigmoid"), Some(&[slope, offset])) => {
+                Activation::HardSigmoid { slope, offset }
+            }
+            (Some("affine"), Some(&[slope, offset])) => Activation::Affine { slope, offset },
+            (Some("scaled_tanh"), Some(&[outer, inner])) => Activation::ScaledTanh { outer, inner },
+            _ => bail!(
+                "the option `{option}` is {given}; expected one of none, relu, sigmoid, tanh, gelu, \
+                 gelu_tanh, swish, mish, softsign, softplus and leaky_relu; or a list of leaky_relu, \
+                 elu or thresholded_relu and a number, or of hard_sigmoid, affine or scaled_tanh and two"
+            ),
+        }))
     }
 
     pub fn finish(self, operation: &str) -> Result<()> {

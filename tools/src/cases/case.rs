@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use safetensors::tensor::TensorView;
 use serde::de::DeserializeOwned;
 use vkseq::nn::{Weights, serialize};
 
@@ -29,6 +30,20 @@ impl Case {
         let outputs = operands.into_outputs(operation)?;
         rec.finish()?.submit()?.wait()?;
         Ok(serialize(&outputs, &[])?)
+    }
+
+    /// The `out.` tensors, in the order of their names.
+    pub fn expected(&self) -> Result<Vec<(&str, TensorView<'_>)>> {
+        let outputs = self.0.names().filter(|name| name.starts_with("out."));
+        let views = outputs.filter_map(|name| Some((name, self.0.raw(name)?))).map(
+            |(name, (dtype, shape, bytes))| {
+                Ok((
+                    name,
+                    TensorView::new(serde_json::from_value(dtype.into())?, shape.into(), bytes)?,
+                ))
+            },
+        );
+        views.collect()
     }
 
     /// The words of the error, if the case must be refused.

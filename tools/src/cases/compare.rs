@@ -41,12 +41,9 @@ impl Tolerance {
     }
 }
 
-/// Both are the bytes of safetensors files.
-pub fn outputs(got: &[u8], case: &[u8], tolerance: Tolerance) -> Result<()> {
-    let (got, mut expected) =
-        (SafeTensors::deserialize(got)?, SafeTensors::deserialize(case)?.tensors());
-    expected.retain(|(name, _)| name.starts_with("out."));
-    expected.sort_by(|a, b| a.0.cmp(&b.0));
+/// `got` is the bytes of a safetensors file.
+pub fn outputs(got: &[u8], expected: Vec<(&str, TensorView)>, tolerance: Tolerance) -> Result<()> {
+    let got = SafeTensors::deserialize(got)?;
     ensure!(!expected.is_empty(), "has no `out.` tensors, so there is nothing to check");
     expected.iter().try_for_each(|(name, want)| {
         let got = got.tensor(name).ok().with_context(|| format!("the run gave no `{name}`"))?;

@@ -6,7 +6,6 @@ mod case;
 mod compare;
 mod operands;
 
-use std::fs;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -85,7 +84,7 @@ fn find(path: &Path) -> Result<Vec<PathBuf>> {
 fn check(file: &Path, session: &Session) -> Result<()> {
     let case = Case::open(file)?;
     match (case.run(session), case.refusal()?) {
-        (outputs, None) => compare::outputs(&outputs?, &fs::read(file)?, Tolerance::of(&case)?),
+        (outputs, None) => compare::outputs(&outputs?, case.expected()?, Tolerance::of(&case)?),
         (Ok(_), Some(words)) => bail!("ran, but should have been refused with {words:?}"),
         (Err(error), Some(words)) => {
             let message = format!("{error:#}").to_lowercase();

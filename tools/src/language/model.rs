@@ -118,7 +118,7 @@ impl Model {
         Activations { embedded, hidden, logits }: &Activations,
     ) -> vkseq::Result<()> {
         self.embedding.forward(rec, ids, embedded)?;
-        self.rnn.forward(rec, embedded, Some(state), hidden, Some(state))?;
+        self.rnn.call().input(embedded).output(hidden).state(state).record(rec)?;
         self.decoder.forward(rec, hidden, logits)
     }
 }

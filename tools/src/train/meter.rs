@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::history::History;
-use super::trainer::Progress;
 use crate::console::note;
+use crate::progress::History;
+use crate::progress::Progress;
 
 pub struct Meter {
     bar: ProgressBar,

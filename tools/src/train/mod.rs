@@ -3,7 +3,6 @@
 mod batches;
 mod corpus;
 mod destination;
-mod history;
 mod interruption;
 mod meter;
 mod plot;
@@ -24,6 +23,7 @@ use clap::Args;
 use crate::console::note;
 use crate::language::{Checkpoint, Sampling, Tokens};
 use crate::output::Output;
+use crate::progress::Observer;
 use crate::session::{Options, Session};
 use corpus::Corpus;
 use destination::Destination;
@@ -32,7 +32,6 @@ use meter::Meter;
 use report::Report;
 use scorer::Scorer;
 use settings::Settings;
-pub use trainer::{Observer, Progress};
 use trainer::{Run, Trainer};
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::history::{History, mean};
+use crate::progress::{History, mean};
 
 const SIZE: [f64; 2] = [800.0, 450.0];
 /// The corners of the area with the curves.

@@ -111,13 +111,13 @@ impl<'a> Step<'a> {
         let output = if self.dropout > 0.0 { like(hidden)? } else { hidden.clone() };
         let [on_input, between_layers, on_output] =
             [0, 1, 2].map(|stream| Random::new(self.seed).stream(stream).counter(&self.count));
-        let (state, mut saved) = (Some(&self.state), Saved::default());
+        let mut saved = Saved::default();
 
         let [ids, targets] = self.batches.read(rec)?;
         embedding.forward(rec, &ids, embedded)?;
         ops::dropout(rec, embedded, embedded, self.dropout, &on_input)?;
-        let options = rnn.options.dropout((self.dropout, between_layers));
-        rnn.forward_with(rec, embedded, state, hidden, state, Some(&mut saved), &options)?;
+        let call = rnn.call().input(embedded).output(hidden).state(&self.state);
+        call.dropout(self.dropout, between_layers).saved(&mut saved).record(rec)?;
         ops::dropout(rec, hidden, &output, self.dropout, &on_output)?;
         decoder.forward(rec, &output, logits)?;
 

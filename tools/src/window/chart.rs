@@ -8,7 +8,7 @@ use embedded_graphics::text::Alignment;
 use vkseq::Tensor;
 
 use super::ink::Ink;
-use crate::train::Progress;
+use crate::progress::Progress;
 
 pub const BACKGROUND: [f32; 4] = [0.06, 0.07, 0.09, 1.0];
 const CAPTION: Rgb888 = Rgb888::new(220, 220, 220);

@@ -17,8 +17,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::progress::Observer;
 use crate::session::{Options, Session};
-use crate::train::Observer;
 use context::Context;
 use desktop::Desktop;
 use instance::Instance;

@@ -16,7 +16,7 @@ use super::context::Context;
 use super::ink::Ink;
 use super::pipelines::{BINDINGS, Pipelines, STAGES};
 use super::swapchain::{Image, Swapchain};
-use crate::train::Progress;
+use crate::progress::Progress;
 
 /// Frames take their time from training, above all on a CPU driver.
 const FRAME_TIME: Duration = Duration::from_millis(33);

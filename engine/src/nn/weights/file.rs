@@ -45,9 +45,11 @@ impl File {
 
     /// A copy, since the data need not be aligned.
     pub fn elements<T: bytemuck::Pod>(&self, info: &TensorInfo) -> Vec<T> {
-        bytemuck::pod_collect_to_vec(
-            &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1],
-        )
+        bytemuck::pod_collect_to_vec(self.bytes_of(info))
+    }
+
+    pub fn bytes_of(&self, info: &TensorInfo) -> &[u8] {
+        &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1]
     }
 }
 

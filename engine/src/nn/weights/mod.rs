@@ -153,6 +153,13 @@ impl Weights {
         })
     }
 
+    /// One of the [`names`](Self::names) as it is stored: the name of its type, such as `BF16`, its
+    /// shape and its bytes.
+    pub fn raw(&self, name: &str) -> Option<(String, &[usize], &[u8])> {
+        let (file, info) = self.stored(self.stored_name(name)?);
+        Some((info.dtype.to_string(), &info.shape, file.bytes_of(info)))
+    }
+
     /// A float tensor's elements on the host, as f32.
     pub fn floats(&self, name: &str) -> Result<Vec<f32>> {
         self.floats_of(&self.needed(name, Reading::Tensor)?)

@@ -6,8 +6,8 @@ use vkseq_shaders::embedding::{add_atomically, contributions, radix, sum_runs};
 
 use super::ids::Ids;
 use super::shards;
-use crate::ops::copy::Write;
 use crate::ops::operation::is_wide;
+use crate::ops::strided::Write;
 use crate::ops::{Scan, scan};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -47,7 +47,7 @@ impl Scatter<'_> {
                     first_row: rows.start,
                     end_row: rows.end,
                 };
-                rec.dispatch(kernel, Grid::items(count * width, add_atomically::THREADS))
+                rec.launch(kernel, Grid::items(count * width, add_atomically::THREADS))
             });
         }
         let sorted = rec.label("sort", |rec| sort(rec, entries, ids.table_rows))?;
@@ -88,7 +88,7 @@ impl Scatter<'_> {
             half: table.dtype() == DType::F16,
             wide: is_wide(width, [table, rows]),
         };
-        rec.dispatch(kernel, Grid::items(chunks * width.div_ceil(4), sum_runs::THREADS))?;
+        rec.launch(kernel, Grid::items(chunks * width.div_ceil(4), sum_runs::THREADS))?;
         next.map_or(Ok(()), |(entries, rows)| self.sum_runs(rec, table, shard, &entries, &rows))
     }
 }
@@ -120,7 +120,7 @@ fn list_contributions(rec: &mut Recorder, ids: &Ids) -> Result<Tensor> {
     };
     // With offsets but no bags there is nothing to read, and nothing to add.
     let threads = if offsets.is_some_and(Tensor::is_empty) { 0 } else { positions.max(bags) };
-    rec.dispatch(kernel, Grid::items(threads, contributions::THREADS))?;
+    rec.launch(kernel, Grid::items(threads, contributions::THREADS))?;
     Ok(entries)
 }
 
@@ -134,9 +134,9 @@ fn sort(rec: &mut Recorder, mut entries: Tensor, largest_key: usize) -> Result<T
         let sorted = rec.scratch(DType::U32, entries.shape())?;
         let kernel =
             radix::Kernel { entries: &entries, counts, sorted: None, moves: false, count, shift };
-        rec.dispatch(kernel, Grid::groups(tiles))?;
+        rec.launch(kernel, Grid::groups(tiles))?;
         scan(rec, counts, places, &Scan::sum(0).exclusive(true))?;
-        rec.dispatch(
+        rec.launch(
             radix::Kernel { counts: places, sorted: Some(&sorted), moves: true, ..kernel },
             Grid::groups(tiles),
         )?;

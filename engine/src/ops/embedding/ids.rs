@@ -116,7 +116,7 @@ impl Ids {
             table_rows: self.table_rows,
             padding_id: self.skipped_id(),
         };
-        rec.dispatch(kernel, Grid::items(positions + 1, mark_padding::THREADS))?;
+        rec.launch(kernel, Grid::items(positions + 1, mark_padding::THREADS))?;
         scan(rec, &marks, &before, &Scan::sum(0).exclusive(true))?;
         Ok(Some(before))
     }

@@ -35,7 +35,7 @@ pub(super) fn record(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Tensor) 
             half: table.dtype() == DType::F16,
             wide: is_wide(width, [table, y]),
         };
-        rec.dispatch(kernel, Grid::items(positions * row_threads, lookup::THREADS))?;
+        rec.launch(kernel, Grid::items(positions * row_threads, lookup::THREADS))?;
     }
     Ok(())
 }
@@ -76,7 +76,7 @@ pub(super) fn record_bags(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Ten
                 half: table.dtype() == DType::F16,
                 wide: is_wide(width, [table, y]),
             };
-            rec.dispatch(
+            rec.launch(
                 kernel,
                 Grid::items(bags.offsets.len() * width.div_ceil(4).max(1), bag::THREADS),
             )?;

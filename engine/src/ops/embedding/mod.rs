@@ -4,8 +4,8 @@ mod gradient;
 mod ids;
 mod lookup;
 
-use super::copy::Write;
 use super::operation::is_wide;
+use super::strided::Write;
 use super::{Gradient, Operation, Scalar, fill, operation};
 use crate::error::within_limit;
 use crate::{DType, Recorder, Result, Tensor, limits};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Product, runs_along_k};
-use crate::ops::copy::Write;
+use crate::ops::strided::Write;
 use crate::record::flops_per_dispatch;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -11,13 +11,15 @@ pub(super) struct Half {
     a: Tensor,
     b: Tensor,
     bias: Option<Tensor>,
+    first_row: usize,
     pub c: Tensor,
     pub write: Write,
 }
 
 impl Half {
-    pub fn product(&self, whole: &Product<'_>) -> Product<'_> {
-        Product::new(&self.a, &self.b, whole.precision).plus(self.bias.as_ref())
+    pub fn product<'a>(&'a self, whole: &Product<'a>) -> Product<'a> {
+        let needed_rows = whole.needed_rows.map(|(count, first)| (count, first + self.first_row));
+        Product { a: &self.a, b: &self.b, bias: self.bias.as_ref(), needed_rows, ..*whole }
     }
 }
 
@@ -62,6 +64,7 @@ impl Product<'_> {
                 a: self.a.slice(0, rows.clone())?,
                 b: self.b.slice(1, columns.clone())?,
                 bias: self.bias.map(|bias| bias.slice(0, columns.clone())).transpose()?,
+                first_row: rows.start,
                 c: c.slice(0, rows)?.slice(1, columns)?,
                 write,
             })
@@ -76,7 +79,7 @@ impl Product<'_> {
         let middle = k.next_power_of_two() / 2;
         let half = |inner: Range<usize>, bias, write| -> Result<Half> {
             let (a, b) = (self.a.slice(1, inner.clone())?, self.b.slice(0, inner)?);
-            Ok(Half { a, b, bias, c: c.clone(), write })
+            Ok(Half { a, b, bias, first_row: 0, c: c.clone(), write })
         };
         Ok([half(0..middle, self.bias.cloned(), write)?, half(middle..k, None, Write::Add)?])
     }

@@ -2,8 +2,8 @@
 
 use vkseq_shaders::matmul::lines as kernel;
 
-use crate::ops::copy::{Write, record_copy};
-use crate::ops::fill;
+use crate::ops::derived::derived;
+use crate::ops::strided::{Write, record_copy, record_fill};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -18,23 +18,23 @@ pub(in crate::ops) fn in_packets(
         return Ok(matrix.clone());
     }
     let [lines, width] = [matrix.shape()[0], matrix.shape()[1]];
-    let packed = rec.scratch(dtype, &[lines, width.next_multiple_of(per_packet)])?;
-    let has_lines = matrix.dtype() == DType::F32 && matrix.strides()[1] == 1 && is_forward;
-    if has_lines && rec.can_bind(matrix) && rec.can_bind(&packed) {
+    let shape = [lines, width.next_multiple_of(per_packet)];
+    derived(rec, matrix, ("rows in packets", dtype, &shape), |rec, packed| {
+        let has_lines = matrix.dtype() == DType::F32 && matrix.strides()[1] == 1 && is_forward;
+        if !has_lines || !rec.can_bind(matrix) || !rec.can_bind(packed) {
+            record_fill(rec, &packed.slice(1, width..)?, 0u8)?;
+            return record_copy(rec, matrix, &packed.slice(1, ..width)?, Write::Set);
+        }
         let kernel = kernel::Kernel {
             x: matrix,
-            y: &packed,
+            y: packed,
             lines,
             width,
             x_pitch: matrix.strides()[0] as usize,
-            line_quads: packed.shape()[1] / 4,
+            line_quads: shape[1] / 4,
             wide: matrix.is_aligned_to(4),
             halves: dtype == DType::F16,
         };
-        rec.dispatch(kernel, Grid::items(packed.len() / 4, kernel::THREADS))?;
-    } else {
-        fill(rec, &packed.slice(1, width..)?, 0u8)?;
-        record_copy(rec, matrix, &packed.slice(1, ..width)?, Write::Set)?;
-    }
-    Ok(packed)
+        rec.launch(kernel, Grid::items(packed.len() / 4, kernel::THREADS))
+    })
 }

@@ -5,7 +5,7 @@ use vkseq_shaders::matmul::matrices;
 use super::plan::Plan;
 use super::tiled::sum_splits;
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::copy::{Write, record_copy};
+use crate::ops::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -42,6 +42,7 @@ pub(super) fn record(
         b: &b,
         c: &target,
         bias: product.bias,
+        needed: product.needed(),
         a_along_k: a_along_k.into(),
         b_along_k: b_along_k.into(),
         a_pitch: a.strides()[0] as usize / matrices::PER_PACKET,
@@ -60,7 +61,7 @@ pub(super) fn record(
         wide: is_wide(&target),
     };
     // The matrix units are several times faster than the rest.
-    rec.dispatch(
+    rec.launch(
         kernel,
         Grid::new(n.div_ceil(columns), m.div_ceil(rows), splits).flops(m * n * k / 2),
     )?;

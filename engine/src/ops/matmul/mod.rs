@@ -7,8 +7,10 @@ mod plan;
 mod tiled;
 
 pub(super) use lines::in_packets;
+use vkseq_shaders::matmul::needed;
 
-use super::copy::{Write, record_copy};
+use super::derived::dense;
+use super::strided::{Write, record_copy};
 use super::{Gradient, Operation, Precision, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -43,7 +45,11 @@ pub fn matmul(
     operation(rec, "matmul", |op| {
         let shape = check(op, a, b)?;
         op.output("y", y)?.floats()?.shaped(&shape)?;
-        let y = if op.overlaps_input(y) { op.stage(y, DType::F32, Write::Set)? } else { y.clone() };
+        let y = if op.overlaps_input(y) {
+            op.through_scratch(y, DType::F32, Write::Set)?
+        } else {
+            y.clone()
+        };
         Product::new(a, b, options.precision).record(op, &y, Write::Set)
     })
 }
@@ -101,15 +107,27 @@ pub(super) struct Product<'a> {
     /// Dense f32, added to each row.
     bias: Option<&'a Tensor>,
     precision: Precision,
+    /// A u32 on the device that counts the rows that are needed, and the number of the first row here.
+    needed_rows: Option<(&'a Tensor, usize)>,
 }
 
 impl<'a> Product<'a> {
     pub fn new(a: &'a Tensor, b: &'a Tensor, precision: Precision) -> Self {
-        Self { a, b, bias: None, precision }
+        Self { a, b, bias: None, precision, needed_rows: None }
     }
 
     pub fn plus(self, bias: Option<&'a Tensor>) -> Self {
         Self { bias, ..self }
+    }
+
+    /// Rows from `count` on may be left with anything in them. `first` is the number of the first.
+    pub fn up_to_row(self, count: Option<&'a Tensor>, first: usize) -> Self {
+        Self { needed_rows: count.map(|count| (count, first)), ..self }
+    }
+
+    fn needed(&self) -> needed::Arguments<&'a Tensor> {
+        let (needed_rows, first_row) = self.needed_rows.unzip();
+        needed::Arguments { needed_rows, first_row: first_row.unwrap_or(0) }
     }
 
     /// `c` is any float view that overlaps no operand.
@@ -139,9 +157,9 @@ impl<'a> Product<'a> {
         {
             return tiled::record(rec, &Product { a, b, ..*self }, c, write);
         }
-        let dense = rec.scratch(DType::F32, c.shape())?;
-        tiled::record(rec, &Product { a, b, ..*self }, &dense, Write::Set)?;
-        record_copy(rec, &dense, c, write)
+        let rows = rec.scratch(DType::F32, c.shape())?;
+        tiled::record(rec, &Product { a, b, ..*self }, &rows, Write::Set)?;
+        record_copy(rec, &rows, c, write)
     }
 }
 
@@ -156,10 +174,5 @@ fn runs_along_k(operand: &Tensor) -> bool {
 }
 
 fn as_f32(rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
-    if matrix.dtype() == DType::F32 {
-        return Ok(matrix.clone());
-    }
-    let copy = rec.scratch(DType::F32, matrix.shape())?;
-    record_copy(rec, matrix, &copy, Write::Set)?;
-    Ok(copy)
+    if matrix.dtype() == DType::F32 { Ok(matrix.clone()) } else { dense(rec, matrix, DType::F32) }
 }

@@ -2,7 +2,8 @@
 //!
 //! Each choice is priced by a model of one core's time. Its constants were fitted on an H100.
 
-use crate::{Capabilities, DeviceKind};
+use crate::Capabilities;
+use crate::ops::memo::{Machine, Memo};
 
 /// What a workgroup computes. In f32 its workers are threads with blocks of 4 x 4, and in f16 they
 /// are subgroups with cooperative matrices.
@@ -52,7 +53,13 @@ pub(super) struct Plan {
 
 impl Plan {
     /// `side` is that of the cooperative matrices, for an f16 product.
-    pub fn new(device: &Capabilities, side: Option<usize>, [m, n, k]: [usize; 3]) -> Self {
+    pub fn new(device: &Capabilities, side: Option<usize>, sizes: [usize; 3]) -> Self {
+        static FOUND: Memo<(Machine, Option<usize>, [usize; 3]), Plan> = Memo::new();
+        let device = Machine::from(device);
+        FOUND.get((device, side, sizes), || Self::search(&device, side, sizes))
+    }
+
+    fn search(device: &Machine, side: Option<usize>, [m, n, k]: [usize; 3]) -> Self {
         let (tiles, smallest) = match side {
             Some(_) => (&MATRIX_TILES[..], MATRIX_CPU_TILE),
             None => (&SCALAR_TILES[..], SCALAR_CPU_TILE),
@@ -72,7 +79,7 @@ impl Plan {
         };
         let lanes = side.and(device.subgroup_size).unwrap_or(1);
         let fitting = tiles.iter().filter(|tile| {
-            device.kind != DeviceKind::Cpu
+            !device.is_cpu
                 && tile.shared_bytes(side, 1) <= device.shared_bytes
                 && tile.workers[0] * tile.workers[1] * lanes <= device.threads
         });
@@ -82,7 +89,7 @@ impl Plan {
         plans.min_by_key(|plan| plan.cycles(device, side, [m, n])).unwrap_or(with(smallest, 1))
     }
 
-    fn cycles(&self, device: &Capabilities, side: Option<usize>, [m, n]: [usize; 2]) -> usize {
+    fn cycles(&self, device: &Machine, side: Option<usize>, [m, n]: [usize; 2]) -> usize {
         const BARRIER: usize = 5000;
         const BYTES_A_CYCLE: usize = 30;
         let (cores, [rows, columns]) = (device.cores.unwrap_or(32), self.size);

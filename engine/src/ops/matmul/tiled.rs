@@ -4,7 +4,7 @@ use vkseq_shaders::matmul::tiled;
 
 use super::plan::Plan;
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::copy::{Write, record_copy};
+use crate::ops::strided::{Write, record_copy};
 use crate::ops::sum::record_sum;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -43,6 +43,7 @@ pub(super) fn record(
         b_wide,
         c: target,
         bias: product.bias,
+        needed: product.needed(),
         a_strides: [a.strides()[0], a.strides()[1]],
         b_strides: [b.strides()[0], b.strides()[1]],
         c_row_stride: target.strides()[0] as usize,
@@ -56,7 +57,7 @@ pub(super) fn record(
         accumulate: write == Write::Add && partial.is_none(),
         wide: target.is_aligned_to(4) && product.bias.is_none_or(|bias| bias.is_aligned_to(4)),
     };
-    rec.dispatch(
+    rec.launch(
         kernel,
         Grid::new(n.div_ceil(columns), m.div_ceil(rows), plan.splits).flops(2 * m * n * k),
     )?;
@@ -80,7 +81,7 @@ pub(super) fn sum_splits(
 }
 
 /// An operand of `[m or n, k]` whose elements are each multiplied `uses` times, whether its memory
-/// runs along k, and whether it does so in quads. A large one that does not is copied first.
+/// runs along k, and whether it does so in quads. A large or frozen one that does not is copied first.
 fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor, bool, bool)> {
     const FEWEST_USES: usize = 32;
     const FEWEST_MULTIPLICATIONS: usize = 1 << 23;
@@ -91,8 +92,8 @@ fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor,
     let (along_k, is_wide) = (runs_along_k(operand), operand.is_aligned_to(4));
     // Padding may make a copy four times as large.
     let copy_fits = 16 * operand.len() <= rec.capabilities().binding_bytes;
-    if is_wide || uses < FEWEST_USES || uses * operand.len() < FEWEST_MULTIPLICATIONS || !copy_fits
-    {
+    let repays = uses >= FEWEST_USES && uses * operand.len() >= FEWEST_MULTIPLICATIONS;
+    if is_wide || !(repays || operand.is_frozen()) || !copy_fits {
         return Ok((operand.clone(), along_k, is_wide));
     }
     let padded = if along_k {

@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 
 use super::RecurrentPath;
-use crate::ops::{Gradient, Precision, Random, fill};
+use crate::ops::{Activation, Gradient, Precision, Random, fill};
 use crate::{Recorder, Result, Tensor};
 
 /// The arithmetic of one step.
@@ -44,11 +44,7 @@ impl Cell {
 
     /// How many rows of weights a hidden unit has.
     pub const fn gates(self) -> usize {
-        match self {
-            Self::Lstm => 4,
-            Self::Gru(..) => 3,
-            Self::Tanh | Self::Relu => 1,
-        }
+        self.description().gates
     }
 }
 
@@ -67,12 +63,22 @@ pub struct CellWeights<T = Tensor> {
     pub bias_hh: Option<T>,
     /// An LSTM's projection, `[output, hidden]`.
     pub weight_hr: Option<T>,
+    /// An LSTM's weights from the cell state to the gates i, f and o: `[3 * hidden]`. The first two
+    /// see the old state, and o the new one.
+    pub peepholes: Option<T>,
 }
 
 impl<T> CellWeights<T> {
-    /// With no biases and no projection.
+    /// With no biases, projection or peepholes.
     pub fn new(weight_ih: T, weight_hh: T) -> Self {
-        Self { weight_ih, weight_hh, bias_ih: None, bias_hh: None, weight_hr: None }
+        Self {
+            weight_ih,
+            weight_hh,
+            bias_ih: None,
+            bias_hh: None,
+            weight_hr: None,
+            peepholes: None,
+        }
     }
 
     /// Each that is present, with its name, in PyTorch's order.
@@ -83,6 +89,7 @@ impl<T> CellWeights<T> {
             ("bias_ih", self.bias_ih.as_ref()),
             ("bias_hh", self.bias_hh.as_ref()),
             ("weight_hr", self.weight_hr.as_ref()),
+            ("peepholes", self.peepholes.as_ref()),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
@@ -102,7 +109,12 @@ impl<T> CellWeights<T> {
             bias_ih: optional("bias_ih", &self.bias_ih)?,
             bias_hh: optional("bias_hh", &self.bias_hh)?,
             weight_hr: optional("weight_hr", &self.weight_hr)?,
+            peepholes: optional("peepholes", &self.peepholes)?,
         })
+    }
+
+    pub(crate) fn map<'a, U>(&'a self, mut make: impl FnMut(&'a T) -> U) -> CellWeights<U> {
+        self.try_map(|_, value| Ok(make(value))).expect("nothing fails")
     }
 }
 
@@ -147,7 +159,7 @@ impl State {
     }
 }
 
-/// The options of [`recurrent`](super::recurrent).
+/// The options of a [`Recurrence`](super::Recurrence).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Recurrent<'a> {
@@ -170,11 +182,24 @@ pub struct Recurrent<'a> {
     pub precision: Precision,
     /// Takes this path wherever it can run, in place of the fastest.
     pub path: Option<RecurrentPath>,
+    /// In place of the sigmoid of an LSTM's i, f and o, or of a GRU's r and z.
+    pub gate_activation: Option<Activation>,
+    /// In place of the tanh of an LSTM's g or a GRU's n, or of a plain RNN's activation.
+    pub candidate_activation: Option<Activation>,
+    /// In place of the tanh of an LSTM's cell state.
+    pub output_activation: Option<Activation>,
+    /// The sum of every gate is kept within plus and minus this, before its activation.
+    pub clip: Option<f32>,
+    /// An LSTM's f is 1 - i. The weights of f stay in their place, and their gradients are zero.
+    pub coupled_gates: bool,
 }
 
 setters!(Recurrent<'a> {
-    bidirectional: bool, reverse: bool, batch_first: bool, norm_hidden: bool, precision: Precision;
-    lengths: Option<&'a Tensor>, dropout: Option<(f32, Random<'a>)>, path: Option<RecurrentPath>
+    bidirectional: bool, reverse: bool, batch_first: bool, norm_hidden: bool, precision: Precision,
+    coupled_gates: bool;
+    lengths: Option<&'a Tensor>, dropout: Option<(f32, Random<'a>)>, path: Option<RecurrentPath>,
+    gate_activation: Option<Activation>, candidate_activation: Option<Activation>,
+    output_activation: Option<Activation>, clip: Option<f32>
 });
 
 impl Recurrent<'_> {
@@ -190,34 +215,31 @@ impl Recurrent<'_> {
             dropout: None,
             precision: Precision::default(),
             path: None,
+            gate_activation: None,
+            candidate_activation: None,
+            output_activation: None,
+            clip: None,
+            coupled_gates: false,
         }
     }
 
     pub(super) fn without_tensors(&self) -> Recurrent<'static> {
-        let Self {
-            cell, bidirectional, reverse, batch_first, norm_hidden, precision, path, ..
-        } = *self;
         Recurrent {
-            cell,
-            bidirectional,
-            reverse,
-            batch_first,
-            norm_hidden,
-            precision,
-            path,
+            cell: self.cell,
+            bidirectional: self.bidirectional,
+            reverse: self.reverse,
+            batch_first: self.batch_first,
+            norm_hidden: self.norm_hidden,
             lengths: None,
             dropout: None,
+            precision: self.precision,
+            path: self.path,
+            gate_activation: self.gate_activation,
+            candidate_activation: self.candidate_activation,
+            output_activation: self.output_activation,
+            clip: self.clip,
+            coupled_gates: self.coupled_gates,
         }
-    }
-
-    /// What labels and errors call the operation.
-    pub(super) fn name(&self, backward: bool) -> &'static str {
-        let names = match self.cell {
-            Cell::Lstm => ["lstm", "lstm_backward"],
-            Cell::Gru(..) => ["gru", "gru_backward"],
-            Cell::Tanh | Cell::Relu => ["rnn", "rnn_backward"],
-        };
-        names[usize::from(backward)]
     }
 
     pub(crate) fn directions(&self) -> usize {

@@ -3,16 +3,17 @@
 //! Only the gradient of the hidden state is sequential. Those of the weights and of the input are
 //! large products after each chunk's sweep.
 
-use vkseq_shaders::recurrent::{backward, backward_norm, clear_padding};
+use vkseq_shaders::recurrent::{backward, backward_norm, clear_padding, unit_backward};
 
 use super::forward::{Parts, of_sweep, state_scratch};
+use super::history::{Histories, History, Pass};
+use super::packing::pack_stages;
 use super::stack::{Job, Stack};
-use super::sweep::{Alarm, dispatch_turn, pack};
-use super::tapes::{Pass, Tape, Tapes};
-use super::{Cell, CellWeights, RecurrentPath};
-use crate::ops::copy::{Write, record_copy};
+use super::sweep::{Alarm, Source};
+use super::{CellWeights, RecurrentPath};
 use crate::ops::linear::as_matrix;
 use crate::ops::matmul::Product;
+use crate::ops::strided::{Write, record_copy};
 use crate::ops::sum::record_sum;
 use crate::ops::{Operation, fill};
 use crate::record::Grid;
@@ -34,6 +35,8 @@ struct Sweep<'a> {
     d_weights: CellWeights<Target>,
     /// Transposed, for each stage that has weights.
     packed: Vec<Option<Tensor>>,
+    /// As dense f32.
+    peepholes: Option<Tensor>,
     /// The gradient of the state after the next chunk to take.
     d_state: Parts,
     d_first: Parts,
@@ -41,6 +44,8 @@ struct Sweep<'a> {
 
 pub(super) struct Backward<'a> {
     pass: &'a Pass,
+    /// The forward pass's, with a plan of its own.
+    stack: Stack,
     x: Tensor,
     sweeps: Vec<Sweep<'a>>,
     /// The gradient of each layer's input and then of the output, where it is kept whole.
@@ -49,16 +54,18 @@ pub(super) struct Backward<'a> {
     handed_down: Vec<Option<Tensor>>,
 }
 
-/// A job whose tapes are ready.
+/// A job whose histories are ready.
 struct Ready {
-    forward: Tapes,
+    forward: Histories,
     d_y: Option<Tensor>,
     /// The gradient of each stage's sums.
-    d_sums: Vec<Tape>,
-    /// A GRU's input has gradients of its own. Other cells share those of the first stage.
+    d_sums: Vec<History>,
+    /// Where the cell has such a gradient. Others share those of the first stage.
     d_from_input: Option<Tensor>,
-    d_hidden: Tape,
-    d_cells: Tape,
+    /// For each step and row, where that gradient is wanted.
+    d_peepholes: Option<Tensor>,
+    d_hidden: History,
+    d_cells: History,
     alarm: Option<Alarm>,
 }
 
@@ -72,22 +79,20 @@ impl<'a> Backward<'a> {
         d_last: &Parts,
         targets: Targets,
     ) -> Result<Self> {
-        let stack = &pass.stack;
+        let Stack { shape, options, plan, .. } = &pass.stack;
+        let stack =
+            Stack { plan: plan.backward(op.capabilities(), shape, options)?, ..pass.stack.clone() };
         let mut sweeps = Vec::new();
         for (sweep, weights) in weights.iter().enumerate() {
-            let packed =
-                stack.stages().iter().zip(&stack.plan.backward.tilings).map(|(stage, products)| {
-                    let packing = stage.matrix(weights).zip(products.as_ref());
-                    packing
-                        .map(|(matrix, (work, tiling))| {
-                            pack(op, &matrix.slice(0, stage.rows())?.transpose(0, 1)?, work, tiling)
-                        })
-                        .transpose()
-                });
             sweeps.push(Sweep {
                 weights,
                 d_weights: targets.weights.get(sweep).cloned().unwrap_or_default(),
-                packed: packed.collect::<Result<_>>()?,
+                packed: pack_stages(op, &stack, weights, true)?,
+                peepholes: weights
+                    .peepholes
+                    .as_ref()
+                    .map(|tensor| op.dense(tensor, DType::F32))
+                    .transpose()?,
                 d_state: of_sweep(d_last, sweep)?,
                 d_first: of_sweep(&targets.first, sweep)?,
             });
@@ -104,16 +109,16 @@ impl<'a> Backward<'a> {
             );
         }
         whole.push(d_y.map(|d_y| (d_y, Write::Add)));
-        Ok(Self { pass, x, sweeps, handed_down: vec![None; whole.len()], whole })
+        Ok(Self { pass, stack, x, sweeps, handed_down: vec![None; whole.len()], whole })
     }
 
     pub fn record(mut self, op: &mut Operation<'_>) -> Result<()> {
-        let waves = self.pass.stack.waves();
+        let waves = self.stack.waves();
         if waves.is_empty() {
             return self.pass_state_back(op);
         }
         // Two directions add into the same gradient, in any order.
-        if self.pass.stack.options.bidirectional {
+        if self.stack.options.bidirectional {
             self.whole.iter_mut().try_for_each(|target| start_from_zero(op, target))?;
         }
         for (index, wave) in waves.iter().rev().enumerate() {
@@ -132,7 +137,7 @@ impl<'a> Backward<'a> {
             for (job, ready) in wave.iter().zip(&ready) {
                 op.within([&job.label(), "gradients"], |op| {
                     self.input_gradients(op, job, ready)?;
-                    self.sweeps[job.sweep].hidden_gradients(op, &self.pass.stack, job, ready)
+                    self.sweeps[job.sweep].hidden_gradients(op, &self.stack, job, ready)
                 })?;
             }
         }
@@ -140,7 +145,7 @@ impl<'a> Backward<'a> {
     }
 
     fn prepare(&mut self, op: &mut Operation<'_>, job: &Job) -> Result<Ready> {
-        let (stack, [d_hidden, d_cell]) = (&self.pass.stack, &self.sweeps[job.sweep].d_state);
+        let (stack, [d_hidden, d_cell]) = (&self.stack, &self.sweeps[job.sweep].d_state);
         let d_y = match &self.whole[job.layer + 1] {
             Some((whole, _)) => Some(job.part_of(whole)?),
             None => self.handed_down[job.layer + 1].take(),
@@ -156,26 +161,31 @@ impl<'a> Backward<'a> {
         };
 
         let (steps, batch, reversed) = (job.times.len(), stack.shape.batch, !job.reversed);
-        let is_gru = matches!(stack.options.cell, Cell::Gru(..));
-        let d_from_input = is_gru
+        let cell = stack.options.cell.description();
+        let d_peepholes = matches!(self.sweeps[job.sweep].d_weights.peepholes, Some(Some(_)))
+            .then(|| stack.scratch(op, job, DType::F32, cell.peepholes * stack.shape.hidden))
+            .transpose()?;
+        let d_from_input = cell
+            .has_input_gradient
             .then(|| stack.scratch(op, job, stack.plan.message_type(), stack.gate_width()))
             .transpose()?;
         let allocate = &mut |dtype, shape: &[usize]| op.scratch(dtype, shape);
         let d_sums = stack
             .stages()
             .iter()
-            .map(|stage| Tape::of_messages(allocate, stack, steps, stage.columns(), reversed));
+            .map(|stage| History::of_messages(allocate, stack, steps, stage.columns(), reversed));
         let ready = Ready {
-            forward: self.pass.tapes[job.sweep].cut(job)?,
+            forward: self.pass.histories[job.sweep].cut(job)?,
             d_y,
             d_from_input,
+            d_peepholes,
             d_sums: d_sums.collect::<Result<_>>()?,
-            d_hidden: Tape::of_states(allocate, [steps, batch, stack.shape.output()], reversed)?,
-            d_cells: Tape::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
-            alarm: Alarm::new(op, &stack.plan.backward)?,
+            d_hidden: History::of_states(allocate, [steps, batch, stack.shape.output()], reversed)?,
+            d_cells: History::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
+            alarm: Alarm::new(op, &stack.plan.sweep)?,
         };
-        ready.d_sums[0].start(op, None, stack.plan.backward.path == RecurrentPath::Resident)?;
-        ready.d_sums[1..].iter().try_for_each(|tape| tape.clear_padding(op))?;
+        ready.d_sums[0].start(op, None, stack.plan.sweep.path == RecurrentPath::Resident)?;
+        ready.d_sums[1..].iter().try_for_each(|history| history.clear_padding(op))?;
         ready.d_hidden.start(op, d_hidden.as_ref(), false)?;
         ready.d_cells.start(op, d_cell.as_ref(), false)?;
         Ok(ready)
@@ -183,46 +193,47 @@ impl<'a> Backward<'a> {
 
     /// A stage's arithmetic is undone with sums that come back through the stage after it.
     fn recur(&self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
-        let (stack, Ready { forward, d_y, d_sums, alarm, .. }) = (&self.pass.stack, ready);
-        let (stages, steps) = (stack.stages(), job.times.len());
-        let saved = forward.gates.as_ref().expect("training saves the gates");
-        let order: Vec<_> = (1..=stages.len()).rev().map(|after| after % stages.len()).collect();
-        for turn in &stack.plan.backward.turns(steps, &order) {
-            let undone = (turn.stage + stages.len() - 1) % stages.len();
-            let (stage, outbox) = (&stages[undone], &d_sums[undone]);
-            let y_is_half = d_y.as_ref().is_some_and(|d_y| d_y.dtype() == DType::F16);
-            let unnormalised = &forward.messages[turn.stage].slots;
-            dispatch_turn!(op, turn, self.sweeps[job.sweep].packed, alarm, &d_sums[turn.stage], backward { y_is_half: y_is_half }, backward_norm { unit_count: stage.units, unnormalised: unnormalised }, {
-                cell: stage.cell,
-                cell_gates: stage.gates,
-                units: stage.units,
-                takes_new: stack.takes_new(),
-                opens: turn.stage == 0,
-                steps: steps,
-                batch: stack.shape.batch,
-                reversed: (!job.reversed).into(),
-                first_time: job.times.start,
-                lengths: stack.lengths.as_ref(),
-                saved: saved,
+        let (stack, Ready { forward, d_y, d_sums, alarm, .. }) = (&self.stack, ready);
+        let (stages, own) = (stack.stages(), &self.sweeps[job.sweep]);
+        let order = (1..=stages.len()).rev().map(|after| after % stages.len());
+        for span in stack.plan.sweep.spans(job.times.len(), order) {
+            let undone = (span.stage + stages.len() - 1) % stages.len();
+            let unit_backward = unit_backward::Arguments {
+                saved: forward.saved.as_ref().expect("training saves values"),
+                peepholes: own.peepholes.as_ref(),
                 hidden: &forward.messages[0].slots,
                 hidden_width: forward.messages[0].pitch(),
                 cells: &forward.cells.slots,
                 d_y: d_y.as_ref(),
-                y_strides: d_y.as_ref().map_or([0; 2], |d_y| [d_y.strides()[0], d_y.strides()[1]]),
-                outbox: &outbox.slots,
-                outbox_width: outbox.pitch(),
+                y_is_half: d_y.as_ref().is_some_and(|d_y| d_y.dtype() == DType::F16),
                 d_from_input: ready.d_from_input.as_ref(),
                 input_width: stack.gate_width(),
+                d_peepholes: ready.d_peepholes.as_ref(),
                 d_hidden: &ready.d_hidden.slots,
                 d_cells: &ready.d_cells.slots,
-            })?;
+            };
+            let cell = stages[undone].arguments(&stack.options, own.weights);
+            let place = span.place(stack, job, stages[undone].units, &d_sums[undone], d_y.as_ref());
+            match span.source(op.capabilities(), &own.packed, &d_sums[span.stage], alarm.as_ref()) {
+                (Source::Products { sweep, matrices }, grid) => op.launch(
+                    backward::Kernel { cell, place, unit_backward, sweep, matrices },
+                    grid,
+                )?,
+                (Source::Norm(norm), grid) => {
+                    let unnormalised = &forward.messages[span.stage].slots;
+                    op.launch(
+                        backward_norm::Kernel { cell, place, unit_backward, norm, unnormalised },
+                        grid,
+                    )?;
+                }
+            }
         }
         Ok(())
     }
 
     /// Those of the layer's input, of `weight_ih` and of `bias_ih`.
     fn input_gradients(&mut self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
-        let (stack, sweep) = (&self.pass.stack, &mut self.sweeps[job.sweep]);
+        let (stack, sweep) = (&self.stack, &mut self.sweeps[job.sweep]);
         let padded =
             ready.d_from_input.clone().map_or_else(|| ready.d_sums[0].by_time(true), Ok)?;
         let d_gates = &as_matrix(op, &padded)?.slice(1, ..stack.gate_width())?;
@@ -286,9 +297,9 @@ impl Sweep<'_> {
         let d_weights = self.d_weights.clone();
         for (index, (stage, d_sums)) in stack.stages().iter().zip(&ready.d_sums).enumerate() {
             if let Some(Some((d_matrix, write))) = stage.matrix(&d_weights) {
-                let inbox = ready.forward.messages[index].as_matrix(index > 0)?;
+                let incoming = ready.forward.messages[index].as_matrix(index > 0)?;
                 let d_sums = d_sums.as_matrix(true)?.transpose(0, 1)?;
-                Product::new(&d_sums, &inbox, stack.precision()).record(
+                Product::new(&d_sums, &incoming, stack.precision()).record(
                     op,
                     &d_matrix.slice(0, stage.rows())?,
                     *write,
@@ -298,8 +309,13 @@ impl Sweep<'_> {
                 sum_rows(op, &d_sums.by_time(true)?, &d_bias.slice(0, stage.rows())?, *write)?;
             }
         }
-        let CellWeights { weight_hh, bias_hh, weight_hr, .. } = &mut self.d_weights;
-        [Some(weight_hh), bias_hh.as_mut(), weight_hr.as_mut()]
+        if let (Some(by_step), Some(Some((d_peepholes, write)))) =
+            (&ready.d_peepholes, &d_weights.peepholes)
+        {
+            sum_rows(op, by_step, d_peepholes, *write)?;
+        }
+        let CellWeights { weight_hh, bias_hh, weight_hr, peepholes, .. } = &mut self.d_weights;
+        [Some(weight_hh), bias_hh.as_mut(), weight_hr.as_mut(), peepholes.as_mut()]
             .into_iter()
             .flatten()
             .for_each(|target| drop(next_write(target)));
@@ -315,7 +331,7 @@ impl Sweep<'_> {
                 Write::Add,
             )?;
         }
-        // Copies, so that the tapes can go.
+        // Copies, so that the histories can go.
         let next = if is_first_chunk { self.d_first.clone() } else { state_scratch(op, stack)? };
         for (part, next) in [d_hidden, d_cell].iter().zip(&next) {
             next.iter().try_for_each(|next| record_copy(op, part, next, Write::Set))?;
@@ -360,6 +376,6 @@ fn without_padding(op: &mut Operation<'_>, stack: &Stack, job: &Job, x: &Tensor)
         width: x.shape()[2],
         first_time: job.times.start,
     };
-    op.dispatch(kernel, Grid::items(x.len(), clear_padding::THREADS))?;
+    op.launch(kernel, Grid::items(x.len(), clear_padding::THREADS))?;
     Ok(cleared)
 }

@@ -1,16 +1,17 @@
 //! Records the forward pass, wave by wave.
 
-use vkseq_shaders::recurrent::{forward, forward_norm};
+use vkseq_shaders::recurrent::{forward, forward_norm, unit_forward};
 
+use super::history::{Histories, Pass};
+use super::packing::{pack_stages, with_dense_vectors};
 use super::stack::{Job, Stack};
-use super::sweep::{Alarm, dispatch_turn, pack};
-use super::tapes::{Pass, Tapes};
-use super::{CellWeights, RecurrentPath};
+use super::sweep::{Alarm, Source};
+use super::{CellWeights, RecurrentPath, RecurrentShape};
 use crate::ops::Operation;
-use crate::ops::copy::{Write, record_copy};
 use crate::ops::fill;
 use crate::ops::linear::as_matrix;
 use crate::ops::matmul::Product;
+use crate::ops::strided::{Write, record_copy};
 use crate::{DType, Result, Tensor};
 
 /// `h` and `c`, where there are any.
@@ -18,7 +19,7 @@ pub(super) type Parts = [Option<Tensor>; 2];
 
 /// One direction of one layer.
 struct Sweep {
-    /// With the biases as dense f32.
+    /// With its vectors as dense f32.
     weights: CellWeights,
     /// For each stage that has weights.
     packed: Vec<Option<Tensor>>,
@@ -38,10 +39,10 @@ pub(super) struct Forward<'a> {
     handed_up: Vec<Option<Tensor>>,
 }
 
-/// A job whose inputs are projected and whose tapes are ready.
+/// A job whose inputs are projected and whose histories are ready.
 struct Ready {
     from_input: Tensor,
-    tapes: Tapes,
+    histories: Histories,
     alarm: Option<Alarm>,
 }
 
@@ -52,35 +53,19 @@ impl<'a> Forward<'a> {
         stack: &'a Stack,
         saved: Option<&'a Pass>,
         weights: &[CellWeights],
-        [x, y]: [Tensor; 2],
+        (x, y): (Tensor, Option<Tensor>),
         [first, last]: [Parts; 2],
     ) -> Result<Self> {
         let mut sweeps = Vec::new();
         for (sweep, own) in weights.iter().enumerate() {
-            let weights = own.try_map(|name, tensor| {
-                if name.starts_with("bias") {
-                    op.dense(tensor, DType::F32)
-                } else {
-                    Ok(tensor.clone())
-                }
-            })?;
-            let packed =
-                stack.stages().iter().zip(&stack.plan.forward.tilings).map(|(stage, products)| {
-                    let packing = stage.matrix(own).zip(products.as_ref());
-                    packing
-                        .map(|(matrix, (work, tiling))| {
-                            pack(op, &matrix.slice(0, stage.rows())?, work, tiling)
-                        })
-                        .transpose()
-                });
             sweeps.push(Sweep {
-                weights,
-                packed: packed.collect::<Result<_>>()?,
+                weights: with_dense_vectors(op, own)?,
+                packed: pack_stages(op, stack, own, false)?,
                 state: of_sweep(&first, sweep)?,
                 last: of_sweep(&last, sweep)?,
             });
         }
-        let mut whole = vec![Some(x)];
+        let (mut whole, RecurrentShape { steps, batch, .. }) = (vec![Some(x)], stack.shape);
         for layer in 1..stack.shape.layers {
             whole.push(match saved {
                 Some(pass) => Some(pass.inputs[layer - 1].clone()),
@@ -88,11 +73,13 @@ impl<'a> Forward<'a> {
                 None => stack
                     .options
                     .bidirectional
-                    .then(|| op.scratch(stack.layer_type(), y.shape()))
+                    .then(|| {
+                        op.scratch(stack.layer_type(), &[steps, batch, 2 * stack.shape.output()])
+                    })
                     .transpose()?,
             });
         }
-        whole.push(Some(y));
+        whole.push(y);
         Ok(Self { stack, saved, sweeps, handed_up: vec![None; whole.len()], whole })
     }
 
@@ -128,13 +115,19 @@ impl<'a> Forward<'a> {
         };
         let from_input = stack.scratch(op, job, stack.plan.message_type(), stack.gate_width())?;
         let (x, projected) = (as_matrix(op, &x)?, as_matrix(op, &from_input)?);
+        let live_rows = stack
+            .lengths
+            .as_ref()
+            .map(|lengths| lengths.slice(0, stack.shape.batch..))
+            .transpose()?;
         Product::new(&x, &weights.weight_ih.transpose(0, 1)?, stack.precision())
             .plus(weights.bias_ih.as_ref())
+            .up_to_row(live_rows.as_ref(), job.times.start * stack.shape.batch)
             .record(op, &projected, Write::Set)?;
 
-        let tapes = match self.saved {
-            Some(pass) => pass.tapes[job.sweep].cut(job)?,
-            None => Tapes::new(
+        let histories = match self.saved {
+            Some(pass) => pass.histories[job.sweep].cut(job)?,
+            None => Histories::new(
                 &mut |dtype, shape| op.scratch(dtype, shape),
                 stack,
                 job.times.len(),
@@ -142,14 +135,14 @@ impl<'a> Forward<'a> {
                 false,
             )?,
         };
-        tapes.messages[0].start(
+        histories.messages[0].start(
             op,
             hidden.as_ref(),
-            stack.plan.forward.path == RecurrentPath::Resident,
+            stack.plan.sweep.path == RecurrentPath::Resident,
         )?;
-        tapes.messages[1..].iter().try_for_each(|tape| tape.clear_padding(op))?;
-        tapes.cells.start(op, cell.as_ref(), false)?;
-        Ok(Ready { from_input, tapes, alarm: Alarm::new(op, &stack.plan.forward)? })
+        histories.messages[1..].iter().try_for_each(|history| history.clear_padding(op))?;
+        histories.cells.start(op, cell.as_ref(), false)?;
+        Ok(Ready { from_input, histories, alarm: Alarm::new(op, &stack.plan.sweep)? })
     }
 
     fn recur(&mut self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
@@ -161,7 +154,7 @@ impl<'a> Forward<'a> {
                 .insert(stack.scratch(op, job, stack.layer_type(), width)?)
                 .clone(),
         };
-        // Two directions that bound the same bytes would have to take turns.
+        // Two directions that bound the same bytes could not run side by side.
         let is_direct = stack.is_direct(op, &output)
             && !stack.options.bidirectional
             && (stack.mask(job).is_none() || output.is_dense());
@@ -206,41 +199,44 @@ impl Sweep {
         ready: &Ready,
         y: &Tensor,
     ) -> Result<()> {
-        let (Ready { from_input, tapes, alarm }, stages, steps) =
+        let (Ready { from_input, histories, alarm }, stages, steps) =
             (ready, stack.stages(), job.times.len());
-        for turn in &stack.plan.forward.turns(steps, &Vec::from_iter(0..stages.len())) {
-            let (stage, closes) = (&stages[turn.stage], turn.stage + 1 == stages.len());
-            let outbox = &tapes.messages[(turn.stage + 1) % stages.len()];
-            let from_input = from_input.slice(2, stage.rows().start..)?;
+        for span in stack.plan.sweep.spans(steps, 0..stages.len()) {
+            let (stage, next) = (&stages[span.stage], (span.stage + 1) % stages.len());
+            let from_input = &from_input.slice(2, stage.rows().start..)?;
             let bias =
                 stage.bias(&self.weights).map(|bias| bias.slice(0, stage.rows())).transpose()?;
             let [last_hidden, last_cell] =
-                self.state.each_ref().map(|part| part.as_ref().filter(|_| turn.span.end == steps));
-            dispatch_turn!(op, turn, self.packed, alarm, &tapes.messages[turn.stage], forward { y_is_half: y.dtype() == DType::F16 }, forward_norm { unit_count: stage.units }, {
-                cell: stage.cell,
-                gates: stage.gates,
-                units: stage.units,
-                takes_new: stack.takes_new(),
-                opens: turn.stage == 0,
-                closes: closes,
-                steps: steps,
-                batch: stack.shape.batch,
-                reversed: job.reversed.into(),
-                first_time: job.times.start,
-                lengths: stack.lengths.as_ref(),
-                from_input: &from_input,
+                self.state.each_ref().map(|part| part.as_ref().filter(|_| span.steps.end == steps));
+            let unit_forward = unit_forward::Arguments {
+                from_input,
                 input_width: stack.gate_width(),
                 bias: bias.as_ref(),
-                outbox: &outbox.slots,
-                outbox_width: outbox.pitch(),
-                hidden: &tapes.messages[0].slots,
-                cells: &tapes.cells.slots,
-                saved: tapes.gates.as_ref(),
+                peepholes: self.weights.peepholes.as_ref(),
+                hidden: &histories.messages[0].slots,
+                cells: &histories.cells.slots,
+                saved: histories.saved.as_ref(),
+                closes: next == 0,
                 y: Some(y),
-                y_strides: [y.strides()[0], y.strides()[1]],
-                last_hidden: last_hidden,
-                last_cell: last_cell,
-            })?;
+                y_is_half: y.dtype() == DType::F16,
+                last_hidden,
+                last_cell,
+            };
+            let cell = stage.arguments(&stack.options, &self.weights);
+            let place = span.place(stack, job, stage.units, &histories.messages[next], Some(y));
+            match span.source(
+                op.capabilities(),
+                &self.packed,
+                &histories.messages[span.stage],
+                alarm.as_ref(),
+            ) {
+                (Source::Products { sweep, matrices }, grid) => {
+                    op.launch(forward::Kernel { cell, place, unit_forward, sweep, matrices }, grid)?
+                }
+                (Source::Norm(norm), grid) => {
+                    op.launch(forward_norm::Kernel { cell, place, unit_forward, norm }, grid)?
+                }
+            }
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The sizes of a stack and of its input, and the checks that they agree.
 
-use super::{Cell, CellWeights, Recurrent, State};
+use super::{CellWeights, Recurrent, State};
 use crate::error::within_limit;
 use crate::ops::Operation;
 use crate::{DType, Error, Result, Tensor, limits};
@@ -46,11 +46,39 @@ impl RecurrentShape {
                 "cannot be used with two directions",
             ));
         }
-        if self.projection.is_some() && options.cell != Cell::Lstm {
+        let cell = options.cell.description();
+        let misplaced = [
+            (
+                "weight_hr",
+                self.projection.is_some() && !cell.may_project,
+                "only an LSTM has a projection",
+            ),
+            (
+                "coupled_gates",
+                options.coupled_gates && !cell.may_couple,
+                "only an LSTM can couple its gates",
+            ),
+            (
+                "gate_activation",
+                options.gate_activation.is_some() && cell.gates == 1,
+                "this cell has only a candidate",
+            ),
+            (
+                "output_activation",
+                options.output_activation.is_some() && !cell.has_cell_state,
+                "only an LSTM has a cell state",
+            ),
+        ];
+        if let Some((name, _, why)) =
+            misplaced.into_iter().find(|&(_, is_misplaced, _)| is_misplaced)
+        {
+            return Err(Error::argument(operation, name, format!("is given, but {why}")));
+        }
+        if let Some(clip) = options.clip.filter(|&clip| clip.is_nan() || clip <= 0.0) {
             return Err(Error::argument(
                 operation,
-                "weight_hr",
-                "is given, but only an LSTM has a projection",
+                "clip",
+                format!("is {clip}; expected more than 0"),
             ));
         }
         within_limit(operation, "the hidden size", self.hidden.max(self.output()), limits::HIDDEN)?;
@@ -62,7 +90,7 @@ impl RecurrentShape {
     }
 
     /// Reads the sizes off the arguments, and declares those as inputs.
-    pub(super) fn read(
+    pub(crate) fn read(
         op: &mut Operation<'_>,
         weights: &[CellWeights],
         x: &Tensor,
@@ -102,6 +130,12 @@ impl RecurrentShape {
                     "must be given in every layer or in none",
                 ));
             }
+            if own.peepholes.is_some() && options.cell.description().peepholes == 0 {
+                return Err(op.refuse(
+                    &weight_name("peepholes", sweep, directions),
+                    "is given, but this cell has none",
+                ));
+            }
             for (name, tensor) in own.named() {
                 let expected = shape.of_weight(name, sweep / directions, options);
                 op.input(&weight_name(name, sweep, directions), tensor)?
@@ -125,6 +159,7 @@ impl RecurrentShape {
             "weight_ih" => vec![rows, options.directions() * self.output()],
             "weight_hh" => vec![rows, self.output()],
             "weight_hr" => vec![self.output(), self.hidden],
+            "peepholes" => vec![options.cell.description().peepholes * self.hidden],
             _ => vec![rows],
         }
     }
@@ -164,7 +199,7 @@ pub(super) fn parts(
     options: &Recurrent<'_>,
 ) -> Result<[Option<Tensor>; 2]> {
     match state {
-        Some(State { cell: Some(_), .. }) if options.cell != Cell::Lstm => {
+        Some(State { cell: Some(_), .. }) if !options.cell.description().has_cell_state => {
             Err(op.refuse(names[1], "is given, but only an LSTM has a cell state"))
         }
         Some(State { hidden, cell }) => Ok([Some(hidden.clone()), cell.clone()]),

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::stages::Stage;
-use super::{Cell, Recurrent, RecurrentPlan, RecurrentShape, Update};
+use super::cell::Stage;
+use super::planner::Plan;
+use super::{Recurrent, RecurrentShape};
 use crate::ops::Precision;
 use crate::ops::dropout::Mask;
 use crate::{DType, Recorder, Result, Tensor};
@@ -13,8 +14,8 @@ pub(super) struct Stack {
     pub shape: RecurrentShape,
     /// Without the lengths and the dropout, which follow.
     pub options: Recurrent<'static>,
-    pub plan: RecurrentPlan,
-    /// Checked, as u32.
+    pub plan: Plan,
+    /// As `recurrent/lengths.wgsl` leaves them.
     pub lengths: Option<Tensor>,
     pub mask: Option<Mask>,
 }
@@ -42,16 +43,16 @@ impl Stack {
         let chunks =
             if batch * output * self.shape.hidden == 0 { 0 } else { steps.div_ceil(chunk_steps) };
         let mut waves = vec![Vec::new(); chunks * layers];
-        for (sweep, turn) in
-            (0..layers * directions).flat_map(|sweep| (0..chunks).map(move |turn| (sweep, turn)))
+        for (sweep, chunk) in
+            (0..layers * directions).flat_map(|sweep| (0..chunks).map(move |chunk| (sweep, chunk)))
         {
             let (layer, direction) = (sweep / directions, sweep % directions);
             let reversed = self.options.reverse || direction == 1;
-            let start = chunk_steps * if reversed { chunks - 1 - turn } else { turn };
+            let start = chunk_steps * if reversed { chunks - 1 - chunk } else { chunk };
             let wave = match directions {
-                1 if self.plan.diagonal => turn + layer,
-                1 => turn * layers + layer,
-                _ => layer * chunks + turn,
+                1 if self.plan.is_diagonal => chunk + layer,
+                1 => chunk * layers + layer,
+                _ => layer * chunks + chunk,
             };
             waves[wave].push(Job {
                 layer,
@@ -59,7 +60,7 @@ impl Stack {
                 times: start..steps.min(start + chunk_steps),
                 reversed,
                 columns: direction * output..(direction + 1) * output,
-                is_last_of_sweep: turn + 1 == chunks,
+                is_last_of_sweep: chunk + 1 == chunks,
             });
         }
         waves.retain(|wave| !wave.is_empty());
@@ -89,13 +90,9 @@ impl Stack {
         self.options.cell.gates() * self.shape.hidden
     }
 
-    /// Zero unless the cell is an LSTM.
+    /// Zero for a cell with no such state.
     pub fn cell_width(&self) -> usize {
-        if self.options.cell == Cell::Lstm { self.shape.hidden } else { 0 }
-    }
-
-    pub fn takes_new(&self) -> bool {
-        matches!(self.options.cell, Cell::Gru(_, Update::TakesNew))
+        if self.options.cell.description().has_cell_state { self.shape.hidden } else { 0 }
     }
 
     /// Of the products that are not part of the recurrence.

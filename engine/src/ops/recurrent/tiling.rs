@@ -3,18 +3,18 @@
 //! Every tiling that fits the device is priced by a rough model of one step, and the cheapest wins.
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
 
-use vkseq_shaders::recurrent::forward as kernel;
+use vkseq_shaders::recurrent::sweep as kernel;
 
 use super::RecurrentPath;
-use crate::{Capabilities, DeviceKind};
+use crate::ops::memo::{Machine, Memo};
 
-/// The products of one step: each row's `inbox` messages with `gates` rows of weights for each unit.
-#[derive(Clone, Copy, Debug)]
+/// The products of one step: each row's `incoming` messages with `gates` rows of weights for each unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Work {
     pub batch: usize,
     pub units: usize,
     pub gates: usize,
-    pub inbox: usize,
+    pub incoming: usize,
     /// The side of the cooperative matrices, where the products are in f16.
     pub side: Option<usize>,
 }
@@ -22,7 +22,7 @@ pub(super) struct Work {
 /// The fields are named as the kernel's overrides are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Tiling {
-    pub mode: usize,
+    pub path: usize,
     pub rows: usize,
     pub tile_units: usize,
     pub team: usize,
@@ -30,7 +30,8 @@ pub(super) struct Tiling {
     pub width: usize,
     pub depth: usize,
     pub slabs: usize,
-    pub turns: usize,
+    /// Of each group.
+    pub tiles: usize,
     pub threads: usize,
     /// Of units, then of rows.
     pub groups: [usize; 2],
@@ -45,11 +46,11 @@ const THREADS_THAT_ALWAYS_FIT: usize = 256;
 
 impl Tiling {
     pub fn holds_weights(&self) -> bool {
-        self.mode == kernel::RESIDENT || self.mode == kernel::ALONE
+        self.path == kernel::RESIDENT || self.path == kernel::ONE_WORKGROUP
     }
 
     /// The part of the device that a resident sweep must have at once.
-    pub fn share(&self, device: &Capabilities) -> f32 {
+    pub fn share(&self, device: &Machine) -> f32 {
         let room =
             device.cores.unwrap_or(UNKNOWN_CORES) * (THREADS_THAT_ALWAYS_FIT / self.threads).max(1);
         (self.groups[0] * self.groups[1]) as f32 / room as f32
@@ -57,35 +58,35 @@ impl Tiling {
 
     /// An upper guess at the loop turns of one thread in a step, for drivers that cap them.
     pub fn loop_turns(&self) -> usize {
-        32 * self.turns * (self.slabs + 1)
+        32 * self.tiles * (self.slabs + 1)
     }
 }
 
 impl Work {
     /// The elements to which a row of messages is padded.
-    pub fn padded_inbox(&self) -> usize {
-        self.inbox.next_multiple_of(self.side.unwrap_or(4))
+    pub fn padded_incoming(&self) -> usize {
+        self.incoming.next_multiple_of(self.side.unwrap_or(4))
     }
 
     pub fn flops(&self) -> usize {
-        2 * self.batch * self.units * self.gates * self.inbox
+        2 * self.batch * self.units * self.gates * self.incoming
     }
 
     /// The best tiling on a path, when `sweeps` of them run side by side.
-    pub fn best(
-        &self,
-        device: &Capabilities,
-        path: RecurrentPath,
-        sweeps: usize,
-    ) -> Option<Tiling> {
-        let mode = match path {
+    pub fn best(&self, device: &Machine, path: RecurrentPath, sweeps: usize) -> Option<Tiling> {
+        let path = match path {
             RecurrentPath::Stepwise => kernel::STEPWISE,
             RecurrentPath::OneWorkgroup if self.side.is_some() => return None,
-            RecurrentPath::OneWorkgroup => kernel::ALONE,
+            RecurrentPath::OneWorkgroup => kernel::ONE_WORKGROUP,
             RecurrentPath::Resident => kernel::RESIDENT,
         };
+        static FOUND: Memo<(Machine, Work, usize, usize), Option<Tiling>> = Memo::new();
+        FOUND.get((*device, *self, path, sweeps), || self.search(device, path, sweeps))
+    }
+
+    fn search(&self, device: &Machine, path: usize, sweeps: usize) -> Option<Tiling> {
         let mut best: Option<Tiling> = None;
-        self.for_each_tile(device, mode, |tile| {
+        self.for_each_tile(device, path, |tile| {
             let priced = self
                 .spread(device, tile, sweeps)
                 .map(|tiling| Tiling { cycles: self.cycles(device, &tiling, sweeps), ..tiling });
@@ -95,7 +96,7 @@ impl Work {
     }
 
     /// A rescue's speed hardly matters, and it must be quick to compile and to skip.
-    pub fn rescue(&self, device: &Capabilities) -> Tiling {
+    pub fn rescue(&self, device: &Machine) -> Tiling {
         let lanes = device.subgroup_size.unwrap_or(4);
         let tile = match self.side {
             Some(side) => Tiling {
@@ -116,10 +117,10 @@ impl Work {
             },
         };
         Tiling {
-            mode: kernel::RESCUE,
+            path: kernel::RESCUE,
             width: 1,
             slabs: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
-            turns: self.units.div_ceil(tile.tile_units),
+            tiles: self.units.div_ceil(tile.tile_units),
             threads: tile.team * self.gates * tile.tile_units / self.side.unwrap_or(4),
             groups: [1, self.batch.div_ceil(tile.rows)],
             ..tile
@@ -128,17 +129,17 @@ impl Work {
 
     /// The inner axis in the pieces that are multiplied at once: packets, or matrices.
     fn cuts(&self) -> usize {
-        self.inbox.div_ceil(self.side.unwrap_or(4)).max(1)
+        self.incoming.div_ceil(self.side.unwrap_or(4)).max(1)
     }
 
     fn cuts_at_once(&self, tile: &Tiling) -> usize {
         tile.splits * if self.side.is_some() { 1 } else { tile.team }
     }
 
-    fn for_each_tile(&self, device: &Capabilities, mode: usize, mut visit: impl FnMut(Tiling)) {
+    fn for_each_tile(&self, device: &Machine, path: usize, mut visit: impl FnMut(Tiling)) {
         let (side, lanes) = (self.side.unwrap_or(4), device.subgroup_size.unwrap_or(1));
         let whole = self.units.max(1).next_multiple_of(8);
-        let all_units: &[usize] = if mode == kernel::ALONE {
+        let all_units: &[usize] = if path == kernel::ONE_WORKGROUP {
             &[whole, whole.next_multiple_of(32)]
         } else {
             &[1, 2, 4, 8].map(|n| n * side)
@@ -161,7 +162,7 @@ impl Work {
                         continue;
                     }
                     let tile = Tiling {
-                        mode,
+                        path,
                         tile_units,
                         width,
                         team,
@@ -195,7 +196,7 @@ impl Work {
         (tile.rows * self.slab(tile)).div_ceil(tile.threads)
     }
 
-    fn parts(&self, device: &Capabilities, tile: &Tiling) -> usize {
+    fn parts(&self, device: &Machine, tile: &Tiling) -> usize {
         tile.splits * if device.subgroup_size.is_some() { 1 } else { tile.team }
     }
 
@@ -203,10 +204,10 @@ impl Work {
         (tile.rows * tile.tile_units).div_ceil(tile.threads)
     }
 
-    fn fits(&self, device: &Capabilities, tile: &Tiling) -> bool {
+    fn fits(&self, device: &Machine, tile: &Tiling) -> bool {
         const OTHER_REGISTERS: usize = 32;
         const CORE_REGISTERS: usize = 65_536;
-        if tile.mode == kernel::ALONE && tile.slabs > 1 {
+        if tile.path == kernel::ONE_WORKGROUP && tile.slabs > 1 {
             return false;
         }
         let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
@@ -219,7 +220,7 @@ impl Work {
         let registers =
             weights + sums + 4 * self.loads(tile) + 12 * self.cells(tile) + OTHER_REGISTERS;
         // A CPU driver takes seconds to compile a long unrolled kernel.
-        let most = if device.kind == DeviceKind::Cpu && !tile.holds_weights() {
+        let most = if device.is_cpu && !tile.holds_weights() {
             120
         } else {
             255.min(CORE_REGISTERS / tile.threads.next_multiple_of(128))
@@ -229,39 +230,39 @@ impl Work {
         registers <= most && 16 * tile.rows * pitch + partials <= device.shared_bytes
     }
 
-    /// How long a resident group lets a step's messages travel before it asks for them, in the turns
-    /// of `recurrent/inbox.wgsl`. The more that all groups read together, the dearer a vain request.
+    /// How long a resident group lets a step's messages travel before it asks for them, in the counts
+    /// of `recurrent/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
         let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
-        if tile.mode != kernel::RESIDENT || kibibytes < 384 {
+        if tile.path != kernel::RESIDENT || kibibytes < 384 {
             return 0;
         }
         (kibibytes.isqrt() / 7 + tile.groups[0] / 64).min(7)
     }
 
-    /// Gives a tile its grid. A resident sweep takes several tiles of rows in turn until it fits.
-    fn spread(&self, device: &Capabilities, tile: Tiling, sweeps: usize) -> Option<Tiling> {
+    /// Gives a tile its grid. A resident sweep takes several tiles of rows a group until it fits.
+    fn spread(&self, device: &Machine, tile: Tiling, sweeps: usize) -> Option<Tiling> {
         const MOST_GROUPS: usize = 65_535;
         let [across, down] =
             [self.units.div_ceil(tile.tile_units).max(1), self.batch.div_ceil(tile.rows).max(1)];
-        let room = match tile.mode {
+        let room = match tile.path {
             kernel::RESIDENT => {
                 (1.0001 / Tiling { groups: [across, sweeps], ..tile }.share(device)) as usize
             }
-            kernel::ALONE if down > MOST_GROUPS => 0,
+            kernel::ONE_WORKGROUP if down > MOST_GROUPS => 0,
             _ => MOST_GROUPS,
         };
-        let turns = down.div_ceil(room.max(1));
-        (room > 0).then_some(Tiling { turns, groups: [across, down.div_ceil(turns)], ..tile })
+        let tiles = down.div_ceil(room.max(1));
+        (room > 0).then_some(Tiling { tiles, groups: [across, down.div_ceil(tiles)], ..tile })
     }
 
     /// The cycles of one step on the busiest core. The constants were fitted on an H100.
-    fn cycles(&self, device: &Capabilities, tile: &Tiling, sweeps: usize) -> usize {
+    fn cycles(&self, device: &Machine, tile: &Tiling, sweeps: usize) -> usize {
         const DISPATCH: usize = 4350;
         const CELL: usize = 260;
         let groups = tile.groups[0] * tile.groups[1];
         let crowd = (groups * sweeps).div_ceil(device.cores.unwrap_or(UNKNOWN_CORES));
-        // A core issues for four subgroups at once, and this many take turns at each of the four.
+        // A core issues for four subgroups at once, and this many share each of the four.
         let sharing = (crowd * tile.threads).div_ceil(128);
         let cuts = tile.depth * tile.slabs;
         let products = match self.side {
@@ -275,21 +276,21 @@ impl Work {
         };
         let arithmetic = products + self.cells(tile) * (CELL + self.parts(device, tile));
         let kibibytes = |rows: usize, cycles: usize| {
-            crowd * rows * self.padded_inbox() * if self.side.is_some() { 2 } else { 4 } * cycles
+            crowd * rows * self.padded_incoming() * if self.side.is_some() { 2 } else { 4 } * cycles
                 / 1024
         };
         let messages = kibibytes(tile.rows, 57) + 8 * sharing * tile.slabs * self.loads(tile);
         // A small team reads less than a cache line of each row.
         let weights = kibibytes(self.gates * tile.tile_units, if tile.team < 8 { 40 } else { 33 });
         45 * sharing
-            + match tile.mode {
-                kernel::ALONE => arithmetic + 200,
+            + match tile.path {
+                kernel::ONE_WORKGROUP => arithmetic + 200,
                 kernel::RESIDENT => {
-                    tile.turns * (arithmetic + messages + 345 * tile.slabs)
+                    tile.tiles * (arithmetic + messages + 345 * tile.slabs)
                         + 480
                         + 7 * tile.groups[0].min(128)
                 }
-                _ => tile.turns * (arithmetic + messages + weights + 720 * tile.slabs) + DISPATCH,
+                _ => tile.tiles * (arithmetic + messages + weights + 720 * tile.slabs) + DISPATCH,
             }
     }
 }

@@ -2,12 +2,13 @@
 
 use vkseq_shaders::recurrent::whole_step as kernel;
 
+use super::cell::stages;
 use super::forward::{Parts, of_sweep};
-use super::stack::Stack;
-use super::sweep::dense_packets;
+use super::packing::with_dense_vectors;
 use super::{CellWeights, Recurrent, RecurrentShape};
 use crate::ops::Operation;
-use crate::ops::copy::{Write, record_copy};
+use crate::ops::matmul::in_packets;
+use crate::ops::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{Capabilities, DType, DeviceKind, Result, Tensor};
 
@@ -18,57 +19,66 @@ const MOST_ROWS: usize = 16;
 /// Of the input and the hidden state together. They fit any device's shared memory.
 const MOST_COLUMNS: usize = 2048;
 
-/// For a cell whose step is one stage.
 pub(super) fn suits(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
     let columns = shape.hidden + shape.input.max(shape.hidden);
     let is_plain = !options.bidirectional && options.lengths.is_none() && options.dropout.is_none();
+    let is_one_stage = options.cell.description().stages.len() == 1
+        && shape.projection.is_none()
+        && !options.norm_hidden;
     let is_small =
         columns <= MOST_COLUMNS && options.cell.gates() * shape.hidden * columns <= MOST_WEIGHTS;
     let has_work = (1..=MOST_ROWS).contains(&shape.batch) && shape.hidden * shape.input > 0;
-    shape.steps == 1 && options.path.is_none() && !shape.f16 && is_plain && is_small && has_work
+    shape.steps == 1
+        && options.path.is_none()
+        && !shape.f16
+        && is_plain
+        && is_one_stage
+        && is_small
+        && has_work
 }
 
 /// The last state is dense f32, and either is the first or overlaps nothing that is read.
 pub(super) fn record(
     op: &mut Operation<'_>,
-    stack: &Stack,
+    shape: &RecurrentShape,
+    options: &Recurrent<'_>,
     weights: &[CellWeights],
-    [x, output]: [Tensor; 2],
+    (x, output): (Tensor, Option<Tensor>),
     [first, last]: [Parts; 2],
 ) -> Result<()> {
-    let (stage, device) = (&stack.stages()[0], op.capabilities());
+    let (stage, device) = (stages(shape, options)[0], op.capabilities());
     let (threads, lanes) = (threads(device), device.subgroup_size);
-    let is_direct = output.is_dense() && output.dtype() == DType::F32;
+    let direct = output.as_ref().filter(|output| output.is_dense() && output.dtype() == DType::F32);
     let mut x = op.dense(&x, DType::F32)?;
     for (layer, own) in weights.iter().enumerate() {
-        let weights = own.try_map(|_, tensor| match *tensor.shape() {
-            [_, _] => dense_packets(op, tensor),
-            _ => op.dense(tensor, DType::F32),
-        })?;
+        let weights = with_dense_vectors(op, own)?;
+        let (weight_ih, weight_ih_layout) = &where_it_lies(op, &own.weight_ih)?;
+        let (weight_hh, weight_hh_layout) = &where_it_lies(op, &own.weight_hh)?;
         let [first_hidden, first_cell] = of_sweep(&first, layer)?
             .map(|part| part.map(|part| op.dense(&part, DType::F32)).transpose());
         let [last_hidden, last_cell] = of_sweep(&last, layer)?;
-        let is_top = layer + 1 == stack.shape.layers;
-        let y = if is_top && is_direct {
-            output.clone()
-        } else {
-            op.scratch(DType::F32, output.shape())?
+        let y = match direct.filter(|_| layer + 1 == shape.layers) {
+            Some(output) => output.clone(),
+            None => op.scratch(DType::F32, &[1, shape.batch, shape.hidden])?,
         };
         let (first_hidden, first_cell) = (first_hidden?, first_cell?);
         let kernel = kernel::Kernel {
             x: &x,
             y: &y,
-            weight_ih: &weights.weight_ih,
-            weight_hh: &weights.weight_hh,
+            weight_ih,
+            weight_hh,
+            weight_ih_layout: *weight_ih_layout,
+            weight_hh_layout: *weight_hh_layout,
+            weight_ih_strides: [weight_ih.strides()[0], weight_ih.strides()[1]],
+            weight_hh_strides: [weight_hh.strides()[0], weight_hh.strides()[1]],
+            peepholes: weights.peepholes.as_ref(),
             bias_ih: weights.bias_ih.as_ref(),
             bias_hh: weights.bias_hh.as_ref(),
             first_hidden: first_hidden.as_ref(),
             first_cell: first_cell.as_ref(),
             last_hidden: last_hidden.as_ref(),
             last_cell: last_cell.as_ref(),
-            cell: stage.cell,
-            gates: stage.gates,
-            takes_new: stack.takes_new(),
+            cell: stage.arguments(options, own),
             inputs: x.shape()[2],
             units: stage.units,
             unit_count: stage.units,
@@ -78,11 +88,32 @@ pub(super) fn record(
             lanes: lanes.unwrap_or(1),
         };
         op.within([&format!("layer {layer}"), "step"], |op| {
-            op.dispatch(kernel, Grid::groups(stack.shape.batch))
+            op.launch(kernel, Grid::groups(shape.batch))
         })?;
         x = y;
     }
-    if is_direct { Ok(()) } else { record_copy(op, &x, &output, Write::Set) }
+    output
+        .iter()
+        .filter(|_| direct.is_none())
+        .try_for_each(|output| record_copy(op, &x, output, Write::Set))
+}
+
+/// A matrix and its layout. It is copied only if that happens once, or if no binding reaches over it.
+fn where_it_lies(op: &mut Operation<'_>, matrix: &Tensor) -> Result<(Tensor, usize)> {
+    if !op.can_bind(matrix) {
+        let dense = op.dense(matrix, DType::F32)?;
+        return Ok((dense, kernel::ROWS));
+    }
+    if matrix.is_frozen() {
+        return Ok((in_packets(op, matrix, DType::F32)?, kernel::QUADS));
+    }
+    let layout = match matrix.dtype() {
+        DType::F16 => kernel::HALVES,
+        _ if matrix.is_aligned_to(4) => kernel::QUADS,
+        _ if matrix.strides()[1] == 1 => kernel::ROWS,
+        _ => kernel::STRIDED,
+    };
+    Ok((matrix.clone(), layout))
 }
 
 /// As many as can be had, so that many loads are in flight. Each takes 8 bytes of shared memory at most.

@@ -112,7 +112,7 @@ impl<'a> Columns<'a> {
         let grid = Grid::items(outer * chunks * inner.div_ceil(4), down_columns::THREADS);
         let wide = is_wide(inner, [Some(x), Some(y), self.d_y]);
         match self.d_y {
-            None => rec.dispatch(
+            None => rec.launch(
                 down_columns::Kernel {
                     kind: self.scan.code(self.dtype),
                     x,
@@ -132,7 +132,7 @@ impl<'a> Columns<'a> {
                 },
                 grid,
             ),
-            Some(d_y) => rec.dispatch(
+            Some(d_y) => rec.launch(
                 product_gradient::Kernel {
                     d_y,
                     x,

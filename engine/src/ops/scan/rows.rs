@@ -67,7 +67,7 @@ pub(super) fn record(
         lanes: lanes.unwrap_or(1),
         wide: is_wide(width, [x, y]),
     };
-    rec.dispatch(kernel, Grid::items(rows * tiles, threads / team))
+    rec.launch(kernel, Grid::items(rows * tiles, threads / team))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use anyhow::{Result, bail};
 use vkseq::ops::{
-    self, Cell, CellWeights, Recurrent, RecurrentGradients, Reset, Saved, State, Update,
+    self, Cell, CellWeights, Recurrence, Recurrent, RecurrentGradients, Reset, Saved, State, Update,
 };
 use vkseq::{DType, Recorder, Tensor};
 
@@ -35,6 +35,11 @@ fn stack(
         .batch_first(attributes.flag("batch_first")?)
         .reverse(attributes.flag("reverse")?)
         .norm_hidden(attributes.flag("norm_hidden")?)
+        .coupled_gates(attributes.flag("coupled_gates")?)
+        .clip(attributes.take::<f32>("clip")?)
+        .gate_activation(attributes.optional_activation("gate_activation")?)
+        .candidate_activation(attributes.optional_activation("candidate_activation")?)
+        .output_activation(attributes.optional_activation("output_activation")?)
         .lengths(lengths.as_ref())
         .precision(case.session.precision)
         .path(case.session.path);
@@ -61,7 +66,8 @@ fn stack(
     let d_y = case.optional("d_y");
     let d_last = state(case.optional("d_h_n"), case.optional("d_c_n"), &last)?;
     let mut saved = (d_y.is_some() || d_last.is_some()).then(Saved::default);
-    ops::recurrent(rec, &x, &weights, first.as_ref(), &y, Some(&last), saved.as_mut(), &options)?;
+    let call = Recurrence::new(&weights, options).input(&x).output(&y).saved(saved.as_mut());
+    call.first_state(first.as_ref()).last_state(&last).record(rec)?;
     let Some(saved) = saved else { return Ok(()) };
 
     let (d_x, d_h0, d_c0) =
@@ -102,6 +108,7 @@ fn weights(case: &mut Operands, suffix: &str) -> Result<CellWeights> {
     weights.bias_ih = case.optional(&name("bias_ih"));
     weights.bias_hh = case.optional(&name("bias_hh"));
     weights.weight_hr = case.optional(&name("weight_hr"));
+    weights.peepholes = case.optional(&name("peepholes"));
     Ok(weights)
 }
 

@@ -30,7 +30,12 @@ pub fn fused(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attribute
         return Ok(());
     };
     let multiplies = attributes.choice("kind", &[("add", false), ("mul", true)])?;
-    let y = case.output("y", a.dtype(), &broadcast(a.shape(), b.shape()))?;
+    // If the two do not broadcast, the operation says so.
+    let y = case.output(
+        "y",
+        a.dtype(),
+        &ops::broadcast_shapes(a.shape(), b.shape()).unwrap_or_default(),
+    )?;
     (if multiplies { ops::mul } else { ops::add })(rec, &a, &b, &y, activation)?;
     if let Some(d_y) = d_y {
         let (d_a, d_b) = (case.gradient("a", &a)?, case.gradient("b", &b)?);
@@ -38,13 +43,6 @@ pub fn fused(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attribute
         backward(rec, &a, &b, &d_y, d_a.set(), d_b.set(), activation)?;
     }
     Ok(())
-}
-
-/// The shape of the result, if the two broadcast. If not, the operation says so.
-fn broadcast(a: &[usize], b: &[usize]) -> Vec<usize> {
-    let extent = |shape: &[usize], from_last| shape.iter().rev().nth(from_last).map_or(1, |&n| n);
-    let axes = (0..a.len().max(b.len())).rev().map(|axis| (extent(a, axis), extent(b, axis)));
-    axes.map(|(a, b)| if a == 1 { b } else { a }).collect()
 }
 
 pub fn layer_norm(

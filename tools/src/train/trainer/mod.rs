@@ -9,11 +9,11 @@ use vkseq::ops::{self, Precision};
 use vkseq::{DType, Tensor};
 
 use super::Job;
-use super::history::History;
 use super::interruption::Interruption;
 use super::scorer::Scorer;
 use super::step::{Leg, Step, diverged};
 use crate::language::Model;
+use crate::progress::{History, Observer, Progress};
 use crate::session::Session;
 
 mod resume;
@@ -25,22 +25,6 @@ const LEG_TIME: Duration = Duration::from_millis(40);
 
 /// Tensors by their names in a checkpoint.
 type Named = Vec<(String, Tensor)>;
-
-/// Where training stands. The device is still at work on the latest steps.
-pub struct Progress<'a> {
-    /// The steps that have been submitted.
-    pub steps: usize,
-    pub last_step: usize,
-    /// What the host knows so far.
-    pub history: &'a History,
-    /// f32 on the device, with the loss of step `i` at `i % losses.len()`.
-    pub losses: &'a Tensor,
-    /// The top layer's output in the latest step: f32 of `[seq_len, batch, hidden]`.
-    pub hidden: &'a Tensor,
-}
-
-/// Called many times a second, and after each epoch. `Break` ends training at the steps so far.
-pub type Observer<'a> = dyn FnMut(&Progress<'_>) -> Result<ControlFlow<()>> + 'a;
 
 pub struct Trainer<'a> {
     job: &'a Job,

@@ -1,8 +1,7 @@
 //! The memory that a sweep runs along, and what training keeps of it.
 
 use super::stack::{Job, Stack};
-use crate::ops::copy::{Write, record_copy};
-use crate::ops::fill;
+use crate::ops::strided::{Write, record_copy, record_fill};
 use crate::{DType, Recorder, Result, Tensor, f16};
 
 /// What a training forward pass leaves for [`recurrent_backward`](super::recurrent_backward).
@@ -20,23 +19,23 @@ pub struct Saved {
 pub(super) struct Pass {
     pub stack: Stack,
     /// For each sweep, over the whole sequence.
-    pub tapes: Vec<Tapes>,
+    pub histories: Vec<Histories>,
     /// The input of each layer but the first.
     pub inputs: Vec<Tensor>,
 }
 
 /// `[steps + 1, batch, padded width]`. A step reads one slot and writes the next in its direction.
 #[derive(Clone, Debug)]
-pub(super) struct Tape {
+pub(super) struct History {
     pub slots: Tensor,
-    width: usize,
-    reversed: bool,
+    pub width: usize,
+    pub reversed: bool,
 }
 
 /// Gives a dense tensor of a type and a shape.
 pub(super) type Allocate<'a> = dyn FnMut(DType, &[usize]) -> Result<Tensor> + 'a;
 
-impl Tape {
+impl History {
     /// For a state that only its own thread reads.
     pub fn of_states(
         allocate: &mut Allocate<'_>,
@@ -92,8 +91,8 @@ impl Tape {
         self.by_time(written)?.reshape(&[rows, self.pitch()])?.slice(1, ..self.width)
     }
 
-    /// Readies the tape for a sweep from `state`, or from zeros. If the sweep waits for its
-    /// messages, they start as the sentinel of `recurrent/inbox.wgsl`.
+    /// Readies the history for a sweep from `state`, or from zeros. If the sweep waits for its
+    /// messages, they start as the sentinel of `recurrent/paths/resident.wgsl`.
     pub fn start(
         &self,
         rec: &mut Recorder,
@@ -102,18 +101,18 @@ impl Tape {
     ) -> Result<()> {
         match self.slots.dtype() {
             _ if !is_awaited => {}
-            DType::F16 => fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX))?,
-            _ => fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX))?,
+            DType::F16 => record_fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX))?,
+            _ => record_fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX))?,
         }
         match state {
             Some(state) if self.width > 0 => record_copy(rec, state, &self.first()?, Write::Set)?,
-            _ => fill(rec, &self.first()?, 0u8)?,
+            _ => record_fill(rec, &self.first()?, 0u8)?,
         }
         self.clear_padding(rec)
     }
 
     pub fn clear_padding(&self, rec: &mut Recorder) -> Result<()> {
-        fill(rec, &self.slots.slice(2, self.width..)?, 0u8)
+        record_fill(rec, &self.slots.slice(2, self.width..)?, 0u8)
     }
 
     fn cut(&self, job: &Job) -> Result<Self> {
@@ -121,17 +120,17 @@ impl Tape {
     }
 }
 
-/// The tapes of a forward sweep.
+/// The histories of a forward sweep.
 #[derive(Clone, Debug)]
-pub(super) struct Tapes {
+pub(super) struct Histories {
     /// What each stage reads. The first is the hidden state.
-    pub messages: Vec<Tape>,
-    pub cells: Tape,
-    /// `[steps, batch, 4 * hidden]`: the gates before their activations, where something needs them.
-    pub gates: Option<Tensor>,
+    pub messages: Vec<History>,
+    pub cells: History,
+    /// `[steps, batch, saved * hidden]`, where the backward pass or a later stage needs them.
+    pub saved: Option<Tensor>,
 }
 
-impl Tapes {
+impl Histories {
     pub fn new(
         allocate: &mut Allocate<'_>,
         stack: &Stack,
@@ -142,23 +141,27 @@ impl Tapes {
         let (batch, stages) = (stack.shape.batch, stack.stages());
         let messages = stages
             .iter()
-            .map(|stage| Tape::of_messages(allocate, stack, steps, stage.inbox, reversed));
-        let has_split_gates = stages[0].columns() < stack.gate_width();
+            .map(|stage| History::of_messages(allocate, stack, steps, stage.incoming, reversed));
+        let cell = stack.options.cell.description();
         Ok(Self {
             messages: messages.collect::<Result<_>>()?,
-            cells: Tape::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
-            gates: (trains || has_split_gates)
-                .then(|| allocate(DType::F32, &[steps, batch, 4 * stack.shape.hidden]))
+            cells: History::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
+            saved: (trains || cell.stages.len() > 1)
+                .then(|| allocate(DType::F32, &[steps, batch, cell.saved * stack.shape.hidden]))
                 .transpose()?,
         })
     }
 
-    /// A job's part of tapes for the whole sequence.
+    /// A job's part of histories for the whole sequence.
     pub fn cut(&self, job: &Job) -> Result<Self> {
         Ok(Self {
-            messages: self.messages.iter().map(|tape| tape.cut(job)).collect::<Result<_>>()?,
+            messages: self
+                .messages
+                .iter()
+                .map(|history| history.cut(job))
+                .collect::<Result<_>>()?,
             cells: self.cells.cut(job)?,
-            gates: self.gates.as_ref().map(|gates| job.steps_of(gates)).transpose()?,
+            saved: self.saved.as_ref().map(|saved| job.steps_of(saved)).transpose()?,
         })
     }
 }

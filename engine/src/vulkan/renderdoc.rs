@@ -2,77 +2,25 @@
 
 use std::ffi::{CString, c_void};
 use std::path::{Path, PathBuf};
+use std::ptr;
 use std::sync::Arc;
-use std::{fs, ptr};
 
 use ash::vk::Handle;
 use libloading::Library;
 use renderdoc_sys::{RENDERDOC_API_1_6_0 as Api, eRENDERDOC_API_Version_1_6_0 as API_VERSION};
 
 use super::Gpu;
-use crate::{Device, Error, Result};
-
-/// A RenderDoc capture in progress, from [`Device::capture`]. Dropping it discards it.
-#[must_use = "finish it to write the file"]
-pub struct Capture {
-    renderdoc: RenderDoc,
-    device: Device,
-    path: PathBuf,
-}
-
-impl Capture {
-    pub(crate) fn start(device: &Device, path: &Path) -> Result<Self> {
-        let renderdoc = RenderDoc::attach(device.gpu())?;
-        if renderdoc.is_capturing() {
-            return Err(Error::InUse("RenderDoc is taking a capture already".into()));
-        }
-        if path.exists() && !path.is_file() {
-            let problem = format!("is {}, which is not a regular file", path.display());
-            return Err(Error::argument("capture", "path", problem));
-        }
-        // RenderDoc would report a folder that it cannot write to only in its log, after the work.
-        let draft = path.with_added_extension("partial");
-        fs::File::create(&draft)
-            .and_then(|_| fs::remove_file(&draft))
-            .map_err(|cause| Error::File { path: path.into(), cause })?;
-        renderdoc.start(&draft)?;
-        Ok(Self { renderdoc, device: device.clone(), path: path.into() })
-    }
-
-    /// Waits for all that vkseq has submitted, and writes the file, even if the wait fails.
-    pub fn finish(self) -> Result<()> {
-        let idle = self.device.wait_idle();
-        let written = self.renderdoc.end().ok_or_else(|| {
-            Error::Unsupported("RenderDoc could not capture this device; see its log".into())
-        })?;
-        // RenderDoc adds a suffix of its own to the name that it is given.
-        fs::rename(written, &self.path)
-            .map_err(|cause| Error::File { path: self.path.clone(), cause })?;
-        idle
-    }
-}
-
-impl Drop for Capture {
-    fn drop(&mut self) {
-        self.renderdoc.discard();
-    }
-}
-
-impl std::fmt::Debug for Capture {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Capture({})", self.path.display())
-    }
-}
+use crate::{Error, Result};
 
 /// RenderDoc's functions, aimed at one instance.
-struct RenderDoc {
+pub(crate) struct RenderDoc {
     api: Api,
     gpu: Arc<Gpu>,
     _library: Library,
 }
 
 impl RenderDoc {
-    fn attach(gpu: &Arc<Gpu>) -> Result<Self> {
+    pub fn attach(gpu: &Arc<Gpu>) -> Result<Self> {
         let absent = || {
             Error::Unsupported(
                 "RenderDoc is not in this process; make the device with the `renderdoc` option, \
@@ -97,15 +45,15 @@ impl RenderDoc {
     /// RenderDoc knows an instance by its dispatch table.
     fn target(&self) -> *mut c_void {
         // SAFETY: a live dispatchable handle points to that pointer.
-        unsafe { *(self.gpu.instance.as_raw() as *const *mut c_void) }
+        unsafe { *(self.gpu.handles.instance.handle().as_raw() as *const *mut c_void) }
     }
 
-    fn is_capturing(&self) -> bool {
+    pub fn is_capturing(&self) -> bool {
         // SAFETY: the call has no preconditions.
         self.api.IsFrameCapturing.is_some_and(|ask| unsafe { ask() } == 1)
     }
 
-    fn start(&self, path: &Path) -> Result<()> {
+    pub fn start(&self, path: &Path) -> Result<()> {
         let template = (path.to_str().and_then(|text| CString::new(text).ok()))
             .ok_or_else(|| Error::argument("capture", "path", "is not valid Unicode"))?;
         // SAFETY: both members of the union are this function. RenderDoc copies the text, and a
@@ -124,7 +72,7 @@ impl RenderDoc {
     }
 
     /// The file that RenderDoc wrote.
-    fn end(&self) -> Option<PathBuf> {
+    pub fn end(&self) -> Option<PathBuf> {
         let (end, count, describe) =
             (self.api.EndFrameCapture?, self.api.GetNumCaptures?, self.api.GetCapture?);
         // SAFETY: the first `describe` gives the length of the name that the second one writes.
@@ -140,7 +88,7 @@ impl RenderDoc {
         Some(std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_str().ok()?.into())
     }
 
-    fn discard(&self) {
+    pub fn discard(&self) {
         if let Some(discard) = self.api.DiscardFrameCapture.filter(|_| self.is_capturing()) {
             // SAFETY: a capture is running, and a null window means any.
             unsafe { discard(self.target(), ptr::null_mut()) };

@@ -1,0 +1,57 @@
+//! Remembers the results of the planners' searches, which take milliseconds for a large GPU.
+
+use std::hash::Hash;
+
+use parking_lot::RwLock;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::{Capabilities, DeviceKind};
+
+/// All that a search may read of a device, so that its result holds for any device that is equal in this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Machine {
+    pub is_cpu: bool,
+    pub cores: Option<usize>,
+    pub threads: usize,
+    pub shared_bytes: usize,
+    pub subgroup_size: Option<usize>,
+    pub loop_turns: Option<usize>,
+}
+
+impl From<&Capabilities> for Machine {
+    fn from(device: &Capabilities) -> Self {
+        let Capabilities { cores, threads, shared_bytes, subgroup_size, loop_turns, .. } = *device;
+        Self {
+            is_cpu: device.kind == DeviceKind::Cpu,
+            cores,
+            threads,
+            shared_bytes,
+            subgroup_size,
+            loop_turns,
+        }
+    }
+}
+
+/// For a function of its key alone.
+pub(super) struct Memo<K, V>(RwLock<FxHashMap<K, V>>);
+
+impl<K: Copy + Eq + Hash, V: Copy> Memo<K, V> {
+    /// It starts anew when it holds this many, which is some megabytes.
+    const MOST: usize = 50_000;
+
+    pub const fn new() -> Self {
+        Self(RwLock::new(FxHashMap::with_hasher(FxBuildHasher)))
+    }
+
+    pub fn get(&self, key: K, search: impl FnOnce() -> V) -> V {
+        if let Some(&found) = self.0.read().get(&key) {
+            return found;
+        }
+        let (value, mut all) = (search(), self.0.write());
+        if all.len() >= Self::MOST {
+            all.clear();
+        }
+        all.insert(key, value);
+        value
+    }
+}

@@ -1,0 +1,58 @@
+//! The recurrent weights in the layouts that sweeps read.
+
+use super::CellWeights;
+use super::stack::Stack;
+use super::tiling::{Tiling, Work};
+use crate::ops::derived::{dense, derived};
+use crate::ops::matmul::in_packets;
+use crate::ops::strided::{Write, record_copy, record_fill};
+use crate::{DType, Recorder, Result, Tensor};
+
+/// For each stage that has weights. The backward pass takes them `transposed`.
+pub(super) fn pack_stages(
+    rec: &mut Recorder,
+    stack: &Stack,
+    weights: &CellWeights,
+    transposed: bool,
+) -> Result<Vec<Option<Tensor>>> {
+    let stages = stack.stages().iter().zip(&stack.plan.sweep.tilings);
+    let packed = stages.map(|(stage, products)| {
+        let Some((matrix, (work, tiling))) = stage.matrix(weights).zip(products.as_ref()) else {
+            return Ok(None);
+        };
+        pack(rec, &matrix.slice(0, stage.rows())?.transpose(0, transposed.into())?, work, tiling)
+            .map(Some)
+    });
+    packed.collect()
+}
+
+/// `[gates, units, incoming]` in f32, and in f16 with each cooperative matrix in one piece.
+fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Result<Tensor> {
+    let (gates, incoming) = (work.gates, work.padded_incoming());
+    let Some(side) = work.side else {
+        let packets = in_packets(rec, matrix, DType::F32)?;
+        return dense(rec, &packets, DType::F32)?.reshape(&[gates, work.units, incoming]);
+    };
+    let matrix = &matrix.reshape(&[gates, work.units, work.incoming])?;
+    let shape = [gates, work.units.next_multiple_of(tiling.tile_units), incoming];
+    derived(rec, matrix, ("weights in matrices", DType::F16, &shape), |rec, packed| {
+        let mut whole = matrix.clone();
+        if matrix.shape() != shape {
+            whole = rec.scratch(DType::F16, &shape)?;
+            record_fill(rec, &whole, 0u8)?;
+            record_copy(rec, matrix, &whole.view(matrix.shape(), whole.strides(), 0)?, Write::Set)?;
+        }
+        let tiles = whole
+            .reshape(&[gates, shape[1] / side, side, incoming / side, side])?
+            .transpose(2, 3)?;
+        record_copy(rec, &tiles, &packed.reshape(tiles.shape())?, Write::Set)
+    })
+}
+
+/// With the biases and the peepholes as dense f32.
+pub(super) fn with_dense_vectors(rec: &mut Recorder, weights: &CellWeights) -> Result<CellWeights> {
+    weights.try_map(|_, tensor| match tensor.shape() {
+        [_] => dense(rec, tensor, DType::F32),
+        _ => Ok(tensor.clone()),
+    })
+}

@@ -1,0 +1,258 @@
+//! Chooses a path, a precision and a chunk of steps, from the shapes and the capabilities alone.
+
+use super::cell::{Stage, Sums, stages};
+use super::tiling::{Tiling, Work};
+use super::{Recurrent, RecurrentPath, RecurrentShape, SweepPlan};
+use crate::error::within_limit;
+use crate::ops::Precision;
+use crate::record::flops_per_dispatch;
+use crate::{Capabilities, DType, DeviceKind, Error, Result};
+
+/// The most scratch for the chunks that are in the works at one time.
+const CHUNK_BYTES: usize = 256 << 20;
+const LONGEST_CHUNK: usize = 1024;
+/// Below this many rows most of a matrix would be padding, and f32 is faster.
+const FEWEST_F16_ROWS: usize = 5;
+/// What it costs to start a chunk, in the cycles of `Tiling`.
+const CHUNK_CYCLES: usize = 20_000;
+
+/// How one pass runs.
+#[derive(Clone, Debug)]
+pub(super) struct Plan {
+    pub stages: Vec<Stage>,
+    /// Of the cooperative matrices, where the products are in f16.
+    pub side: Option<usize>,
+    pub sweep: SweepPlan,
+    pub chunk_steps: usize,
+    pub is_diagonal: bool,
+}
+
+impl Plan {
+    /// For a shape that has been checked.
+    pub fn forward(
+        device: &Capabilities,
+        shape: &RecurrentShape,
+        options: &Recurrent<'_>,
+    ) -> Result<Self> {
+        let (stages, directions) = (stages(shape, options), options.directions());
+        let wants_f16 = shape.f16 || options.precision == Precision::F16;
+        let side = device.cooperative_matrix.filter(|_| wants_f16 && stages.len() == 1);
+        let scalar = Planner {
+            device,
+            shape,
+            stages: &stages,
+            side: None,
+            wanted: options.path,
+            is_backward: false,
+        };
+        let (planner, alone) = scalar.or_on_matrices(side, directions)?;
+        let may_be_diagonal = directions == 1 && shape.layers > 1 && device.kind != DeviceKind::Cpu;
+        let diagonal = if may_be_diagonal { planner.diagonal(&alone)? } else { None };
+        let (side, is_diagonal) = (planner.side, diagonal.is_some());
+        let (sweep, chunk_steps) = diagonal.unwrap_or((alone, shape.steps));
+        let plan = Self { stages, side, sweep, chunk_steps, is_diagonal };
+
+        // The projected inputs and the saved values are the widest rows that a step binds.
+        let width = (4 * shape.hidden).max(shape.input).max(directions * shape.output());
+        let widest = size_of::<f32>() * shape.batch * width.next_multiple_of(16);
+        let bindable = device.binding_bytes - device.binding_alignment;
+        let what = "the size in bytes of two steps, which one binding must hold,";
+        within_limit("recurrent", what, 2 * widest, bindable)?;
+        let fitting = CHUNK_BYTES / plan.step_bytes(shape, options).max(1);
+        Ok(plan.in_chunks(
+            device,
+            shape,
+            LONGEST_CHUNK.min(fitting).min(bindable / widest.max(1) - 1),
+        ))
+    }
+
+    /// The plan that undoes this one.
+    pub fn backward(
+        &self,
+        device: &Capabilities,
+        shape: &RecurrentShape,
+        options: &Recurrent<'_>,
+    ) -> Result<Self> {
+        let planner = Planner {
+            device,
+            shape,
+            stages: &self.stages,
+            side: self.side,
+            wanted: options.path,
+            is_backward: true,
+        };
+        let sweep = planner.sweep(self.sweeps(shape, options))?;
+        Ok(Self { sweep, ..self.clone() }.in_chunks(device, shape, usize::MAX))
+    }
+
+    /// With chunks of equal length, and no longer than `longest` or than one dispatch may take.
+    fn in_chunks(self, device: &Capabilities, shape: &RecurrentShape, longest: usize) -> Self {
+        let longest = longest.min(self.chunk_steps).min(self.sweep.most_steps(device)).max(1);
+        let chunks = shape.steps.div_ceil(longest).max(1);
+        Self { chunk_steps: shape.steps.div_ceil(chunks).max(1), ..self }
+    }
+
+    /// How many run side by side.
+    fn sweeps(&self, shape: &RecurrentShape, options: &Recurrent<'_>) -> usize {
+        if self.is_diagonal { shape.layers } else { options.directions() }
+    }
+
+    /// The scratch that inference takes for each step of a chunk.
+    pub fn step_bytes(&self, shape: &RecurrentShape, options: &Recurrent<'_>) -> usize {
+        let incoming: usize = self.stages.iter().map(|stage| stage.incoming).sum();
+        let messages = options.cell.gates() * shape.hidden + incoming + shape.output();
+        let row_bytes = messages * self.message_type().size() + shape.hidden * size_of::<f32>();
+        self.sweeps(shape, options) * shape.batch * row_bytes
+    }
+
+    /// The type of the messages between stages.
+    pub fn message_type(&self) -> DType {
+        if self.side.is_some() { DType::F16 } else { DType::F32 }
+    }
+}
+
+impl SweepPlan {
+    fn cycles(&self) -> usize {
+        self.tilings.iter().flatten().map(|(_, tiling)| tiling.cycles).sum()
+    }
+
+    /// How many steps one dispatch may take before it, or its rescue, would run too long.
+    fn most_steps(&self, device: &Capabilities) -> usize {
+        /// A few workgroups run about this much slower than the whole device.
+        const FEW_GROUPS: usize = 32;
+        let Some((work, tiling)) = self.tilings[0].filter(|_| self.path != RecurrentPath::Stepwise)
+        else {
+            return usize::MAX;
+        };
+        let turns = self.rescue.iter().chain([&tiling]).map(Tiling::loop_turns).fold(1, usize::max);
+        let flops = Work { batch: work.batch.max(FEW_GROUPS), ..work }.flops().max(1);
+        (flops_per_dispatch(device) / flops)
+            .min(device.loop_turns.map_or(usize::MAX, |most| most / turns))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Planner<'a> {
+    device: &'a Capabilities,
+    shape: &'a RecurrentShape,
+    stages: &'a [Stage],
+    side: Option<usize>,
+    wanted: Option<RecurrentPath>,
+    is_backward: bool,
+}
+
+impl Planner<'_> {
+    /// Matrices are mostly padding for a few rows or units, and f32 may then be the faster. That is
+    /// left to the model only where it knows the device.
+    fn or_on_matrices(self, side: Option<usize>, sweeps: usize) -> Result<(Self, SweepPlan)> {
+        let planned = |planner: Self| planner.sweep(sweeps).map(|plan| (planner, plan));
+        let on_matrices = Self { side, ..self };
+        if side.is_none() || self.device.cores.is_none() || self.wanted.is_some() {
+            return planned(if self.shape.batch >= FEWEST_F16_ROWS { on_matrices } else { self });
+        }
+        match (planned(on_matrices), planned(self)) {
+            (Ok(matrices), Ok(scalar)) if scalar.1.cycles() < matrices.1.cycles() => Ok(scalar),
+            (matrices, scalar) => matrices.or(scalar),
+        }
+    }
+
+    /// The sweep and the chunk of layers that run side by side, if that beats one after another.
+    fn diagonal(&self, alone: &SweepPlan) -> Result<Option<(SweepPlan, usize)>> {
+        let RecurrentShape { steps, layers, .. } = *self.shape;
+        // The diagonal takes a chunk longer for each further layer, and pays to start each chunk.
+        let together = self.sweep(layers)?;
+        let ideal = (steps * CHUNK_CYCLES / (together.cycles() * (layers - 1))).isqrt().max(1);
+        let chunks = steps.div_ceil(ideal).max(1);
+        let chunk = steps.div_ceil(chunks);
+        let time = (chunks + layers - 1) * (CHUNK_CYCLES + chunk * together.cycles());
+        // Layers that crowd one another gain too little to pay for their many small products.
+        let gains = together.path == alone.path
+            && 3 * together.cycles() < 4 * alone.cycles()
+            && 10 * time < 9 * layers * (CHUNK_CYCLES + steps * alone.cycles());
+        Ok(gains.then_some((together, chunk)))
+    }
+
+    /// For `sweeps` that run side by side.
+    fn sweep(&self, sweeps: usize) -> Result<SweepPlan> {
+        use RecurrentPath::{OneWorkgroup, Resident, Stepwise};
+        let on = |path, reason| self.on_path(path, reason, sweeps);
+        if let Some(plan) = self.wanted.and_then(|path| on(path, "it was asked for")) {
+            return Ok(plan);
+        }
+        let is_safe_to_reside = self.device.resident && self.device.cores.is_some();
+        let why_stepwise = match () {
+            () if self.stages.len() > 1 => "a step mixes all units more than once",
+            () if self.shape.steps == 1 => "there is one step",
+            () if self.side.is_some() && !self.device.resident => {
+                "f16 products loop only on the resident path, which is off"
+            }
+            () if self.side.is_some() && !is_safe_to_reside => {
+                "f16 products loop only on the resident path, and the driver does not tell its cores"
+            }
+            () if !self.device.resident => {
+                "the weights are too large for one workgroup, and the resident path is off"
+            }
+            () if !is_safe_to_reside => {
+                "the weights are too large for one workgroup, and the driver does not tell its cores"
+            }
+            () => {
+                "the weights do not fit the device's registers, or a step is long enough to hide a dispatch"
+            }
+        };
+        let loops = self.shape.steps > 1;
+        let plans = [
+            on(Stepwise, why_stepwise),
+            loops.then(|| on(OneWorkgroup, "the weights fit one workgroup's registers")).flatten(),
+            (loops && is_safe_to_reside)
+                .then(|| {
+                    on(Resident, "the weights fit the registers of groups that can all run at once")
+                })
+                .flatten(),
+        ];
+        plans.into_iter().flatten().min_by_key(SweepPlan::cycles).ok_or_else(|| {
+            Error::Unsupported(format!(
+                "{} is too small for the recurrent kernels",
+                self.device.name
+            ))
+        })
+    }
+
+    fn on_path(
+        &self,
+        path: RecurrentPath,
+        reason: &'static str,
+        sweeps: usize,
+    ) -> Option<SweepPlan> {
+        if (path != RecurrentPath::Stepwise && self.stages.len() > 1)
+            || (path == RecurrentPath::Resident && !self.device.resident)
+        {
+            return None;
+        }
+        let tile = |stage: &Stage| {
+            let (units, gates, incoming) = if self.is_backward {
+                (stage.incoming, 1, stage.columns())
+            } else {
+                (stage.units, stage.gates, stage.incoming)
+            };
+            let work = Work { batch: self.shape.batch, units, gates, incoming, side: self.side };
+            match stage.sums {
+                Sums::Norm => Some(None),
+                _ => {
+                    work.best(&self.device.into(), path, sweeps).map(|tiling| Some((work, tiling)))
+                }
+            }
+        };
+        let tilings = self.stages.iter().map(tile).collect::<Option<Vec<_>>>()?;
+        let (work, tiling) = tilings[0]?;
+        let rescue = (path == RecurrentPath::Resident).then(|| work.rescue(&self.device.into()));
+        let plan = SweepPlan {
+            path,
+            reason,
+            groups: tiling.groups.iter().product(),
+            threads: tiling.threads,
+            tilings,
+            rescue,
+        };
+        (plan.most_steps(self.device) > 0).then_some(plan)
+    }
+}

@@ -1,0 +1,102 @@
+// A tile is ROWS rows and TILE_UNITS units, with all their gates, and is known by its corner.
+//
+// A workgroup's threads split its products (`scalar_tile` or `matrix_tile`) and leave PARTS partial
+// sums in shared memory. Then one thread for each cell, which is a row and a unit, adds those and
+// finishes the step. The messages are multiplied a slab of packets at a time.
+
+#import recurrent/messages
+#if matrices
+#import recurrent/matrix_tile
+#else
+#import recurrent/scalar_tile
+#endif
+
+override ROWS: u32;
+override TILE_UNITS: u32;
+// The slabs of weights that are in registers at one time.
+override HELD_SLABS: u32;
+// The rows of one gate in `weights`.
+override WEIGHT_UNITS: u32;
+// Whether a group has more than one tile.
+override HAS_TILES: bool;
+
+override COLUMNS = PRODUCTS * TILE_UNITS;
+override CELLS = (ROWS * TILE_UNITS + THREADS - 1u) / THREADS;
+override PARTIALS = PARTS * ROWS * COLUMNS;
+
+struct Params {
+    // Of a group.
+    tiles: u32,
+    weights_at: u32,
+}
+
+var<workgroup> partials: array<f32, PARTIALS>; // See `partial_at`.
+
+struct Loaded { inputs: Inputs, carried: Carried }
+
+var<private> thread: u32;
+var<private> loaded: array<Loaded, CELLS>;
+
+struct Tiles {
+    first: vec2u,
+    stride: vec2u,
+    count: u32,
+}
+
+// Grid x runs over tiles of units, and y over runs of tiles of rows.
+fn tiles_of_rows(group: vec3u) -> Tiles {
+    let first = vec2u(group.y * params.tiles * ROWS, group.x * TILE_UNITS);
+    return Tiles(first, vec2u(ROWS, 0u), select(1u, min(params.tiles, div_ceil(params.batch - first.x, ROWS)), HAS_TILES));
+}
+
+fn corner_of(tiles: Tiles, tile: u32) -> vec2u { return tiles.first + tile * tiles.stride; }
+
+// The row and the unit of a thread's cell within the tile.
+fn cell_in_tile(i: u32) -> vec2u { return vec2u((i * THREADS + thread) / TILE_UNITS, (i * THREADS + thread) % TILE_UNITS); }
+
+fn exists(corner: vec2u, cell: vec2u) -> bool { return cell.x < ROWS && all(corner + cell < vec2u(params.batch, UNITS)); }
+
+fn place_in(step: u32, corner: vec2u, cell: vec2u) -> Place { return place(step, corner.x + cell.x, corner.y + cell.y); }
+
+// Starts the loads of this thread's cells. What is carried may still be in `loaded` from the step before.
+fn load_cells(step: u32, corner: vec2u, with_carried: bool) {
+    for (var i = 0u; i < CELLS; i++) {
+        let cell = cell_in_tile(i);
+        if exists(corner, cell) {
+            loaded[i].inputs = load_inputs(place_in(step, corner, cell));
+            if with_carried { loaded[i].carried = load_carried(place_in(step, corner, cell)); }
+        }
+    }
+}
+
+fn hold_all_weights(corner: vec2u) {
+    for (var slab = 0u; slab < HELD_SLABS; slab++) { load_weights(corner.y, slab, slab); }
+}
+
+// Moves a slab of messages from the threads that received it to all. The one before it must be done with.
+fn share_slab(slab: u32) {
+    if slab > 0u { workgroupBarrier(); }
+    share_received();
+    workgroupBarrier();
+}
+
+fn gather_sums() {
+    share_sums();
+    workgroupBarrier();
+}
+
+// Gives what the thread's `i`th cell carries into the next step.
+fn finish_cell(step: u32, corner: vec2u, i: u32, own: Loaded) -> Carried {
+    let cell = cell_in_tile(i);
+    if !exists(corner, cell) { return own.carried; }
+    let first = partial_at(0u, cell.x, cell.y);
+    var sums = vec4f();
+    for (var gate = 0u; gate < PRODUCTS; gate++) {
+        for (var part = 0u; part < PARTS; part++) { sums[gate] += partials[first + partial_at(part, 0u, gate * TILE_UNITS)]; }
+    }
+    return finish(place_in(step, corner, cell), own.inputs, own.carried, sums);
+}
+
+fn finish_cells(step: u32, corner: vec2u) {
+    for (var i = 0u; i < CELLS; i++) { loaded[i].carried = finish_cell(step, corner, i, loaded[i]); }
+}
