@@ -42,7 +42,7 @@ fn both_operands_broadcast_and_their_gradients_sum_back() {
                 let own = axes.map(|(&extent, &owner)| if owner == lacking { 1 } else { extent });
                 Vec::from_iter(own.skip_while(|&extent| lacking == 1 && extent == 1))
             });
-            check(rig, [&a, &b, &shape], rig.coin(), ACTIVATIONS[case % 9])
+            check(rig, [&a, &b, &shape], rig.coin(), ACTIVATIONS[case % ACTIVATIONS.len()])
         })
     });
 }

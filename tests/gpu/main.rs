@@ -14,6 +14,7 @@ mod limits;
 mod matmul;
 mod nn;
 mod optimise;
+mod own_kernels;
 mod recurrent;
 mod repeatable;
 mod scan;

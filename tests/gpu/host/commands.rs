@@ -120,6 +120,24 @@ impl<'a> Frame<'a> {
         };
     }
 
+    /// For `replay`.
+    pub fn end(&self) {
+        // SAFETY: the command buffer is recording.
+        unsafe { self.app.device.end_command_buffer(self.commands) }.unwrap();
+    }
+
+    /// Submits the command buffer as it is, and waits for it.
+    pub fn replay(&self) {
+        let (device, commands) = (&self.app.device, [self.commands]);
+        let submit = vk::SubmitInfo::default().command_buffers(&commands);
+        // SAFETY: it has ended and is not running, and the queue is locked.
+        unsafe {
+            device.queue_submit(*self.app.queue.lock().unwrap(), &[submit], self.done).unwrap();
+            device.wait_for_fences(&[self.done], true, PATIENCE_NANOSECONDS).unwrap();
+            device.reset_fences(&[self.done]).unwrap();
+        }
+    }
+
     pub fn submit(&self) {
         self.submit_between(None, None);
     }

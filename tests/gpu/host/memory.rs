@@ -36,16 +36,9 @@ fn a_hundred_thousand_replays_make_nothing() {
         let (counter, mut rec) = (Tensor::mapped(&device, U32, &[1])?, device.record());
         ops::advance(&mut rec, &counter, 1, None)?;
         let program = rec.finish()?;
-        let makers = || {
-            Vec::from_iter(
-                spy::fallible_calls()
-                    .filter(|call| call.contains("Create") || call.contains("Allocate"))
-                    .map(spy::calls),
-            )
-        };
-        let before = makers();
+        let before = spy::objects_made();
         assert_flat(&device, 100_000, || program.submit().map(drop));
-        assert_eq!(makers(), before);
+        assert_eq!(spy::objects_made(), before);
         assert_eq!(counter.to_vec::<u32>()?, [100_000 + SETTLING as u32]);
         Ok(())
     });

@@ -16,3 +16,5 @@ mod memory;
 mod misuse;
 mod sharing;
 mod start_up;
+mod steady;
+mod uploads;

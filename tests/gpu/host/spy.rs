@@ -57,6 +57,13 @@ pub fn fallible_calls() -> impl Iterator<Item = &'static str> {
     names.filter(|name| !name.starts_with("vkDestroy") && !name.starts_with("vkFree"))
 }
 
+/// How often each call that makes an object has been made.
+pub fn objects_made() -> Vec<(&'static str, usize)> {
+    let makers =
+        fallible_calls().filter(|call| call.contains("Create") || call.contains("Allocate"));
+    makers.map(|call| (call, calls(call))).collect()
+}
+
 pub fn live_objects() -> Live {
     let mut live = SPY.with_borrow(|spy| spy.live.clone());
     live.retain(|_, count| *count != 0);

@@ -3,10 +3,13 @@
 mod dropout_masks;
 mod edges;
 mod model;
+mod padding;
 mod planner;
 mod refusals;
 mod sequences;
 mod streaming;
+mod variants;
+mod weights;
 
 use vkseq::ops::{Cell, RecurrentPath, Reset, Update};
 

@@ -71,6 +71,21 @@ impl<'r> Model<'r> {
         self
     }
 
+    pub fn with_peepholes(mut self) -> Self {
+        for own in &mut self.weights {
+            own.peepholes =
+                Some(self.rig.random(self.x.dtype(), &[3 * self.shape.hidden], -1.0..1.0));
+        }
+        self
+    }
+
+    pub fn frozen(mut self) -> Result<Self> {
+        let freeze =
+            |_, known: &Known| Ok(Known { tensor: known.frozen()?, host: known.host.clone() });
+        self.weights = self.weights.iter().map(|own| own.try_map(freeze)).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
     pub fn with_random_lengths(self) -> Self {
         let drawn = self.rig.uniform(&[self.shape.batch], 0.0..1.3 * self.shape.steps as f64 + 1.0);
         let (dtype, steps) = (self.rig.integer_type(), self.shape.steps as f64);

@@ -5,7 +5,7 @@ use vkseq::ops::Activation;
 use super::{Real, Traced};
 
 /// One of each kind.
-pub const ACTIVATIONS: [Activation; 9] = [
+pub const ACTIVATIONS: [Activation; 16] = [
     Activation::None,
     Activation::Relu,
     Activation::Sigmoid,
@@ -15,11 +15,22 @@ pub const ACTIVATIONS: [Activation; 9] = [
     Activation::Swish,
     Activation::Mish,
     Activation::LeakyRelu(0.25),
+    Activation::HardSigmoid { slope: 0.25, offset: 0.5 },
+    Activation::Affine { slope: -0.5, offset: 0.25 },
+    Activation::ScaledTanh { outer: 1.5, inner: 0.5 },
+    Activation::ThresholdedRelu(0.375),
+    Activation::Elu(0.75),
+    Activation::Softsign,
+    Activation::Softplus,
 ];
 
 /// An activation of each element.
 pub fn activate(x: &Traced, activation: Activation) -> Traced {
-    x.map(|x| match activation {
+    x.map(|x| curve(activation, x))
+}
+
+pub(super) fn curve(activation: Activation, x: Real) -> Real {
+    match activation {
         Activation::Relu if x.value <= 0.0 => 0.0.into(),
         Activation::LeakyRelu(slope) if x.value <= 0.0 => x * f64::from(slope),
         Activation::None | Activation::Relu | Activation::LeakyRelu(_) => x,
@@ -30,8 +41,22 @@ pub fn activate(x: &Traced, activation: Activation) -> Traced {
         Activation::GeluTanh => x * ((x + x * x * x * 0.044715) * (8.0 / PI).sqrt()).sigmoid(),
         Activation::Swish => x * x.sigmoid(),
         Activation::Mish => x * x.softplus().tanh(),
+        Activation::HardSigmoid { slope, offset } => {
+            clamp(x * f64::from(slope) + f64::from(offset), 0.0, 1.0)
+        }
+        Activation::Affine { slope, offset } => x * f64::from(slope) + f64::from(offset),
+        Activation::ScaledTanh { outer, inner } => (x * f64::from(inner)).tanh() * f64::from(outer),
+        Activation::ThresholdedRelu(threshold) if x.value <= threshold.into() => 0.0.into(),
+        Activation::Elu(factor) if x.value <= 0.0 => x.exp_m1() * f64::from(factor),
+        Activation::ThresholdedRelu(_) | Activation::Elu(_) => x,
+        Activation::Softsign => x.softsign(),
+        Activation::Softplus => x.softplus(),
         other => panic!("{other:?} has no reference"),
-    })
+    }
+}
+
+pub(super) fn clamp(x: Real, low: f64, high: f64) -> Real {
+    if x.value <= low || x.value >= high { x.value.clamp(low, high).into() } else { x }
 }
 
 /// A function of each pair of elements, with both sides broadcast to `shape`.

@@ -39,6 +39,15 @@ impl Real {
         Self::derived(self.value.exp(), [(self, self.value.exp())])
     }
 
+    pub(super) fn exp_m1(self) -> Self {
+        Self::derived(self.value.exp_m1(), [(self, self.value.exp())])
+    }
+
+    pub(super) fn softsign(self) -> Self {
+        let size = 1.0 + self.value.abs();
+        Self::derived(self.value / size, [(self, size.powi(-2))])
+    }
+
     pub(super) fn ln(self) -> Self {
         Self::derived(self.value.ln(), [(self, self.value.recip())])
     }

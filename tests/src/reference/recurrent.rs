@@ -1,7 +1,8 @@
 //! The recurrent family, a row and a step at a time.
 
-use vkseq::ops::{Cell, CellWeights, Recurrent, Reset, Update};
+use vkseq::ops::{Activation, Cell, CellWeights, Recurrent, Reset, Update};
 
+use super::activation::{clamp, curve};
 use super::lanes::normalised;
 use super::{Real, Traced};
 use crate::Array;
@@ -10,7 +11,7 @@ use crate::Array;
 pub struct Stack<'a> {
     /// For each direction of each layer.
     pub weights: &'a [CellWeights<Traced>],
-    /// Only the cell, the directions and the norm are read.
+    /// Not the layout, the lengths, the dropout or how it runs.
     pub options: Recurrent<'a>,
     /// The steps of each row.
     pub lengths: &'a [usize],
@@ -58,19 +59,44 @@ impl Stack<'_> {
         let units = weights.weight_hh.shape[0] / self.options.cell.gates();
         let from_input = |row| affine(&weights.weight_ih, &weights.bias_ih, row, x);
         let from_hidden = |row, h: &[Real]| affine(&weights.weight_hh, &weights.bias_hh, row, h);
-        let gate = |gate: usize, curve: fn(Real) -> Real| -> Vec<Real> {
-            let rows = gate * units..(gate + 1) * units;
-            rows.map(|row| curve(from_input(row) + from_hidden(row, &h))).collect()
+        let options = &self.options;
+        let of_gates = options.gate_activation.unwrap_or(Activation::Sigmoid);
+        let of_candidate = options.candidate_activation.unwrap_or(Activation::Tanh);
+        let clip = options.clip.map_or(f64::INFINITY, f64::from);
+        let squash = |activation, sum| curve(activation, clamp(sum, -clip, clip));
+        let sum = |gate: usize, unit| {
+            from_input(gate * units + unit) + from_hidden(gate * units + unit, &h)
         };
-        let mut new: Vec<Real> = match self.options.cell {
+        let gate = |gate, activation| {
+            Vec::from_iter((0..units).map(|unit| squash(activation, sum(gate, unit))))
+        };
+        let mut new: Vec<Real> = match options.cell {
             Cell::Lstm => {
-                let [i, f, o] = [0, 1, 3].map(|index| gate(index, Real::sigmoid));
-                let g = gate(2, Real::tanh);
-                c = (0..units).map(|unit| f[unit] * c[unit] + i[unit] * g[unit]).collect();
-                (0..units).map(|unit| o[unit] * c[unit].tanh()).collect()
+                let peeping = |gate, peephole: usize, unit: usize, c: Real| {
+                    let seen = weights
+                        .peepholes
+                        .as_ref()
+                        .map(|all| all.values[peephole * units + unit] * c);
+                    squash(of_gates, sum(gate, unit) + seen.unwrap_or(0.0.into()))
+                };
+                let g = gate(2, of_candidate);
+                let updated = |unit: usize| {
+                    let i = peeping(0, 0, unit, c[unit]);
+                    let f = if options.coupled_gates {
+                        Real::from(1.0) - i
+                    } else {
+                        peeping(1, 1, unit, c[unit])
+                    };
+                    f * c[unit] + i * g[unit]
+                };
+                c = (0..units).map(updated).collect();
+                let of_output = options.output_activation.unwrap_or(Activation::Tanh);
+                (0..units)
+                    .map(|unit| peeping(3, 2, unit, c[unit]) * curve(of_output, c[unit]))
+                    .collect()
             }
             Cell::Gru(reset, update) => {
-                let [r, z] = [0, 1].map(|index| gate(index, Real::sigmoid));
+                let [r, z] = [0, 1].map(|index| gate(index, of_gates));
                 let reset_h: Vec<_> = r.iter().zip(&h).map(|(&r, &h)| r * h).collect();
                 let updated = |unit: usize| {
                     let row = 2 * units + unit;
@@ -78,7 +104,7 @@ impl Stack<'_> {
                         Reset::After => r[unit] * from_hidden(row, &h),
                         Reset::Before => from_hidden(row, &reset_h),
                     };
-                    let n = (from_input(row) + recalled).tanh();
+                    let n = squash(of_candidate, from_input(row) + recalled);
                     match update {
                         Update::KeepsOld => n + z[unit] * (h[unit] - n),
                         Update::TakesNew => h[unit] + z[unit] * (n - h[unit]),
@@ -86,8 +112,8 @@ impl Stack<'_> {
                 };
                 (0..units).map(updated).collect()
             }
-            Cell::Tanh => gate(0, Real::tanh),
-            Cell::Relu => gate(0, |sum| if sum.value <= 0.0 { 0.0.into() } else { sum }),
+            Cell::Tanh => gate(0, of_candidate),
+            Cell::Relu => gate(0, options.candidate_activation.unwrap_or(Activation::Relu)),
             other => panic!("{other:?} has no reference"),
         };
         if let Some(projection) = &weights.weight_hr {

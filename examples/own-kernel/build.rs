@@ -1,0 +1,3 @@
+fn main() -> Result<(), vkseq_spirv_build::Error> {
+    vkseq_spirv_build::Kernels::new("wgsl").build()
+}

@@ -1,0 +1,67 @@
+//! Steps past the longest row, which sweeps and projections pass over.
+
+use vkseq::DType::U32;
+use vkseq::ops::{Cell, Precision, Recurrent, RecurrentPath, RecurrentShape, Reset, Update};
+use vkseq::{Result, ops};
+use vkseq_tests::{Array, Rig, on_device, with_small_bindings};
+
+use super::PATHS;
+use super::model::Model;
+
+fn check(
+    rig: &Rig,
+    shape: RecurrentShape,
+    options: Recurrent<'static>,
+    longest: usize,
+) -> Result<()> {
+    let mut lengths = Array::from_fn(&[shape.batch], |_| rig.number(0..=longest) as f64);
+    lengths.values[rig.number(0..=shape.batch - 1)] = longest as f64;
+    Model::new(rig, shape, options.bidirectional(true))?.with_lengths(U32, &lengths).check()
+}
+
+#[test]
+fn every_longest_row_is_right_in_both_directions_on_every_path() {
+    on_device(|rig| {
+        let cases =
+            PATHS.into_iter().flat_map(|path| [0, 1, 2, 5, 6, 7].map(|longest| (path, longest)));
+        rig.cases(cases, |(path, longest)| {
+            let options = Recurrent::new(rig.pick(&[Cell::Lstm, Cell::GRU])).path(path);
+            check(rig, RecurrentShape::new(7, 3, 8, 12), options, longest)
+        })
+    });
+}
+
+#[test]
+fn several_stages_matrices_and_the_rescue_pass_over_steps_too() {
+    on_device(|rig| {
+        let (shape, lstm) = (RecurrentShape::new(7, 9, 8, 12), Recurrent::new(Cell::Lstm));
+        let resident = lstm.path(RecurrentPath::Resident);
+        let cases = [
+            (shape.projection(5), lstm.norm_hidden(true)),
+            (shape, Recurrent::new(Cell::Gru(Reset::Before, Update::KeepsOld))),
+            (shape, resident.precision(Precision::F16)),
+            (RecurrentShape::new(7, 2, 8, 160), resident),
+            (RecurrentShape::new(7, 300, 4, 40), resident),
+        ];
+        rig.cases(cases, |(shape, options)| check(rig, shape, options, 3))
+    });
+}
+
+#[test]
+fn the_longest_row_may_end_in_any_chunk() {
+    with_small_bindings(|rig| {
+        let cases = PATHS.into_iter().flat_map(|path| [0, 1, 2].map(|more| (path, more)));
+        rig.cases(cases, |(path, more)| {
+            let (shape, options) =
+                (RecurrentShape::new(45, 64, 4, 12), Recurrent::new(Cell::Lstm).path(path));
+            let chunk = ops::RecurrentPlan::new(
+                &rig.device.capabilities(),
+                &shape,
+                &options.bidirectional(true),
+            )?
+            .chunk_steps;
+            assert!(3 * chunk <= shape.steps + 2, "chunks of {chunk} steps");
+            check(rig, shape, options, chunk + more - 1)
+        })
+    });
+}
