@@ -20,7 +20,9 @@ pub fn report(options: DeviceOptions) -> Result<()> {
         (DeviceKind::Discrete, Some(132), u32::MAX as usize);
     (h100.threads, h100.shared_bytes, h100.bindings) = (1024, 48 << 10, 32);
     let device = Device::new(&options.plan_like(h100))?;
-    for [batch, hidden, steps] in [[1, 128, 1], [1, 512, 1], [64, 1024, 1], [64, 512, 100]] {
+    for [batch, hidden, steps] in
+        [[1, 128, 1], [1, 256, 1], [1, 512, 1], [64, 1024, 1], [64, 512, 100]]
+    {
         let time = median(&device, 1000, language_model(&device, batch, hidden, steps)?)?;
         println!(
             "{:<40}{:>10.1} us",

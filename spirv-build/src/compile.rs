@@ -9,7 +9,7 @@ use rspirv::spirv::{BuiltIn, Capability};
 
 use crate::link::{Linked, Sources};
 use crate::reflect::{Group, Interface};
-use crate::{Error, fixups, overrides, rules};
+use crate::{Error, fixups, overrides, params, rules};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -32,6 +32,8 @@ pub struct Variant {
     pub kernel: String,
     /// Every flag of the kernel.
     pub flags: Vec<Flag>,
+    /// Those that give the same text.
+    pub other_choices: Vec<Vec<Flag>>,
     pub text: String,
     pub interface: Interface,
     pub spirv: Vec<u32>,
@@ -66,9 +68,13 @@ pub fn variants(sources: &Sources, kernel: &str, options: Options) -> Result<Vec
         let linked = sources.link(kernel, &enabled.collect())?;
         // One flag may hide another, which then changes nothing.
         let (source, same) =
-            (linked.text.clone(), variants.iter().find(|(text, _)| *text == linked.text));
+            (linked.text.clone(), variants.iter_mut().find(|(text, _)| *text == linked.text));
         let variant = match same {
-            Some((_, same)) => Variant { flags, ..same.clone() },
+            Some((_, same)) if options.is_released_form => Variant { flags, ..same.clone() },
+            Some((_, same)) => {
+                same.other_choices.push(flags);
+                continue;
+            }
             None => compile(kernel, linked, flags, options)?,
         };
         variants.push((source, variant));
@@ -100,6 +106,7 @@ fn compile(
 ) -> Result<Variant, Error> {
     let Options { embeds_source, has_guards, is_released_form } = options;
     let refuse = |message: String| Error::rule(kernel, message);
+    params::join(&mut linked);
     let widened = overrides::widen(&mut linked.text);
     let mut module = naga::front::wgsl::parse_str(&linked.text).map_err(|error| {
         linked.error(error.labels().next().map(|(span, _)| span), error.message())
@@ -160,6 +167,7 @@ fn compile(
     Ok(Variant {
         kernel: kernel.to_owned(),
         flags,
+        other_choices: Vec::new(),
         text: linked.text,
         interface,
         capabilities,

@@ -80,7 +80,6 @@ impl Sources {
     pub fn link(&self, kernel: &str, enabled: &BTreeSet<String>) -> Result<Linked, Error> {
         let mut linked = Linked::default();
         self.append(kernel, enabled, &mut linked)?;
-        crate::params::join(&mut linked);
         Ok(linked)
     }
 

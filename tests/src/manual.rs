@@ -10,4 +10,4 @@ macro_rules! pages {
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
-pages!(architecture, command, integration, limits, operations, pytorch, recurrent);
+pages!(architecture, command, integration, kernels, limits, operations, pytorch, recurrent);

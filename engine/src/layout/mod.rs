@@ -19,12 +19,23 @@ use crate::{Error, Result, limits};
 pub(crate) type Axes<T> = SmallVec<[T; 4]>;
 
 /// Where a tensor's elements lie in its storage, all counted in elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Axes<usize>,
     pub strides: Axes<isize>,
     /// The place of the element whose indices are all zero.
     pub offset: usize,
+}
+
+impl Clone for Layout {
+    /// `SmallVec` would clone element by element.
+    fn clone(&self) -> Self {
+        Self {
+            shape: Axes::from_slice(&self.shape),
+            strides: Axes::from_slice(&self.strides),
+            ..*self
+        }
+    }
 }
 
 impl Layout {
@@ -35,7 +46,7 @@ impl Layout {
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis].max(1) as isize;
         }
-        Ok(Self { shape: shape.into(), strides, offset: 0 })
+        Ok(Self { shape: Axes::from_slice(shape), strides, offset: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -57,11 +68,18 @@ impl Layout {
 
     /// From the lowest element to just past the highest.
     pub fn span(&self) -> Range<usize> {
-        if self.len() == 0 {
-            return self.offset..self.offset;
+        let mut span = self.offset..self.offset + 1;
+        for (&extent, &stride) in self.shape.iter().zip(&self.strides) {
+            let Some(steps) = extent.checked_sub(1) else { return self.offset..self.offset };
+            // Only a view that turns out to be empty can wrap.
+            let distance = steps.wrapping_mul(stride.unsigned_abs());
+            if stride < 0 {
+                span.start = span.start.wrapping_sub(distance);
+            } else {
+                span.end = span.end.wrapping_add(distance);
+            }
         }
-        let (below, above) = reach(&self.shape, &self.strides);
-        self.offset - below as usize..self.offset + above as usize + 1
+        span
     }
 
     /// Whether two indices name one element. An irregular view too large to search counts as one.
@@ -98,13 +116,14 @@ impl Layout {
     }
 
     /// The index of an axis, where negative ones count from the end.
+    #[inline]
     pub fn axis(&self, operation: &'static str, axis: isize) -> Result<usize> {
         let rank = self.shape.len() as isize;
         if !(-rank..rank).contains(&axis) {
             let problem = format!("is {axis}, but shape {:?} has {rank} axes", self.shape);
             return Err(Error::argument(operation, "axis", problem));
         }
-        Ok(axis.rem_euclid(rank) as usize)
+        Ok(if axis < 0 { axis + rank } else { axis } as usize)
     }
 }
 

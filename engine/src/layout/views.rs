@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use super::{Layout, check_shape, reach};
+use super::{Axes, Layout, check_shape, reach};
 use crate::{Error, Result};
 
 impl Layout {
@@ -91,7 +91,7 @@ impl Layout {
         let mut strides = smallvec::smallvec![0; shape.len() - self.shape.len()];
         let own = self.shape.iter().zip(&self.strides);
         strides.extend(own.map(|(&extent, &stride)| if extent == 1 { 0 } else { stride }));
-        Ok(Self { shape: shape.into(), strides, offset: self.offset })
+        Ok(Self { shape: Axes::from_slice(shape), strides, offset: self.offset })
     }
 
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
@@ -159,7 +159,11 @@ impl Layout {
         // The stride of a single element is never used, and so was never checked.
         let strides =
             shape.iter().zip(strides).map(|(&n, &stride)| if n == 1 { 0 } else { stride });
-        Ok(Self { shape: shape.into(), strides: strides.collect(), offset: self.offset + offset })
+        Ok(Self {
+            shape: Axes::from_slice(shape),
+            strides: strides.collect(),
+            offset: self.offset + offset,
+        })
     }
 
     fn starting_at(mut self, axis: usize, index: usize) -> Self {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::strided::{Write, record_copy};
+use crate::layout::Axes;
 use crate::tensor::Form;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -17,7 +18,7 @@ pub(super) fn derived(
     if let Some(forms) = &source.forms {
         let (device, form) = (
             rec.device(),
-            Form { name, source: source.layout.clone(), dtype, shape: shape.into() },
+            Form { name, source: source.layout.clone(), dtype, shape: Axes::from_slice(shape) },
         );
         let mut kept = forms.get(&form);
         if kept.is_none() && forms.has_room() {

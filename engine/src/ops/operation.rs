@@ -36,8 +36,12 @@ pub fn operation<T>(
     record: impl FnOnce(&mut Operation<'_>) -> Result<T>,
 ) -> Result<T> {
     rec.all_or_nothing(name, |rec| {
-        let mut op =
-            Operation { rec, inputs: Vec::new(), outputs: Vec::new(), copies_back: Vec::new() };
+        let mut op = Operation {
+            rec,
+            inputs: Vec::with_capacity(16),
+            outputs: Vec::new(),
+            copies_back: Vec::new(),
+        };
         let result = record(&mut op)?;
         op.copies_back.iter().try_for_each(|(scratch, output, write)| {
             record_copy(op.rec, scratch, output, *write)

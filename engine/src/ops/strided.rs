@@ -2,7 +2,7 @@
 
 use vkseq_shaders::strided::{convert, copy, transpose, walk};
 
-use crate::layout::{Axis, merge_axes};
+use crate::layout::{Axes, Axis, merge_axes};
 use crate::record::Grid;
 use crate::{DType, Element, Recorder, Result, Tensor, limits};
 
@@ -189,11 +189,11 @@ fn in_two_vectors<T: Copy + Default>(
 
 /// The merged axes of both views, in the order of the target's memory.
 fn walk_order(source: Option<&Tensor>, target: &Tensor) -> Vec<Axis<2>> {
-    let mut order: Vec<usize> = (0..target.shape().len()).collect();
+    let mut order: Axes<usize> = (0..target.shape().len()).collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(target.strides()[axis].unsigned_abs()));
     let strides =
-        |tensor: &Tensor| order.iter().map(|&axis| tensor.strides()[axis]).collect::<Vec<_>>();
-    let shape: Vec<_> = order.iter().map(|&axis| target.shape()[axis]).collect();
+        |tensor: &Tensor| order.iter().map(|&axis| tensor.strides()[axis]).collect::<Axes<_>>();
+    let shape: Axes<_> = order.iter().map(|&axis| target.shape()[axis]).collect();
     merge_axes(&shape, [&strides(source.unwrap_or(target)), &strides(target)])
 }
 

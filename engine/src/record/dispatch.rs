@@ -6,7 +6,7 @@ use std::time::Duration;
 use vkseq_shaders::{ABSENT, Binding, Launch, Module};
 
 use super::grid::AXIS_GROUPS;
-use super::labels::LabelPath;
+use super::labels::Label;
 use super::{Grid, Recorder};
 use crate::error::within_limit;
 use crate::tensor::Storage;
@@ -25,7 +25,7 @@ pub(super) struct Dispatch {
     /// One for each of the module's bindings.
     pub accesses: Vec<Access>,
     pub operation: &'static str,
-    pub labels: LabelPath,
+    pub label: Label,
     /// Dispatches never move before the operation that they belong to.
     pub starts_operation: bool,
     pub after_fence: bool,
@@ -39,7 +39,7 @@ pub(super) struct Access {
     pub storage: Storage,
     pub bytes: Range<usize>,
     pub writes: bool,
-    /// Whether it only fills the binding of an absent tensor. Nothing else uses its memory.
+    /// Whether it only fills the binding of an absent tensor. No other dispatch uses its memory.
     pub is_filler: bool,
 }
 
@@ -56,9 +56,9 @@ impl Recorder {
         }
         let mut launch = kernel.into();
         self.check_fits(&launch, &grid)?;
-        let mut accesses = Vec::with_capacity(launch.tensors.len());
+        let (mut accesses, mut filler) = (Vec::with_capacity(launch.tensors.len()), None);
         for (binding, tensor) in launch.module.bindings.iter().zip(launch.tensors) {
-            let (access, start) = self.bind(binding, tensor)?;
+            let (access, start) = self.bind(binding, tensor, &mut filler)?;
             match binding.start_word {
                 Some(word) => launch.push[word] = start,
                 None => {
@@ -75,7 +75,7 @@ impl Recorder {
             groups: grid.groups.map(|count| count as u32),
             accesses,
             operation: self.operation_name(),
-            labels: self.labels.current.clone(),
+            label: self.labels.current,
             starts_operation: self
                 .operation
                 .is_none_or(|(_, first)| first == self.dispatches.len()),
@@ -104,15 +104,21 @@ impl Recorder {
 
     fn bound_range(&self, tensor: &Tensor) -> Range<usize> {
         let (span, alignment) = (tensor.byte_span(), self.capabilities.binding_alignment);
-        span.start / alignment * alignment..span.end.next_multiple_of(4)
+        // Vulkan's alignments are powers of two.
+        span.start & !(alignment - 1)..span.end.next_multiple_of(4)
     }
 
     /// The range to bind, and where the tensor starts in it.
-    fn bind(&mut self, binding: &Binding, tensor: Option<&Tensor>) -> Result<(Access, u32)> {
+    fn bind(
+        &mut self,
+        binding: &Binding,
+        tensor: Option<&Tensor>,
+        filler: &mut Option<Storage>,
+    ) -> Result<(Access, u32)> {
         let writes = binding.writes;
         let Some(tensor) = tensor.filter(|tensor| !tensor.is_empty()) else {
-            // Vulkan wants a range all the same. One of its own causes no barrier.
-            let storage = self.scratch_storage(16);
+            // Vulkan wants a range all the same. One that is the dispatch's own causes no barrier.
+            let storage = filler.get_or_insert_with(|| self.scratch_storage(16)).clone();
             return Ok((
                 Access { storage, bytes: 0..16, writes, is_filler: true },
                 tensor.map_or(ABSENT, |_| 0),
@@ -123,7 +129,7 @@ impl Recorder {
         let what =
             format_args!("the size in bytes of `{}`, which one binding must hold,", binding.name);
         within_limit(self.operation_name(), what, bytes.len(), self.capabilities.binding_bytes)?;
-        let start = tensor.layout.offset - bytes.start / tensor.dtype().size();
+        let start = tensor.layout.offset - (bytes.start >> tensor.dtype().size().ilog2());
         Ok((
             Access { storage: tensor.storage.clone(), bytes, writes, is_filler: false },
             start as u32,

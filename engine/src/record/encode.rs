@@ -1,7 +1,6 @@
 //! Writes resolved commands into a command buffer.
 
-use std::sync::Arc;
-
+use super::labels::{Label, Labels};
 use super::resolve::Command;
 use crate::vulkan::{Barrier, Encoder};
 
@@ -10,24 +9,28 @@ use crate::vulkan::{Barrier, Encoder};
 pub(super) fn encode(
     encoder: &mut Encoder<'_>,
     commands: &[Command],
+    labels: &Labels,
     mut after_each: impl FnMut(&mut Encoder<'_>, usize),
 ) {
-    let mut open: &[Arc<str>] = &[];
+    let mut open = Label::default();
     for (index, Command { dispatch, pipeline, set, after_barrier }) in commands.iter().enumerate() {
-        relabel(encoder, open, &dispatch.labels);
-        open = &dispatch.labels;
+        relabel(encoder, labels, open, dispatch.label);
+        open = dispatch.label;
         if *after_barrier && index > 0 {
             encoder.barrier(Barrier::BetweenDispatches);
         }
         encoder.dispatch(pipeline, *set, bytemuck::cast_slice(&dispatch.push), dispatch.groups);
         after_each(encoder, index);
     }
-    relabel(encoder, open, &[]);
+    relabel(encoder, labels, open, Label::default());
 }
 
-fn relabel(encoder: &mut Encoder<'_>, open: &[Arc<str>], wanted: &[Arc<str>]) {
-    let kept =
-        open.iter().zip(wanted).take_while(|(open, wanted)| Arc::ptr_eq(open, wanted)).count();
-    open[kept..].iter().for_each(|_| encoder.end_label());
-    wanted[kept..].iter().for_each(|text| encoder.begin_label(text));
+fn relabel(encoder: &mut Encoder<'_>, labels: &Labels, open: Label, wanted: Label) {
+    if open > wanted {
+        encoder.end_label();
+        relabel(encoder, labels, labels.outer(open), wanted);
+    } else if open < wanted {
+        relabel(encoder, labels, open, labels.outer(wanted));
+        encoder.begin_label(&labels.c_text(wanted));
+    }
 }

@@ -77,8 +77,8 @@ impl Recorder {
             uploads: 0..0,
             capabilities: device.capabilities(),
             dispatches: Vec::with_capacity(16),
-            labels: Labels::default(),
-            scratch: Vec::new(),
+            labels: Labels::new(),
+            scratch: Vec::with_capacity(64),
             reports: Reports::new(device.gpu().capabilities.binding_alignment),
             operation: None,
             fenced: false,
@@ -182,4 +182,11 @@ impl std::fmt::Debug for Recorder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Recorder({} dispatches)", self.dispatches.len())
     }
+}
+
+/// In one allocation, where the iterator cannot tell that there are at most so many.
+fn listed<T>(most: usize, items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut list = Vec::with_capacity(most);
+    items.for_each(|item| list.push(item));
+    list
 }

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 
 use super::encode::encode;
 use super::ledger::Account;
-use super::reports::FaultRecord;
-use super::resolve::{Command, Resources};
+use super::resolve::{Command, Resolved, Resources};
 use super::{Recorder, Ticket};
 use crate::vulkan::{Barrier, CommandPool, Timestamps};
 use crate::{Device, Error, Result, SubmitOptions, Tensor, TimelinePoint};
@@ -94,19 +93,14 @@ impl Recorder {
         let device = self.device.clone();
         device.timeline()?;
         self.log_faults()?;
-        let (commands, resources, faults) = self.resolve(options.scratch.as_ref(), |_| None)?;
-        Program::new(device, &commands, resources, faults, options)
+        Program::new(device, self.resolve(options.scratch.as_ref(), |_| None)?, options)
     }
 }
 
 impl Program {
-    fn new(
-        device: Device,
-        commands: &[Command],
-        resources: Resources,
-        faults: FaultRecord,
-        options: &ProgramOptions,
-    ) -> Result<Self> {
+    fn new(device: Device, resolved: Resolved, options: &ProgramOptions) -> Result<Self> {
+        let Resolved { commands, labels, resources, faults } = resolved;
+        let commands = &commands[..];
         let profiled = if device.0.profile.is_some() { commands } else { &[] };
         let last_stamp = profiled.len().max(options.timed.into());
         let timestamps =
@@ -119,7 +113,7 @@ impl Program {
                 if let (Some(timestamps), 0) = (&timestamps, done) {
                     encoder.timestamp(timestamps, 0);
                 }
-                encode(encoder, batch, |encoder, index| {
+                encode(encoder, batch, &labels, |encoder, index| {
                     if let (Some(timestamps), [_, ..]) = (&timestamps, profiled) {
                         encoder.barrier(Barrier::BetweenDispatches);
                         encoder.timestamp(timestamps, done + index + 1);
@@ -142,7 +136,7 @@ impl Program {
             profiled: profiled
                 .iter()
                 .map(|command| Span {
-                    labels: command.dispatch.labels.clone(),
+                    labels: labels.path(command.dispatch.label),
                     operation: command.dispatch.operation,
                     kernel: command.dispatch.module.name,
                     start: Duration::ZERO,
@@ -250,11 +244,9 @@ mod tests {
             let mut rec = device.record();
             ops::copy(&mut rec, &a, &b)?;
             ops::copy(&mut rec, &b, &c)?;
-            let (mut commands, resources, faults) = rec.resolve(None, |_| None)?;
-            commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
-            Program::new(device.clone(), &commands, resources, faults, &ProgramOptions::default())?
-                .submit()?
-                .wait()
+            let mut resolved = rec.resolve(None, |_| None)?;
+            resolved.commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
+            Program::new(device.clone(), resolved, &ProgramOptions::default())?.submit()?.wait()
         };
         run(true).unwrap();
         let error = run(false).unwrap_err().to_string().replace('_', "-");
@@ -272,7 +264,7 @@ mod tests {
         }
         assert_eq!(
             crate::record::schedule::phases(&rec.dispatches),
-            [vec![0, 1], vec![2, 3], vec![4]]
+            [&[0, 1][..], &[2, 3], &[4]].map(crate::record::schedule::Phase::from_slice)
         );
     }
 }

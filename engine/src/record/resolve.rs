@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ash::vk;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::dispatch::{Access, Dispatch};
+use super::labels::Labels;
 use super::reports::FaultRecord;
 use super::scratch::{self, Placement};
 use super::workspace::{Demand, Workspace};
-use super::{Recorder, schedule};
+use super::{Recorder, listed, schedule};
 use crate::tensor::{Storage, StorageId, intersect};
 use crate::vulkan::{Buffer, FAST_ALIGNMENT, Memory, ModuleId, Pipeline};
 use crate::{Error, Result, Tensor};
@@ -23,6 +24,13 @@ pub(super) struct Command {
     pub after_barrier: bool,
 }
 
+pub(super) struct Resolved {
+    pub commands: Vec<Command>,
+    pub labels: Labels,
+    pub resources: Resources,
+    pub faults: FaultRecord,
+}
+
 /// All that must stay alive while recorded commands may run.
 pub(super) struct Resources {
     pub(super) workspace: Workspace,
@@ -33,7 +41,7 @@ pub(super) struct Resources {
 
 /// All that can be worked out before there is a workspace.
 pub(super) struct Arrangement {
-    phases: Vec<Vec<usize>>,
+    phases: Vec<schedule::Phase>,
     placement: Placement,
     /// For each dispatch: its pipeline, and the number of its descriptor set among its module's.
     bound: Vec<(Pipeline, usize)>,
@@ -57,14 +65,19 @@ impl Recorder {
 
         // The steps of a sequence bind the same ranges, and share one set.
         let accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
-        let ranges = Vec::from_iter(accesses.map(|access| match access.storage {
-            Storage::Scratch(_, index) => {
-                (StorageId::Scratch(placement.offsets[index]), access.bytes.clone())
-            }
-            ref other => (other.id(), access.bytes.clone()),
-        }));
-        let (mut ranges, mut sets) = (&ranges[..], FxHashMap::default());
-        let (mut bound, mut set_users) = (Vec::with_capacity(self.dispatches.len()), Vec::new());
+        let ranges = listed(
+            self.access_count(),
+            accesses.map(|access| match access.storage {
+                Storage::Scratch(_, index) => {
+                    (StorageId::Scratch(placement.offsets[index]), access.bytes.clone())
+                }
+                ref other => (other.id(), access.bytes.clone()),
+            }),
+        );
+        let (mut ranges, mut sets) =
+            (&ranges[..], FxHashMap::with_capacity_and_hasher(32, FxBuildHasher));
+        let (mut bound, mut set_users) =
+            (Vec::with_capacity(self.dispatches.len()), Vec::with_capacity(32));
         for (index, Dispatch { module, constants, accesses, .. }) in
             self.dispatches.iter().enumerate()
         {
@@ -85,7 +98,7 @@ impl Recorder {
         self,
         supplied: Option<&Tensor>,
         spare: impl FnOnce(&Demand) -> Option<Workspace>,
-    ) -> Result<(Vec<Command>, Resources, FaultRecord)> {
+    ) -> Result<Resolved> {
         let (gpu, buffers) = (self.device.gpu(), self.buffers(supplied));
         self.check_uploaded(&buffers)?;
         let Arrangement { phases, placement, bound, set_users, mut demand } = self.arrange()?;
@@ -116,8 +129,10 @@ impl Recorder {
             vk::DescriptorBufferInfo { buffer, offset, range }
         };
         let users = || set_users.iter().map(|&index| (&self.dispatches[index], bound[index].1));
-        let ranges =
-            Vec::from_iter(users().flat_map(|(dispatch, _)| &dispatch.accesses).map(range));
+        let ranges = listed(
+            self.access_count(),
+            users().flat_map(|(dispatch, _)| &dispatch.accesses).map(range),
+        );
         let mut ranges = &ranges[..];
         workspace.descriptors.write(users().map(|(dispatch, set)| {
             (dispatch.module, set, ranges.split_off(..dispatch.accesses.len()).unwrap_or_default())
@@ -125,15 +140,23 @@ impl Recorder {
 
         let mut dispatches = Vec::from_iter(self.dispatches.into_iter().map(Some));
         let in_order = phases.into_iter().flat_map(|phase| phase.into_iter().enumerate());
-        let commands = Vec::from_iter(in_order.filter_map(|(place, index)| {
-            let (dispatch, (pipeline, set)) = (dispatches[index].take()?, bound[index]);
-            let set = workspace.descriptors.get(dispatch.module, set);
-            Some(Command { dispatch, pipeline, set, after_barrier: place == 0 })
-        }));
+        let commands = listed(
+            bound.len(),
+            in_order.filter_map(|(place, index)| {
+                let (dispatch, (pipeline, set)) = (dispatches[index].take()?, bound[index]);
+                let set = workspace.descriptors.get(dispatch.module, set);
+                Some(Command { dispatch, pipeline, set, after_barrier: place == 0 })
+            }),
+        );
         let faults = FaultRecord { reports: self.reports, buffer: workspace.reports.clone() };
         let mapped =
             buffers.iter().filter(|buffer| buffer.memory == Memory::Mapped).cloned().collect();
-        Ok((commands, Resources { workspace, mapped, _buffers: buffers }, faults))
+        let resources = Resources { workspace, mapped, _buffers: buffers };
+        Ok(Resolved { commands, labels: self.labels, resources, faults })
+    }
+
+    fn access_count(&self) -> usize {
+        self.dispatches.iter().map(|dispatch| dispatch.accesses.len()).sum()
     }
 
     /// Each buffer once, in the order of addresses, which is the order that they are locked in.
@@ -141,10 +164,13 @@ impl Recorder {
         let accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
         let used =
             accesses.map(|access| &access.storage).chain(supplied.map(|tensor| &tensor.storage));
-        let mut buffers = Vec::from_iter(used.filter_map(|storage| match storage {
-            Storage::Buffer(buffer) => Some(buffer),
-            _ => None,
-        }));
+        let mut buffers = listed(
+            self.access_count() + 1,
+            used.filter_map(|storage| match storage {
+                Storage::Buffer(buffer) => Some(buffer),
+                _ => None,
+            }),
+        );
         buffers.sort_unstable_by_key(|buffer| Arc::as_ptr(buffer));
         buffers.dedup_by_key(|buffer| Arc::as_ptr(buffer));
         buffers.into_iter().cloned().collect()

@@ -5,28 +5,32 @@
 
 use std::ops::Range;
 
-use super::dispatch::{Access, Dispatch};
+use smallvec::SmallVec;
 
-/// The indices of each phase's dispatches.
-pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Vec<usize>> {
-    let (places, stretches) = places(dispatches.iter().flat_map(accesses));
+use super::dispatch::{Access, Dispatch};
+use super::listed;
+
+/// The indices of its dispatches.
+pub(super) type Phase = SmallVec<[usize; 4]>;
+
+pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Phase> {
+    let (places, nodes) = places(dispatches);
     let mut places = &places[..];
     // For each stretch of memory, the first phase in which it may be read, and written.
-    let (mut readable, mut writable) = (Maxima::new(stretches), Maxima::new(stretches));
-    let mut phases: Vec<Vec<usize>> = Vec::new();
+    let (mut readable, mut writable) = (Maxima::new(nodes), Maxima::new(nodes));
+    let mut phases: Vec<Phase> = Vec::with_capacity(dispatches.len());
     let mut earliest = 0;
     for (index, dispatch) in dispatches.iter().enumerate() {
         if dispatch.starts_operation || dispatch.after_fence {
             earliest = phases.len().saturating_sub(usize::from(!dispatch.after_fence));
         }
         let own = places.split_off(..accesses(dispatch).count()).unwrap_or_default();
-        let allowed = |(access, place): (&Access, &Range<usize>)| {
+        let allowed = |(access, place): (&Access, &Place)| {
             if access.writes { writable.over(place) } else { readable.over(place) }
         };
         let mut phase = accesses(dispatch).zip(own).map(allowed).fold(earliest, usize::max);
-        let residency = |phase: &Vec<usize>| {
-            phase.iter().map(|&other| dispatches[other].residency).sum::<f32>()
-        };
+        let residency =
+            |phase: &Phase| phase.iter().map(|&other| dispatches[other].residency).sum::<f32>();
         while dispatch.residency > 0.0
             && phases
                 .get(phase)
@@ -43,7 +47,7 @@ pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Vec<usize>> {
             }
         }
         if phase == phases.len() {
-            phases.push(Vec::new());
+            phases.push(Phase::new());
         }
         phases[phase].push(index);
     }
@@ -54,25 +58,40 @@ fn accesses(dispatch: &Dispatch) -> impl Iterator<Item = &Access> {
     dispatch.accesses.iter().filter(|access| !access.is_filler)
 }
 
-/// Cuts all memory into stretches at both ends of every access. Gives those of each, and their count.
-fn places<'a>(accesses: impl Iterator<Item = &'a Access>) -> (Vec<Range<usize>>, usize) {
-    let mut ends =
-        Vec::from_iter(accesses.enumerate().flat_map(|(index, Access { storage, bytes, .. })| {
-            [((storage.id(), bytes.start), 2 * index), ((storage.id(), bytes.end), 2 * index + 1)]
-        }));
-    ends.sort_unstable_by_key(|&(end, _)| end);
-    let (mut places, mut stretches) = (vec![0..0; ends.len() / 2], 0);
-    for same in ends.chunk_by(|a, b| a.0 == b.0) {
-        for &(_, number) in same {
-            let place = &mut places[number / 2];
-            *(if number % 2 == 0 { &mut place.start } else { &mut place.end }) = stretches;
-        }
-        stretches += 1;
-    }
-    (places, stretches)
+/// Some leaves of a buffer's segment tree, in which node `n` has the children `2n` and `2n + 1`.
+#[derive(Clone, Default)]
+struct Place {
+    /// Where the tree's node 0 lies among those of all trees.
+    tree: usize,
+    leaves: Range<usize>,
 }
 
-/// Numbers that only rise, as a segment tree: node `n` has the children `2n` and `2n + 1`.
+/// Cuts each buffer at both ends of every access, with a leaf for each stretch. Gives the place of
+/// each access, and the nodes of all trees.
+fn places(dispatches: &[Dispatch]) -> (Vec<Place>, usize) {
+    let most = dispatches.iter().map(|dispatch| dispatch.accesses.len()).sum();
+    let all =
+        dispatches.iter().flat_map(accesses).map(|access| (access.storage.id(), &access.bytes));
+    let mut accesses = listed(most, all.enumerate());
+    accesses.sort_unstable_by_key(|&(_, (storage, _))| storage);
+    let (mut places, mut nodes, mut ends) =
+        (vec![Place::default(); accesses.len()], 0, Vec::with_capacity(32));
+    for of_buffer in accesses.chunk_by(|a, b| a.1.0 == b.1.0) {
+        ends.clear();
+        ends.extend(of_buffer.iter().flat_map(|(_, (_, bytes))| [bytes.start, bytes.end]));
+        ends.sort_unstable();
+        ends.dedup();
+        let leaves = (ends.len() - 1).next_power_of_two();
+        let leaf = |byte| leaves + ends.partition_point(|&end| end < byte);
+        for &(index, (_, bytes)) in of_buffer {
+            places[index] = Place { tree: nodes, leaves: leaf(bytes.start)..leaf(bytes.end) };
+        }
+        nodes += 2 * leaves;
+    }
+    (places, nodes)
+}
+
+/// Numbers that only rise, at the leaves of the trees.
 struct Maxima(Vec<Node>);
 
 #[derive(Clone, Copy, Default)]
@@ -84,20 +103,20 @@ struct Node {
 }
 
 impl Maxima {
-    fn new(count: usize) -> Self {
-        Self(vec![Node::default(); 2 * count.next_power_of_two()])
+    fn new(nodes: usize) -> Self {
+        Self(vec![Node::default(); nodes])
     }
 
-    fn over(&self, range: &Range<usize>) -> usize {
+    fn over(&self, place: &Place) -> usize {
         let mut most = 0;
-        visit(self.0.len() / 2, range, |node, is_inside| {
+        visit(place, |node, is_inside| {
             most = most.max(if is_inside { self.0[node].of_any } else { self.0[node].of_all });
         });
         most
     }
 
-    fn raise(&mut self, range: &Range<usize>, to: usize) {
-        visit(self.0.len() / 2, range, |node, is_inside| {
+    fn raise(&mut self, place: &Place, to: usize) {
+        visit(place, |node, is_inside| {
             let Node { of_all, of_any } = &mut self.0[node];
             *of_any = to.max(*of_any);
             if is_inside {
@@ -107,9 +126,10 @@ impl Maxima {
     }
 }
 
-/// Visits the largest nodes inside a range that is not empty, and all nodes above its two ends.
-fn visit(leaves: usize, range: &Range<usize>, mut each: impl FnMut(usize, bool)) {
-    let (mut start, mut end) = (leaves + range.start, leaves + range.end);
+/// Visits the largest nodes inside a place that is not empty, and all nodes above its two ends.
+fn visit(place: &Place, mut visitor: impl FnMut(usize, bool)) {
+    let mut each = |node, is_inside| visitor(place.tree + node, is_inside);
+    let Range { mut start, mut end } = place.leaves;
     let (mut first, mut last) = (start, end - 1);
     while first > 0 {
         each(first, false);
@@ -132,13 +152,15 @@ fn maxima_agree_with_a_plain_list() {
 
     let mut rng = rand_pcg::Pcg64::seed_from_u64(1);
     for count in 1..40 {
-        let (mut tree, mut list) = (Maxima::new(count), vec![0; count]);
+        let (mut tree, mut list) = (Maxima::new(4 * count), vec![0; count]);
+        let leaves = usize::next_power_of_two(count);
         for round in 0..60 {
             let start = rng.random_range(0..count);
             let (range, to) =
                 (start..rng.random_range(start..count) + 1, rng.random_range(0..=round));
-            assert_eq!(Some(&tree.over(&range)), list[range.clone()].iter().max());
-            tree.raise(&range, to);
+            let place = Place { tree: 0, leaves: leaves + range.start..leaves + range.end };
+            assert_eq!(Some(&tree.over(&place)), list[range.clone()].iter().max());
+            tree.raise(&place, to);
             list[range].iter_mut().for_each(|number| *number = to.max(*number));
         }
     }

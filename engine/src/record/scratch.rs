@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Recorder;
+use super::schedule::Phase;
+use super::{Recorder, listed};
 use crate::tensor::Storage;
 use crate::vulkan::FAST_ALIGNMENT;
 
@@ -13,7 +14,7 @@ pub(super) struct Placement {
     pub bytes: usize,
 }
 
-pub(super) fn place(recorder: &Recorder, phases: &[Vec<usize>]) -> Placement {
+pub(super) fn place(recorder: &Recorder, phases: &[Phase]) -> Placement {
     let mut lives: Vec<Option<(usize, usize)>> = vec![None; recorder.scratch.len()];
     for (phase, members) in phases.iter().enumerate() {
         for access in members.iter().flat_map(|&index| &recorder.dispatches[index].accesses) {
@@ -22,10 +23,13 @@ pub(super) fn place(recorder: &Recorder, phases: &[Vec<usize>]) -> Placement {
             }
         }
     }
-    let mut births: Vec<_> =
-        lives.iter().enumerate().filter_map(|(tensor, life)| Some((tensor, (*life)?))).collect();
-    births
-        .sort_by_key(|&(tensor, (first, _))| (first, std::cmp::Reverse(recorder.scratch[tensor])));
+    let mut births = listed(
+        lives.len(),
+        lives.iter().enumerate().filter_map(|(tensor, life)| Some((tensor, (*life)?))),
+    );
+    births.sort_unstable_by_key(|&(tensor, (first, _))| {
+        (first, std::cmp::Reverse(recorder.scratch[tensor]), tensor)
+    });
 
     let mut placement = Placement { offsets: vec![0; lives.len()], bytes: 0 };
     // The end and the last phase of each live tensor, by its offset.

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Recorder;
 use super::dispatch::Dispatch;
+use super::labels::Labels;
 use crate::tensor::Storage;
 use crate::vulkan::Buffer;
 use crate::{Device, Error, Result, Tensor, Ticket};
@@ -20,8 +21,8 @@ pub(crate) struct Uploads(Mutex<Waiting>);
 
 #[derive(Default)]
 struct Waiting {
-    /// By number: the dispatches, and the sizes of their scratch.
-    work: BTreeMap<u64, (Vec<Dispatch>, Vec<usize>)>,
+    /// By number: the dispatches, the sizes of their scratch, and their labels.
+    work: BTreeMap<u64, (Vec<Dispatch>, Vec<usize>, Labels)>,
     /// The number of the work that fills each buffer.
     targets: FxHashMap<vk::Buffer, u64>,
     next: u64,
@@ -50,8 +51,10 @@ impl Device {
     /// tensors; until then, encoding such a use is refused. With a queue it is always empty.
     pub fn uploads(&self) -> Recorder {
         let (mut rec, waiting) = (self.record(), self.0.uploads.0.lock());
-        for (dispatches, scratch) in waiting.work.values() {
+        for (dispatches, scratch, labels) in waiting.work.values() {
             let mut dispatches = dispatches.clone();
+            let adopted = rec.labels.adopt(labels);
+            dispatches.iter_mut().for_each(|dispatch| dispatch.label = adopted(dispatch.label));
             for access in dispatches.iter_mut().flat_map(|dispatch| &mut dispatch.accesses) {
                 if let Storage::Scratch(_, index) = access.storage {
                     access.storage = Storage::Scratch(rec.id, rec.scratch.len() + index);
@@ -81,10 +84,7 @@ impl Device {
                 waiting.targets.insert(buffer.raw, number);
             }
         }
-        waiting.work.insert(
-            number,
-            (std::mem::take(&mut rec.dispatches), std::mem::take(&mut rec.scratch)),
-        );
+        waiting.work.insert(number, (rec.dispatches, rec.scratch, rec.labels));
         waiting.next += 1;
         Ok(None)
     }

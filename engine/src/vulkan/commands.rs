@@ -1,10 +1,10 @@
 //! Command buffers, and the few commands that vkseq records.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use ash::vk;
 
-use super::gpu::c_string;
 use super::{Gpu, Pipeline, Timestamps};
 use crate::Result;
 
@@ -146,14 +146,13 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    pub fn begin_label(&mut self, text: &str) {
+    pub fn begin_label(&mut self, text: &CStr) {
         if let Some(debug) = &self.gpu.debug {
-            let text = c_string(text);
             // SAFETY: the extension is enabled.
             unsafe {
                 debug.cmd_begin_debug_utils_label(
                     self.raw,
-                    &vk::DebugUtilsLabelEXT::default().label_name(&text),
+                    &vk::DebugUtilsLabelEXT::default().label_name(text),
                 )
             };
         }

@@ -170,7 +170,7 @@ impl Drop for Gpu {
     }
 }
 
-pub(super) fn c_string(text: &str) -> CString {
+pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 

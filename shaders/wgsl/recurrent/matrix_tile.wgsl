@@ -52,8 +52,6 @@ fn share_received() {
     }
 }
 
-fn keep_at_hand(row: u32, column: u32, message: f32) {}
-
 fn load_weights(first_unit: u32, slab: u32, held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         let packet = slab * SLAB + own_packet(depth);

@@ -39,10 +39,6 @@ fn share_received() {
     }
 }
 
-fn keep_at_hand(row: u32, column: u32, message: f32) {
-    if PATH == ONE_WORKGROUP { shared_messages[row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message); }
-}
-
 fn load_weights(first_unit: u32, slab: u32, held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         let packet = slab * SLAB + own_packet(depth);

@@ -2,20 +2,31 @@
 //
 // A workgroup owns one or more tiles. Each path says where the weights and the messages are in
 // between, and who waits for whom. Steps past the longest row only pass the state on.
+//
+// A path is a variant and not an override: NVIDIA keeps the weights in registers only while the
+// functions that touch them are called from one place, dead code included.
 
 #arguments
-#import recurrent/paths/one_workgroup
-#import recurrent/paths/rescue
-#import recurrent/paths/resident
-#import recurrent/paths/stepwise
 #import recurrent/tile
 
-const STEPWISE = 0u;
-const RESIDENT = 1u;
-const ONE_WORKGROUP = 2u;
-const RESCUE = 3u;
-
-override PATH: u32;
+#if one_workgroup
+#import recurrent/paths/one_workgroup
+#else
+fn keep_at_hand(row: u32, column: u32, message: f32) {}
+#if resident
+#if several_tiles
+#import recurrent/paths/resident_tiles
+#else
+#import recurrent/paths/resident
+#endif
+#else
+#if rescue
+#import recurrent/paths/rescue
+#else
+#import recurrent/paths/stepwise
+#endif
+#endif
+#endif
 
 fn pass_over_steps(steps: vec2u, tiles: Tiles) {
     for (var tile = 0u; tile < tiles.count && steps.x < steps.y; tile++) {
@@ -32,24 +43,14 @@ fn pass_over_steps(steps: vec2u, tiles: Tiles) {
 fn sweep(id: TileInvocation) {
     // The remainder tells the compiler how small this is, which folds most addresses into constants.
     thread = thread_of(id) % THREADS;
-    var tiles = tiles_of_rows(id.group);
-    if PATH == RESCUE {
-        if !is_rescue_called(id.group) { return; }
-        tiles = tiles_of_units(id.group);
-    }
+    let tiles = own_tiles(id.group);
+    if tiles.count == 0u { return; }
     let steps = steps_to_compute();
     if HAS_LENGTHS {
         pass_over_steps(vec2u(params.span.x, steps.x), tiles);
         storageBarrier();
         workgroupBarrier();
     }
-    if !HAS_LENGTHS || steps.x < steps.y {
-        switch PATH {
-            case STEPWISE: { sweep_stepwise(steps.x, tiles); }
-            case ONE_WORKGROUP: { sweep_in_one_workgroup(steps, tiles.first); }
-            case RESIDENT: { sweep_resident(steps, tiles); }
-            default: { sweep_rescue(steps, tiles); }
-        }
-    }
+    if !HAS_LENGTHS || steps.x < steps.y { take_steps(steps, tiles); }
     if HAS_LENGTHS { pass_over_steps(vec2u(steps.y, params.span.y), tiles); }
 }

@@ -17,8 +17,6 @@ override TILE_UNITS: u32;
 override HELD_SLABS: u32;
 // The rows of one gate in `weights`.
 override WEIGHT_UNITS: u32;
-// Whether a group has more than one tile.
-override HAS_TILES: bool;
 
 override COLUMNS = PRODUCTS * TILE_UNITS;
 override CELLS = (ROWS * TILE_UNITS + THREADS - 1u) / THREADS;
@@ -44,9 +42,9 @@ struct Tiles {
 }
 
 // Grid x runs over tiles of units, and y over runs of tiles of rows.
-fn tiles_of_rows(group: vec3u) -> Tiles {
+fn tiles_of_rows(group: vec3u, has_several: bool) -> Tiles {
     let first = vec2u(group.y * params.tiles * ROWS, group.x * TILE_UNITS);
-    return Tiles(first, vec2u(ROWS, 0u), select(1u, min(params.tiles, div_ceil(params.batch - first.x, ROWS)), HAS_TILES));
+    return Tiles(first, vec2u(ROWS, 0u), select(1u, clamp(div_ceil(params.batch - first.x, ROWS), 1u, params.tiles), has_several));
 }
 
 fn corner_of(tiles: Tiles, tile: u32) -> vec2u { return tiles.first + tile * tiles.stride; }

@@ -9,12 +9,6 @@
 #import recurrent/matrix_row name=weight_ih upper=WEIGHT_IH slot=1 width=INPUTS first=0u
 #import recurrent/matrix_row name=weight_hh upper=WEIGHT_HH slot=2 width=UNITS first=INPUT_QUADS
 
-// The layouts of `matrix_row`.
-const QUADS = 0u;
-const ROWS = 1u;
-const STRIDED = 2u;
-const HALVES = 3u;
-
 override THREADS: u32;
 override UNITS: u32;
 override INPUTS: u32;

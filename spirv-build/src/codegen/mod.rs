@@ -98,14 +98,11 @@ impl Item<'_> {
         let Some(first) = self.variants.first() else { return Ok(declarations) };
 
         let flags = join(&first.flags, |flag| format!("{},", path(&flag.group, &flag.name)));
-        let distinct = self.variants.iter().enumerate().filter(|(place, variant)| {
-            self.variants[..*place].iter().all(|earlier| earlier.text != variant.text)
-        });
-        let arms = join(distinct, |(_, variant)| {
-            let same = self.variants.iter().filter(|other| other.text == variant.text);
-            let patterns = join(same, |same| {
-                format!("| ({})", join(&same.flags, |flag| format!("{},", flag.is_set)))
-            });
+        let arms = join(self.variants, |variant| {
+            let patterns =
+                join([&variant.flags].into_iter().chain(&variant.other_choices), |flags| {
+                    format!("| ({})", join(flags, |flag| format!("{},", flag.is_set)))
+                });
             format!("{patterns} => {{\n{}}}\n", launch(variant))
         });
         Ok(format!(

@@ -4,7 +4,7 @@ use vkseq::DType::{F16, F32};
 use vkseq::nn::{Initialiser, Linear, Rnn, RnnSize};
 use vkseq::ops::{self, Cell, CellWeights, Precision, Recurrent, RecurrentShape, Reset, Update};
 use vkseq::{Device, Recorder, Result, Tensor};
-use vkseq_tests::{assert_refused, device_options, on_device, on_device_with};
+use vkseq_tests::{Array, Known, assert_refused, device_options, on_device, on_device_with};
 
 use super::PATHS;
 use super::model::Model;
@@ -22,35 +22,37 @@ fn kernels(
 }
 
 #[test]
-fn one_step_reads_weights_of_any_width_type_and_layout_where_they_lie() {
+fn one_step_reads_weights_of_any_width_and_alignment_where_they_lie() {
     on_device_with(&device_options().profile(true), |rig| {
         let widths = [1, 2, 3, 5, 6, 7, 8, 31, 34, 257];
-        rig.cases(
-            widths.into_iter().flat_map(|input| [(input, F32), (input, F32), (input, F16)]),
-            |(input, dtype)| {
-                let mut model = Model::new(
-                    rig,
-                    RecurrentShape::new(1, 2, input, 9),
-                    Recurrent::new(Cell::Lstm),
+        rig.cases(widths.into_iter().flat_map(|input| [input; 2]), |input| {
+            let mut model =
+                Model::new(rig, RecurrentShape::new(1, 2, input, 9), Recurrent::new(Cell::Lstm))?;
+            // Columns of a wider matrix, with NaN on both sides.
+            let matrix = |width: usize| -> Result<_> {
+                let (host, margin) =
+                    (rig.uniform(&[36, width], -0.1..0.1).rounded(F32), rig.number(0..=3));
+                let inside =
+                    |at: &[usize]| at[1].checked_sub(margin).filter(|&column| column < width);
+                let wide = Array::from_fn(&[36, width + 2 * margin], |at| {
+                    inside(at).map_or(f64::NAN, |column| host[&[at[0], column]])
+                });
+                let wide = Tensor::from_slice(
+                    &rig.device,
+                    &wide.map(|value| value as f32).values,
+                    &wide.shape,
                 )?;
-                let matrix = |width: usize| match rig.number(0..=2) {
-                    0 => rig.random(dtype, &[width, 36], -0.1..0.1).transposed(),
-                    _ => Ok(rig.random(dtype, &[36, width], -0.1..0.1)),
-                };
-                (model.weights[0], model.first) =
-                    (CellWeights::new(matrix(input)?, matrix(9)?), None);
-                model.x.tensor = model.x.frozen()?;
-                let empty = |tensor: &Tensor| Tensor::empty(&rig.device, F32, tensor.shape());
-                let [y, hidden, cell] = model.outputs().each_ref().map(empty);
-                let outputs = [y?, hidden?, cell?];
-                let kernels = kernels(&rig.device, |rec| model.forward(rec, &outputs, None))?;
-                assert!(
-                    matches!(kernels[..], [only] if only.contains("whole_step")),
-                    "{kernels:?}"
-                );
-                model.assert_outputs(&outputs)
-            },
-        )
+                Ok(Known { tensor: wide.slice(1, margin..margin + width)?, host })
+            };
+            (model.weights[0], model.first) = (CellWeights::new(matrix(input)?, matrix(9)?), None);
+            model.x.tensor = model.x.frozen()?;
+            let empty = |tensor: &Tensor| Tensor::empty(&rig.device, F32, tensor.shape());
+            let [y, hidden, cell] = model.outputs().each_ref().map(empty);
+            let outputs = [y?, hidden?, cell?];
+            let kernels = kernels(&rig.device, |rec| model.forward(rec, &outputs, None))?;
+            assert!(matches!(kernels[..], [only] if only.contains("whole_step")), "{kernels:?}");
+            model.assert_outputs(&outputs)
+        })
     });
 }
 

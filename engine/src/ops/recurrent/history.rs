@@ -92,7 +92,7 @@ impl History {
     }
 
     /// Readies the history for a sweep from `state`, or from zeros. If the sweep waits for its
-    /// messages, they start as the sentinel of `recurrent/paths/resident.wgsl`.
+    /// messages, they start as the sentinel of `recurrent/waiting.wgsl`.
     pub fn start(
         &self,
         rec: &mut Recorder,
@@ -112,6 +112,9 @@ impl History {
     }
 
     pub fn clear_padding(&self, rec: &mut Recorder) -> Result<()> {
+        if self.width == self.pitch() {
+            return Ok(());
+        }
         record_fill(rec, &self.slots.slice(2, self.width..)?, 0u8)
     }
 

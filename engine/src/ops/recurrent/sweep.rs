@@ -6,7 +6,7 @@ use vkseq_shaders::recurrent::{norm, place, sweep};
 
 use super::history::History;
 use super::stack::{Job, Stack};
-use super::tiling::{Tiling, Work};
+use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::ops::strided::record_fill;
 use crate::record::Grid;
@@ -115,7 +115,10 @@ impl Span {
             report: alarm.map(|alarm| &alarm.report),
             spins: spins(device),
             pause: work.pause(tiling),
-            path: tiling.path,
+            one_workgroup: tiling.path == Path::OneWorkgroup,
+            resident: tiling.path == Path::Resident,
+            rescue: tiling.path == Path::Rescue,
+            several_tiles: tiling.tiles > 1,
             rows: tiling.rows,
             tile_units: tiling.tile_units,
             team: tiling.team,
@@ -133,7 +136,7 @@ impl Span {
         // A small batch takes as long as it takes to read the weights.
         const FEWEST_ROWS: usize = 8;
         let flops = self.steps.len() * Work { batch: work.batch.max(FEWEST_ROWS), ..*work }.flops();
-        let share = if tiling.path == sweep::RESIDENT { tiling.share(&device.into()) } else { 0.0 };
+        let share = if tiling.path == Path::Resident { tiling.share(&device.into()) } else { 0.0 };
         let grid = Grid::new(tiling.groups[0], tiling.groups[1], 1).flops(flops).resident(share);
         (Source::Products { sweep, matrices: work.side.is_some() }, grid)
     }

@@ -3,8 +3,6 @@
 //! Every tiling that fits the device is priced by a rough model of one step, and the cheapest wins.
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
 
-use vkseq_shaders::recurrent::sweep as kernel;
-
 use super::RecurrentPath;
 use crate::ops::memo::{Machine, Memo};
 
@@ -19,10 +17,20 @@ pub(super) struct Work {
     pub side: Option<usize>,
 }
 
+/// The files of `recurrent/paths/`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum Path {
+    #[default]
+    Stepwise,
+    OneWorkgroup,
+    Resident,
+    Rescue,
+}
+
 /// The fields are named as the kernel's overrides are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Tiling {
-    pub path: usize,
+    pub path: Path,
     pub rows: usize,
     pub tile_units: usize,
     pub team: usize,
@@ -46,7 +54,7 @@ const THREADS_THAT_ALWAYS_FIT: usize = 256;
 
 impl Tiling {
     pub fn holds_weights(&self) -> bool {
-        self.path == kernel::RESIDENT || self.path == kernel::ONE_WORKGROUP
+        self.path == Path::Resident || self.path == Path::OneWorkgroup
     }
 
     /// The part of the device that a resident sweep must have at once.
@@ -75,16 +83,16 @@ impl Work {
     /// The best tiling on a path, when `sweeps` of them run side by side.
     pub fn best(&self, device: &Machine, path: RecurrentPath, sweeps: usize) -> Option<Tiling> {
         let path = match path {
-            RecurrentPath::Stepwise => kernel::STEPWISE,
+            RecurrentPath::Stepwise => Path::Stepwise,
             RecurrentPath::OneWorkgroup if self.side.is_some() => return None,
-            RecurrentPath::OneWorkgroup => kernel::ONE_WORKGROUP,
-            RecurrentPath::Resident => kernel::RESIDENT,
+            RecurrentPath::OneWorkgroup => Path::OneWorkgroup,
+            RecurrentPath::Resident => Path::Resident,
         };
-        static FOUND: Memo<(Machine, Work, usize, usize), Option<Tiling>> = Memo::new();
+        static FOUND: Memo<(Machine, Work, Path, usize), Option<Tiling>> = Memo::new();
         FOUND.get((*device, *self, path, sweeps), || self.search(device, path, sweeps))
     }
 
-    fn search(&self, device: &Machine, path: usize, sweeps: usize) -> Option<Tiling> {
+    fn search(&self, device: &Machine, path: Path, sweeps: usize) -> Option<Tiling> {
         let mut best: Option<Tiling> = None;
         self.for_each_tile(device, path, |tile| {
             let priced = self
@@ -117,7 +125,7 @@ impl Work {
             },
         };
         Tiling {
-            path: kernel::RESCUE,
+            path: Path::Rescue,
             width: 1,
             slabs: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
             tiles: self.units.div_ceil(tile.tile_units),
@@ -136,10 +144,10 @@ impl Work {
         tile.splits * if self.side.is_some() { 1 } else { tile.team }
     }
 
-    fn for_each_tile(&self, device: &Machine, path: usize, mut visit: impl FnMut(Tiling)) {
+    fn for_each_tile(&self, device: &Machine, path: Path, mut visit: impl FnMut(Tiling)) {
         let (side, lanes) = (self.side.unwrap_or(4), device.subgroup_size.unwrap_or(1));
         let whole = self.units.max(1).next_multiple_of(8);
-        let all_units: &[usize] = if path == kernel::ONE_WORKGROUP {
+        let all_units: &[usize] = if path == Path::OneWorkgroup {
             &[whole, whole.next_multiple_of(32)]
         } else {
             &[1, 2, 4, 8].map(|n| n * side)
@@ -207,7 +215,7 @@ impl Work {
     fn fits(&self, device: &Machine, tile: &Tiling) -> bool {
         const OTHER_REGISTERS: usize = 32;
         const CORE_REGISTERS: usize = 65_536;
-        if tile.path == kernel::ONE_WORKGROUP && tile.slabs > 1 {
+        if tile.path == Path::OneWorkgroup && tile.slabs > 1 {
             return false;
         }
         let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
@@ -234,7 +242,7 @@ impl Work {
     /// of `recurrent/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
         let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
-        if tile.path != kernel::RESIDENT || kibibytes < 384 {
+        if tile.path != Path::Resident || kibibytes < 384 {
             return 0;
         }
         (kibibytes.isqrt() / 7 + tile.groups[0] / 64).min(7)
@@ -246,10 +254,10 @@ impl Work {
         let [across, down] =
             [self.units.div_ceil(tile.tile_units).max(1), self.batch.div_ceil(tile.rows).max(1)];
         let room = match tile.path {
-            kernel::RESIDENT => {
+            Path::Resident => {
                 (1.0001 / Tiling { groups: [across, sweeps], ..tile }.share(device)) as usize
             }
-            kernel::ONE_WORKGROUP if down > MOST_GROUPS => 0,
+            Path::OneWorkgroup if down > MOST_GROUPS => 0,
             _ => MOST_GROUPS,
         };
         let tiles = down.div_ceil(room.max(1));
@@ -284,8 +292,8 @@ impl Work {
         let weights = kibibytes(self.gates * tile.tile_units, if tile.team < 8 { 40 } else { 33 });
         45 * sharing
             + match tile.path {
-                kernel::ONE_WORKGROUP => arithmetic + 200,
-                kernel::RESIDENT => {
+                Path::OneWorkgroup => arithmetic + 200,
+                Path::Resident => {
                     tile.tiles * (arithmetic + messages + 345 * tile.slabs)
                         + 480
                         + 7 * tile.groups[0].min(128)

@@ -52,8 +52,7 @@ pub(super) fn record(
     let mut x = op.dense(&x, DType::F32)?;
     for (layer, own) in weights.iter().enumerate() {
         let weights = with_dense_vectors(op, own)?;
-        let (weight_ih, weight_ih_layout) = &where_it_lies(op, &own.weight_ih)?;
-        let (weight_hh, weight_hh_layout) = &where_it_lies(op, &own.weight_hh)?;
+        let (weight_ih, weight_hh) = (&in_rows(op, &own.weight_ih)?, &in_rows(op, &own.weight_hh)?);
         let [first_hidden, first_cell] = of_sweep(&first, layer)?
             .map(|part| part.map(|part| op.dense(&part, DType::F32)).transpose());
         let [last_hidden, last_cell] = of_sweep(&last, layer)?;
@@ -67,10 +66,10 @@ pub(super) fn record(
             y: &y,
             weight_ih,
             weight_hh,
-            weight_ih_layout: *weight_ih_layout,
-            weight_hh_layout: *weight_hh_layout,
-            weight_ih_strides: [weight_ih.strides()[0], weight_ih.strides()[1]],
-            weight_hh_strides: [weight_hh.strides()[0], weight_hh.strides()[1]],
+            weight_ih_in_quads: weight_ih.is_aligned_to(4) && x.shape()[2].is_multiple_of(4),
+            weight_hh_in_quads: weight_hh.is_aligned_to(4) && shape.hidden.is_multiple_of(4),
+            weight_ih_pitch: weight_ih.strides()[0],
+            weight_hh_pitch: weight_hh.strides()[0],
             peepholes: weights.peepholes.as_ref(),
             bias_ih: weights.bias_ih.as_ref(),
             bias_hh: weights.bias_hh.as_ref(),
@@ -98,22 +97,18 @@ pub(super) fn record(
         .try_for_each(|output| record_copy(op, &x, output, Write::Set))
 }
 
-/// A matrix and its layout. It is copied only if that happens once, or if no binding reaches over it.
-fn where_it_lies(op: &mut Operation<'_>, matrix: &Tensor) -> Result<(Tensor, usize)> {
+/// A matrix with rows of f32. One that is transposed or f16 is copied, which takes less time than the
+/// kernel would lose on it.
+fn in_rows(op: &mut Operation<'_>, matrix: &Tensor) -> Result<Tensor> {
+    let has_rows =
+        matrix.dtype() == DType::F32 && (matrix.strides()[1] == 1 || matrix.shape()[1] == 1);
     if !op.can_bind(matrix) {
-        let dense = op.dense(matrix, DType::F32)?;
-        return Ok((dense, kernel::ROWS));
+        op.dense(matrix, DType::F32)
+    } else if has_rows {
+        Ok(matrix.clone())
+    } else {
+        in_packets(op, matrix, DType::F32)
     }
-    if matrix.is_frozen() {
-        return Ok((in_packets(op, matrix, DType::F32)?, kernel::QUADS));
-    }
-    let layout = match matrix.dtype() {
-        DType::F16 => kernel::HALVES,
-        _ if matrix.is_aligned_to(4) => kernel::QUADS,
-        _ if matrix.strides()[1] == 1 => kernel::ROWS,
-        _ => kernel::STRIDED,
-    };
-    Ok((matrix.clone(), layout))
 }
 
 /// As many as can be had, so that many loads are in flight. Each takes 8 bytes of shared memory at most.

@@ -1,23 +1,12 @@
-// One step a dispatch. The weights are read as they are used, and nobody waits: the barrier between
-// two dispatches brings the messages.
+// One step a dispatch. Nobody waits: the barrier between two dispatches brings the messages.
 
-struct Params { slabs: u32 }
+#import recurrent/from_memory
 
-fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
-    let first = place(step, corner.x, 0u);
-    load_cells(step, corner, true);
-    request(first, 0u, may_be_cached);
-    clear_sums();
-    for (var slab = 0u; slab < params.slabs; slab++) {
-        load_weights(corner.y, slab, 0u);
-        share_slab(slab);
-        if slab + 1u < params.slabs { request(first, slab + 1u, may_be_cached); }
-        multiply(0u);
-    }
-    gather_sums();
-    finish_cells(step, corner);
-}
+// Only for more rows than a grid holds.
+override HAS_TILES: bool;
 
-fn sweep_stepwise(step: u32, tiles: Tiles) {
-    for (var tile = 0u; tile < tiles.count; tile++) { step_from_memory(step, corner_of(tiles, tile), true); }
+fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, HAS_TILES); }
+
+fn take_steps(steps: vec2u, tiles: Tiles) {
+    for (var tile = 0u; tile < tiles.count; tile++) { step_from_memory(steps.x, corner_of(tiles, tile), true); }
 }

@@ -1,0 +1,36 @@
+// The resident path, where a group takes several tiles of rows in each step. The next tile's messages
+// are then ready early, so they and its cells load while this one's last slab is multiplied.
+
+#import recurrent/waiting
+
+fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, true); }
+
+fn take_steps(steps: vec2u, tiles: Tiles) {
+    hold_all_weights(tiles.first);
+    load_cells(steps.x, tiles.first, true);
+    request(place(steps.x, tiles.first.x, 0u), 0u, true);
+    for (var step = steps.x; step < steps.y; step++) {
+        for (var tile = 0u; tile < tiles.count; tile++) {
+            let corner = corner_of(tiles, tile);
+            let next = select(vec2u(step, tile + 1u), vec2u(step + 1u, 0u), tile + 1u == tiles.count);
+            let next_corner = corner_of(tiles, next.y);
+            let is_only_tile = next_corner.x == corner.x;
+            var current: array<Loaded, CELLS>;
+            clear_sums();
+            for (var slab = 0u; slab < HELD_SLABS; slab++) {
+                receive_slab(step, place(step, corner.x, 0u), slab);
+                if slab + 1u == HELD_SLABS {
+                    for (var i = 0u; i < CELLS; i++) { current[i] = loaded[i]; }
+                    request(place(next.x, next_corner.x, 0u), 0u, true);
+                    if next.x < steps.y { load_cells(next.x, next_corner, !is_only_tile); }
+                }
+                multiply(slab);
+            }
+            gather_sums();
+            for (var i = 0u; i < CELLS; i++) {
+                let carried = finish_cell(step, corner, i, current[i]);
+                if is_only_tile { loaded[i].carried = carried; }
+            }
+        }
+    }
+}
