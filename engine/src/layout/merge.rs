@@ -1,3 +1,5 @@
+use super::Axes;
+
 /// One axis of a walk over `N` views of the same shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Axis<const N: usize> {
@@ -7,8 +9,8 @@ pub(crate) struct Axis<const N: usize> {
 
 /// The fewest axes that visit the same elements in the same order, innermost first. There is
 /// always at least one.
-pub(crate) fn merge_axes<const N: usize>(shape: &[usize], strides: [&[isize]; N]) -> Vec<Axis<N>> {
-    let mut axes: Vec<Axis<N>> = Vec::new();
+pub(crate) fn merge_axes<const N: usize>(shape: &[usize], strides: [&[isize]; N]) -> Axes<Axis<N>> {
+    let mut axes: Axes<Axis<N>> = Axes::new();
     for (index, &extent) in shape.iter().enumerate().rev().filter(|&(_, &extent)| extent != 1) {
         let strides = strides.map(|strides| strides[index]);
         match axes.last_mut() {

@@ -62,7 +62,7 @@ impl Layout {
         self.shape.iter().zip(&self.strides).rev().all(follows) || self.len() == 0
     }
 
-    pub fn merged(&self) -> Vec<Axis<1>> {
+    pub fn merged(&self) -> Axes<Axis<1>> {
         merge_axes(&self.shape, [&self.strides])
     }
 

@@ -7,7 +7,7 @@ use super::pieces::{Piece, pieces};
 use super::strided::Write;
 use super::sum::record_sum_to_shape;
 use super::{Activation, Gradient, Operation, operation};
-use crate::layout::{Axis, broadcast_shapes, merge_axes};
+use crate::layout::{Axes, Axis, broadcast_shapes, merge_axes};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -218,7 +218,7 @@ impl Operands {
         Ok(Self { a, b, own_shapes: self.own_shapes.clone(), ..*self })
     }
 
-    fn axes(&self) -> Vec<Axis<2>> {
+    fn axes(&self) -> Axes<Axis<2>> {
         merge_axes(self.a.shape(), [self.a.strides(), self.b.as_ref().unwrap_or(&self.a).strides()])
     }
 

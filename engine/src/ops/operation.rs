@@ -38,7 +38,7 @@ pub fn operation<T>(
     rec.all_or_nothing(name, |rec| {
         let mut op = Operation {
             rec,
-            inputs: Vec::with_capacity(16),
+            inputs: Vec::with_capacity(6),
             outputs: Vec::new(),
             copies_back: Vec::new(),
         };

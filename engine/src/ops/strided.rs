@@ -188,7 +188,7 @@ fn in_two_vectors<T: Copy + Default>(
 }
 
 /// The merged axes of both views, in the order of the target's memory.
-fn walk_order(source: Option<&Tensor>, target: &Tensor) -> Vec<Axis<2>> {
+fn walk_order(source: Option<&Tensor>, target: &Tensor) -> Axes<Axis<2>> {
     let mut order: Axes<usize> = (0..target.shape().len()).collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(target.strides()[axis].unsigned_abs()));
     let strides =
@@ -202,7 +202,7 @@ fn in_widest_items(
     axes: &[Axis<2>],
     source: Option<&Tensor>,
     target: &Tensor,
-) -> Option<(usize, Vec<Axis<2>>)> {
+) -> Option<(usize, Axes<Axis<2>>)> {
     let size = target.dtype().size();
     let fits = |&bytes: &usize| {
         let elements = bytes / size;
@@ -217,7 +217,7 @@ fn in_widest_items(
                 && source.into_iter().chain([target]).all(|view| aligned(view.layout.offset)))
     };
     let bytes = [16, 8, 4].into_iter().filter(|&bytes| bytes >= size).find(fits)?;
-    let mut axes = axes.to_vec();
+    let mut axes = Axes::from_slice(axes);
     axes[0].extent /= bytes / size;
     for axis in &mut axes[1..] {
         axis.strides = axis.strides.map(|stride| stride / (bytes / size) as isize);

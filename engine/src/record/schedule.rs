@@ -70,20 +70,25 @@ struct Place {
 /// each access, and the nodes of all trees.
 fn places(dispatches: &[Dispatch]) -> (Vec<Place>, usize) {
     let most = dispatches.iter().map(|dispatch| dispatch.accesses.len()).sum();
-    let all =
-        dispatches.iter().flat_map(accesses).map(|access| (access.storage.id(), &access.bytes));
+    let all = dispatches.iter().flat_map(accesses).map(|access| (access.storage.id(), access));
     let mut accesses = listed(most, all.enumerate());
     accesses.sort_unstable_by_key(|&(_, (storage, _))| storage);
     let (mut places, mut nodes, mut ends) =
         (vec![Place::default(); accesses.len()], 0, Vec::with_capacity(32));
     for of_buffer in accesses.chunk_by(|a, b| a.1.0 == b.1.0) {
+        // One that is only read, as weights are, orders nothing.
+        if of_buffer.iter().all(|(_, (_, access))| !access.writes) {
+            continue;
+        }
         ends.clear();
-        ends.extend(of_buffer.iter().flat_map(|(_, (_, bytes))| [bytes.start, bytes.end]));
+        ends.extend(
+            of_buffer.iter().flat_map(|(_, (_, access))| [access.bytes.start, access.bytes.end]),
+        );
         ends.sort_unstable();
         ends.dedup();
         let leaves = (ends.len() - 1).next_power_of_two();
         let leaf = |byte| leaves + ends.partition_point(|&end| end < byte);
-        for &(index, (_, bytes)) in of_buffer {
+        for &(index, (_, Access { bytes, .. })) in of_buffer {
             places[index] = Place { tree: nodes, leaves: leaf(bytes.start)..leaf(bytes.end) };
         }
         nodes += 2 * leaves;
@@ -126,11 +131,11 @@ impl Maxima {
     }
 }
 
-/// Visits the largest nodes inside a place that is not empty, and all nodes above its two ends.
+/// Visits the largest nodes inside a place, and all nodes above its two ends. The default has none.
 fn visit(place: &Place, mut visitor: impl FnMut(usize, bool)) {
     let mut each = |node, is_inside| visitor(place.tree + node, is_inside);
     let Range { mut start, mut end } = place.leaves;
-    let (mut first, mut last) = (start, end - 1);
+    let (mut first, mut last) = (start, end.saturating_sub(1));
     while first > 0 {
         each(first, false);
         each(last, false);

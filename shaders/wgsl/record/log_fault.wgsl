@@ -20,12 +20,10 @@ var<workgroup> first: atomic<u32>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
-    var submission = 0u;
-    if thread == 0u {
-        submission = log[ENTRIES * ENTRY_WORDS] + 1u;
-        atomicStore(&first, NONE);
-    }
+    if thread == 0u { atomicStore(&first, NONE); }
     workgroupBarrier();
+    // Both are in the host's memory, so this read travels with those of the slots.
+    let submission = log[ENTRIES * ENTRY_WORDS] + 1u;
     for (var slot = thread; slot < params.slot_count; slot += THREADS) {
         if slots[slot * params.slot_words] != 0u {
             atomicMin(&first, slot);
@@ -33,6 +31,7 @@ fn main(@builtin(local_invocation_index) thread: u32) {
         }
     }
     workgroupBarrier();
+    storageBarrier();
     if thread > 0u { return; }
 
     log[ENTRIES * ENTRY_WORDS] = submission;

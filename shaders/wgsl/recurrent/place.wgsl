@@ -51,18 +51,18 @@ fn incoming_row(at: Place) -> u32 { return select(at.later, at.earlier, OPENS); 
 fn output_at(at: Place) -> u32 { return dot(vec2u(at.time, at.row), bitcast<vec2u>(params.y_strides)) + at.unit; }
 
 fn length_of(row: u32) -> u32 {
-    if HAS_LENGTHS && given(params.lengths_at) { return lengths[params.lengths_at + row]; }
+    if given(params.lengths_at) { return lengths[params.lengths_at + row]; }
     return ABSENT;
 }
 
-fn is_live(at: Place, length: u32) -> bool { return !HAS_LENGTHS || params.first_time + at.time < length; }
+fn is_live(at: Place, length: u32) -> bool { return params.first_time + at.time < length; }
 
-// The steps of the span in which any row is live, and the one after, whose sums come from a live one.
+// The steps of the span in which any row is live, and the PADDING_COMPUTED after them.
 fn steps_to_compute() -> vec2u {
     if !HAS_LENGTHS { return params.span; }
     let longest = lengths[params.lengths_at + params.batch] / params.batch;
     let live = clamp(longest, params.first_time, params.first_time + params.steps) - params.first_time;
-    let steps = select(vec2u(0u, live + 1u), vec2u(params.steps - live, params.steps), params.reversed != 0u);
+    let steps = select(vec2u(0u, live + PADDING_COMPUTED), vec2u(params.steps - live, params.steps), params.reversed != 0u);
     return clamp(steps, params.span.xx, params.span.yy);
 }
 

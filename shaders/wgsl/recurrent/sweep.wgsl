@@ -28,14 +28,17 @@ fn keep_at_hand(row: u32, column: u32, message: f32) {}
 #endif
 #endif
 
+// Nothing here waits for the step before, so threads that have no cell take a share of the steps.
 fn pass_over_steps(steps: vec2u, tiles: Tiles) {
-    for (var tile = 0u; tile < tiles.count && steps.x < steps.y; tile++) {
+    let shares = max(THREADS / (ROWS * TILE_UNITS), 1u);
+    let share = select(0u, thread / (ROWS * TILE_UNITS), CELLS == 1u);
+    for (var tile = 0u; tile < tiles.count && share < shares && steps.x + share < steps.y; tile++) {
         let corner = corner_of(tiles, tile);
         for (var i = 0u; i < CELLS; i++) {
-            let cell = cell_in_tile(i);
+            let cell = cell_in_tile(i) - vec2u(share * ROWS, 0u);
             if !exists(corner, cell) { continue; }
             let carried = load_carried(place_in(steps.x, corner, cell));
-            for (var step = steps.x; step < steps.y; step++) { pass_over(place_in(step, corner, cell), carried); }
+            for (var step = steps.x + share; step < steps.y; step += shares) { pass_over(place_in(step, corner, cell), carried); }
         }
     }
 }
@@ -52,5 +55,8 @@ fn sweep(id: TileInvocation) {
         workgroupBarrier();
     }
     if !HAS_LENGTHS || steps.x < steps.y { take_steps(steps, tiles); }
-    if HAS_LENGTHS { pass_over_steps(vec2u(steps.y, params.span.y), tiles); }
+    if HAS_LENGTHS {
+        storageBarrier();
+        pass_over_steps(vec2u(steps.y, params.span.y), tiles);
+    }
 }

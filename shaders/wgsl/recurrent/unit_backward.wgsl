@@ -11,6 +11,8 @@
 
 // One sum a unit: its row of the transposed weights runs over all gates.
 const PRODUCTS = 1u;
+// The sums of the step after the last live one still come from that.
+const PADDING_COMPUTED = 1u;
 
 override HIDDEN_WIDTH: u32;
 override INPUT_WIDTH: u32;

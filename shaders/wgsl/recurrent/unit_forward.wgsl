@@ -9,6 +9,8 @@
 #import recurrent/values halves=$halves name=y slot=7 access=read_write half=Y_IS_HALF qualifier=
 #import recurrent/values halves=$halves name=from_input slot=8 access=read half=true qualifier=
 
+const PADDING_COMPUTED = 0u;
+
 override PRODUCTS = GATES;
 override INPUT_WIDTH: u32;
 override Y_IS_HALF: bool;

@@ -1,7 +1,8 @@
-// One step of a small layer with its input projection, in a single dispatch: for streams.
+// One step of a layer with its input projection, in a single dispatch: for streams.
 //
-// A workgroup takes a row. It copies the input and the old hidden state to shared memory first, so
-// the new state may overwrite the old one. Then a team takes a unit, with all its gates.
+// A workgroup takes some units of a row, or all. It copies the input and the old hidden state to shared
+// memory first, so with all units the new state may overwrite the old one. Then a team takes a unit,
+// with all its gates.
 
 #aliased
 #import common/team
@@ -27,8 +28,7 @@ struct Params {
     y_at: u32,
     last_hidden_at: u32,
     last_cell_at: u32,
-    // UNITS again, for a loop that is not to be unrolled.
-    unit_count: u32,
+    group_units: u32,
 }
 var<immediate> params: Params;
 
@@ -74,9 +74,12 @@ fn products(gate_row: u32) -> vec2f {
 
 @compute @workgroup_size(THREADS)
 fn main(id: TeamInvocation) {
-    let row = join_team(id) / (THREADS / TEAM);
+    let group = join_team(id) / (THREADS / TEAM);
+    let row_groups = div_ceil(UNITS, params.group_units);
+    let row = group / row_groups;
     load_vector(row);
-    for (var first = 0u; first < params.unit_count; first += THREADS / TEAM) {
+    for (var done = 0u; done < params.group_units; done += THREADS / TEAM) {
+        let first = group % row_groups * params.group_units + done;
         let unit = min(first + thread / TEAM, UNITS - 1u);
         let at = row * UNITS + unit;
         let leads = thread == (unit - first) * TEAM;

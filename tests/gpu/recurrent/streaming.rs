@@ -52,7 +52,8 @@ fn chunks_and_single_steps_give_the_result_of_the_whole_sequence() {
 #[test]
 fn one_step_of_a_small_stack_is_one_dispatch_a_layer_and_may_replace_its_state() {
     let cells = [Cell::Lstm, Cell::GRU, Cell::Gru(Reset::After, Update::TakesNew), Cell::Relu];
-    let sizes = [[1, 64, 32], [3, 7, 21]];
+    // The last is spread over workgroups.
+    let sizes = [[1, 64, 32], [3, 7, 21], [2, 70, 333]];
     with_and_without(FastPath::Subgroups, |rig| {
         rig.cases(cells.iter().flat_map(|&cell| sizes.map(|size| (cell, size))), |(cell, size)| {
             let shape = RecurrentShape::new(1, size[0], size[1], size[2]).layers(2);

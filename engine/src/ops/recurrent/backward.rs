@@ -127,15 +127,15 @@ impl<'a> Backward<'a> {
             }
             let ready = wave
                 .iter()
-                .map(|job| op.within([&job.label(), "prepare"], |op| self.prepare(op, job)));
+                .map(|job| op.within([&job.label, "prepare"], |op| self.prepare(op, job)));
             let ready = ready.collect::<Result<Vec<_>>>()?;
             op.fence();
             for (job, ready) in wave.iter().zip(&ready) {
-                op.within([&job.label(), "recur"], |op| self.recur(op, job, ready))?;
+                op.within([&job.label, "recur"], |op| self.recur(op, job, ready))?;
             }
             op.fence();
             for (job, ready) in wave.iter().zip(&ready) {
-                op.within([&job.label(), "gradients"], |op| {
+                op.within([&job.label, "gradients"], |op| {
                     self.input_gradients(op, job, ready)?;
                     self.sweeps[job.sweep].hidden_gradients(op, &self.stack, job, ready)
                 })?;

@@ -94,11 +94,11 @@ impl<'a> Forward<'a> {
             }
             let ready = wave
                 .iter()
-                .map(|job| op.within([&job.label(), "project"], |op| self.project(op, job)));
+                .map(|job| op.within([&job.label, "project"], |op| self.project(op, job)));
             let ready = ready.collect::<Result<Vec<_>>>()?;
             op.fence();
             for (job, ready) in wave.iter().zip(&ready) {
-                op.within([&job.label(), "recur"], |op| self.recur(op, job, ready))?;
+                op.within([&job.label, "recur"], |op| self.recur(op, job, ready))?;
             }
         }
         Ok(())

@@ -62,7 +62,7 @@ pub struct RecurrentPlan {
     /// Whether each layer works on one chunk while the layer below it works on the next.
     pub diagonal: bool,
     /// Whether inference takes the input projection and the recurrence of a layer in one dispatch,
-    /// as it does for one step of a small layer.
+    /// as it does for one step of a few rows.
     pub one_dispatch: bool,
     /// The scratch that inference needs for its chunks. Copies of weights and inputs that are not in
     /// the kernels' layout come on top; [`Recorder::scratch_bytes`](crate::Recorder::scratch_bytes) has the total.
@@ -107,7 +107,7 @@ impl fmt::Display for RecurrentPlan {
             if self.diagonal { " on a diagonal" } else { "" },
         );
         if self.one_dispatch {
-            writeln!(f, "inference: one dispatch a layer, as there is one step of a small stack")?;
+            writeln!(f, "inference: one dispatch a layer, as there is one step of a few rows")?;
         }
         writeln!(f, "forward: {}\nbackward: {}", self.forward, self.backward)?;
         write!(

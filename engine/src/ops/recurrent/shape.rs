@@ -1,7 +1,10 @@
 //! The sizes of a stack and of its input, and the checks that they agree.
 
+use smallvec::smallvec;
+
 use super::{CellWeights, Recurrent, State};
 use crate::error::within_limit;
+use crate::layout::Axes;
 use crate::ops::Operation;
 use crate::{DType, Error, Result, Tensor, limits};
 
@@ -138,9 +141,10 @@ impl RecurrentShape {
             }
             for (name, tensor) in own.named() {
                 let expected = shape.of_weight(name, sweep / directions, options);
-                op.input(&weight_name(name, sweep, directions), tensor)?
-                    .floats()?
-                    .shaped(&expected)?;
+                let mut check =
+                    |name: &str| op.input(name, tensor)?.floats()?.shaped(&expected).map(drop);
+                // The full name is spelled only for an error.
+                check(name).or_else(|_| check(&weight_name(name, sweep, directions)))?;
             }
         }
         Ok(shape)
@@ -152,15 +156,15 @@ impl RecurrentShape {
         name: &str,
         layer: usize,
         options: &Recurrent<'_>,
-    ) -> Vec<usize> {
+    ) -> Axes<usize> {
         let rows = options.cell.gates() * self.hidden;
         match name {
-            "weight_ih" if layer == 0 => vec![rows, self.input],
-            "weight_ih" => vec![rows, options.directions() * self.output()],
-            "weight_hh" => vec![rows, self.output()],
-            "weight_hr" => vec![self.output(), self.hidden],
-            "peepholes" => vec![options.cell.description().peepholes * self.hidden],
-            _ => vec![rows],
+            "weight_ih" if layer == 0 => smallvec![rows, self.input],
+            "weight_ih" => smallvec![rows, options.directions() * self.output()],
+            "weight_hh" => smallvec![rows, self.output()],
+            "weight_hr" => smallvec![self.output(), self.hidden],
+            "peepholes" => smallvec![options.cell.description().peepholes * self.hidden],
+            _ => smallvec![rows],
         }
     }
 

@@ -32,6 +32,7 @@ pub(super) struct Job {
     /// Its direction's part of the layer's output.
     pub columns: Range<usize>,
     pub is_last_of_sweep: bool,
+    pub label: String,
 }
 
 impl Stack {
@@ -61,6 +62,7 @@ impl Stack {
                 reversed,
                 columns: direction * output..(direction + 1) * output,
                 is_last_of_sweep: chunk + 1 == chunks,
+                label: format!("layer {layer}{}", if reversed { " reverse" } else { "" }),
             });
         }
         waves.retain(|wave| !wave.is_empty());
@@ -119,10 +121,6 @@ impl Stack {
 }
 
 impl Job {
-    pub fn label(&self) -> String {
-        format!("layer {}{}", self.layer, if self.reversed { " reverse" } else { "" })
-    }
-
     /// Its steps of a whole sequence.
     pub fn steps_of(&self, sequence: &Tensor) -> Result<Tensor> {
         sequence.slice(0, self.times.clone())

@@ -1,4 +1,4 @@
-//! One step of inference on a small stack, as a single dispatch a layer.
+//! One step of inference on a few rows, as a single dispatch a layer.
 
 use vkseq_shaders::recurrent::whole_step as kernel;
 
@@ -16,6 +16,8 @@ use crate::{Capabilities, DType, DeviceKind, Result, Tensor};
 const MOST_WEIGHTS: usize = 200_000;
 /// Each row reads all the weights for itself.
 const MOST_ROWS: usize = 16;
+/// The same for a layer that is spread over the device, whose weights no core's cache holds.
+const MOST_SPREAD_ROWS: usize = 2;
 /// Of the input and the hidden state together. They fit any device's shared memory.
 const MOST_COLUMNS: usize = 2048;
 
@@ -25,16 +27,21 @@ pub(super) fn suits(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
     let is_one_stage = options.cell.description().stages.len() == 1
         && shape.projection.is_none()
         && !options.norm_hidden;
-    let is_small =
-        columns <= MOST_COLUMNS && options.cell.gates() * shape.hidden * columns <= MOST_WEIGHTS;
-    let has_work = (1..=MOST_ROWS).contains(&shape.batch) && shape.hidden * shape.input > 0;
+    let most_rows = if is_spread(shape, options) { MOST_SPREAD_ROWS } else { MOST_ROWS };
+    let has_work = (1..=most_rows).contains(&shape.batch) && shape.hidden * shape.input > 0;
     shape.steps == 1
         && options.path.is_none()
         && !shape.f16
         && is_plain
         && is_one_stage
-        && is_small
+        && columns <= MOST_COLUMNS
         && has_work
+}
+
+/// Whether a row's units are shared among workgroups.
+fn is_spread(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
+    options.cell.gates() * shape.hidden * (shape.hidden + shape.input.max(shape.hidden))
+        > MOST_WEIGHTS
 }
 
 /// The last state is dense f32, and either is the first or overlaps nothing that is read.
@@ -47,7 +54,9 @@ pub(super) fn record(
     [first, last]: [Parts; 2],
 ) -> Result<()> {
     let (stage, device) = (stages(shape, options)[0], op.capabilities());
-    let (threads, lanes) = (threads(device), device.subgroup_size);
+    let (is_spread, lanes) = (is_spread(shape, options), device.subgroup_size);
+    let (threads, team) = workgroup(device, is_spread);
+    let group_units = if is_spread { threads / team } else { shape.hidden };
     let direct = output.as_ref().filter(|output| output.is_dense() && output.dtype() == DType::F32);
     let mut x = op.dense(&x, DType::F32)?;
     for (layer, own) in weights.iter().enumerate() {
@@ -61,6 +70,11 @@ pub(super) fn record(
             None => op.scratch(DType::F32, &[1, shape.batch, shape.hidden])?,
         };
         let (first_hidden, first_cell) = (first_hidden?, first_cell?);
+        // Other groups may still be reading the old state.
+        let is_still_read = |last: &&Tensor| {
+            is_spread && first_hidden.as_ref().is_some_and(|first| first.may_overlap(last))
+        };
+        let late_hidden = last_hidden.as_ref().filter(is_still_read);
         let kernel = kernel::Kernel {
             x: &x,
             y: &y,
@@ -75,20 +89,23 @@ pub(super) fn record(
             bias_hh: weights.bias_hh.as_ref(),
             first_hidden: first_hidden.as_ref(),
             first_cell: first_cell.as_ref(),
-            last_hidden: last_hidden.as_ref(),
+            last_hidden: last_hidden.as_ref().filter(|_| late_hidden.is_none()),
             last_cell: last_cell.as_ref(),
             cell: stage.arguments(options, own),
             inputs: x.shape()[2],
             units: stage.units,
-            unit_count: stage.units,
+            group_units,
             threads,
-            team: 8,
+            team,
             subgroups: lanes.is_some(),
             lanes: lanes.unwrap_or(1),
         };
         op.within([&format!("layer {layer}"), "step"], |op| {
-            op.launch(kernel, Grid::groups(shape.batch))
+            op.launch(kernel, Grid::groups(shape.batch * shape.hidden.div_ceil(group_units)))
         })?;
+        late_hidden
+            .iter()
+            .try_for_each(|last| record_copy(op, &y.select(0, 0)?, last, Write::Set))?;
         x = y;
     }
     output
@@ -111,8 +128,14 @@ fn in_rows(op: &mut Operation<'_>, matrix: &Tensor) -> Result<Tensor> {
     }
 }
 
-/// As many as can be had, so that many loads are in flight. Each takes 8 bytes of shared memory at most.
-fn threads(device: &Capabilities) -> usize {
-    let most = if device.kind == DeviceKind::Cpu { 128 } else { device.threads.min(1024) };
-    1 << most.ilog2()
+/// The threads of a workgroup and of a team. Each thread takes 8 bytes of shared memory at most.
+fn workgroup(device: &Capabilities, is_spread: bool) -> (usize, usize) {
+    let (threads, team) = match device.kind {
+        DeviceKind::Cpu => (128, 8),
+        // Few units a group, so that every core gets some.
+        _ if is_spread => (128, 32),
+        // As many as can be had, so that many loads are in flight.
+        _ => (1024, 8),
+    };
+    (1 << threads.min(device.threads).ilog2(), team)
 }
