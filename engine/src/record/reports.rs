@@ -1,6 +1,7 @@
 //! The fault record: how kernels tell the host about bad values and about rescues.
 //!
 //! Each reporting dispatch has a slot of its own in a mapped buffer, so reports need no barriers.
+//! A program has its fault slots in device memory instead, and ends by moving a fault to a mapped log.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::{DType, Error, Result, Tensor};
 
 /// Whether the slot is set, a position, and a 64-bit value, as `vkseq/fault.wgsl` writes them.
 const SLOT_WORDS: usize = 4;
-const LOG_WORDS: usize = ENTRIES * ENTRY_WORDS + 1;
+const LOG_WORDS: usize = ENTRIES * ENTRY_WORDS;
 
 /// What a fault slot watches.
 struct Check {
@@ -77,11 +78,21 @@ impl Recorder {
         if slot_count == 0 {
             return Ok(());
         }
-        let slots = &self.report(Report::Faults, 0, slot_count * slot_words)?;
+        let slots = &Tensor::empty(&self.device, DType::U32, &[slot_count * slot_words + 1])?
+            .named("fault slots");
+        for access in self.dispatches.iter_mut().flat_map(|dispatch| &mut dispatch.accesses) {
+            if let Storage::Report(_, Report::Faults) = access.storage {
+                access.storage = slots.storage.clone();
+            }
+        }
+        let launch = |rec: &mut Self, log: Option<&Tensor>| {
+            let kernel = log_fault::Kernel { slots, log, slot_count, slot_words };
+            rec.all_or_nothing("faults", |rec| rec.launch(kernel, Grid::groups(1)))
+        };
+        self.device.set_up(|rec| launch(rec, None))?;
         let log = &self.report(Report::Log, 0, LOG_WORDS)?;
         self.reports.has_log = true;
-        let kernel = log_fault::Kernel { slots, log, slot_count, slot_words };
-        self.all_or_nothing("faults", |rec| rec.launch(kernel, Grid::groups(1)))
+        launch(self, Some(log))
     }
 
     /// Compiles what [`log_faults`](Self::log_faults) would need.
@@ -89,7 +100,7 @@ impl Recorder {
         if self.reports.checks.is_empty() {
             return Ok(());
         }
-        let kernel = log_fault::Kernel { slots: (), log: (), slot_count: 0, slot_words: 0 };
+        let kernel = log_fault::Kernel { slots: (), log: None, slot_count: 0, slot_words: 0 };
         self.device.gpu().pipeline(Launch::from(kernel).module, &[]).map(drop)
     }
 

@@ -22,7 +22,7 @@ pub struct Adoption {
     /// The application's allocator. Without one, vkseq makes its own.
     pub allocator: Option<Arc<dyn Lock<Allocator>>>,
     /// The application's pipeline cache, made without `EXTERNALLY_SYNCHRONIZED`. It takes the place
-    /// of [`DeviceOptions::pipeline_cache`].
+    /// of [`DeviceOptions::pipeline_cache`](crate::DeviceOptions::pipeline_cache).
     pub pipeline_cache: Option<vk::PipelineCache>,
     /// Whether the instance has `VK_EXT_debug_utils` enabled, for names and labels.
     pub debug_utils: bool,

@@ -1,10 +1,10 @@
 //! Runs `wgsl/soft_cap.wgsl` between a linear layer and a softmax: in a program, and in a command
 //! buffer of the application's. Any message of core or synchronisation validation fails it.
 
-mod soft_cap;
+mod capping;
 
 use anyhow::{Context, Result, ensure};
-use soft_cap::soft_cap;
+use capping::soft_cap;
 use vkseq::ash::vk;
 use vkseq::ops::{self, Linear, Softmax};
 use vkseq::{DType, Device, DeviceOptions, EncodeOptions, Recorder, Tensor};

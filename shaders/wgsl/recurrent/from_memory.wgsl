@@ -14,5 +14,5 @@ fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
         multiply(0u);
     }
     gather_sums();
-    finish_cells(step, corner);
+    for (var i = 0u; i < CELLS; i++) { finish_cell(step, corner, i, loaded[i]); }
 }

@@ -95,6 +95,7 @@ fn finish_cell(step: u32, corner: vec2u, i: u32, own: Loaded) -> Carried {
     return finish(place_in(step, corner, cell), own.inputs, own.carried, sums);
 }
 
+// For a group that takes the same tile again.
 fn finish_cells(step: u32, corner: vec2u) {
     for (var i = 0u; i < CELLS; i++) { loaded[i].carried = finish_cell(step, corner, i, loaded[i]); }
 }
