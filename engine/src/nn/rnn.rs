@@ -150,7 +150,7 @@ impl Rnn {
         };
         Ok(State::new(
             zeros(hidden)?,
-            self.options.cell.description().has_cell_state.then(|| zeros(cell)).transpose()?,
+            self.options.cell.has_cell_state().then(|| zeros(cell)).transpose()?,
         ))
     }
 

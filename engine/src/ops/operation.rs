@@ -38,7 +38,7 @@ pub fn operation<T>(
     rec.all_or_nothing(name, |rec| {
         let mut op = Operation {
             rec,
-            inputs: Vec::with_capacity(6),
+            inputs: Vec::with_capacity(8),
             outputs: Vec::new(),
             copies_back: Vec::new(),
         };
@@ -281,7 +281,7 @@ impl Operation<'_> {
         write: Write,
     ) -> Result<Argument<'a>> {
         self.check_usable(name, tensor, true)?;
-        let argument = self.argument(name, tensor)?;
+        let argument = Argument { operation: self.operation_name(), name, tensor };
         if tensor.layout.overlaps_itself() {
             let (shape, strides) = (tensor.shape(), tensor.strides());
             return Err(argument

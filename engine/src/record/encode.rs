@@ -1,5 +1,6 @@
 //! Writes resolved commands into a command buffer.
 
+use super::dispatch::Dispatch;
 use super::labels::{Label, Labels};
 use super::resolve::Command;
 use crate::vulkan::{Barrier, Encoder};
@@ -8,12 +9,14 @@ use crate::vulkan::{Barrier, Encoder};
 /// with the index of each. The barriers at both ends are the caller's.
 pub(super) fn encode(
     encoder: &mut Encoder<'_>,
+    dispatches: &[Dispatch],
     commands: &[Command],
     labels: &Labels,
     mut after_each: impl FnMut(&mut Encoder<'_>, usize),
 ) {
     let mut open = Label::default();
     for (index, Command { dispatch, pipeline, set, after_barrier }) in commands.iter().enumerate() {
+        let dispatch = &dispatches[*dispatch];
         relabel(encoder, labels, open, dispatch.label);
         open = dispatch.label;
         if *after_barrier && index > 0 {

@@ -160,7 +160,7 @@ impl Recorder {
 
     fn scratch_storage(&mut self, bytes: usize) -> Storage {
         self.scratch.push(bytes);
-        Storage::Scratch(self.id, self.scratch.len() - 1)
+        Storage::Scratch(self.id, self.scratch.len() as u32 - 1)
     }
 
     /// Refuses a tensor of another device or recorder, or a frozen one that is to be written.

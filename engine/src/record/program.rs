@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::dispatch::Dispatch;
 use super::encode::encode;
 use super::ledger::Account;
 use super::resolve::{Command, Resolved, Resources};
@@ -99,7 +100,7 @@ impl Recorder {
 
 impl Program {
     fn new(device: Device, resolved: Resolved, options: &ProgramOptions) -> Result<Self> {
-        let Resolved { commands, labels, resources, faults } = resolved;
+        let Resolved { dispatches, commands, labels, resources, faults } = resolved;
         let commands = &commands[..];
         let profiled = if device.0.profile.is_some() { commands } else { &[] };
         let last_stamp = profiled.len().max(options.timed.into());
@@ -107,13 +108,13 @@ impl Program {
             (last_stamp > 0).then(|| Timestamps::new(device.gpu(), last_stamp + 1)).transpose()?;
         let mut pool = CommandPool::new(device.gpu())?;
         let mut done = 0;
-        for batch in batches(commands, options.batch_time) {
+        for batch in batches(&dispatches, commands, options.batch_time) {
             pool.record_batch(|encoder| {
                 encoder.barrier(Barrier::Entry);
                 if let (Some(timestamps), 0) = (&timestamps, done) {
                     encoder.timestamp(timestamps, 0);
                 }
-                encode(encoder, batch, &labels, |encoder, index| {
+                encode(encoder, &dispatches, batch, &labels, |encoder, index| {
                     if let (Some(timestamps), [_, ..]) = (&timestamps, profiled) {
                         encoder.barrier(Barrier::BetweenDispatches);
                         encoder.timestamp(timestamps, done + index + 1);
@@ -135,10 +136,11 @@ impl Program {
             latest: Mutex::default(),
             profiled: profiled
                 .iter()
-                .map(|command| Span {
-                    labels: labels.path(command.dispatch.label),
-                    operation: command.dispatch.operation,
-                    kernel: command.dispatch.module.name,
+                .map(|command| &dispatches[command.dispatch])
+                .map(|dispatch| Span {
+                    labels: labels.path(dispatch.label),
+                    operation: dispatch.operation,
+                    kernel: dispatch.module.name,
                     start: Duration::ZERO,
                     duration: Duration::ZERO,
                 })
@@ -210,13 +212,18 @@ impl Program {
 }
 
 /// There is always at least one, so that an empty program still signals.
-fn batches(commands: &[Command], limit: Duration) -> Vec<&[Command]> {
+fn batches<'c>(
+    dispatches: &[Dispatch],
+    commands: &'c [Command],
+    limit: Duration,
+) -> Vec<&'c [Command]> {
     let (mut batches, mut start, mut time) = (Vec::new(), 0, Duration::ZERO);
     for (index, command) in commands.iter().enumerate() {
-        time += command.dispatch.estimate;
+        let estimate = dispatches[command.dispatch].estimate;
+        time += estimate;
         if time > limit && index > start {
             batches.push(&commands[start..index]);
-            (start, time) = (index, command.dispatch.estimate);
+            (start, time) = (index, estimate);
         }
     }
     batches.push(&commands[start..]);

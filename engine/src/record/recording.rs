@@ -72,7 +72,7 @@ impl Recorder {
     ) -> Result<Recording> {
         let device = self.device.clone();
         let (staging, uploads) = (std::mem::take(&mut self.staging), self.uploads.clone());
-        let Resolved { commands, labels, resources, faults } =
+        let Resolved { dispatches, commands, labels, resources, faults } =
             self.resolve(options.scratch.as_ref(), |demand| device.0.spares.take(demand))?;
         let held = Unretired { resources, faults };
         held.lock_mapped(1);
@@ -84,7 +84,7 @@ impl Recorder {
         if !options.own_barriers {
             encoder.barrier(Barrier::Entry);
         }
-        encode(&mut encoder, &commands, &labels, |_, _| {});
+        encode(&mut encoder, &dispatches, &commands, &labels, |_, _| {});
         encoder.barrier(if options.own_barriers { Barrier::ToHost } else { Barrier::Exit });
         Ok(Recording { device, held: Some(held) })
     }

@@ -18,13 +18,16 @@ use crate::{Error, Result, Tensor};
 
 /// A dispatch that is ready to encode.
 pub(super) struct Command {
-    pub dispatch: Dispatch,
+    /// Its place in `Resolved::dispatches`.
+    pub dispatch: usize,
     pub pipeline: Pipeline,
     pub set: vk::DescriptorSet,
     pub after_barrier: bool,
 }
 
 pub(super) struct Resolved {
+    /// In the order of recording, while the commands are in that of running.
+    pub dispatches: Vec<Dispatch>,
     pub commands: Vec<Command>,
     pub labels: Labels,
     pub resources: Resources,
@@ -69,7 +72,7 @@ impl Recorder {
             self.access_count(),
             accesses.map(|access| match access.storage {
                 Storage::Scratch(_, index) => {
-                    (StorageId::Scratch(placement.offsets[index]), access.bytes.clone())
+                    (StorageId::Scratch(placement.offsets[index as usize]), access.bytes.clone())
                 }
                 ref other => (other.id(), access.bytes.clone()),
             }),
@@ -122,7 +125,9 @@ impl Recorder {
         let range = |access: &Access| {
             let (buffer, start) = match access.storage {
                 Storage::Buffer(ref buffer) => (buffer.raw, 0),
-                Storage::Scratch(_, index) => (scratch, scratch_start + placement.offsets[index]),
+                Storage::Scratch(_, index) => {
+                    (scratch, scratch_start + placement.offsets[index as usize])
+                }
                 Storage::Report(_, part) => (raw(&workspace.reports), 4 * self.reports.start(part)),
             };
             let (offset, range) = ((start + access.bytes.start) as u64, access.bytes.len() as u64);
@@ -138,21 +143,26 @@ impl Recorder {
             (dispatch.module, set, ranges.split_off(..dispatch.accesses.len()).unwrap_or_default())
         }));
 
-        let mut dispatches = Vec::from_iter(self.dispatches.into_iter().map(Some));
         let in_order = phases.into_iter().flat_map(|phase| phase.into_iter().enumerate());
         let commands = listed(
             bound.len(),
-            in_order.filter_map(|(place, index)| {
-                let (dispatch, (pipeline, set)) = (dispatches[index].take()?, bound[index]);
-                let set = workspace.descriptors.get(dispatch.module, set);
-                Some(Command { dispatch, pipeline, set, after_barrier: place == 0 })
+            in_order.map(|(place, dispatch)| {
+                let (pipeline, set) = bound[dispatch];
+                let set = workspace.descriptors.get(self.dispatches[dispatch].module, set);
+                Command { dispatch, pipeline, set, after_barrier: place == 0 }
             }),
         );
         let faults = FaultRecord { reports: self.reports, buffer: workspace.reports.clone() };
         let mapped =
             buffers.iter().filter(|buffer| buffer.memory == Memory::Mapped).cloned().collect();
         let resources = Resources { workspace, mapped, _buffers: buffers };
-        Ok(Resolved { commands, labels: self.labels, resources, faults })
+        Ok(Resolved {
+            dispatches: self.dispatches,
+            commands,
+            labels: self.labels,
+            resources,
+            faults,
+        })
     }
 
     fn access_count(&self) -> usize {

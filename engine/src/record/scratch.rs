@@ -19,7 +19,7 @@ pub(super) fn place(recorder: &Recorder, phases: &[Phase]) -> Placement {
     for (phase, members) in phases.iter().enumerate() {
         for access in members.iter().flat_map(|&index| &recorder.dispatches[index].accesses) {
             if let Storage::Scratch(_, tensor) = access.storage {
-                lives[tensor].get_or_insert((phase, phase)).1 = phase;
+                lives[tensor as usize].get_or_insert((phase, phase)).1 = phase;
             }
         }
     }

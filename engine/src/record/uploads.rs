@@ -57,7 +57,7 @@ impl Device {
             dispatches.iter_mut().for_each(|dispatch| dispatch.label = adopted(dispatch.label));
             for access in dispatches.iter_mut().flat_map(|dispatch| &mut dispatch.accesses) {
                 if let Storage::Scratch(_, index) = access.storage {
-                    access.storage = Storage::Scratch(rec.id, rec.scratch.len() + index);
+                    access.storage = Storage::Scratch(rec.id, rec.scratch.len() as u32 + index);
                 }
             }
             rec.dispatches.append(&mut dispatches);

@@ -28,6 +28,9 @@ pub struct Tensor {
     pub(crate) forms: Option<Arc<Forms>>,
 }
 
+// Recording moves tensors all the time, and a larger one takes a call of `memcpy`.
+const _: () = assert!(size_of::<Result<Tensor>>() <= 128);
+
 /// The recorder that a tensor belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner(pub u64);
@@ -36,7 +39,7 @@ pub(crate) struct Owner(pub u64);
 pub(crate) enum Storage {
     Buffer(Arc<Buffer>),
     /// A recording's scratch, by index. It gets its place when the recording is finished.
-    Scratch(Owner, usize),
+    Scratch(Owner, u32),
     /// A part of a recording's fault record.
     Report(Owner, Report),
 }
@@ -60,7 +63,7 @@ impl Storage {
     pub fn id(&self) -> StorageId {
         match *self {
             Self::Buffer(ref buffer) => StorageId::Buffer(buffer.raw),
-            Self::Scratch(_, index) => StorageId::Scratch(index),
+            Self::Scratch(_, index) => StorageId::Scratch(index as usize),
             Self::Report(_, part) => StorageId::Report(part),
         }
     }

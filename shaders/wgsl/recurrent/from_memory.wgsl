@@ -14,5 +14,6 @@ fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
         multiply(0u);
     }
     gather_sums();
+    // Not `finish_cells`, whose unused stores cost NVIDIA 40% here.
     for (var i = 0u; i < CELLS; i++) { finish_cell(step, corner, i, loaded[i]); }
 }

@@ -38,7 +38,9 @@ fn pass_over_steps(steps: vec2u, tiles: Tiles) {
             let cell = cell_in_tile(i) - vec2u(share * ROWS, 0u);
             if !exists(corner, cell) { continue; }
             let carried = load_carried(place_in(steps.x, corner, cell));
-            for (var step = steps.x + share; step < steps.y; step += shares) { pass_over(place_in(step, corner, cell), carried); }
+            for (var step = steps.x + share; step < steps.y; step += shares) {
+                pass_over(place_in(step, corner, cell), carried, step + 1u == steps.y);
+            }
         }
     }
 }
@@ -49,13 +51,13 @@ fn sweep(id: TileInvocation) {
     let tiles = own_tiles(id.group);
     if tiles.count == 0u { return; }
     let steps = steps_to_compute();
-    if HAS_LENGTHS {
+    if HAS_LENGTHS && params.span.x < steps.x {
         pass_over_steps(vec2u(params.span.x, steps.x), tiles);
         storageBarrier();
         workgroupBarrier();
     }
     if !HAS_LENGTHS || steps.x < steps.y { take_steps(steps, tiles); }
-    if HAS_LENGTHS {
+    if HAS_LENGTHS && steps.y < params.span.y {
         storageBarrier();
         pass_over_steps(vec2u(steps.y, params.span.y), tiles);
     }

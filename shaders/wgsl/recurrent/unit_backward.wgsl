@@ -79,7 +79,7 @@ fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
 }
 
 // `finish` for a step that is past the row's length, and whose sums are zero.
-fn pass_over(at: Place, carried: Carried) {
+fn pass_over(at: Place, carried: Carried, ends_run: bool) {
     store_gradients(at, Gradients(vec4f(), vec4f(), 0.0, carried.d_cell, vec4f()), carried.d_hidden);
 }
 

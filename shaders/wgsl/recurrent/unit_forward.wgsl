@@ -78,8 +78,14 @@ fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
     return Carried(carried.bias, carried.peepholes, rounded_hidden(hidden), cell, carried.length);
 }
 
-// `finish` for a step that is past the row's length.
-fn pass_over(at: Place, carried: Carried) { store_results(at, 0.0, carried.hidden, carried.cell); }
+// `finish` for a step that is past the row's length. Of a run of those, inference reads the last state alone.
+fn pass_over(at: Place, carried: Carried, ends_run: bool) {
+    if ends_run || given(params.saved_at) {
+        store_results(at, 0.0, carried.hidden, carried.cell);
+    } else if CLOSES && given(params.y_at) {
+        store_y(output_at(at), 0.0);
+    }
+}
 
 fn store_results(at: Place, value: f32, hidden: f32, cell: f32) {
     publish(at, at.unit, select(value, hidden, CLOSES));

@@ -105,7 +105,7 @@ impl<'r> Model<'r> {
     }
 
     pub fn state(&self, hidden: &Tensor, cell: &Tensor) -> State {
-        State::new(hidden.clone(), (self.options.cell == Cell::Lstm).then(|| cell.clone()))
+        State::new(hidden.clone(), self.options.cell.has_cell_state().then(|| cell.clone()))
     }
 
     pub fn outputs(&self) -> Outputs {
@@ -156,7 +156,7 @@ impl<'r> Model<'r> {
     }
 
     fn check_backward(&self, saved: &Saved, reference: &Reference) -> Result<()> {
-        let (rig, is_lstm) = (self.rig, self.options.cell == Cell::Lstm);
+        let (rig, has_cell_state) = (self.rig, self.options.cell.has_cell_state());
         let [y, h_n, c_n] = &reference.outputs;
         let d_y =
             rig.input(self.x.dtype(), &self.padded(&rig.uniform(&y.shape, -1.0..1.0), f64::NAN));
@@ -165,7 +165,7 @@ impl<'r> Model<'r> {
             rig.pick(&[(true, true), (true, true), (true, false), (false, true)]);
 
         let (d_x, d_h0) = (rig.gradient(self.x.shape()), rig.gradient(&h_n.shape));
-        let d_c0 = if is_lstm { rig.gradient(&c_n.shape) } else { GradientSlot::Skip };
+        let d_c0 = if has_cell_state { rig.gradient(&c_n.shape) } else { GradientSlot::Skip };
         let slots = self
             .weights
             .iter()
@@ -196,7 +196,7 @@ impl<'r> Model<'r> {
         let given = [
             (y, &d_y, has_d_y),
             (h_n, &d_last[0], has_d_last),
-            (c_n, &d_last[1], has_d_last && is_lstm),
+            (c_n, &d_last[1], has_d_last && has_cell_state),
         ];
         let all = gradients(
             given.iter().filter(|given| given.2).map(|&(result, d, _)| (result, &d.host)),
@@ -235,7 +235,7 @@ impl<'r> Model<'r> {
     }
 
     fn compare_outputs(&self, got: &Outputs, want: &[Traced; 3]) {
-        let names = &["y", "h_n", "c_n"][..if self.options.cell == Cell::Lstm { 3 } else { 2 }];
+        let names = &["y", "h_n", "c_n"][..if self.options.cell.has_cell_state() { 3 } else { 2 }];
         for ((name, got), want) in names.iter().zip(got).zip(want) {
             assert_close(name, got, &want.plain(), self.tolerance(1.0));
         }

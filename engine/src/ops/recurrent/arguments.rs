@@ -46,6 +46,11 @@ impl Cell {
     pub const fn gates(self) -> usize {
         self.description().gates
     }
+
+    /// Whether its [`State`] has a `cell` beside `hidden`.
+    pub const fn has_cell_state(self) -> bool {
+        self.description().has_cell_state
+    }
 }
 
 /// The weights of one direction of one layer, or their gradients, in PyTorch's names and layout.

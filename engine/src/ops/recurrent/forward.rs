@@ -1,5 +1,7 @@
 //! Records the forward pass, wave by wave.
 
+use std::borrow::Cow;
+
 use vkseq_shaders::recurrent::{forward, forward_norm, unit_forward};
 
 use super::history::{Histories, Pass};
@@ -18,9 +20,9 @@ use crate::{DType, Result, Tensor};
 pub(super) type Parts = [Option<Tensor>; 2];
 
 /// One direction of one layer.
-struct Sweep {
+struct Sweep<'a> {
     /// With its vectors as dense f32.
-    weights: CellWeights,
+    weights: Cow<'a, CellWeights>,
     /// For each stage that has weights.
     packed: Vec<Option<Tensor>>,
     /// What its next chunk starts from.
@@ -32,7 +34,7 @@ struct Sweep {
 pub(super) struct Forward<'a> {
     stack: &'a Stack,
     saved: Option<&'a Pass>,
-    sweeps: Vec<Sweep>,
+    sweeps: Vec<Sweep<'a>>,
     /// The input of each layer and then the output, where the whole sequence is kept.
     whole: Vec<Option<Tensor>>,
     /// Otherwise, the chunk that the layer below finished last.
@@ -52,11 +54,11 @@ impl<'a> Forward<'a> {
         op: &mut Operation<'_>,
         stack: &'a Stack,
         saved: Option<&'a Pass>,
-        weights: &[CellWeights],
+        weights: &'a [CellWeights],
         (x, y): (Tensor, Option<Tensor>),
         [first, last]: [Parts; 2],
     ) -> Result<Self> {
-        let mut sweeps = Vec::new();
+        let mut sweeps = Vec::with_capacity(weights.len());
         for (sweep, own) in weights.iter().enumerate() {
             sweeps.push(Sweep {
                 weights: with_dense_vectors(op, own)?,
@@ -190,7 +192,7 @@ impl<'a> Forward<'a> {
     }
 }
 
-impl Sweep {
+impl Sweep<'_> {
     fn dispatch(
         &self,
         op: &mut Operation<'_>,

@@ -120,7 +120,7 @@ fn check_gradients(
             format!("has {} entries; expected {} or none", gradients.weights.len(), weights.len()),
         ));
     }
-    if !options.cell.description().has_cell_state && gradients.cell.tensor().is_some() {
+    if !options.cell.has_cell_state() && gradients.cell.tensor().is_some() {
         return Err(op.refuse("d_c0", "is given, but only an LSTM has a cell state"));
     }
     let d_x = match gradients.x {

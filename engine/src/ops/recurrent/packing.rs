@@ -1,5 +1,7 @@
 //! The recurrent weights in the layouts that sweeps read.
 
+use std::borrow::Cow;
+
 use super::CellWeights;
 use super::stack::Stack;
 use super::tiling::{Tiling, Work};
@@ -50,9 +52,18 @@ fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Re
 }
 
 /// With the biases and the peepholes as dense f32.
-pub(super) fn with_dense_vectors(rec: &mut Recorder, weights: &CellWeights) -> Result<CellWeights> {
-    weights.try_map(|_, tensor| match tensor.shape() {
-        [_] => dense(rec, tensor, DType::F32),
-        _ => Ok(tensor.clone()),
-    })
+pub(super) fn with_dense_vectors<'w>(
+    rec: &mut Recorder,
+    weights: &'w CellWeights,
+) -> Result<Cow<'w, CellWeights>> {
+    let is_ready = |tensor: &Tensor| {
+        tensor.shape().len() != 1 || (tensor.is_dense() && tensor.dtype() == DType::F32)
+    };
+    if weights.named().all(|(_, tensor)| is_ready(tensor)) {
+        return Ok(Cow::Borrowed(weights));
+    }
+    let ready = |_, tensor: &Tensor| {
+        if is_ready(tensor) { Ok(tensor.clone()) } else { dense(rec, tensor, DType::F32) }
+    };
+    weights.try_map(ready).map(Cow::Owned)
 }

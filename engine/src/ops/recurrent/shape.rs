@@ -203,7 +203,7 @@ pub(super) fn parts(
     options: &Recurrent<'_>,
 ) -> Result<[Option<Tensor>; 2]> {
     match state {
-        Some(State { cell: Some(_), .. }) if !options.cell.description().has_cell_state => {
+        Some(State { cell: Some(_), .. }) if !options.cell.has_cell_state() => {
             Err(op.refuse(names[1], "is given, but only an LSTM has a cell state"))
         }
         Some(State { hidden, cell }) => Ok([Some(hidden.clone()), cell.clone()]),

@@ -94,7 +94,7 @@ impl Stack {
 
     /// Zero for a cell with no such state.
     pub fn cell_width(&self) -> usize {
-        if self.options.cell.description().has_cell_state { self.shape.hidden } else { 0 }
+        if self.options.cell.has_cell_state() { self.shape.hidden } else { 0 }
     }
 
     /// Of the products that are not part of the recurrence.

@@ -61,7 +61,8 @@ pub(super) fn record(
     let mut x = op.dense(&x, DType::F32)?;
     for (layer, own) in weights.iter().enumerate() {
         let weights = with_dense_vectors(op, own)?;
-        let (weight_ih, weight_hh) = (&in_rows(op, &own.weight_ih)?, &in_rows(op, &own.weight_hh)?);
+        let (weight_ih, weight_hh) =
+            (&in_rows(op, &weights.weight_ih)?, &in_rows(op, &weights.weight_hh)?);
         let [first_hidden, first_cell] = of_sweep(&first, layer)?
             .map(|part| part.map(|part| op.dense(&part, DType::F32)).transpose());
         let [last_hidden, last_cell] = of_sweep(&last, layer)?;
