@@ -17,3 +17,12 @@ pub const VOCABULARY: usize = 1 << 28;
 
 /// Bytes in the header of a safetensors file.
 pub const HEADER_BYTES: usize = 100_000_000;
+
+/// Taps of a pooling's window.
+pub const POOL_TAPS: usize = 1 << 14;
+
+/// Samples in a frame of a Fourier transform.
+pub const FRAME: usize = 2048;
+
+/// Labels in a row of CTC's targets.
+pub const CTC_LABELS: usize = vkseq_shaders::ctc::labels::MOST_LABELS;

@@ -41,6 +41,11 @@ pub fn rust_expression(module: &Module, handle: Handle<Expression>) -> Result<St
                 rust(reject)?
             )
         }
+        Expression::AccessIndex { base, index }
+            if let Expression::Compose { components, .. } = &module.global_expressions[base] =>
+        {
+            rust(components[index as usize])?
+        }
         Expression::As { expr, target: Scalar::BOOL } => format!("({} != 0)", rust(expr)?),
         ref other => return Err(unsupported(other)),
     })

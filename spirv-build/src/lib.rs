@@ -18,6 +18,7 @@
 //! | The push constant `x_at` | Nothing: the engine fills in where `x` starts in its binding |
 //! | Any other push constant that is read | A field; `u32` is `usize`, `i32` is `isize`, a vector is an array |
 //! | `override NAME: u32;`, or `i32`, `f32` or `bool` | A field `name`, passed as a specialisation constant |
+//! | `override NAME: vec2u;`, a longer vector, or `array<u32, N>` | An array `name`, with a specialisation constant for each element |
 //! | `override NAME = A * B;` | Nothing: the binding computes it. It is a `u32` |
 //! | `#if flag`, `#else`, `#endif` | `flag: bool`, which chooses among SPIR-V modules |
 //! | `const NAME = 4u;` | `const NAME: usize` in the module |
@@ -27,7 +28,7 @@
 //!
 //! | Directive | Effect |
 //! |---|---|
-//! | `#import folder/file` | Includes a file once, into one flat namespace. `key=value` words after it replace each `$key` in that file, which may make an `#if false` |
+//! | `#import folder/file` | Includes a file once, into one flat namespace. `key=value` words after it replace each `$key` in that file, which may make an `#if false` or `#if true` |
 //! | `#import vkseq/launch` | `given`, and `flat_thread` and `flat_group` for long grids. It needs a `THREADS` |
 //! | `#import vkseq/fault name=N slot=S` | A binding `N` for a fault slot, and `note_N(position, value)` |
 //! | `#arguments` | In an imported file: the fields of it and of its imports become a struct `folder::file::Arguments`, which each kernel takes as its field `file` |

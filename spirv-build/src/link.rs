@@ -119,7 +119,7 @@ impl Sources {
                 ("import", name) => imports.extend(active.then_some(name)),
                 ("aliased", "") => to.aliased |= active,
                 ("arguments", "") => to.files[file_index].is_group |= active && file_index > 0,
-                ("if", "false") => conditions.push(false),
+                ("if", known @ ("false" | "true")) => conditions.push(known == "true"),
                 ("if", flag) => {
                     to.flags.entry(flag.to_owned()).or_insert(file_index);
                     conditions.push(enabled.contains(flag));

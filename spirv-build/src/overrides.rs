@@ -6,7 +6,10 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use naga::{ArraySize, Expression, Handle, Literal, Module, Override, ScalarKind, TypeInner};
+use naga::{
+    Arena, ArraySize, Block, Expression, Function, Handle, Literal, Module, Override, ScalarKind,
+    Span, Statement, TypeInner,
+};
 
 use crate::link::{pattern, without_comments};
 
@@ -17,9 +20,49 @@ pub fn placeholder(handle: Handle<Override>) -> u32 {
     FIRST_PLACEHOLDER + handle.index() as u32
 }
 
-/// Redeclares overrides of other types as `u32`, which is what placeholders are. Returns their
-/// names and types.
-pub fn widen(text: &mut String) -> BTreeMap<String, ScalarKind> {
+/// What an override of `u32` stands for, where it was declared as something else.
+#[derive(Clone)]
+pub struct Declared {
+    pub name: String,
+    pub kind: ScalarKind,
+    /// Its index in a vector or an array, and the length of that.
+    pub part: Option<[usize; 2]>,
+}
+
+/// Redeclares overrides of other types as `u32`, which is what placeholders are. Returns what they
+/// were, by their new names.
+pub fn widen(text: &mut String) -> BTreeMap<String, Declared> {
+    let mut declared = split_lists(text);
+    declared.extend(cast_scalars(text));
+    declared
+}
+
+/// A vector or an array becomes an override for each element.
+fn split_lists(text: &mut String) -> BTreeMap<String, Declared> {
+    let code = without_comments(text);
+    let list = r"(vec([234])u|array\s*<\s*u32\s*,\s*(\d{1,3})\s*>)";
+    let mut parts = BTreeMap::new();
+    for found in pattern(&format!(r"\boverride\s+(\w+)\s*:\s*{list}\s*;")).captures_iter(&code) {
+        let (name, digits) = (&found[1], found.get(3).or(found.get(4)));
+        let length = digits.and_then(|digits| digits.as_str().parse().ok()).unwrap_or(0);
+        let names = Vec::from_iter((0..length).map(|index| format!("{name}_part_{index}")));
+        let declarations =
+            String::from_iter(names.iter().map(|name| format!("override {name}: u32; ")));
+        let whole = format!("{}({})", found[2].replace('\n', " "), names.join(", "));
+        let lines = "\n".repeat(found[0].matches('\n').count());
+        *text = text.replace(&found[0], &(declarations + &lines));
+        *text = pattern(&format!(r"\b{name}\b")).replace_all(text, whole).into_owned();
+        parts.extend(names.into_iter().enumerate().map(|(index, part)| {
+            (
+                part,
+                Declared { name: name.into(), kind: ScalarKind::Uint, part: Some([index, length]) },
+            )
+        }));
+    }
+    parts
+}
+
+fn cast_scalars(text: &mut String) -> BTreeMap<String, Declared> {
     let code = without_comments(text);
     let declaration = pattern(r"\boverride\s+(\w+)\s*:\s*(bool|f32|i32)\s*;");
     let mut widened = BTreeMap::new();
@@ -33,7 +76,7 @@ pub fn widen(text: &mut String) -> BTreeMap<String, ScalarKind> {
         let used = pattern(&format!(r"\b{name}\b")).replace_all(text, format!("{cast}({name})"));
         let declared = pattern(&format!(r"\boverride(\s+){cast}\({name}\)(\s*:\s*)\w+"));
         *text = declared.replace_all(&used, format!("override${{1}}{name}${{2}}u32")).into_owned();
-        widened.insert(name.to_owned(), kind);
+        widened.insert(name.to_owned(), Declared { name: name.into(), kind, part: None });
     }
     widened
 }
@@ -54,8 +97,11 @@ pub fn replace_with_placeholders(module: &mut Module) -> Result<(), String> {
     let functions = module.functions.iter_mut().map(|(_, function)| function);
     let arenas = functions
         .chain(module.entry_points.iter_mut().map(|entry| &mut entry.function))
-        .map(|function| &mut function.expressions);
-    for (_, expression) in arenas.flat_map(naga::Arena::iter_mut) {
+        .map(|function| {
+            store_computed_initialisers(function);
+            &mut function.expressions
+        });
+    for (_, expression) in arenas.flat_map(Arena::iter_mut) {
         match *expression {
             Expression::Override(handle) => {
                 *expression = Expression::Literal(Literal::U32(placeholder(handle)));
@@ -79,4 +125,46 @@ pub fn replace_with_placeholders(module: &mut Module) -> Result<(), String> {
     }
     naga::compact::compact(module, naga::compact::KeepUnused::No);
     Ok(())
+}
+
+/// naga takes `var x = A + 1u;` for a constant initialiser, which it cannot write with a placeholder in it.
+fn store_computed_initialisers(function: &mut Function) {
+    let Function { local_variables, expressions, body, .. } = function;
+    for (variable, declared) in local_variables.iter_mut() {
+        if let Some(value) = declared.init.take_if(|value| is_computed(expressions, *value)) {
+            let pointer = expressions.append(Expression::LocalVariable(variable), Span::UNDEFINED);
+            store_when_computed(body, pointer, value);
+        }
+    }
+}
+
+fn is_computed(expressions: &Arena<Expression>, value: Handle<Expression>) -> bool {
+    match &expressions[value] {
+        Expression::Compose { components, .. } => {
+            components.iter().any(|&part| is_computed(expressions, part))
+        }
+        Expression::Splat { value, .. } => is_computed(expressions, *value),
+        other => !other.needs_pre_emit(),
+    }
+}
+
+fn store_when_computed(block: &mut Block, pointer: Handle<Expression>, value: Handle<Expression>) {
+    for (mut statement, span) in std::mem::take(block).span_into_iter() {
+        let computes =
+            matches!(&statement, Statement::Emit(all) if all.clone().any(|own| own == value));
+        // A variable in a loop has no initialiser.
+        let inner = match &mut statement {
+            Statement::Block(inner) => vec![inner],
+            Statement::If { accept, reject, .. } => vec![accept, reject],
+            Statement::Switch { cases, .. } => {
+                cases.iter_mut().map(|case| &mut case.body).collect()
+            }
+            _ => Vec::new(),
+        };
+        inner.into_iter().for_each(|inner| store_when_computed(inner, pointer, value));
+        block.push(statement, span);
+        if computes {
+            block.push(Statement::Store { pointer, value }, span);
+        }
+    }
 }

@@ -9,6 +9,7 @@ use naga::{
 
 use crate::derived::{rust_expression, variable};
 use crate::link::Linked;
+use crate::overrides::Declared;
 
 /// The least that Vulkan guarantees.
 const MAX_PUSH_BYTES: u32 = 128;
@@ -55,11 +56,7 @@ pub struct Param {
 
 #[derive(Clone)]
 pub enum Override {
-    Chosen {
-        name: String,
-        kind: ScalarKind,
-        group: Group,
-    },
+    Chosen(Declared, Group),
     /// A Rust expression over the overrides before it.
     Derived(String),
 }
@@ -77,7 +74,7 @@ impl Interface {
     pub fn reflect(
         module: &mut Module,
         linked: &Linked,
-        widened: &BTreeMap<String, ScalarKind>,
+        widened: &BTreeMap<String, Declared>,
     ) -> Result<Self, String> {
         let group = |span: Span| linked.group_of(linked.origin(span)?.0);
         // The shortest name on a binding is the binding's, even where only another view is used.
@@ -132,11 +129,10 @@ impl Interface {
             }
             declared.init.map_or_else(
                 || {
-                    Ok(Override::Chosen {
-                        kind: widened.get(&name).copied().unwrap_or(ScalarKind::Uint),
-                        name: name.to_lowercase(),
-                        group: group(module.overrides.get_span(handle)),
-                    })
+                    let plain = Declared { name: name.clone(), kind: ScalarKind::Uint, part: None };
+                    let own = widened.get(&name).unwrap_or(&plain);
+                    let field = Declared { name: own.name.to_lowercase(), ..*own };
+                    Ok(Override::Chosen(field, group(module.overrides.get_span(handle))))
                 },
                 |value| rust_expression(module, value).map(Override::Derived),
             )

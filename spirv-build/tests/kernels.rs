@@ -135,3 +135,23 @@ fn a_stand_in_is_joined_to_the_array_that_it_names() {
     };
     assert_eq!([chains(StorageClass::Private), chains(StorageClass::Workgroup)], [[1, 0], [1, 2]]);
 }
+
+#[test]
+fn an_override_may_be_a_vector_or_an_array() {
+    let declarations = "override SIZE: vec2u;
+        override CODES : array<u32, 3>; // CODES
+        override AREA = SIZE.x * SIZE.y;";
+    let (bindings, _) = build(&[("k", &kernel(declarations, "y[AREA] = CODES[y[0]];"))]).unwrap();
+    assert_eq!(fields(&bindings), ["codes: [usize; 3]", "size: [usize; 2]", "y: T"]);
+    assert!(bindings.contains("kernel.r#codes[2] as usize"), "{bindings}");
+}
+
+#[test]
+fn a_variable_may_start_from_arithmetic_on_overrides() {
+    let body = "if y[1] > 0u { var next = SIZE + 1u; y[0] = next; }";
+    let (_, out) = build(&[("k", &kernel("override SIZE: u32;", body))]).unwrap();
+    let module = rspirv::dr::load_bytes(fs::read(out.path().join("k.spv")).unwrap()).unwrap();
+    let steps = module.all_inst_iter().map(|found| found.class.opcode);
+    let steps = Vec::from_iter(steps.filter(|step| [Op::IAdd, Op::Store].contains(step)));
+    assert_eq!(steps, [Op::IAdd, Op::Store, Op::Store]);
+}

@@ -115,16 +115,21 @@ impl Layout {
         })
     }
 
-    /// The index of an axis, where negative ones count from the end.
     #[inline]
     pub fn axis(&self, operation: &'static str, axis: isize) -> Result<usize> {
-        let rank = self.shape.len() as isize;
-        if !(-rank..rank).contains(&axis) {
-            let problem = format!("is {axis}, but shape {:?} has {rank} axes", self.shape);
-            return Err(Error::argument(operation, "axis", problem));
-        }
-        Ok(if axis < 0 { axis + rank } else { axis } as usize)
+        axis_of(operation, &self.shape, axis)
     }
+}
+
+/// The index of an axis of a shape, where negative ones count from the end.
+#[inline]
+pub(crate) fn axis_of(operation: &'static str, shape: &[usize], axis: isize) -> Result<usize> {
+    let rank = shape.len() as isize;
+    if !(-rank..rank).contains(&axis) {
+        let problem = format!("is {axis}, but shape {shape:?} has {rank} axes");
+        return Err(Error::argument(operation, "axis", problem));
+    }
+    Ok(if axis < 0 { axis + rank } else { axis } as usize)
 }
 
 /// The shape that two shapes broadcast to by NumPy's rules, if they do.

@@ -53,6 +53,25 @@ pub enum Activation {
     Softsign,
     /// `log(1 + e^x)`.
     Softplus,
+    /// `x` times PyTorch's hard sigmoid of it.
+    HardSwish,
+    /// `min(max(x, min), max)`. With 0 and 6 it is ReLU6.
+    Clamp {
+        /// The lower bound.
+        min: f32,
+        /// The upper bound.
+        max: f32,
+    },
+    /// `e^x`.
+    Exp,
+    /// The natural logarithm.
+    Log,
+    /// The square root.
+    Sqrt,
+    /// `|x|`.
+    Abs,
+    /// The sine, of an argument of any size.
+    Sin,
 }
 
 impl Activation {
@@ -75,6 +94,13 @@ impl Activation {
             Self::Elu(factor) => (kernel::ELU, factor, 0.0),
             Self::Softsign => (kernel::SOFTSIGN, 0.0, 0.0),
             Self::Softplus => (kernel::SOFTPLUS, 0.0, 0.0),
+            Self::HardSwish => (kernel::HARD_SWISH, 0.0, 0.0),
+            Self::Clamp { min, max } => (kernel::CLAMP, min, max),
+            Self::Exp => (kernel::EXP, 0.0, 0.0),
+            Self::Log => (kernel::LOG, 0.0, 0.0),
+            Self::Sqrt => (kernel::SQRT, 0.0, 0.0),
+            Self::Abs => (kernel::ABS, 0.0, 0.0),
+            Self::Sin => (kernel::SIN, 0.0, 0.0),
         };
         kernel::Arguments { activation, alpha, beta }
     }

@@ -1,11 +1,66 @@
-//! Picking one index along an axis: the largest, or a draw from the softmax.
+//! Picking one index along an axis: the largest, the smallest, or a draw from the softmax.
 
 use vkseq_shaders::rows::argmax as kernel;
 
+use super::indexed::best_indices;
 use super::operation::is_wide;
 use super::rows::{MOST_QUADS, RowPlan, axis_last};
+use super::strided::{Write, record_copy};
 use super::{Operation, Random, Scalar, operation};
 use crate::{DType, Recorder, Result, Tensor};
+
+/// Which elements [`arg_extreme`] and [`top_k`](super::top_k()) look for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Extreme {
+    /// The axis to look along.
+    pub axis: isize,
+    /// The smallest, and not the largest.
+    pub smallest: bool,
+    /// Of equals the last comes first.
+    pub last: bool,
+}
+
+setters!(Extreme { smallest: bool, last: bool });
+
+impl Extreme {
+    /// The largest, and of equals the first.
+    pub fn largest(axis: isize) -> Self {
+        Self { axis, smallest: false, last: false }
+    }
+}
+
+/// [`argmax`] or [`argmin`], with a choice among equals, for `x` of any type.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[5, 1, 5], &[3])?;
+/// let y = Tensor::empty(&device, DType::I64, &[])?;
+/// device.run(|rec| arg_extreme(rec, &x, &y, &Extreme::largest(0).last(true)))?;
+/// assert_eq!(y.to_vec::<i64>()?, [2]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn arg_extreme(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Extreme) -> Result<()> {
+    operation(rec, "arg_extreme", |op| pick(op, ("x", x), y, options, None))
+}
+
+/// Like [`argmax`], for the first smallest element. NaN wins here too.
+///
+/// ```
+/// # use vkseq::*;
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[5.0f32, 1.0, 1.0], &[3])?;
+/// let y = Tensor::empty(&device, DType::I64, &[])?;
+/// device.run(|rec| ops::argmin(rec, &x, &y, -1))?;
+/// assert_eq!(y.to_vec::<i64>()?, [1]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn argmin(rec: &mut Recorder, x: &Tensor, y: &Tensor, axis: isize) -> Result<()> {
+    operation(rec, "argmin", |op| {
+        pick(op, ("x", x), y, &Extreme::largest(axis).smallest(true), None)
+    })
+}
 
 /// The index of the first largest element along `axis`; NaN counts as the largest. `y` has `x`'s
 /// shape without that axis, and any integer type.
@@ -20,7 +75,7 @@ use crate::{DType, Recorder, Result, Tensor};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn argmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, axis: isize) -> Result<()> {
-    operation(rec, "argmax", |op| pick(op, ("x", x), y, axis, None))
+    operation(rec, "argmax", |op| pick(op, ("x", x), y, &Extreme::largest(axis), None))
 }
 
 /// Draws an index of the last axis from `softmax(logits / temperature)`. A temperature of 0 takes
@@ -44,13 +99,14 @@ pub fn sample(
     random: &Random<'_>,
 ) -> Result<()> {
     operation(rec, "sample", |op| {
+        op.argument("logits", logits)?.floats()?;
         let temperature = op.read_amount("temperature", temperature)?;
         let counter = op.read_scalar("counter", random.counter)?;
         pick(
             op,
             ("logits", logits),
             y,
-            -1,
+            &Extreme::largest(-1),
             Some(Noise { temperature, counter, seed: random.key() }),
         )
     })
@@ -66,10 +122,10 @@ fn pick(
     op: &mut Operation<'_>,
     (name, x): (&str, &Tensor),
     y: &Tensor,
-    axis: isize,
+    options: &Extreme,
     noise: Option<Noise>,
 ) -> Result<()> {
-    let axis = op.input(name, x)?.floats()?.layout.axis(op.operation_name(), axis)?;
+    let axis = op.input(name, x)?.layout.axis(op.operation_name(), options.axis)?;
     let mut shape = x.shape().to_vec();
     let width = shape.remove(axis);
     if width == 0 {
@@ -79,6 +135,10 @@ fn pick(
         ));
     }
     op.output("y", y)?.integers()?.shaped(&shape)?;
+    if !x.dtype().is_float() {
+        let best = best_indices(op, &axis_last(x, axis)?, 1, options)?;
+        return record_copy(op, &best.reshape(&shape)?, y, Write::Set);
+    }
     let x = &op.dense(&axis_last(x, axis)?, DType::F32)?;
     let y = &op.target(y, if y.dtype() == DType::I32 { DType::I32 } else { DType::U32 })?;
     let plan = RowPlan::new(op.capabilities(), y.len(), width, MOST_QUADS);
@@ -90,6 +150,8 @@ fn pick(
             x: part,
             y,
             first_row: pass.rows().start,
+            smallest: options.smallest,
+            last: options.last,
             samples: noise.is_some(),
             temperature: noise.map(|noise| &noise.temperature),
             counter: noise.map(|noise| &noise.counter),

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use crate::layout::broadcast_shapes;
 use crate::{DType, Error, Result, Tensor};
 
 /// A tensor that an [`Operation`](super::Operation) has declared, with its name. Each check gives it
@@ -62,6 +63,23 @@ impl Argument<'_> {
     pub fn axes<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
         let expected = || format!("has shape {:?}; expected [{}]", self.shape(), names.join(", "));
         self.shape().try_into().map_err(|_| self.refuse(expected()))
+    }
+
+    /// The shape that it broadcasts to with that of the argument `other`.
+    pub(crate) fn broadcast_with(&self, other: &str, shape: &[usize]) -> Result<Vec<usize>> {
+        broadcast_shapes(self.shape(), shape).ok_or_else(|| {
+            let own = self.shape();
+            self.refuse(format!(
+                "has shape {own:?}, which does not broadcast with the {shape:?} of `{other}`"
+            ))
+        })
+    }
+
+    /// It must broadcast to this shape.
+    pub(crate) fn fitting(self, shape: &[usize]) -> Result<Self> {
+        let problem =
+            || format!("has shape {:?}, which does not broadcast to {shape:?}", self.shape());
+        self.layout.broadcast(shape).map(|_| self).map_err(|_| self.refuse(problem()))
     }
 
     /// The shape without its last axis, and that axis.

@@ -2,9 +2,9 @@ use vkseq_shaders::rows::{count_targets, cross_entropy as kernel};
 
 use super::operation::is_wide;
 use super::pieces::pieces;
+use super::reduce::record_sum;
 use super::rows::{MOST_QUADS, RowPlan};
 use super::strided::Write;
-use super::sum::record_sum;
 use super::{Gradient, Operation, Scalar, operation};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};

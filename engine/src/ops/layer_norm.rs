@@ -1,13 +1,15 @@
-use vkseq_shaders::rows::{layer_norm as forward, layer_norm_backward as backward};
+use vkseq_shaders::rows::{
+    layer_norm as forward, layer_norm_backward as backward, rms_norm as rms,
+};
 
 use super::operation::is_wide;
+use super::reduce::record_sum;
 use super::rows::{MOST_QUADS, RowPass, RowPlan};
 use super::strided::Write;
-use super::sum::record_sum;
 use super::{Activation, Gradient, Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
-/// The options of [`layer_norm`].
+/// The options of [`layer_norm`] and [`rms_norm`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct LayerNorm<'a> {
@@ -47,30 +49,53 @@ pub fn layer_norm(
     y: &Tensor,
     options: &LayerNorm<'_>,
 ) -> Result<()> {
-    operation(rec, "layer_norm", |op| {
-        let inputs = Inputs::read(op, x, options)?;
-        op.output("y", y)?.floats()?.shaped(x.shape())?;
-        let y = &op.target_in_place(y, DType::F32, &[&inputs.x])?;
-        if y.is_empty() {
-            return Ok(());
-        }
-        let (LayerNorm { eps, activation, .. }, wide) = (*options, inputs.is_wide([Some(y)]));
-        let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
-        plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
+    operation(rec, "layer_norm", |op| normalise(op, x, y, options, true))
+}
+
+/// Like [`layer_norm`], but divides each row by the root of its mean square, and leaves its mean in it.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 7.0], &[2])?;
+/// device.run(|rec| rms_norm(rec, &x, &x, &LayerNorm::default()))?;
+/// assert!((x.to_vec::<f32>()?[1] - 1.4).abs() < 1e-4);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn rms_norm(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &LayerNorm<'_>) -> Result<()> {
+    operation(rec, "rms_norm", |op| normalise(op, x, y, options, false))
+}
+
+fn normalise(
+    op: &mut Operation<'_>,
+    x: &Tensor,
+    y: &Tensor,
+    options: &LayerNorm<'_>,
+    centres: bool,
+) -> Result<()> {
+    let inputs = Inputs::read(op, x, options)?;
+    op.output("y", y)?.floats()?.shaped(x.shape())?;
+    let y = &op.target_in_place(y, DType::F32, &[&inputs.x])?;
+    if y.is_empty() {
+        return Ok(());
+    }
+    let (eps, activation, wide) =
+        (options.eps, options.activation.arguments(), inputs.is_wide([Some(y)]));
+    let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
+    plan.passes(op, if centres { forward::REDUCTIONS } else { rms::REDUCTIONS })?
+        .iter()
+        .try_for_each(|pass| {
             let (Window { x, heads, weight, bias }, y) = (&inputs.window(pass)?, &pass.of(y)?);
-            let kernel = forward::Kernel {
-                row: pass.arguments(wide),
-                x,
-                heads,
-                weight: weight.as_ref(),
-                bias: bias.as_ref(),
-                y,
-                eps,
-                activation: activation.arguments(),
-            };
-            op.launch(kernel, pass.grid())
+            let (row, weight, bias) = (pass.arguments(wide), weight.as_ref(), bias.as_ref());
+            if centres {
+                op.launch(
+                    forward::Kernel { row, x, heads, weight, bias, y, eps, activation },
+                    pass.grid(),
+                )
+            } else {
+                op.launch(rms::Kernel { row, x, weight, bias, y, eps, activation }, pass.grid())
+            }
         })
-    })
 }
 
 /// The gradients of [`layer_norm`]. It needs the input, so keep that by not normalising in place.

@@ -1,8 +1,8 @@
 use super::matmul::Product;
+use super::reduce::record_sum;
 use super::strided::Write;
-use super::sum::record_sum;
-use super::{Gradient, Operation, Precision, operation};
-use crate::{Recorder, Result, Tensor};
+use super::{Activation, Gradient, Operation, Precision, activate_backward, operation};
+use crate::{DType, Recorder, Result, Tensor};
 
 /// The options of [`linear`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,11 +12,13 @@ pub struct Linear<'a> {
     pub bias: Option<&'a Tensor>,
     /// How the operands are multiplied.
     pub precision: Precision,
+    /// Applied last. The backward pass then computes the product again, as [`conv_backward`](super::conv_backward) does.
+    pub activation: Activation,
 }
 
-setters!(Linear<'a> { precision: Precision; bias: Option<&'a Tensor> });
+setters!(Linear<'a> { precision: Precision, activation: Activation; bias: Option<&'a Tensor> });
 
-/// `y = x weightᵀ + bias`, for `x` of `[..., in]` and `weight` of `[out, in]`.
+/// `y = activation(x weightᵀ + bias)`, for `x` of `[..., in]` and `weight` of `[out, in]`.
 ///
 /// ```
 /// # use vkseq::{*, ops::*};
@@ -41,11 +43,10 @@ pub fn linear(
         op.output("y", y)?.floats()?.shaped(&shape)?;
         let (x, y) = (as_matrix(op, x)?, op.target(y, y.dtype())?);
         let y = as_matrix(op, &y)?;
-        Product::new(&x, &weight.transpose(0, 1)?, options.precision).plus(bias.as_ref()).record(
-            op,
-            &y,
-            Write::Set,
-        )
+        Product::new(&x, &weight.transpose(0, 1)?, options.precision)
+            .plus(bias.as_ref())
+            .activated(options.activation)
+            .record(op, &y, Write::Set)
     })
 }
 
@@ -76,7 +77,22 @@ pub fn linear_backward(
     operation(rec, "linear_backward", |op| {
         let shape = check(op, x, weight)?;
         op.input("d_y", d_y)?.floats()?.shaped(&shape)?;
-        let d_y = &as_matrix(op, d_y)?;
+        let mut d_y = as_matrix(op, d_y)?;
+        if options.activation != Activation::None {
+            options.bias.iter().try_for_each(|bias| op.input("bias", bias).map(drop))?;
+            let [sums, d_sums] =
+                [op.scratch(DType::F32, &shape)?, op.scratch(d_y.dtype(), d_y.shape())?];
+            linear(op, x, weight, &sums, &options.activation(Activation::None))?;
+            activate_backward(
+                op,
+                &sums.reshape(d_y.shape())?,
+                &d_y,
+                Gradient::Set(&d_sums),
+                options.activation,
+            )?;
+            d_y = d_sums;
+        }
+        let d_y = &d_y;
         if let Some((d_x, write)) = op.accumulate_gradient("d_x", d_x, x.shape())? {
             let d_x = as_matrix(op, &d_x)?;
             Product::new(d_y, weight, options.precision).record(op, &d_x, write)?;

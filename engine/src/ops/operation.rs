@@ -174,6 +174,21 @@ impl Operation<'_> {
         }
     }
 
+    /// Declares a gradient, and gives a view that overlaps no input, for a kernel that takes any.
+    pub(crate) fn gradient_apart(
+        &mut self,
+        name: &str,
+        gradient: Gradient<'_>,
+        shape: &[usize],
+    ) -> Result<Option<(Tensor, Write)>> {
+        match self.gradient(name, gradient, shape)? {
+            Some((tensor, write)) if self.overlaps_input(&tensor) => {
+                Ok(Some((self.through_scratch(&tensor, DType::F32, write)?, Write::Set)))
+            }
+            apart => Ok(apart),
+        }
+    }
+
     /// Checks a gradient, and leaves it to the caller how to write it.
     pub(crate) fn gradient(
         &mut self,
@@ -207,6 +222,24 @@ impl Operation<'_> {
         } else {
             self.through_scratch(output, dtype, Write::Set)
         }
+    }
+
+    /// Like `target`, for a kernel that takes any view and type.
+    pub(crate) fn apart(&mut self, output: &Tensor) -> Result<Tensor> {
+        if self.overlaps_input(output) {
+            return self.through_scratch(output, output.dtype(), Write::Set);
+        }
+        Ok(output.clone())
+    }
+
+    /// Like `apart`, for a kernel that cannot cut the last axes. Those of a dense tensor span the least.
+    pub(crate) fn bindable_target(&mut self, output: &Tensor) -> Result<Tensor> {
+        if self.can_bind(output) { self.apart(output) } else { self.target(output, output.dtype()) }
+    }
+
+    /// Likewise for an input.
+    pub(crate) fn bindable(&mut self, input: &Tensor) -> Result<Tensor> {
+        if self.can_bind(input) { Ok(input.clone()) } else { self.dense(input, input.dtype()) }
     }
 
     /// Like `target`, for an `#aliased` kernel in which a thread writes only what it has read of

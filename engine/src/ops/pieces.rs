@@ -4,21 +4,20 @@ use std::ops::Range;
 
 use crate::{Recorder, Result, Tensor};
 
-/// A box of a shape whose elements follow one another in row-major order.
+/// A box of a shape.
 #[derive(Clone, Debug)]
 pub(super) struct Piece {
     ranges: Vec<Range<usize>>,
     is_whole: bool,
 }
 
-/// A shape in pieces, in row-major order, of which a dense tensor of any type fits a binding. There
-/// is always one. The last axis is cut only if one row is too long, and then at multiples of `granule`.
+/// A shape in pieces that follow one another in row-major order, of which a dense tensor of any type
+/// fits a binding. There is always one. The last axis is cut only if one row is too long, and then at multiples of `granule`.
 pub(super) fn pieces(rec: &Recorder, shape: &[usize], granule: usize) -> Vec<Piece> {
     let device = rec.capabilities();
     let most = (device.binding_bytes - device.binding_alignment) / size_of::<i64>();
-    let whole = Piece { ranges: shape.iter().map(|&extent| 0..extent).collect(), is_whole: true };
     let mut inner: usize = shape.iter().product();
-    let mut pieces = vec![whole];
+    let mut pieces = vec![Piece::whole(shape)];
     for (axis, &extent) in shape.iter().enumerate() {
         if inner <= most {
             break;
@@ -28,18 +27,66 @@ pub(super) fn pieces(rec: &Recorder, shape: &[usize], granule: usize) -> Vec<Pie
         let (fitting, multiple) = (most / inner, if axis + 1 == shape.len() { granule } else { 4 });
         let step = if fitting < multiple { fitting.max(1) } else { fitting / multiple * multiple };
         let cut = |piece: Piece| {
-            (0..extent).step_by(step).map(move |start| {
-                let mut ranges = piece.ranges.clone();
-                ranges[axis] = start..extent.min(start + step);
-                Piece { ranges, is_whole: false }
-            })
+            (0..extent)
+                .step_by(step)
+                .map(move |start| piece.with(axis, start..extent.min(start + step)))
         };
         pieces = pieces.into_iter().flat_map(cut).collect();
     }
     pieces
 }
 
+/// A shape in pieces, by halving each along the axis that `too_long` names, until it names none.
+/// A piece comes after all that lie before it on some axis and beside it on the others.
+pub(super) fn halved(
+    shape: &[usize],
+    too_long: impl Fn(&Piece) -> Result<Option<usize>>,
+) -> Result<Vec<Piece>> {
+    let (mut done, mut waiting) = (Vec::new(), vec![Piece::whole(shape)]);
+    while let Some(piece) = waiting.pop() {
+        let Some(axis) = too_long(&piece)?.filter(|&axis| piece.ranges[axis].len() > 1) else {
+            done.push(piece);
+            continue;
+        };
+        let Range { start, end } = piece.range(axis);
+        // Multiples of four keep each piece as aligned as the first.
+        let half = (end - start) / 2;
+        let middle = start + if half < 4 { half } else { half.next_multiple_of(4) };
+        waiting.extend([middle..end, start..middle].map(|range| piece.with(axis, range)));
+    }
+    Ok(done)
+}
+
+/// Pieces of the shape of `views`, of which a binding holds each view's part.
+pub(super) fn bindable(rec: &Recorder, views: &[&Tensor]) -> Result<Vec<Piece>> {
+    halved(views[0].shape(), |piece| {
+        let axes = views.iter().map(|view| Ok(axis_past_binding(rec, &piece.of(view)?)));
+        axes.filter_map(Result::transpose).next().transpose()
+    })
+}
+
+/// The axis that spans the most memory, if one binding cannot hold the tensor.
+pub(super) fn axis_past_binding(rec: &Recorder, tensor: &Tensor) -> Option<usize> {
+    (!rec.can_bind(tensor)).then(|| longest_axis(tensor))
+}
+
+pub(super) fn longest_axis(tensor: &Tensor) -> usize {
+    let reach = |axis: &usize| (tensor.shape()[*axis] - 1) * tensor.strides()[*axis].unsigned_abs();
+    (0..tensor.shape().len()).max_by_key(reach).unwrap_or(0)
+}
+
 impl Piece {
+    pub fn whole(shape: &[usize]) -> Self {
+        Self { ranges: shape.iter().map(|&extent| 0..extent).collect(), is_whole: true }
+    }
+
+    /// With another range of one axis.
+    pub fn with(&self, axis: usize, range: Range<usize>) -> Self {
+        let mut ranges = self.ranges.clone();
+        ranges[axis] = range;
+        Self { ranges, is_whole: false }
+    }
+
     pub fn is_whole(&self) -> bool {
         self.is_whole
     }
@@ -52,12 +99,18 @@ impl Piece {
         std::array::from_fn(|axis| self.ranges[axis].len())
     }
 
-    /// Its part of a tensor of the shape that was cut.
+    /// Its part of a tensor that starts with the axes that were cut.
     pub fn of(&self, tensor: &Tensor) -> Result<Tensor> {
         if self.is_whole {
             return Ok(tensor.clone());
         }
         let mut ranges = (0..).zip(&self.ranges);
+        ranges.try_fold(tensor.clone(), |part, (axis, range)| part.slice(axis, range.clone()))
+    }
+
+    /// Its part of a tensor that has more axes before those.
+    pub fn of_last_axes(&self, tensor: &Tensor) -> Result<Tensor> {
+        let mut ranges = (-(self.ranges.len() as isize)..).zip(&self.ranges);
         ranges.try_fold(tensor.clone(), |part, (axis, range)| part.slice(axis, range.clone()))
     }
 

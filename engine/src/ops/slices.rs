@@ -26,11 +26,7 @@ pub fn concat(rec: &mut Recorder, parts: &[&Tensor], y: &Tensor, axis: isize) ->
         }
         shape[index] = parts.iter().map(|part| part.shape()[index]).sum();
         op.output("y", y)?.shaped(&shape)?;
-        let y = if op.overlaps_input(y) {
-            op.through_scratch(y, y.dtype(), Write::Set)?
-        } else {
-            y.clone()
-        };
+        let y = op.apart(y)?;
         let mut start = 0;
         for part in parts {
             let end = start + part.shape()[index];
@@ -64,11 +60,7 @@ pub fn read_slice(
     operation(rec, "read_slice", |op| {
         let (x, start) = (op.input("x", x)?, op.input("start", start)?);
         let y = op.output("y", y)?;
-        let part = if op.overlaps_input(&y) {
-            op.through_scratch(&y, y.dtype(), Write::Set)?
-        } else {
-            y.tensor.clone()
-        };
+        let part = op.apart(&y)?;
         move_slice(op, &x, start, Argument { tensor: &part, ..y }, axis, true)
     })
 }

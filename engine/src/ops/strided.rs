@@ -2,6 +2,7 @@
 
 use vkseq_shaders::strided::{convert, copy, transpose, walk};
 
+use super::pieces::longest_axis;
 use crate::layout::{Axes, Axis, merge_axes};
 use crate::record::Grid;
 use crate::{DType, Element, Recorder, Result, Tensor, limits};
@@ -37,12 +38,6 @@ pub(crate) fn record_fill<T: Element>(rec: &mut Recorder, target: &Tensor, value
     let dtype = if words == [0, 0] { target.dtype() } else { T::DTYPE };
     Transfer { source: Source::Value(dtype, words), target, write: Write::Set, moved: None }
         .record(rec)
-}
-
-/// The axis that spans the most memory.
-fn longest_axis(tensor: &Tensor) -> usize {
-    let reach = |axis: &usize| (tensor.shape()[*axis] - 1) * tensor.strides()[*axis].unsigned_abs();
-    (0..tensor.shape().len()).max_by_key(reach).unwrap_or(0)
 }
 
 fn halves(tensor: &Tensor, axis: usize) -> Result<[Tensor; 2]> {

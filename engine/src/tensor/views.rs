@@ -71,6 +71,23 @@ impl Tensor {
         Some(Self { dtype: DType::F32, ..self.with_layout(layout) })
     }
 
+    /// These axes in this order, and index 0 of the others. One past the last is a new axis of length 1.
+    pub(crate) fn with_axes(&self, axes: &[usize]) -> Self {
+        self.with_layout(Layout {
+            shape: axes.iter().map(|&axis| self.shape().get(axis).copied().unwrap_or(1)).collect(),
+            strides: axes
+                .iter()
+                .map(|&axis| self.strides().get(axis).copied().unwrap_or(0))
+                .collect(),
+            offset: self.layout.offset,
+        })
+    }
+
+    /// The shape of a tensor that is known to have so many axes.
+    pub(crate) fn sizes<const N: usize>(&self) -> [usize; N] {
+        std::array::from_fn(|axis| self.shape()[axis])
+    }
+
     /// A dense tensor as one axis.
     pub(crate) fn flat(&self) -> Result<Self> {
         self.reshape(&[self.len()])

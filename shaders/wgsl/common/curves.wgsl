@@ -1,7 +1,8 @@
 // The activations and their derivatives. Some have one or two numbers of their own.
 
-#import common/float
+#import common/elementary
 #import common/logistic
+#import common/turns
 
 const IDENTITY = 0u;
 const RELU = 1u;
@@ -19,6 +20,13 @@ const THRESHOLDED_RELU = 12u;
 const ELU = 13u;
 const SOFTSIGN = 14u;
 const SOFTPLUS = 15u;
+const HARD_SWISH = 16u;
+const CLAMP = 17u;
+const EXP = 18u;
+const LOG = 19u;
+const SQRT = 20u;
+const ABS = 21u;
+const SIN = 22u;
 
 struct Curve {
     kind: u32,
@@ -61,16 +69,6 @@ fn exp_less_one(x: vec4f) -> vec4f {
     return 2.0 * t / (1.0 - t);
 }
 
-// log(1 + x), for x from 0 to 1, as the series of 2 atanh(s). A driver's logarithm is coarse near 1.
-fn log_one_plus(x: vec4f) -> vec4f {
-    let s = x / (2.0 + x);
-    let q = s * s;
-    return 2.0 * s * (1.0 + q * (1.0 / 3.0 + q * (1.0 / 5.0 + q * (1.0 / 7.0 + q * (1.0 / 9.0 + q * (1.0 / 11.0 + q / 13.0))))));
-}
-
-// `min`, `max` and comparisons may lose a NaN.
-fn unless_nan(x: vec4f, y: vec4f) -> vec4f { return select(y, x, are_nan(x)); }
-
 fn curve_at(curve: Curve, x: vec4f) -> vec4f {
     switch curve.kind {
         case RELU: { return select(x, vec4f(), are_at_most_zero(x)); }
@@ -94,6 +92,13 @@ fn curve_at(curve: Curve, x: vec4f) -> vec4f {
             return unless_nan(x, near / (1.0 + abs(near)));
         }
         case SOFTPLUS: { return unless_nan(x, max(x, vec4f()) + log_one_plus(exp(-abs(x)))); }
+        case HARD_SWISH: { return x * saturate(x / 6.0 + 0.5); }
+        case CLAMP: { return unless_nan(x, min(max(x, vec4f(curve.alpha)), vec4f(curve.beta))); }
+        case EXP: { return exponential(x); }
+        case LOG: { return logarithm(x); }
+        case SQRT: { return square_root(x); }
+        case ABS: { return abs(x); }
+        case SIN: { return wave(x, 1u); }
         default: { return x; }
     }
 }
@@ -108,6 +113,12 @@ fn smooth_slope(curve: Curve, unbounded: vec4f) -> vec4f {
             return root * root;
         }
         case SOFTPLUS: { return sigmoid(x); }
+        case HARD_SWISH: { return select(select(vec4f(), x / 3.0 + 0.5, x > vec4f(-3.0)), vec4f(1.0), x >= vec4f(3.0)); }
+        case EXP: { return exponential(x); }
+        case LOG: { return 1.0 / unbounded; }
+        case SQRT: { return 0.5 / square_root(unbounded); }
+        case ABS: { return sign(x); }
+        case SIN: { return wave(unbounded, 0u); }
         case SIGMOID: { return sigmoid_slope(x); }
         case TANH: { return tanh_slope(x); }
         case GELU: { return normal_cdf(x) + x * 0.39894228 * exp(-0.5 * x * x); }
@@ -135,6 +146,7 @@ fn curve_gradient(curve: Curve, x: vec4f, d_y: vec4f) -> vec4f {
             return unless_nan(x, select(vec4f(), d_y * curve.alpha, (line > vec4f()) & (line < vec4f(1.0))));
         }
         case AFFINE: { return d_y * curve.alpha; }
+        case CLAMP: { return unless_nan(x, select(vec4f(), d_y, (x >= vec4f(curve.alpha)) & (x <= vec4f(curve.beta)))); }
         case THRESHOLDED_RELU: { return unless_nan(x, select(vec4f(), d_y, x > vec4f(curve.alpha))); }
         default: { return unless_nan(x, d_y * smooth_slope(curve, x)); }
     }

@@ -2,6 +2,7 @@
 
 const SIGN = 0x80000000u;
 const INFINITY = 0x7f800000u;
+const NAN = 0x7fc00000u;
 
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & ~SIGN) > INFINITY; }
 
@@ -25,5 +26,14 @@ fn from_f16_bits(bits: u32) -> f32 {
 
 fn are_nan(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) & vec4u(~SIGN)) > vec4u(INFINITY); }
 
+fn are_zero(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) & vec4u(~SIGN)) == vec4u(); }
+
 // False for NaN, so that a ReLU passes it on and a diverged run shows.
 fn are_at_most_zero(x: vec4f) -> vec4<bool> { return (bitcast<vec4i>(x) <= vec4i()) & !are_nan(x); }
+
+// Orders the bits of floats as unsigned numbers above zero, with both zeros equal and NaN the largest.
+fn sort_key(bits: u32) -> u32 {
+    let size = bits & ~SIGN;
+    if size > INFINITY { return 0xffffffffu; }
+    return select(SIGN + size, SIGN - size, bits >= SIGN);
+}

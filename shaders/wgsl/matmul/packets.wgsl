@@ -1,30 +1,8 @@
-// One f16 operand of the product, seen as [m or n, k]. Its lines are whole packets, padded with zeros.
-
-// 1 if memory runs along k.
-override $upper_ALONG_K: u32;
-
-override $upper_LINES = select(DEPTH, $upper_EXTENT, $upper_ALONG_K == 1u);
-override $upper_PACKETS = select($upper_EXTENT, DEPTH, $upper_ALONG_K == 1u) / PER_PACKET;
-// An odd pitch spreads the lines of a matrix over all banks.
-override $upper_PITCH = $upper_PACKETS + 1u - $upper_PACKETS % 2u;
-override $upper_SHARED = $upper_LINES * $upper_PITCH;
-override $upper_FETCHES = ($upper_LINES * $upper_PACKETS + THREADS - 1u) / THREADS;
+// One f16 operand of the product, whose lines are whole packets, padded with zeros.
 
 @group(0) @binding($slot) var<storage, read> $name: array<vec4f>;
 
 var<private> $name_fetched: array<vec4f, $upper_FETCHES>;
-
-// As the line, then the element in it.
-fn $name_in_memory(place: vec2u) -> vec2u { return select(place.yx, place, $upper_ALONG_K == 1u); }
-
-fn $name_in_slab(outer: u32, k: u32) -> u32 {
-    let place = $name_in_memory(vec2u(outer, k));
-    return $first + place.x * $upper_PITCH + place.y / PER_PACKET;
-}
-
-fn $name_is_in_slab(index: u32) -> bool {
-    return $upper_FETCHES * THREADS == $upper_LINES * $upper_PACKETS || index < $upper_LINES * $upper_PACKETS;
-}
 
 // The line, and the packet in it. Eight threads store at once. Where they span several lines, those
 // are spaced so that their packets fall into different banks.

@@ -1,4 +1,4 @@
-// The place of each row's first largest element. With a temperature it draws from the softmax
+// The place of each row's largest or smallest element. With a temperature it draws from the softmax
 // instead, by adding Gumbel noise first.
 
 #import common/float
@@ -9,6 +9,9 @@
 const REDUCTIONS = 1u;
 
 override SAMPLES: bool;
+override SMALLEST: bool;
+// Which of equals is taken.
+override LAST: bool;
 
 struct Params {
     seed: vec3u,
@@ -23,12 +26,7 @@ var<immediate> params: Params;
 @group(0) @binding(1) var<storage, read_write> y: array<u32>;
 @group(0) @binding(2) var<storage, read> temperature: array<f32>;
 
-// Orders floats as unsigned numbers above zero, with both zeros equal and NaN the largest.
-fn sort_key(value: f32) -> u32 {
-    let size = bitcast<u32>(value) & ~SIGN;
-    if size > INFINITY { return 0xffffffffu; }
-    return select(SIGN + size, SIGN - size, bitcast<u32>(value) >= SIGN);
-}
+fn tie_key(column: u32) -> u32 { return select(column, ~column, LAST); }
 
 // A draw belongs to an element, so that it does not depend on how a plan cuts the row.
 fn gumbel(column: u32) -> f32 {
@@ -58,9 +56,9 @@ fn main(id: TeamInvocation) {
         for (var part = 0u; part < 4u; part++) {
             var value = values[part];
             if SAMPLES { value = with_noise(value, heat, quad.at[part]); }
-            if quad.present[part] { best = combine(FIRST_LARGEST, best, vec2u(sort_key(value), quad.at[part])); }
+            if quad.present[part] { best = combine(FIRST_LARGEST, best, vec2u(sort_key(bitcast<u32>(value) ^ (u32(SMALLEST) * SIGN)), tie_key(quad.at[part]))); }
         }
     }
     best = row_reduce(0u, FIRST_LARGEST, vec2u(), best);
-    if has_reduced(REDUCTIONS) && leads_row() { y[params.y_at + row] = best.y; }
+    if has_reduced(REDUCTIONS) && leads_row() { y[params.y_at + row] = tie_key(best.y); }
 }

@@ -5,6 +5,7 @@ use naga::ScalarKind;
 use super::join;
 use crate::compile::Variant;
 use crate::derived::variable;
+use crate::overrides::Declared;
 use crate::reflect::{Group, Interface, Override, Param};
 
 pub struct Field<'a> {
@@ -31,7 +32,12 @@ pub fn fields(variant: &Variant) -> Vec<Field<'_>> {
         (&param.group, &param.name, ty)
     });
     let overrides = overrides.iter().filter_map(|declared| match declared {
-        Override::Chosen { name, kind, group } => Some((group, name, rust_type(*kind).into())),
+        Override::Chosen(Declared { name, kind, part: None }, group) => {
+            Some((group, name, rust_type(*kind).into()))
+        }
+        Override::Chosen(Declared { name, part: Some([index, length]), .. }, group) => {
+            (*index == 0).then(|| (group, name, format!("[usize; {length}]")))
+        }
         Override::Derived(_) => None,
     });
     let all = flags.chain(bindings).chain(params).chain(overrides);
@@ -51,9 +57,10 @@ fn rust_type(kind: ScalarKind) -> &'static str {
 pub fn constants(interface: &Interface, path: Path<'_>) -> (String, String) {
     let lets = join(interface.overrides.iter().enumerate(), |(index, declared)| {
         let value = match declared {
-            Override::Chosen { name, kind, group } => {
+            Override::Chosen(Declared { name, kind, part }, group) => {
+                let index = join(part, |[index, _]| format!("[{index}]"));
                 let bits = if *kind == ScalarKind::Float { ".to_bits()" } else { "" };
-                &format!("{}{bits} as usize", path(group, name))
+                &format!("{}{index}{bits} as usize", path(group, name))
             }
             Override::Derived(expression) => expression,
         };

@@ -2,7 +2,7 @@
 
 use vkseq::DType::{self, F16, F32};
 use vkseq::ops::{
-    self, Cell, CellWeights, Gradient, Precision, Recurrent, RecurrentGradients, RecurrentPlan,
+    self, CellWeights, Gradient, Precision, Recurrent, RecurrentGradients, RecurrentPlan,
     RecurrentShape, Saved, State,
 };
 use vkseq::{Recorder, Result, Tensor};

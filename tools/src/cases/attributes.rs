@@ -15,6 +15,10 @@ impl Attributes {
         serde_json::from_value(value).with_context(|| format!("the option `{name}`"))
     }
 
+    pub fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
+        self.take(name)?.with_context(|| format!("the case needs the option `{name}`"))
+    }
+
     pub fn flag(&mut self, name: &str) -> Result<bool> {
         Ok(self.take(name)?.unwrap_or(false))
     }
@@ -54,6 +58,17 @@ impl Attributes {
             (Some("mish"), Some([])) => Activation::Mish,
             (Some("softsign"), Some([])) => Activation::Softsign,
             (Some("softplus"), Some([])) => Activation::Softplus,
+            (Some("hard_swish"), Some([])) => Activation::HardSwish,
+            (Some("exp"), Some([])) => Activation::Exp,
+            (Some("log"), Some([])) => Activation::Log,
+            (Some("sqrt"), Some([])) => Activation::Sqrt,
+            (Some("abs"), Some([])) => Activation::Abs,
+            (Some("sin"), Some([])) => Activation::Sin,
+            (Some("elu"), Some([])) => Activation::Elu(1.0),
+            (Some("hard_sigmoid"), Some([])) => {
+                Activation::HardSigmoid { slope: 1.0 / 6.0, offset: 0.5 }
+            }
+            (Some("clamp"), Some(&[min, max])) => Activation::Clamp { min, max },
             (Some("leaky_relu"), Some([])) => Activation::LeakyRelu(0.01),
             (Some("leaky_relu"), Some(&[slope])) => Activation::LeakyRelu(slope),
             (Some("elu"), Some(&[factor])) => Activation::Elu(factor),
@@ -67,8 +82,9 @@ impl Attributes {
             (Some("scaled_tanh"), Some(&[outer, inner])) => Activation::ScaledTanh { outer, inner },
             _ => bail!(
                 "the option `{option}` is {given}; expected one of none, relu, sigmoid, tanh, gelu, \
-                 gelu_tanh, swish, mish, softsign, softplus and leaky_relu; or a list of leaky_relu, \
-                 elu or thresholded_relu and a number, or of hard_sigmoid, affine or scaled_tanh and two"
+                 gelu_tanh, swish, mish, softsign, softplus, hard_swish, exp, log, sqrt, abs, sin, elu, \
+                 hard_sigmoid and leaky_relu; or a list of leaky_relu, elu or thresholded_relu and a \
+                 number, or of hard_sigmoid, affine, scaled_tanh or clamp and two"
             ),
         }))
     }

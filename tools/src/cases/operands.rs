@@ -21,7 +21,6 @@ struct Input {
 }
 
 /// The tensor for the gradient of an input, if there is that input.
-#[derive(Default)]
 pub struct GradientOutput(Option<Tensor>);
 
 impl GradientOutput {

@@ -167,6 +167,24 @@ pub fn embedding_sgd(
     })
 }
 
+/// Adds dense f32 `updates` to the `rows` of a dense f32 table. The row after its last stands for none.
+pub(super) fn add_rows(
+    rec: &mut Recorder,
+    rows: &Tensor,
+    updates: &Tensor,
+    table: &Tensor,
+) -> Result<()> {
+    let none = table.shape()[0];
+    let ids = Ids {
+        ids: rows.clone(),
+        count: None,
+        bags: None,
+        table_rows: none + 1,
+        padding_id: Some(none),
+    };
+    gradient::Scatter { table, d_y: updates, rate: None, write: Write::Add }.record(rec, &ids)
+}
+
 fn table_size(op: &Operation<'_>, name: &str, table: &Tensor) -> Result<[usize; 2]> {
     let [rows, width] = op.argument(name, table)?.axes(["rows", "width"])?;
     within_limit(op.operation_name(), "the number of rows in the table", rows, limits::VOCABULARY)?;

@@ -2,7 +2,7 @@
 
 use vkseq_shaders::matmul::matrices;
 
-use super::plan::Plan;
+use super::plan::{Plan, Sizes};
 use super::tiled::sum_splits;
 use super::{Product, in_packets, runs_along_k};
 use crate::ops::strided::{Write, record_copy};
@@ -17,8 +17,8 @@ pub(super) fn record(
     side: usize,
 ) -> Result<()> {
     let [m, n, k] = [c.shape()[0], c.shape()[1], product.a.shape()[1]];
-    let Plan { tile, size: [rows, columns], slabs, k_per_split, splits } =
-        Plan::new(rec.capabilities(), Some(side), [m, n, k]);
+    let plan = Plan::new(rec.capabilities(), Some(side), Sizes::of_one([m, n, k]));
+    let Plan { size: [rows, columns], k_per_split, splits, .. } = plan;
     if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves
             .iter()
@@ -32,7 +32,6 @@ pub(super) fn record(
     let has_rows = (c.strides()[1] == 1 || n == 1) && c.strides()[0] >= 0;
     let is_direct = splits == 1 && has_rows && (c.dtype() == DType::F32 || is_wide(c));
     let target = if is_direct { c.clone() } else { rec.scratch(DType::F32, &[splits * m, n])? };
-    let device = rec.capabilities();
     let kernel = matrices::Kernel {
         m,
         n,
@@ -43,20 +42,12 @@ pub(super) fn record(
         c: &target,
         bias: product.bias,
         needed: product.needed(),
-        a_along_k: a_along_k.into(),
-        b_along_k: b_along_k.into(),
         a_pitch: a.strides()[0] as usize / matrices::PER_PACKET,
         b_pitch: b.strides()[0] as usize / matrices::PER_PACKET,
         c_row_stride: target.strides()[0] as usize,
         c_is_half: target.dtype() == DType::F16,
-        subgroups_down: tile.workers[0],
-        subgroups_across: tile.workers[1],
-        down: tile.blocks[0],
-        across: tile.blocks[1],
-        depth: tile.depth,
-        slabs,
-        lanes: device.subgroup_size.unwrap_or(1),
-        small_matrices: side == 8,
+        matrix_tile: plan.matrix_tile(rec.capabilities(), side, [a_along_k, b_along_k]),
+        activation: product.activation_before_sums(splits).arguments(),
         accumulate: write == Write::Add && is_direct,
         wide: is_wide(&target),
     };
@@ -68,7 +59,7 @@ pub(super) fn record(
     match splits {
         _ if is_direct => Ok(()),
         1 => record_copy(rec, &target, c, write),
-        _ => sum_splits(rec, &target, c, splits, write),
+        _ => sum_splits(rec, product, &target, c, write),
     }
 }
 

@@ -1,17 +1,22 @@
 //! Matrix products.
 
+mod batch;
 mod halves;
 mod lines;
 mod matrices;
 mod plan;
+mod thin;
 mod tiled;
 
 pub(super) use lines::in_packets;
+pub(super) use plan::{Plan, Sizes};
 use vkseq_shaders::matmul::needed;
 
+use super::argument::Argument;
 use super::derived::dense;
 use super::strided::{Write, record_copy};
-use super::{Gradient, Operation, Precision, operation};
+use super::{Activation, Expression, Gradient, Operation, Precision, operation};
+use crate::layout::broadcast_shapes;
 use crate::{DType, Recorder, Result, Tensor};
 
 /// The options of [`matmul`].
@@ -24,7 +29,8 @@ pub struct Matmul {
 
 setters!(Matmul { precision: Precision });
 
-/// `y = a b`, for `a` of `[m, k]` and `b` of `[k, n]`. Transposed views cost nothing.
+/// `y = a b`, for `a` of `[..., m, k]` and `b` of `[..., k, n]`, whose leading axes broadcast. Transposed
+/// views cost nothing.
 ///
 /// ```
 /// # use vkseq::{*, ops::*};
@@ -45,12 +51,8 @@ pub fn matmul(
     operation(rec, "matmul", |op| {
         let shape = check(op, a, b)?;
         op.output("y", y)?.floats()?.shaped(&shape)?;
-        let y = if op.overlaps_input(y) {
-            op.through_scratch(y, DType::F32, Write::Set)?
-        } else {
-            y.clone()
-        };
-        Product::new(a, b, options.precision).record(op, &y, Write::Set)
+        let y = &op.apart(y)?;
+        batch::record(op, [a, b, y], &shape[..shape.len() - 2], options.precision, Write::Set)
     })
 }
 
@@ -80,23 +82,32 @@ pub fn matmul_backward(
     operation(rec, "matmul_backward", |op| {
         let shape = check(op, a, b)?;
         op.input("d_y", d_y)?.floats()?.shaped(&shape)?;
+        let (leading, precision) = (&shape[..shape.len() - 2], options.precision);
         if let Some((d_a, write)) = op.accumulate_gradient("d_a", d_a, a.shape())? {
-            Product::new(d_y, &b.transpose(0, 1)?, options.precision).record(op, &d_a, write)?;
+            batch::record(op, [d_y, &b.transpose(-1, -2)?, &d_a], leading, precision, write)?;
         }
         if let Some((d_b, write)) = op.accumulate_gradient("d_b", d_b, b.shape())? {
-            Product::new(&a.transpose(0, 1)?, d_y, options.precision).record(op, &d_b, write)?;
+            batch::record(op, [&a.transpose(-1, -2)?, d_y, &d_b], leading, precision, write)?;
         }
         Ok(())
     })
 }
 
 /// The shape of the result.
-fn check(op: &mut Operation<'_>, a: &Tensor, b: &Tensor) -> Result<[usize; 2]> {
-    let [m, k] = op.input("a", a)?.floats()?.axes(["m", "k"])?;
-    let b = op.input("b", b)?.floats()?;
-    let [_, n] = b.axes(["k", "n"])?;
-    b.shaped(&[k, n])?;
-    Ok([m, n])
+fn check(op: &mut Operation<'_>, a: &Tensor, b: &Tensor) -> Result<Vec<usize>> {
+    let (a, b) = (op.input("a", a)?.floats()?, op.input("b", b)?.floats()?);
+    let expected = |own: Argument<'_>, axes: &str| {
+        own.refuse(format!("has shape {:?}; expected [..., {axes}]", own.shape()))
+    };
+    let [before_a @ .., m, k] = a.shape() else { return Err(expected(a, "m, k")) };
+    let [before_b @ .., _, n] = b.shape() else { return Err(expected(b, "k, n")) };
+    b.shaped(&[before_b, &[*k, *n]].concat())?;
+    let leading = broadcast_shapes(before_a, before_b).ok_or_else(|| {
+        b.refuse(format!(
+            "has the leading axes {before_b:?}, which do not broadcast with the {before_a:?} of `a`"
+        ))
+    })?;
+    Ok([leading, vec![*m, *n]].concat())
 }
 
 /// A product of checked float matrices, for other operations to record.
@@ -106,6 +117,7 @@ pub(super) struct Product<'a> {
     b: &'a Tensor,
     /// Dense f32, added to each row.
     bias: Option<&'a Tensor>,
+    activation: Activation,
     precision: Precision,
     /// A u32 on the device that counts the rows that are needed, and the number of the first row here.
     needed_rows: Option<(&'a Tensor, usize)>,
@@ -113,11 +125,36 @@ pub(super) struct Product<'a> {
 
 impl<'a> Product<'a> {
     pub fn new(a: &'a Tensor, b: &'a Tensor, precision: Precision) -> Self {
-        Self { a, b, bias: None, precision, needed_rows: None }
+        Self { a, b, bias: None, activation: Activation::None, precision, needed_rows: None }
     }
 
     pub fn plus(self, bias: Option<&'a Tensor>) -> Self {
         Self { bias, ..self }
+    }
+
+    /// Of a product that is set, and not added.
+    pub fn activated(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// What a kernel applies, if it takes one of so many parts of the inner axis.
+    fn activation_before_sums(&self, splits: usize) -> Activation {
+        if splits == 1 { self.activation } else { Activation::None }
+    }
+
+    /// For sums that `record` makes in several dispatches.
+    fn activated_later(
+        &self,
+        rec: &mut Recorder,
+        c: &Tensor,
+        record: impl FnOnce(&mut Recorder, &Tensor) -> Result<()>,
+    ) -> Result<()> {
+        if self.activation == Activation::None && c.dtype() == DType::F32 {
+            return record(rec, c);
+        }
+        let sums = &rec.scratch(DType::F32, c.shape())?;
+        record(rec, sums)?;
+        Expression::input(0).activate(self.activation).record(rec, &[sums], c)
     }
 
     /// Rows from `count` on may be left with anything in them. `first` is the number of the first.
@@ -132,15 +169,14 @@ impl<'a> Product<'a> {
 
     /// `c` is any float view that overlaps no operand.
     pub fn record(&self, rec: &mut Recorder, c: &Tensor, write: Write) -> Result<()> {
-        if c.is_empty() {
+        if c.is_empty() || thin::record(rec, self, c, write)? {
             return Ok(());
         }
         let operands_fit = halves::fits(rec, self.a) && halves::fits(rec, &self.b.transpose(0, 1)?);
-        if c.dtype() != DType::F32 && !operands_fit {
+        if !operands_fit && (c.dtype() != DType::F32 || self.activation != Activation::None) {
             // The parts of a cut inner axis are added up in f32.
-            let sums = rec.scratch(DType::F32, c.shape())?;
-            self.record(rec, &sums, Write::Set)?;
-            return record_copy(rec, &sums, c, write);
+            let plain = self.activated(Activation::None);
+            return self.activated_later(rec, c, |rec, sums| plain.record(rec, sums, write));
         }
         let are_f16 = [self.a, self.b].iter().all(|operand| operand.dtype() == DType::F16);
         if let Some(side) = rec

@@ -2,13 +2,15 @@
 //!
 //! Each choice is priced by a model of one core's time. Its constants were fitted on an H100.
 
+use vkseq_shaders::matmul::{matrix_tile, scalar_tile};
+
 use crate::Capabilities;
 use crate::ops::memo::{Machine, Memo};
 
 /// What a workgroup computes. In f32 its workers are threads with blocks of 4 x 4, and in f16 they
 /// are subgroups with cooperative matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Tile {
+struct Tile {
     /// Down, then across.
     pub workers: [usize; 2],
     /// Of each worker.
@@ -42,24 +44,44 @@ const MATRIX_CPU_TILE: Tile =
     Tile { workers: [2, 1], blocks: [1, 2], depth: 16, speed: 1, wait: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Plan {
-    pub tile: Tile,
+pub(in crate::ops) struct Plan {
+    tile: Tile,
     /// The tile's rows and columns.
     pub size: [usize; 2],
-    pub slabs: usize,
+    slabs: usize,
     pub k_per_split: usize,
     pub splits: usize,
+    /// Its price. That on a CPU means nothing.
+    pub cycles: usize,
+}
+
+/// What is multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ops) struct Sizes {
+    pub mnk: [usize; 3],
+    /// How many such products there are.
+    pub groups: usize,
+    pub may_split: bool,
+    /// Whether the operands are fetched element by element.
+    pub is_gathered: bool,
+}
+
+impl Sizes {
+    pub fn of_one(mnk: [usize; 3]) -> Self {
+        Self { mnk, groups: 1, may_split: true, is_gathered: false }
+    }
 }
 
 impl Plan {
     /// `side` is that of the cooperative matrices, for an f16 product.
-    pub fn new(device: &Capabilities, side: Option<usize>, sizes: [usize; 3]) -> Self {
-        static FOUND: Memo<(Machine, Option<usize>, [usize; 3]), Plan> = Memo::new();
+    pub fn new(device: &Capabilities, side: Option<usize>, sizes: Sizes) -> Self {
+        static FOUND: Memo<(Machine, Option<usize>, Sizes), Plan> = Memo::new();
         let device = Machine::from(device);
         FOUND.get((device, side, sizes), || Self::search(&device, side, sizes))
     }
 
-    fn search(device: &Machine, side: Option<usize>, [m, n, k]: [usize; 3]) -> Self {
+    fn search(device: &Machine, side: Option<usize>, sizes: Sizes) -> Self {
+        let k = sizes.mnk[2];
         let (tiles, smallest) = match side {
             Some(_) => (&MATRIX_TILES[..], MATRIX_CPU_TILE),
             None => (&SCALAR_TILES[..], SCALAR_CPU_TILE),
@@ -69,13 +91,15 @@ impl Plan {
             let longest = device.loop_turns.map_or(usize::MAX, |turns| turns / 16);
             let k_per_split = k.div_ceil(splits).clamp(1, longest).next_multiple_of(tile.depth);
             let slabs = if tile.shared_bytes(side, 2) <= device.shared_bytes { 2 } else { 1 };
-            Self {
+            let plan = Self {
                 tile,
                 size: tile.size(side),
                 slabs,
                 k_per_split,
                 splits: k.div_ceil(k_per_split).max(1),
-            }
+                cycles: 0,
+            };
+            Self { cycles: plan.price(device, side, sizes), ..plan }
         };
         let lanes = side.and(device.subgroup_size).unwrap_or(1);
         let fitting = tiles.iter().filter(|tile| {
@@ -83,17 +107,69 @@ impl Plan {
                 && tile.shared_bytes(side, 1) <= device.shared_bytes
                 && tile.workers[0] * tile.workers[1] * lanes <= device.threads
         });
-        let plans = fitting.flat_map(|&tile| {
-            [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64].map(|splits| with(tile, splits))
-        });
-        plans.min_by_key(|plan| plan.cycles(device, side, [m, n])).unwrap_or(with(smallest, 1))
+        let splits =
+            if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
+        let plans = fitting.flat_map(|&tile| splits.iter().map(move |&splits| with(tile, splits)));
+        let forced = std::env::var("TILE")
+            .ok()
+            .filter(|_| sizes.is_gathered)
+            .and_then(|at| tiles.get(at.parse::<usize>().ok()?)); // TUNING
+        let plans = plans.filter(|plan| forced.is_none_or(|tile| plan.tile == *tile)); // TUNING
+        plans.min_by_key(|plan| plan.cycles).unwrap_or(with(smallest, 1))
     }
 
-    fn cycles(&self, device: &Machine, side: Option<usize>, [m, n]: [usize; 2]) -> usize {
+    pub fn scalar_tile(&self) -> scalar_tile::Arguments {
+        let Tile {
+            workers: [threads_down, threads_across],
+            blocks: [blocks_down, blocks_across],
+            depth,
+            ..
+        } = self.tile;
+        scalar_tile::Arguments {
+            threads_down,
+            threads_across,
+            blocks_down,
+            blocks_across,
+            depth,
+            slabs: self.slabs,
+        }
+    }
+
+    /// `along_k` says of both operands whether the lines of their slabs run along k.
+    pub fn matrix_tile(
+        &self,
+        device: &Capabilities,
+        side: usize,
+        along_k: [bool; 2],
+    ) -> matrix_tile::Arguments {
+        let Tile {
+            workers: [subgroups_down, subgroups_across], blocks: [down, across], depth, ..
+        } = self.tile;
+        matrix_tile::Arguments {
+            subgroups_down,
+            subgroups_across,
+            down,
+            across,
+            depth,
+            slabs: self.slabs,
+            a_along_k: along_k[0].into(),
+            b_along_k: along_k[1].into(),
+            lanes: device.subgroup_size.unwrap_or(1),
+            small_matrices: side == 8,
+        }
+    }
+
+    fn price(
+        &self,
+        device: &Machine,
+        side: Option<usize>,
+        Sizes { mnk: [m, n, _], groups, .. }: Sizes,
+    ) -> usize {
         const BARRIER: usize = 5000;
         const BYTES_A_CYCLE: usize = 30;
         let (cores, [rows, columns]) = (device.cores.unwrap_or(32), self.size);
-        let mut waves = (m.div_ceil(rows) * n.div_ceil(columns) * self.splits).div_ceil(cores);
+        let mut waves =
+            (groups * m.div_ceil(rows) * n.div_ceil(columns) * self.splits).div_ceil(cores);
         // Storing a tile takes as long as this much more of the inner axis would.
         let storing = if side.is_some() { 72 } else { 29 };
         if side.is_some() && waves > 2 {
@@ -102,7 +178,7 @@ impl Plan {
         }
         let arithmetic = waves * rows * columns * (self.k_per_split + storing) / self.tile.speed;
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
-        let summing = BARRIER + 8 * m * n * self.splits / (cores * BYTES_A_CYCLE);
+        let summing = BARRIER + 8 * groups * m * n * self.splits / (cores * BYTES_A_CYCLE);
         arithmetic.max(waiting)
             + arithmetic.min(waiting) / 5
             + if self.splits > 1 { summing } else { 0 }
@@ -116,7 +192,7 @@ impl Tile {
 
     fn shared_bytes(&self, side: Option<usize>, slabs: usize) -> usize {
         let [rows, columns] = self.size(side);
-        let Some(side) = side else { return slabs * 4 * self.depth * (rows + columns + 2) };
+        let Some(side) = side else { return slabs * 4 * self.depth * (rows + columns + 4) };
         // With the padding of the worse orientation.
         let operand = |extent: usize| 2 * extent * self.depth + 16 * extent.max(self.depth);
         let bands = self.workers[0] * self.workers[1] * side * 4 * (self.blocks[1] * side + 8);

@@ -2,10 +2,10 @@
 
 use vkseq_shaders::matmul::tiled;
 
-use super::plan::Plan;
+use super::plan::{Plan, Sizes};
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::strided::{Write, record_copy};
-use crate::ops::sum::record_sum;
+use crate::ops::reduce::record_sum_to_shape;
+use crate::ops::strided::Write;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -18,7 +18,7 @@ pub(super) fn record(
 ) -> Result<()> {
     let (a, b) = (product.a, &product.b.transpose(0, 1)?);
     let [m, n, k] = [c.shape()[0], c.shape()[1], a.shape()[1]];
-    let plan = Plan::new(rec.capabilities(), None, [m, n, k]);
+    let plan = Plan::new(rec.capabilities(), None, Sizes::of_one([m, n, k]));
     let [rows, columns] = plan.size;
     if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves
@@ -48,12 +48,8 @@ pub(super) fn record(
         b_strides: [b.strides()[0], b.strides()[1]],
         c_row_stride: target.strides()[0] as usize,
         k_per_split: plan.k_per_split,
-        threads_down: plan.tile.workers[0],
-        threads_across: plan.tile.workers[1],
-        blocks_down: plan.tile.blocks[0],
-        blocks_across: plan.tile.blocks[1],
-        depth: plan.tile.depth,
-        slabs: plan.slabs,
+        scalar_tile: plan.scalar_tile(),
+        activation: product.activation_before_sums(plan.splits).arguments(),
         accumulate: write == Write::Add && partial.is_none(),
         wide: target.is_aligned_to(4) && product.bias.is_none_or(|bias| bias.is_aligned_to(4)),
     };
@@ -61,23 +57,20 @@ pub(super) fn record(
         kernel,
         Grid::new(n.div_ceil(columns), m.div_ceil(rows), plan.splits).flops(2 * m * n * k),
     )?;
-    partial.map_or(Ok(()), |partial| sum_splits(rec, &partial, c, plan.splits, write))
+    partial.map_or(Ok(()), |partial| sum_splits(rec, product, &partial, c, write))
 }
 
-/// Adds up the `[splits * m, n]` partial results of a split inner axis.
+/// Adds up the `[splits * m, n]` partial results of a split inner axis, and activates them.
 pub(super) fn sum_splits(
     rec: &mut Recorder,
+    product: &Product<'_>,
     partial: &Tensor,
     c: &Tensor,
-    splits: usize,
     write: Write,
 ) -> Result<()> {
-    if c.is_dense() && c.dtype() == DType::F32 {
-        return record_sum(rec, partial, c, [1, splits, c.len()], write);
-    }
-    let dense = rec.scratch(DType::F32, c.shape())?;
-    record_sum(rec, partial, &dense, [1, splits, c.len()], Write::Set)?;
-    record_copy(rec, &dense, c, write)
+    let [m, n] = c.sizes();
+    let partial = &partial.reshape(&[partial.shape()[0] / m, m, n])?;
+    product.activated_later(rec, c, |rec, sums| record_sum_to_shape(rec, partial, sums, write))
 }
 
 /// An operand of `[m or n, k]` whose elements are each multiplied `uses` times, whether its memory

@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use vkseq_shaders::recurrent::lengths;
-
 use super::forward::Forward;
 use super::history::{Allocate, Histories, Pass};
 use super::planner::Plan;
@@ -11,9 +9,9 @@ use super::shape::{self, time_first};
 use super::stack::Stack;
 use super::{CellWeights, Recurrent, RecurrentShape, Saved, State, whole_step};
 use crate::ops::dropout::{Mask, check_rate};
+use crate::ops::lengths::checked_lengths;
 use crate::ops::strided::{Write, record_copy};
 use crate::ops::{Operation, Random, operation};
-use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
 /// A stack of recurrent layers over a sequence. Only the input must be given.
@@ -109,12 +107,7 @@ impl<'a> Recurrence<'a> {
 
             let y = y.map(|y| {
                 op.output("y", y)?.floats()?.shaped(&shape.of_output(x, options))?;
-                let y = if op.overlaps_input(y) {
-                    &op.through_scratch(y, y.dtype(), Write::Set)?
-                } else {
-                    y
-                };
-                time_first(y, options)
+                time_first(&op.apart(y)?, options)
             });
             let sequences = (time_first(x, options)?, y.transpose()?);
             let names = ["h_n", "c_n"];
@@ -150,24 +143,8 @@ fn read_stack(
     shape: RecurrentShape,
     options: &Recurrent<'_>,
 ) -> Result<Stack> {
-    let lengths = options.lengths.map(|lengths| -> Result<_> {
-        op.argument("lengths", lengths)?.shaped(&[shape.batch])?;
-        let (lengths, checked) =
-            (&op.read_integers("lengths", lengths)?, op.scratch(DType::U32, &[shape.batch + 1])?);
-        let fault = Some(
-            &op.fault_slot("lengths", format!("each row's length to be 0 to {}", shape.steps))?,
-        );
-        let kernel = lengths::Kernel {
-            lengths,
-            length_type: lengths.dtype().code(),
-            checked: &checked,
-            fault,
-            batch: shape.batch,
-            steps: shape.steps,
-        };
-        op.launch(kernel, Grid::items(shape.batch, lengths::THREADS))?;
-        Ok(checked)
-    });
+    let lengths =
+        options.lengths.map(|lengths| checked_lengths(op, lengths, [shape.steps, shape.batch]));
     let lengths = lengths.transpose()?;
     options.dropout.iter().try_for_each(|&(rate, _)| check_rate(op, "dropout", rate))?;
     let mask = match options.dropout {

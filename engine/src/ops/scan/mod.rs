@@ -1,8 +1,10 @@
-//! Cumulative sums and products.
+//! Cumulative sums and products, and the linear recurrence.
 
 mod columns;
+mod linear;
 mod rows;
 
+pub use linear::{LinearRecurrence, linear_recurrence, linear_recurrence_backward};
 use vkseq_shaders::scan::along_rows as kernel;
 
 use super::pieces::pieces;

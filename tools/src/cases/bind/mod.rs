@@ -4,8 +4,11 @@
 //! an output, it records the backward pass too.
 
 mod embedding;
+mod indexed;
+mod losses;
 mod recurrent;
 mod tensors;
+mod windows;
 
 use anyhow::{Context, Result};
 use vkseq::Recorder;
@@ -15,22 +18,39 @@ use super::operands::Operands;
 
 type Binding = fn(&mut Recorder, &mut Operands, &mut Attributes) -> Result<()>;
 
-const BINDINGS: [(&str, Binding); 15] = [
-    ("argmax", tensors::argmax),
+const BINDINGS: [(&str, Binding); 32] = [
+    ("argmax", indexed::argmax),
     ("assign", tensors::assign),
-    ("cross_entropy", tensors::cross_entropy),
+    ("bce", losses::bce),
+    ("conv", windows::conv),
+    ("cross_entropy", losses::cross_entropy),
+    ("ctc", losses::ctc),
+    ("ctc_decode", losses::ctc_decode),
+    ("dft", windows::dft),
     ("embedding", embedding::lookup),
     ("embedding_bag", embedding::bag),
     ("embedding_sgd", embedding::sgd),
     ("fused", tensors::fused),
+    ("gather", indexed::gather),
+    ("group_norm", tensors::group_norm),
     ("gru", recurrent::gru),
     ("layer_norm", tensors::layer_norm),
+    ("length_mask", losses::length_mask),
     ("linear", tensors::linear),
+    ("linear_recurrence", tensors::linear_recurrence),
     ("lstm", recurrent::lstm),
     ("materialize", tensors::materialize),
+    ("matmul", tensors::matmul),
+    ("mse", losses::mse),
+    ("pad", indexed::pad),
+    ("pool", windows::pool),
+    ("reduce", tensors::reduce),
     ("rnn", recurrent::rnn),
     ("scan", tensors::scan),
+    ("scatter", indexed::scatter),
     ("softmax", tensors::softmax),
+    ("stft", windows::stft),
+    ("top_k", indexed::top_k),
 ];
 
 pub fn record(

@@ -1,11 +1,13 @@
 //! The operations that take plain tensors.
 
 use anyhow::{Context, Result};
-use vkseq::ops::{self, CrossEntropy, LayerNorm, Linear, Scan, Softmax};
-use vkseq::{DType, Recorder};
+use vkseq::Recorder;
+use vkseq::ops::{
+    self, Expression, GroupNorm, LayerNorm, Linear, LinearRecurrence, Matmul, Reduce, Reduction,
+    Scan, Softmax,
+};
 
 use super::{Attributes, Operands};
-use crate::cases::operands::GradientOutput;
 
 pub fn materialize(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
     let x = case.input("x")?;
@@ -29,18 +31,28 @@ pub fn fused(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attribute
         }
         return Ok(());
     };
-    let multiplies = attributes.choice("kind", &[("add", false), ("mul", true)])?;
-    // If the two do not broadcast, the operation says so.
-    let y = case.output(
-        "y",
-        a.dtype(),
-        &ops::broadcast_shapes(a.shape(), b.shape()).unwrap_or_default(),
-    )?;
-    (if multiplies { ops::mul } else { ops::add })(rec, &a, &b, &y, activation)?;
+    let [left, right] = Expression::inputs();
+    let kinds = [
+        ("add", &(&left + &right)),
+        ("mul", &(&left * &right)),
+        ("sub", &(&left - &right)),
+        ("div", &(&left / &right)),
+        ("max", &left.max(&right)),
+        ("min", &left.min(&right)),
+        ("pow", &left.pow(&right)),
+    ];
+    let expression = attributes.choice("kind", &kinds)?.activate(activation);
+    let shape = ops::broadcast_shapes(a.shape(), b.shape()).with_context(|| {
+        format!(
+            "`b` has shape {:?}, which does not broadcast with the {:?} of `a`",
+            b.shape(),
+            a.shape()
+        )
+    })?;
+    ops::evaluate(rec, &expression, &[&a, &b], &case.output("y", a.dtype(), &shape)?)?;
     if let Some(d_y) = d_y {
         let (d_a, d_b) = (case.gradient("a", &a)?, case.gradient("b", &b)?);
-        let backward = if multiplies { ops::mul_backward } else { ops::add_backward };
-        backward(rec, &a, &b, &d_y, d_a.set(), d_b.set(), activation)?;
+        ops::evaluate_backward(rec, &expression, &[&a, &b], &d_y, &[d_a.set(), d_b.set()])?;
     }
     Ok(())
 }
@@ -58,6 +70,9 @@ pub fn layer_norm(
         .activation(attributes.activation()?)
         .weight(weight.as_ref())
         .bias(bias.as_ref());
+    if attributes.flag("rms")? {
+        return Ok(ops::rms_norm(rec, &x, &case.output_like("y", &x)?, &options)?);
+    }
     ops::layer_norm(rec, &x, &case.output_like("y", &x)?, &options)?;
     if let Some(d_y) = case.optional("d_y") {
         let d_x = case.gradient("x", &x)?;
@@ -80,9 +95,12 @@ pub fn scan(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes
     Ok(())
 }
 
-pub fn linear(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
+pub fn linear(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
     let (x, weight, bias) = (case.input("x")?, case.input("weight")?, case.optional("bias"));
-    let options = Linear::default().bias(bias.as_ref()).precision(case.session.precision);
+    let options = Linear::default()
+        .bias(bias.as_ref())
+        .activation(attributes.activation()?)
+        .precision(case.session.precision);
     let leading = &x.shape()[..x.shape().len().saturating_sub(1)];
     let shape = Vec::from_iter(leading.iter().chain(weight.shape().first()).copied());
     ops::linear(rec, &x, &weight, &case.output("y", x.dtype(), &shape)?, &options)?;
@@ -108,25 +126,81 @@ pub fn softmax(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attribu
     Ok(())
 }
 
-pub fn argmax(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
-    let (x, axis) = (case.input("x")?, attributes.take("axis")?.unwrap_or(-1));
-    let rest = x.select(axis, 0).context("argmax: `x` has no elements along `axis`")?;
-    Ok(ops::argmax(rec, &x, &case.output("y", DType::I64, rest.shape())?, axis)?)
+pub fn matmul(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
+    let (a, b, options) =
+        (case.input("a")?, case.input("b")?, Matmul::default().precision(case.session.precision));
+    // If the two do not fit, the operation says so.
+    let [(before_a, own_a), (before_b, own_b)] =
+        [&a, &b].map(|own| own.shape().split_at(own.shape().len().saturating_sub(2)));
+    let mut shape = ops::broadcast_shapes(before_a, before_b).unwrap_or_default();
+    shape.extend(own_a.first().into_iter().chain(own_b.last()));
+    ops::matmul(rec, &a, &b, &case.output("y", a.dtype(), &shape)?, &options)?;
+    if let Some(d_y) = case.optional("d_y") {
+        let (d_a, d_b) = (case.gradient("a", &a)?, case.gradient("b", &b)?);
+        ops::matmul_backward(rec, &a, &b, &d_y, d_a.set(), d_b.set(), &options)?;
+    }
+    Ok(())
 }
 
-pub fn cross_entropy(
+pub fn reduce(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes) -> Result<()> {
+    use Reduction::{Max, Mean, Min, Product, Sum};
+    let (x, axes) = (case.input("x")?, attributes.required::<Vec<isize>>("axes")?);
+    let kinds = [("sum", Sum), ("mean", Mean), ("max", Max), ("min", Min), ("product", Product)];
+    let (options, rank) =
+        (Reduce::new(attributes.choice("kind", &kinds)?, &axes), x.shape().len() as isize);
+    let kept = x
+        .shape()
+        .iter()
+        .zip(0..)
+        .filter(|(_, axis)| !axes.contains(axis) && !axes.contains(&(axis - rank)));
+    let y = case.output("y", x.dtype(), &Vec::from_iter(kept.map(|(&extent, _)| extent)))?;
+    ops::reduce(rec, &x, &y, &options)?;
+    if let Some(d_y) = case.optional("d_y") {
+        ops::reduce_backward(rec, &x, &d_y, case.gradient("x", &x)?.set(), &options)?;
+    }
+    Ok(())
+}
+
+pub fn linear_recurrence(
     rec: &mut Recorder,
     case: &mut Operands,
     attributes: &mut Attributes,
 ) -> Result<()> {
-    let (logits, targets, d_y) =
-        (case.input("logits")?, case.input("targets")?, case.optional("d_y"));
-    let mut options = CrossEntropy::default();
-    options.ignore_id = attributes.take("ignore_id")?.unwrap_or(options.ignore_id);
-    let mut d_logits = GradientOutput::default();
-    if let Some(d_y) = &d_y {
-        (options, d_logits) = (options.d_loss(d_y), case.gradient("logits", &logits)?);
+    let (a, b, first) = (case.input("a")?, case.input("b")?, case.optional("h0"));
+    let options = LinearRecurrence::default()
+        .axis(attributes.take("axis")?.unwrap_or(0))
+        .reverse(attributes.flag("reverse")?)
+        .first(first.as_ref());
+    let y = case.output_like("y", &b)?;
+    ops::linear_recurrence(rec, &a, &b, &y, &options)?;
+    if let Some(d_y) = case.optional("d_y") {
+        let (d_a, d_b, d_first) =
+            (case.gradient("a", &a)?, case.gradient("b", &b)?, case.gradient("h0", &first)?);
+        ops::linear_recurrence_backward(
+            rec,
+            &a,
+            &y,
+            &d_y,
+            d_a.set(),
+            d_b.set(),
+            d_first.set(),
+            &options,
+        )?;
     }
-    let y = case.output("y", DType::F32, &[])?;
-    Ok(ops::cross_entropy(rec, &logits, &targets, &y, d_logits.set(), &options)?)
+    Ok(())
+}
+
+pub fn group_norm(
+    rec: &mut Recorder,
+    case: &mut Operands,
+    attributes: &mut Attributes,
+) -> Result<()> {
+    let (x, weight, bias) = (case.input("x")?, case.optional("weight"), case.optional("bias"));
+    let defaults = GroupNorm::new(attributes.required("groups")?);
+    let options = defaults
+        .eps(attributes.take("eps")?.unwrap_or(defaults.eps))
+        .activation(attributes.activation()?)
+        .weight(weight.as_ref())
+        .bias(bias.as_ref());
+    Ok(ops::group_norm(rec, &x, &case.output_like("y", &x)?, &options)?)
 }

@@ -1,0 +1,13 @@
+//! Elements that are chosen by their indices: gathers, scatters, padding and top-k.
+
+mod gather;
+mod lookup;
+mod pad;
+mod scatter;
+mod top_k;
+
+pub use gather::{IndexKind, Indexing, gather, gather_backward};
+pub use pad::{Pad, PadKind, pad};
+pub use scatter::{scatter, scatter_add};
+pub(super) use top_k::best_indices;
+pub use top_k::top_k;

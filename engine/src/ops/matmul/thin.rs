@@ -1,0 +1,79 @@
+//! Records a product with a few rows or a few columns, which only has to read its weights once.
+
+use vkseq_shaders::matmul::thin;
+
+use super::{Product, in_packets, runs_along_k};
+use crate::ops::strided::Write;
+use crate::record::Grid;
+use crate::{DType, DeviceKind, Recorder, Result, Tensor};
+
+/// Past this a tile reads less, since a team reads all rows for each column.
+const MOST_ROWS: usize = 8;
+/// Past this the inner axis is better split among workgroups.
+const MOST_DEPTH: usize = 1 << 15;
+/// Weights that are no more may be read across their memory.
+const FEW_WEIGHTS: usize = 1 << 15;
+
+/// Says whether it has recorded the product.
+pub(super) fn record(
+    rec: &mut Recorder,
+    product: &Product<'_>,
+    c: &Tensor,
+    write: Write,
+) -> Result<bool> {
+    let (mut a, mut b, mut c, mut bias_strides) =
+        (product.a.clone(), product.b.transpose(0, 1)?, c.clone(), [0, 1]);
+    if c.shape()[1] < c.shape()[0] {
+        (a, b, c, bias_strides) = (b, a, c.transpose(0, 1)?, [1, 0]);
+    }
+    let ([m, n], k) = (c.sizes(), a.shape()[1]);
+    let is_readable = runs_along_k(&b) || b.len() <= FEW_WEIGHTS;
+    let fits = [&a, &b, &c].iter().all(|matrix| rec.can_bind(matrix));
+    if m > MOST_ROWS
+        || k > MOST_DEPTH
+        || !fits
+        || !(is_readable || b.is_frozen() && super::halves::fits(rec, &b))
+    {
+        return Ok(false);
+    }
+    if b.is_frozen() && !runs_along_k(&b) {
+        b = in_packets(rec, &b, b.dtype())?.slice(1, ..k)?;
+    }
+    let (device, quads) = (rec.capabilities(), k.div_ceil(4).max(1));
+    let (threads, in_flight, largest_team) = match device.kind {
+        DeviceKind::Cpu => (64, 1, MOST_ROWS),
+        _ => (256, if m <= 2 { 8 } else { 4 }, 256),
+    };
+    // A thread loads all its weights at once where it can. A subgroup adds up with no barrier.
+    let team = quads
+        .div_ceil(in_flight)
+        .max(quads.min(32))
+        .next_power_of_two()
+        .clamp(MOST_ROWS, largest_team);
+    let kernel = thin::Kernel {
+        a: &a,
+        a_type: a.dtype().code(),
+        a_strides: [a.strides()[0], a.strides()[1]],
+        b: &b,
+        b_type: b.dtype().code(),
+        b_strides: [b.strides()[0], b.strides()[1]],
+        c: &c,
+        c_type: c.dtype().code(),
+        c_strides: [c.strides()[0], c.strides()[1]],
+        bias: product.bias,
+        bias_strides,
+        activation: product.activation.arguments(),
+        accumulate: write == Write::Add && c.dtype() == DType::F32,
+        wide: a.is_aligned_to(4) && b.is_aligned_to(4),
+        m,
+        n,
+        k,
+        rows: m.next_power_of_two(),
+        in_flight: quads.div_ceil(team).next_power_of_two().min(in_flight),
+        threads,
+        team,
+        subgroups: device.subgroup_size.is_some(),
+        lanes: device.subgroup_size.unwrap_or(1),
+    };
+    rec.launch(kernel, Grid::items(n, threads / team)).map(|()| true)
+}

@@ -1,0 +1,63 @@
+// The f32 products of a tile, for a kernel that can `fetch` slabs of both operands and `stash` them.
+//
+// A workgroup owns a tile, and a thread a few 4 x 4 blocks of it in registers. Slabs of a and b, DEPTH
+// deep, pass through shared memory, with a line for each k: the quads of a, then those of b. The next
+// slab is in flight while this one is multiplied.
+
+#arguments
+
+override THREADS_DOWN: u32;
+override THREADS_ACROSS: u32;
+override BLOCKS_DOWN: u32;
+override BLOCKS_ACROSS: u32;
+override DEPTH: u32;
+// With two slabs in shared memory, one barrier a slab is enough.
+override SLABS: u32;
+
+override THREADS = THREADS_DOWN * THREADS_ACROSS;
+override A_QUADS = THREADS_DOWN * BLOCKS_DOWN;
+override B_QUADS = THREADS_ACROSS * BLOCKS_ACROSS;
+override LINE = A_QUADS + B_QUADS;
+override SHARED_QUADS = SLABS * SLAB;
+override SUMS = 4u * BLOCKS_DOWN * BLOCKS_ACROSS;
+
+var<workgroup> slabs: array<vec4f, SHARED_QUADS>;
+
+var<private> sums: array<vec4f, SUMS>;
+
+// A thread's first block, down and across. 32 neighbouring threads cover 4 x 8 blocks, so that their
+// shared reads are mostly broadcasts.
+fn own_block(thread: u32) -> vec2u {
+    let patch_index = thread / 32u;
+    return vec2u(patch_index / (THREADS_ACROSS / 8u) * 4u + thread / 8u % 4u, patch_index % (THREADS_ACROSS / 8u) * 8u + thread % 8u);
+}
+
+fn multiply(slab: u32, own: vec2u) {
+    for (var line = 0u; line < DEPTH; line++) {
+        let start = slab + line_start(line);
+        for (var i = 0u; i < BLOCKS_DOWN; i++) {
+            let left = slabs[start + i * THREADS_DOWN + own.x];
+            for (var j = 0u; j < BLOCKS_ACROSS; j++) {
+                let right = slabs[start + A_QUADS + j * THREADS_ACROSS + own.y];
+                for (var row = 0u; row < 4u; row++) {
+                    let sum = (4u * i + row) * BLOCKS_ACROSS + j;
+                    sums[sum] = fma(vec4f(left[row]), right, sums[sum]);
+                }
+            }
+        }
+    }
+}
+
+fn sum_products(thread: u32, corner: vec2u, k_start: u32, k_end: u32) {
+    for (var i = 0u; i < SUMS; i++) { sums[i] = vec4f(); }
+    var slab = 0u;
+    fetch(thread, corner, k_start, k_end);
+    stash(thread, slab);
+    for (var k = k_start; k < k_end; k += DEPTH) {
+        workgroupBarrier();
+        fetch(thread, corner, k + DEPTH, k_end);
+        multiply(slab, own_block(thread));
+        if SLABS == 2u { slab = SLAB - slab; } else { workgroupBarrier(); }
+        stash(thread, slab);
+    }
+}

@@ -1,0 +1,86 @@
+// c = activation(a b + bias) (+ c) for a few rows of a. A team takes a column of b, and reads it once.
+
+#import common/activation
+#import common/elements_in name=a slot=0
+#import common/elements_in name=b slot=1
+#import common/elements_out name=c slot=3
+#import common/team
+
+override THREADS: u32;
+override ROWS: u32;
+// The quads of b that a thread loads before it uses any.
+override IN_FLIGHT: u32;
+override A_TYPE: u32;
+override B_TYPE: u32;
+override C_TYPE: u32;
+// Whether both operands lie in aligned quads along k.
+override WIDE: bool;
+override ACCUMULATE: bool;
+
+override PAIRS = (ROWS + 1u) / 2u;
+
+struct Params {
+    // Along m or n, then along k.
+    a_strides: vec2i,
+    b_strides: vec2i,
+    // Along m, then along n.
+    c_strides: vec2i,
+    bias_strides: vec2i,
+    bias_at: u32,
+    m: u32,
+    n: u32,
+    k: u32,
+}
+
+@group(0) @binding(2) var<storage, read> bias: array<f32>;
+
+// Of a quad, for the threads of a team side by side.
+fn depths(first: u32) -> vec4u {
+    return select(first + thread % TEAM + vec4u(0u, 1u, 2u, 3u) * TEAM, first + 4u * (thread % TEAM) + vec4u(0u, 1u, 2u, 3u), WIDE);
+}
+
+fn quad_of(is_a: bool, line: u32, k: vec4u) -> vec4u {
+    let strides = bitcast<vec2u>(select(params.b_strides, params.a_strides, is_a));
+    var bits = vec4u();
+    for (var i = 0u; i < 4u; i++) {
+        if k[i] >= params.k || (WIDE && i > 0u) { continue; }
+        let at = line * strides.x + k[i] * strides.y;
+        if WIDE && is_a { bits = load_quad_a(A_TYPE, at); } else if WIDE { bits = load_quad_b(B_TYPE, at); }
+        if !WIDE && is_a { bits[i] = load_a(A_TYPE, at).x; } else if !WIDE { bits[i] = load_b(B_TYPE, at).x; }
+    }
+    return bits;
+}
+
+fn store(at: vec2u, product: f32) {
+    var value = product;
+    if given(params.bias_at) { value += bias[params.bias_at + dot(at, bitcast<vec2u>(params.bias_strides))]; }
+    value = activate(vec4f(value)).x;
+    let offset = dot(at, bitcast<vec2u>(params.c_strides));
+    if ACCUMULATE { value += bitcast<f32>(c[params.c_at + offset]); }
+    store_c(C_TYPE, offset, vec2u(float_bits(C_TYPE, value), 0u));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(id: TeamInvocation) {
+    let column = join_team(id);
+    var sums: array<vec2f, PAIRS>;
+    for (var pair = 0u; pair < PAIRS; pair++) { sums[pair] = vec2f(); }
+    for (var first = 0u; first < params.k; first += 4u * TEAM * IN_FLIGHT) {
+        var weights: array<vec4u, IN_FLIGHT>;
+        for (var i = 0u; i < IN_FLIGHT; i++) { weights[i] = quad_of(false, min(column, params.n - 1u), depths(first + 4u * TEAM * i)); }
+        for (var i = 0u; i < IN_FLIGHT; i++) {
+            for (var row = 0u; row < ROWS; row++) {
+                let values = quad_of(true, min(row, params.m - 1u), depths(first + 4u * TEAM * i));
+                sums[row / 2u][row % 2u] += dot(as_floats(A_TYPE, values), as_floats(B_TYPE, weights[i]));
+            }
+        }
+    }
+    // A team has a thread for each row.
+    let row = thread % TEAM;
+    var own = 0.0;
+    for (var pair = 0u; pair < PAIRS; pair++) {
+        let totals = bitcast<vec2f>(team_reduce(SUM, bitcast<vec2u>(sums[pair])));
+        if row / 2u == pair { own = select(totals.x, totals.y, row % 2u == 1u); }
+    }
+    if row < params.m && column < params.n { store(vec2u(row, column), own); }
+}
