@@ -6,7 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
@@ -27,6 +27,9 @@ class Work:
     # Only the rows that memory limits gain from torch.compile; cuDNN is opaque to it.
     compiles: bool = False
     by_wall_clock: bool = False
+    # A graph cannot read a count back, or take one from the host.
+    fits_a_graph: bool = True
+    other_ways: dict[str, Run] = field(default_factory=dict)
 
 
 class Name:
@@ -43,6 +46,9 @@ class Name:
         if default is None:
             raise SystemExit(f"{'.'.join(self.parts)} needs a size such as {prefix}64")
         return default
+
+    def shape(self) -> list[int]:
+        return [int(extent) for extent in self.parts[1].split("x")]
 
     def random(self, *shape: int) -> Tensor:
         return torch.rand(shape, dtype=self.dtype, device="cuda") * 2 - 1
@@ -117,7 +123,7 @@ def embedding(name: Name) -> Work:
             d_y, ids, ROWS, -1, False
         ),
     }
-    return Work(runs[name.parts[1]])
+    return Work(runs[name.parts[1]], fits_a_graph=name.parts[1] != "bwd_fixed_order")
 
 
 def copy(name: Name) -> Work:
@@ -150,14 +156,79 @@ def layer_norm_gelu(name: Name) -> Work:
 
 
 def cumsum(name: Name) -> Work:
-    x, axis = name.random(*map(int, name.parts[1].split("x"))), name.size("axis", 0)
+    x, axis = name.random(*name.shape()), name.size("axis", 0)
     return Work(lambda: x.cumsum(axis), compiles=True)
+
+
+def conv(name: Name) -> Work:
+    axes, channels, taps = int(name.parts[0][4]), name.size("c"), name.size("k")
+    stride = name.size("s", 0)
+    kind = getattr(nn, f"Conv{'Transpose' if 'transposed' in name.parts else ''}{axes}d")
+    outputs, padding = name.size("o", channels), 0 if stride else taps // 2
+    layer = kind(channels, outputs, taps, stride or 1, padding, groups=name.size("g", 1))
+    layer = layer.to("cuda", name.dtype)
+    x = name.random(name.size("b"), channels, *[name.size("t")] * axes)
+    if "last" in name.parts:
+        x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    if "fwd" in name.parts:
+        layer.requires_grad_(False)
+        return Work(lambda: layer(x).relu_())
+    with torch.no_grad():
+        d_y = torch.rand_like(layer(x))
+    wanted = [x.requires_grad_(), *layer.parameters()]
+    return Work(lambda: torch.autograd.grad(layer(x).relu_(), wanted, d_y))
+
+
+def linear(name: Name) -> Work:
+    outputs, inputs = name.size("h"), name.size("i", name.size("h"))
+    x, weight = name.random(name.size("b"), inputs), name.random(outputs, inputs)
+    bias = name.random(outputs)
+    return Work(lambda: functional.linear(x, weight, bias).relu(), compiles=True)
+
+
+def chain(name: Name) -> Work:
+    a, b = name.random(SIDE * SIDE), name.random(SIDE * SIDE)
+    return Work(lambda: torch.log(torch.sqrt(a * a + b * b) + 1e-6), compiles=True)
+
+
+def total(name: Name) -> Work:
+    x, axis = name.random(*name.shape()), name.size("axis", 0)
+    return Work(lambda: x.sum(axis), compiles=True)
+
+
+def linear_recurrence(name: Name) -> Work:
+    """PyTorch has none. A product moves the same bytes."""
+    a, b = name.random(*name.shape()), name.random(*name.shape())
+    return Work(lambda: a * b)
+
+
+def ctc(name: Name) -> Work:
+    batch, steps, classes = name.size("b"), name.size("t"), name.size("v")
+    logits = name.random(steps, batch, classes).requires_grad_()
+    targets = torch.randint(1, classes, (batch, steps // 5))
+    lengths = [torch.full([batch], length, dtype=torch.int32) for length in (steps, steps // 5)]
+
+    def run_with(labels: Tensor) -> Run:
+        def run() -> object:
+            logs = logits.log_softmax(2)
+            loss = functional.ctc_loss(logs, labels, lengths[0], lengths[1], reduction="sum")
+            return torch.autograd.grad(loss, logits)
+
+        return run
+
+    # The type and the place of the targets choose the implementation.
+    others = {"cudnn": run_with(targets.flatten().int())}
+    return Work(run_with(targets.cuda()), fits_a_graph=False, other_ways=others)
 
 
 KINDS: dict[str, Callable[[Name], Work]] = {
     "lstm": sequence,
     "gru": sequence,
     "lm": language_model,
+    "conv1d": conv,
+    "conv2d": conv,
+    "sum": total,
+    **{kind.__name__: kind for kind in (linear, chain, linear_recurrence, ctc)},
     **{
         kind.__name__: kind
         for kind in (stream, matmul, embedding, copy, transpose, add_gelu, layer_norm_gelu, cumsum)
@@ -201,10 +272,10 @@ def best_way(row: str) -> tuple[float, str]:
     name = Name(row)
     # Vulkan has no TF32. The language model's peer runs as it comes, with TF32 in cuDNN.
     torch.backends.cudnn.allow_tf32 = name.parts[0] == "lm" or "tf32" in name.parts
+    torch.backends.cudnn.benchmark = name.parts[0].startswith("conv")
     work = KINDS[name.parts[0]](name)
-    ways = {"eager": work.run}
-    # This one reads a count back, which a graph cannot.
-    if "bwd_fixed_order" not in name.parts:
+    ways = {"eager": work.run, **work.other_ways}
+    if work.fits_a_graph:
         ways["graph"] = as_graph(work.run)
     if work.compiles:
         torch.compiler.reset()

@@ -23,7 +23,7 @@ pub fn report(options: DeviceOptions) -> Result<()> {
     for [batch, hidden, steps] in
         [[1, 128, 1], [1, 256, 1], [1, 512, 1], [64, 1024, 1], [64, 512, 100]]
     {
-        let time = median(&device, 1000, language_model(&device, batch, hidden, steps)?)?;
+        let time = median(&device, 10_000, language_model(&device, batch, hidden, steps)?)?;
         println!(
             "{:<40}{:>10.1} us",
             format!("record.b{batch}.h{hidden}.t{steps}.l2"),

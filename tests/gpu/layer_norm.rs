@@ -1,5 +1,5 @@
 use vkseq::DType::F32;
-use vkseq::ops::{self, Activation, LayerNorm};
+use vkseq::ops::{self, Activation, GroupNorm, LayerNorm};
 use vkseq::{FastPath, Result};
 use vkseq_tests::Tolerance::{Exact, OfEach, OfLargest};
 use vkseq_tests::reference::{self, ACTIVATIONS, gradients};
@@ -128,5 +128,77 @@ fn an_outlier_costs_the_other_elements_no_digits_wherever_it_lies() {
             assert_close("x", &x, &want.plain(), OfEach(5e-6));
             Ok(())
         })
+    });
+}
+
+#[test]
+fn an_rms_norm_leaves_the_mean_in() {
+    let check = |rig: &Rig, shape: &[usize], axis: usize| {
+        let (x, weight) = (
+            rig.random(rig.float_type(), shape, -1.0..3.0),
+            rig.random(F32, &shape[axis..], -1.5..1.5),
+        );
+        let y = rig.output(rig.float_type(), shape);
+        rig.run(|rec| {
+            ops::rms_norm(
+                rec,
+                &x,
+                &y,
+                &LayerNorm::default().axis(axis as isize).eps(0.25).weight(&*weight),
+            )
+        })?;
+        let normal = reference::rms_norm(&x.host.constant(), axis, 0.25).plain();
+        assert_close(
+            "y",
+            &y,
+            &Array::from_fn(shape, |at| normal[at] * weight.host[at]),
+            OfLargest(1e-5),
+        );
+        Ok(())
+    };
+    on_device(|rig| {
+        rig.cases([1, 7, 32, 513, 9000], |width| check(rig, &[2, 3, width], rig.number(1..=2)))
+    });
+    with_small_bindings(|rig| rig.cases(PAST_A_BINDING, |shape| check(rig, &shape, 1)));
+}
+
+#[test]
+fn a_group_norm_scales_each_channel() {
+    let check = |rig: &Rig, shape: &[usize], groups: usize| {
+        let (x, y) =
+            (rig.random(rig.float_type(), shape, -2.0..2.0), rig.output(rig.float_type(), shape));
+        let [weight, bias] = [(); 2]
+            .map(|()| rig.coin().then(|| rig.random(rig.float_type(), &shape[1..2], -1.5..1.5)));
+        let options = GroupNorm::new(groups)
+            .eps(0.01)
+            .weight(weight.as_deref())
+            .bias(bias.as_deref())
+            .activation(Activation::Relu);
+        rig.run(|rec| ops::group_norm(rec, &x, &y, &options))?;
+        let width = x.len() / (shape[0] * groups);
+        let [ones, zeros] = [1.0, 0.0].map(|value| Array::full(&[width], value).constant());
+        let rows = x.host.reshaped(&[shape[0] * groups, width]).constant();
+        let normal = reference::layer_norm(&rows, &ones, &zeros, 1, 0.01).plain().reshaped(shape);
+        let want = Array::from_fn(shape, |at| {
+            let [scale, shift] = [(&weight, 1.0), (&bias, 0.0)]
+                .map(|(own, neutral)| own.as_ref().map_or(neutral, |own| own.host.values[at[1]]));
+            (normal[at] * scale + shift).max(0.0)
+        });
+        assert_close("y", &y, &want, OfLargest(1e-5));
+        Ok(())
+    };
+    on_device(|rig| {
+        rig.cases(0..10, |_| {
+            check(
+                rig,
+                &[vec![rig.number(1..=3), 6], rig.shape(0..=2, 2..=7)].concat(),
+                rig.pick(&[1, 2, 3, 6]),
+            )
+        })?;
+        assert_refused(check(rig, &[1, 6, 2], 4), &["group_norm: `groups` is 4", "6 channels"]);
+        Ok(())
+    });
+    with_small_bindings(|rig| {
+        rig.cases([[1, 2, 70_001], [40, 4, 500]], |shape| check(rig, &shape, 2))
     });
 }

@@ -1,22 +1,31 @@
 //! The GPU tests, a module for each family. Every device runs under validation.
 
 mod argmax;
+mod conv;
 mod cross_entropy;
+mod ctc;
 mod dropout;
 mod embedding;
+mod expression;
 mod faults;
 mod fused;
 mod harness;
 mod host;
+mod indexed;
 mod large_grids;
 mod layer_norm;
 mod limits;
+mod linear_recurrence;
+mod losses;
 mod matmul;
 mod nn;
 mod optimise;
 mod own_kernels;
+mod pool;
 mod recurrent;
+mod reduce;
 mod repeatable;
 mod scan;
 mod softmax;
+mod spectral;
 mod strided;

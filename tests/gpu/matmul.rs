@@ -1,7 +1,7 @@
 //! Matrix products and the linear layer.
 
 use vkseq::DType::{self, F16, F32};
-use vkseq::ops::{self, Linear, Matmul, Precision};
+use vkseq::ops::{self, Activation, Gradient, Linear, Matmul, Precision};
 use vkseq::{FastPath, Result, Tensor};
 use vkseq_tests::Tolerance::OfLargest;
 use vkseq_tests::reference::{self, gradients};
@@ -104,6 +104,99 @@ fn an_empty_inner_axis_gives_zeros_and_other_empty_axes_nothing() {
         ARITHMETICS.into_iter().try_for_each(|arithmetic| {
             let sizes = [[3, 4, 0], [8, 8, 0], [0, 4, 5], [4, 0, 5]];
             rig.cases(sizes, |sizes| check(rig, arithmetic, sizes, [rig.coin(), rig.coin()]))
+        })
+    });
+}
+
+fn check_batch(
+    rig: &Rig,
+    arithmetic: Arithmetic,
+    batch: &[usize],
+    [m, n, k]: [usize; 3],
+) -> Result<()> {
+    let [a, b] = [[m, k], [k, n]]
+        .map(|sizes| operand(rig, arithmetic, &[&rig.broadcasting(batch)[..], &sizes].concat()));
+    let (left, right) = (a.host.traced(), b.host.traced());
+    let want = reference::matmul(&left, &right);
+    let (y, d_y) = (
+        rig.output(rig.pick(&[F32, arithmetic.0]), &want.shape),
+        operand(rig, arithmetic, &want.shape),
+    );
+    let (d_a, d_b, options) = (
+        rig.gradient(a.shape()),
+        rig.gradient(b.shape()),
+        Matmul::default().precision(arithmetic.1),
+    );
+    rig.run(|rec| {
+        ops::matmul(rec, &a, &b, &y, &options)?;
+        ops::matmul_backward(rec, &a, &b, &d_y, d_a.argument(), d_b.argument(), &options)
+    })?;
+    assert_close("y", &y, &want.plain(), OfLargest(1e-5));
+    let all = gradients([(&want, &d_y.host)]);
+    d_a.assert_close("d_a", &all.of(&left), OfLargest(1e-5));
+    d_b.assert_close("d_b", &all.of(&right), OfLargest(1e-5));
+    Ok(())
+}
+
+#[test]
+fn batches_of_products_broadcast_and_their_gradients_sum_back() {
+    on_device(|rig| {
+        rig.cases(0..18, |case| {
+            let sizes = [(); 3].map(|()| rig.pick(&[1, 5, 16, 37]));
+            check_batch(
+                rig,
+                ARITHMETICS[case % 3],
+                &rig.shape(1..=4, usize::from(case < 15)..=3),
+                sizes,
+            )
+        })
+    });
+    with_small_bindings(|rig| {
+        rig.cases([(900, [9, 9, 2]), (2, [270, 260, 2])], |(batch, sizes)| {
+            check_batch(rig, ARITHMETICS[0], &[batch], sizes)
+        })
+    });
+}
+
+#[test]
+fn few_rows_and_many_take_an_activation() {
+    on_device(|rig| {
+        rig.cases([1, 2, 3, 8, 9, 70].into_iter().cycle().take(18).enumerate(), |(case, rows)| {
+            let (arithmetic, [inputs, outputs]) =
+                (ARITHMETICS[case / 6], [(); 2].map(|()| rig.pick(&[3, 64, 257])));
+            let x = operand(rig, arithmetic, &[rows, inputs]);
+            let (weight, bias) = (
+                matrix(rig, arithmetic, [outputs, inputs], rig.coin())?,
+                operand(rig, arithmetic, &[outputs]),
+            );
+            let (y, activation) = (
+                rig.output(rig.pick(&[F32, arithmetic.0]), &[rows, outputs]),
+                rig.pick(&[Activation::Relu, Activation::Gelu]),
+            );
+            let (d_y, d_x) = (operand(rig, arithmetic, y.shape()), rig.gradient(x.shape()));
+            let options =
+                Linear::default().bias(&*bias).precision(arithmetic.1).activation(activation);
+            rig.run(|rec| {
+                ops::linear(rec, &x, &weight, &y, &options)?;
+                ops::linear_backward(
+                    rec,
+                    &x,
+                    &weight,
+                    &d_y,
+                    d_x.argument(),
+                    Gradient::Skip,
+                    Gradient::Skip,
+                    &options,
+                )
+            })?;
+            let x = x.host.traced();
+            let sums = reference::linear(&x, &weight.host.constant(), Some(&bias.host.constant()));
+            let want = reference::activate(&sums, activation);
+            assert_close("y", &y, &want.plain(), OfLargest(1e-5));
+            // In f16 the gradient of the sums is an operand, and so is rounded.
+            let share = if case < 6 || activation == Activation::Relu { 1e-5 } else { 1e-3 };
+            d_x.assert_close("d_x", &gradients([(&want, &d_y.host)]).of(&x), OfLargest(share));
+            Ok(())
         })
     });
 }

@@ -110,6 +110,30 @@ impl Rig {
         self.pick(&[DType::U32, DType::I32, DType::I64])
     }
 
+    /// Any type at all.
+    pub fn any_type(&self) -> DType {
+        self.pick(&[
+            DType::F32,
+            DType::F32,
+            DType::F16,
+            DType::U8,
+            DType::U32,
+            DType::I32,
+            DType::I64,
+        ])
+    }
+
+    /// An axis of a shape, counted from its start or from its end.
+    pub fn either_way(&self, axis: usize, shape: &[usize]) -> isize {
+        axis as isize - self.pick(&[0, shape.len() as isize])
+    }
+
+    /// A shape that broadcasts to this one.
+    pub fn broadcasting(&self, shape: &[usize]) -> Vec<usize> {
+        let own = &shape[self.pick(&[0, 0, self.number(0..=shape.len())])..];
+        own.iter().map(|&extent| self.pick(&[1, extent, extent])).collect()
+    }
+
     /// A shape with so many axes, each of a length in `extents`.
     pub fn shape(&self, rank: RangeInclusive<usize>, extents: RangeInclusive<usize>) -> Vec<usize> {
         (0..self.number(rank)).map(|_| self.number(extents.clone())).collect()

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use ndarray::s;
-use vkseq::ops::{self, Matmul};
+use vkseq::ops::{self, Activation, Linear, Matmul};
 
 use crate::data::{Data, Expected};
 use crate::measure::Work;
@@ -25,5 +25,31 @@ pub fn product(data: &mut Data, name: &Name) -> Result<Work> {
     let (a, b) = (a?, b?);
     Ok(Work::new(&data.device, [expected], move |rec| {
         ops::matmul(rec, &a, &b, &y, &Matmul::default())
+    }))
+}
+
+/// With a bias and a ReLU. `i` is the width of the input, which is `h` unless it is given.
+pub fn linear(data: &mut Data, name: &Name) -> Result<Work> {
+    let (rows, outputs) = (name.size("b")?, name.size("h")?);
+    let inputs = name.optional("i").unwrap_or(outputs);
+    let (x, weight, bias) = (
+        data.uniform([rows, inputs], 1.0),
+        data.uniform([outputs, inputs], 1.0),
+        data.uniform(outputs, 1.0),
+    );
+    let (y, want) = (
+        data.output(&[rows, outputs])?,
+        (x.dot(&weight.t()) + &bias).mapv_into(|sum| sum.max(0.0)),
+    );
+    let expected = Expected::new("y", &y, want.view(), data.tolerance());
+    let (x, weight, bias) = (data.upload(&x)?, data.upload(&weight)?, data.upload(&bias)?);
+    Ok(Work::new(&data.device, [expected], move |rec| {
+        ops::linear(
+            rec,
+            &x,
+            &weight,
+            &y,
+            &Linear::default().bias(&bias).activation(Activation::Relu),
+        )
     }))
 }

@@ -4,7 +4,9 @@ use std::f64::consts::FRAC_2_PI;
 
 use anyhow::{Result, ensure};
 use ndarray::Axis;
-use vkseq::ops::{self, Activation, LayerNorm, Scan};
+use vkseq::ops::{
+    self, Activation, Expression, LayerNorm, LinearRecurrence, Reduce, Reduction, Scan,
+};
 
 use crate::data::{Data, Expected};
 use crate::measure::Work;
@@ -56,15 +58,59 @@ pub fn layer_norm_gelu(data: &mut Data, width: usize) -> Result<Work> {
     }))
 }
 
-/// `shape` is as in `8192x8192`.
-pub fn cumsum(data: &mut Data, shape: &str, axis: usize) -> Result<Work> {
-    let shape = shape.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
+/// A shape as in `8192x8192`, which must have the axis.
+fn parse_shape(text: &str, axis: usize) -> Result<Vec<usize>> {
+    let shape = text.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
     ensure!(axis < shape.len(), "{shape:?} has no axis {axis}");
+    Ok(shape)
+}
+
+pub fn cumsum(data: &mut Data, shape: &str, axis: usize) -> Result<Work> {
+    let shape = parse_shape(shape, axis)?;
     let mut values = data.uniform(shape, 1.0);
     let (x, y) = (data.upload(&values)?, data.output(values.shape())?);
     values.accumulate_axis_inplace(Axis(axis), |before, value| *value += before);
     let expected = Expected::new("y", &y, values.view(), data.tolerance());
     Ok(Work::new(&data.device, [expected], move |rec| {
         ops::scan(rec, &x, &y, &Scan::sum(axis as isize))
+    }))
+}
+
+pub fn chain(data: &mut Data) -> Result<Work> {
+    let (a, b, y) =
+        (data.uniform(ELEMENTS, 1.0), data.uniform(ELEMENTS, 1.0), data.output(&[ELEMENTS])?);
+    let want = (&a * &a + &b * &b).mapv_into(|squares| (squares.sqrt() + 1e-6).ln());
+    let (expected, inputs) = (
+        Expected::new("y", &y, want.view(), data.tolerance()),
+        [data.upload(&a)?, data.upload(&b)?],
+    );
+    Ok(Work::new(&data.device, [expected], move |rec| {
+        let [a, b] = Expression::inputs();
+        ops::evaluate(rec, &((&a * &a + &b * &b).sqrt() + 1e-6).log(), &inputs.each_ref(), &y)
+    }))
+}
+
+pub fn sum(data: &mut Data, shape: &str, axis: usize) -> Result<Work> {
+    let values = data.uniform(parse_shape(shape, axis)?, 1.0);
+    let want = values.sum_axis(Axis(axis));
+    let (x, y) = (data.upload(&values)?, data.output(want.shape())?);
+    let expected = Expected::new("y", &y, want.view(), data.tolerance());
+    Ok(Work::new(&data.device, [expected], move |rec| {
+        ops::reduce(rec, &x, &y, &Reduce::new(Reduction::Sum, &[axis as isize]))
+    }))
+}
+
+/// Steps by columns.
+pub fn linear_recurrence(data: &mut Data, shape: &str) -> Result<Work> {
+    let shape = parse_shape(shape, 0)?;
+    let (factors, mut states) = (data.uniform(&shape[..], 1.0), data.uniform(&shape[..], 1.0));
+    let (a, b, y) = (data.upload(&factors)?, data.upload(&states)?, data.output(&shape)?);
+    for step in 1..shape[0] {
+        let carried = &factors.index_axis(Axis(0), step) * &states.index_axis(Axis(0), step - 1);
+        states.index_axis_mut(Axis(0), step).scaled_add(1.0, &carried);
+    }
+    let expected = Expected::new("y", &y, states.view(), data.tolerance());
+    Ok(Work::new(&data.device, [expected], move |rec| {
+        ops::linear_recurrence(rec, &a, &b, &y, &LinearRecurrence::default())
     }))
 }

@@ -1,6 +1,8 @@
 //! The work of each row, with its expected results.
 
 mod batch;
+mod conv;
+mod ctc;
 mod embedding;
 mod language_model;
 mod matmul;
@@ -25,6 +27,9 @@ pub fn prepare(device: &Device, options: &DeviceOptions, name: &str) -> Result<W
         ["stream", ..] => recurrent::stream(data, name),
         ["lm", "step", ..] => language_model::step(data, name),
         ["matmul", ..] => matmul::product(data, name),
+        ["linear", ..] => matmul::linear(data, name),
+        ["conv1d" | "conv2d", "fwd" | "train", ..] => conv::layer(data, name),
+        ["ctc", ..] => ctc::loss(data, name),
         ["embedding", "fwd", ..] => embedding::lookup(data, name),
         ["embedding", "bag", ..] => embedding::bags(data, name),
         ["embedding", "bwd", ..] => embedding::gradient(data, name),
@@ -37,6 +42,9 @@ pub fn prepare(device: &Device, options: &DeviceOptions, name: &str) -> Result<W
         ["add_gelu"] => memory::add_gelu(data),
         ["layer_norm_gelu", ..] => memory::layer_norm_gelu(data, name.size("d")?),
         ["cumsum", shape, ..] => memory::cumsum(data, shape, name.optional("axis").unwrap_or(0)),
+        ["chain"] => memory::chain(data),
+        ["sum", shape, ..] => memory::sum(data, shape, name.optional("axis").unwrap_or(0)),
+        ["linear_recurrence", shape, ..] => memory::linear_recurrence(data, shape),
         _ => bail!("is no kind of row; rows.txt has the kinds"),
     }
 }

@@ -1,7 +1,7 @@
 //! The layers on both sides of a recurrence.
 
 use super::parameter::Target;
-use super::{Accumulate, Initialiser, Parameter, Weights, prefixed};
+use super::{Accumulate, Initialiser, Parameter, Weights, affine, prefixed};
 use crate::ops::{self, Gradient, Precision};
 use crate::{Device, Recorder, Result, Tensor};
 
@@ -36,27 +36,21 @@ impl Linear {
 
     /// From `prefix.weight` and, if the file has it, `prefix.bias`.
     pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
-        let [weight, bias] = ["weight", "bias"].map(|name| prefixed(prefix, name));
+        let weight = prefixed(prefix, "weight");
         let shape = weights.matrix_shape(&weight)?;
-        let bias = weights
-            .contains(&bias)
-            .then(|| weights.parameter(device, &bias, &shape[..1]))
-            .transpose()?;
+        let bias = affine::optional(device, weights, [prefix, "bias"], &shape[..1])?;
         Ok(Self::new(weights.parameter(device, &weight, &shape)?, bias))
     }
 
     /// A copy for inference, as [`Rnn::frozen`](super::Rnn::frozen) makes one.
     pub fn frozen(&self) -> Result<Self> {
-        let bias = self.bias.as_ref().map(Parameter::frozen).transpose()?;
+        let bias = affine::frozen(self.bias.as_ref())?;
         Ok(Self { weight: self.weight.frozen()?, bias, ..*self })
     }
 
     /// Each with its name in a checkpoint.
     pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
-        let all = [("weight", Some(&self.weight)), ("bias", self.bias.as_ref())];
-        all.into_iter()
-            .filter_map(|(name, parameter)| Some((prefixed(prefix, name), parameter?.clone())))
-            .collect()
+        affine::named(prefix, Some(&self.weight), self.bias.as_ref())
     }
 
     /// See [`ops::linear`].
@@ -73,10 +67,7 @@ impl Linear {
         d_x: Gradient<'_>,
         accumulate: Accumulate,
     ) -> Result<()> {
-        let (d_weight, d_bias) = (
-            Target::new(Some(&self.weight), accumulate)?,
-            Target::new(self.bias.as_ref(), accumulate)?,
-        );
+        let [d_weight, d_bias] = affine::targets(&self.weight, self.bias.as_ref(), accumulate)?;
         ops::linear_backward(
             rec,
             x,

@@ -15,7 +15,10 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod affine;
+mod conv;
 mod layers;
+mod norms;
 mod optimiser;
 mod parameter;
 mod rnn;
@@ -23,7 +26,9 @@ mod rnn_names;
 mod save;
 mod weights;
 
+pub use conv::Conv;
 pub use layers::{Embedding, Linear};
+pub use norms::{BatchNorm, LayerNorm};
 pub use optimiser::{Optimiser, OptimiserOptions, Rule};
 pub use parameter::{Accumulate, Initialiser, Parameter};
 pub use rnn::{Rnn, RnnSize};

@@ -110,6 +110,36 @@ fn products_fit_in_both_precisions() {
 }
 
 #[test]
+fn convolutions_fit_in_both_precisions() {
+    let layers =
+        [[1, 1, 256, 1], [64, 256, 3, 1], [8, 512, 15, 512], [2, 64, 1, 2], [1, 2, 1001, 1]];
+    on_every_description(&layers, |rec, &[batch, channels, taps, groups]| {
+        let [x, y] = [(); 2].map(|()| floats(rec, &[batch, channels, 1000]));
+        let weight = floats(rec, &[channels, channels / groups, taps]);
+        let same = Conv::new(Window::default().before(taps - 1))
+            .groups(groups)
+            .activation(Activation::Relu);
+        let (d_x, d_weight) = (Gradient::Set(&y), Gradient::Set(&weight));
+        [same, same.precision(Precision::F16), same.transposed(true)].iter().try_for_each(
+            |options| {
+                conv(rec, &x, &weight, &y, options)?;
+                conv_backward(rec, &x, &weight, &x, d_x, d_weight, Gradient::Skip, options)
+            },
+        )
+    });
+}
+
+#[test]
+fn transforms_and_alignments_fit_up_to_their_limits() {
+    on_every_description(&[1, 400, crate::limits::CTC_LABELS], |rec, &width| {
+        let (points, logits) = (floats(rec, &[3, width + 1, 2]), floats(rec, &[50, 3, 2000]));
+        let (targets, losses) = (rec.scratch(DType::U32, &[3, width])?, floats(rec, &[3]));
+        dft(rec, &points, &points, &Dft::new(width + 1))?;
+        ctc(rec, &logits, &targets, &losses, Gradient::Set(&logits), &Ctc::default())
+    });
+}
+
+#[test]
 fn the_other_kernels_fit_at_any_width() {
     on_every_description(&[1, 20, 300, 4096, 30_001], |rec, &width| {
         let [x, y] = [(); 2].map(|()| floats(rec, &[300, width]));
@@ -135,6 +165,10 @@ fn the_other_kernels_fit_at_any_width() {
         scan_backward(rec, &x, &x, set, &Scan::product(1))?;
         embedding(rec, &ids, &x, &y, &Embedding::default().bags(Bags::new(&ids)))?;
         embedding_backward(rec, &ids, &x, set, &Embedding::default())?;
+        reduce(rec, &x, &row, &Reduce::new(Reduction::Max, &[0]))?;
+        linear_recurrence(rec, &x, &x, &y, &LinearRecurrence::default().axis(1))?;
+        top_k(rec, &x, Some(&y), None, &Extreme::largest(1))?;
+        scatter(rec, &x, &ids, &y, &Indexing::new(IndexKind::Slices(0)))?;
         gradient_norm(rec, &[&x], None, &one)?;
         sgd(rec, &x, &y, &Sgd::new(0.1))
     });

@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::dispatch::{Access, Dispatch};
-use super::listed;
 
 /// The indices of its dispatches.
 pub(super) type Phase = SmallVec<[usize; 4]>;
@@ -69,26 +69,35 @@ struct Place {
 /// Cuts each buffer at both ends of every access, with a leaf for each stretch. Gives the place of
 /// each access, and the nodes of all trees.
 fn places(dispatches: &[Dispatch]) -> (Vec<Place>, usize) {
+    const NONE: usize = usize::MAX;
     let most = dispatches.iter().map(|dispatch| dispatch.accesses.len()).sum();
-    let all = dispatches.iter().flat_map(accesses).map(|access| (access.storage.id(), access));
-    let mut accesses = listed(most, all.enumerate());
-    accesses.sort_unstable_by_key(|&(_, (storage, _))| storage);
+    // Each access with the one before it to the same buffer, and for each buffer the last.
+    let (mut linked, mut lasts) =
+        (Vec::with_capacity(most), FxHashMap::with_capacity_and_hasher(most, FxBuildHasher));
+    for access in dispatches.iter().flat_map(accesses) {
+        let before = lasts.insert(access.storage.id(), linked.len());
+        linked.push((access, before.unwrap_or(NONE)));
+    }
     let (mut places, mut nodes, mut ends) =
-        (vec![Place::default(); accesses.len()], 0, Vec::with_capacity(32));
-    for of_buffer in accesses.chunk_by(|a, b| a.1.0 == b.1.0) {
+        (vec![Place::default(); linked.len()], 0, Vec::with_capacity(32));
+    for last in lasts.into_values() {
+        let of_buffer = std::iter::successors(Some(last), |&index| {
+            Some(linked[index].1).filter(|&before| before != NONE)
+        });
         // One that is only read, as weights are, orders nothing.
-        if of_buffer.iter().all(|(_, (_, access))| !access.writes) {
+        if of_buffer.clone().all(|index| !linked[index].0.writes) {
             continue;
         }
         ends.clear();
-        ends.extend(
-            of_buffer.iter().flat_map(|(_, (_, access))| [access.bytes.start, access.bytes.end]),
-        );
+        of_buffer.clone().for_each(|index| {
+            ends.extend([linked[index].0.bytes.start, linked[index].0.bytes.end])
+        });
         ends.sort_unstable();
         ends.dedup();
         let leaves = (ends.len() - 1).next_power_of_two();
         let leaf = |byte| leaves + ends.partition_point(|&end| end < byte);
-        for &(index, (_, Access { bytes, .. })) in of_buffer {
+        for index in of_buffer {
+            let bytes = &linked[index].0.bytes;
             places[index] = Place { tree: nodes, leaves: leaf(bytes.start)..leaf(bytes.end) };
         }
         nodes += 2 * leaves;
@@ -135,6 +144,10 @@ impl Maxima {
 fn visit(place: &Place, mut visitor: impl FnMut(usize, bool)) {
     let mut each = |node, is_inside| visitor(place.tree + node, is_inside);
     let Range { mut start, mut end } = place.leaves;
+    // Most buffers are only ever bound whole, and have a tree of one leaf.
+    if start == 1 {
+        return each(start, true);
+    }
     let (mut first, mut last) = (start, end.saturating_sub(1));
     while first > 0 {
         each(first, false);

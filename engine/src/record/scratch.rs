@@ -1,7 +1,7 @@
 //! Places scratch tensors in one buffer. Two share memory only if a barrier already lies between
 //! their lives, so reuse never adds one.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::schedule::Phase;
 use super::{Recorder, listed};
@@ -32,27 +32,26 @@ pub(super) fn place(recorder: &Recorder, phases: &[Phase]) -> Placement {
     });
 
     let mut placement = Placement { offsets: vec![0; lives.len()], bytes: 0 };
-    // The end and the last phase of each live tensor, by its offset.
-    let mut live: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
+    // The bytes and the last phase of each live tensor, in the order of their offsets.
+    let mut live: Vec<(Range<usize>, usize)> = Vec::with_capacity(16);
     let (mut latest, mut offset) = ((0, 0), 0);
     for (tensor, (first, last)) in births {
         let size =
             recorder.scratch[tensor].next_multiple_of(recorder.capabilities.binding_alignment);
         let alignment = if size < FAST_ALIGNMENT { 1 } else { FAST_ALIGNMENT };
         if first != latest.0 {
-            live.retain(|_, &mut (_, until)| until >= first);
+            live.retain(|&(_, until)| until >= first);
         }
         // No gap before the last one's place would hold another like it.
         if std::mem::replace(&mut latest, (first, size)) != (first, size) {
             offset = 0;
         }
-        for (&start, &(end, _)) in live.range(offset..) {
-            if offset + size <= start {
-                break;
-            }
-            offset = end.next_multiple_of(alignment);
+        let mut next = live.partition_point(|(bytes, _)| bytes.start < offset);
+        while let Some((bytes, _)) = live.get(next).filter(|(bytes, _)| bytes.start < offset + size)
+        {
+            (offset, next) = (bytes.end.next_multiple_of(alignment), next + 1);
         }
-        live.insert(offset, (offset + size, last));
+        live.insert(next, (offset..offset + size, last));
         placement.offsets[tensor] = offset;
         placement.bytes = placement.bytes.max(offset + size);
     }

@@ -59,10 +59,12 @@ fn columns_from(first: u32) -> Columns {
     return Columns(quad, load_bias(0u, only_if(quad, given(params.bias_at) && split == 0u)));
 }
 
+fn bias_in(row: u32, columns: Columns) -> vec4f { return columns.bias; }
+
 fn store(row: u32, columns: Columns, product: vec4f) {
     let origin = (split * params.m + row) * params.c_row_stride;
     let quad = only_if(columns.quad, row < params.m);
-    var values = activate(product + columns.bias);
+    var values = product;
     if ACCUMULATE { values += load_c(origin, quad); }
     if !C_IS_HALF {
         store_c(origin, quad, values);

@@ -1,5 +1,5 @@
 // The f16 products of a tile on cooperative matrices, with f32 sums, for a kernel that can `fetch` slabs
-// of both operands, `stash` them, and `store` quads of the result.
+// of both operands, `stash` them, and shift, `activate` and `store` quads of the result.
 //
 // A workgroup owns a tile, and a subgroup DOWN x ACROSS matrices of it. While one slab is multiplied,
 // the next is stashed and a third is in flight.
@@ -53,6 +53,15 @@ fn multiply(slab: u32, own: vec2u) {
     }
 }
 
+// The row, and the quad in it.
+fn quad_in_band(id: TileInvocation, part: u32) -> vec2u { return vec2u((part * LANES + id.lane) / ROW_QUADS, (part * LANES + id.lane) % ROW_QUADS); }
+
+fn is_in_band(at: vec2u) -> bool { return LANE_QUADS * LANES == SIDE * ROW_QUADS || at.x < SIDE; }
+
+fn slot_in(band: u32, at: vec2u) -> u32 { return band + at.x * ROW_PITCH + at.y; }
+
+fn is_activated() -> bool { return ACTIVATION != IDENTITY; }
+
 // `first` is the subgroup's corner in the result. A lane keeps to the same columns, so it readies them once.
 fn store_sums(id: TileInvocation, first: vec2u) {
     var columns: array<Columns, LANE_COLUMNS>;
@@ -61,12 +70,23 @@ fn store_sums(id: TileInvocation, first: vec2u) {
     for (var i = 0u; i < DOWN; i++) {
         for (var j = 0u; j < ACROSS; j++) { coopStoreT(sums[i * ACROSS + j], &slabs[band + j * SIDE / 4u], ROW_PITCH); }
         subgroupBarrier();
+        let top = first.x + i * SIDE;
+        var values: array<vec4f, LANE_QUADS>;
         for (var part = 0u; part < LANE_QUADS; part++) {
-            let row = (part * LANES + id.lane) / ROW_QUADS;
-            let quad = (part * LANES + id.lane) % ROW_QUADS;
-            if LANE_QUADS * LANES == SIDE * ROW_QUADS || row < SIDE {
-                store(first.x + i * SIDE + row, columns[part % LANE_COLUMNS], slabs[band + row * ROW_PITCH + quad]);
-            }
+            let at = quad_in_band(id, part);
+            if is_in_band(at) { values[part] = slabs[slot_in(band, at)] + bias_in(top + at.x, columns[part % LANE_COLUMNS]); }
+            if is_in_band(at) && is_activated() { slabs[slot_in(band, at)] = values[part]; }
+        }
+        // Not unrolled: with so many copies of the activations, NVIDIA would keep the sums in memory.
+        for (var part = 0u; is_activated() && part != LANE_QUADS; part++) {
+            let at = quad_in_band(id, part);
+            if is_in_band(at) { slabs[slot_in(band, at)] = activate(slabs[slot_in(band, at)]); }
+        }
+        for (var part = 0u; part < LANE_QUADS; part++) {
+            let at = quad_in_band(id, part);
+            if !is_in_band(at) { continue; }
+            if is_activated() { values[part] = slabs[slot_in(band, at)]; }
+            store(top + at.x, columns[part % LANE_COLUMNS], values[part]);
         }
         subgroupBarrier();
     }
@@ -77,9 +97,11 @@ fn stash(thread: u32, slab: u32) {
     stash_b(thread, slab);
 }
 
+// The remainder tells the compiler how small this is, which folds most addresses into constants.
+fn own_thread(id: TileInvocation) -> u32 { return (id.subgroup * LANES + id.lane) % THREADS; }
+
 fn compute_tile(id: TileInvocation, corner: vec2u, k_start: u32, k_end: u32) {
-    // The remainder tells the compiler how small this is, which folds most addresses into constants.
-    let thread = (id.subgroup * LANES + id.lane) % THREADS;
+    let thread = own_thread(id);
     let own = SIDE * vec2u(id.subgroup / SUBGROUPS_ACROSS * DOWN, id.subgroup % SUBGROUPS_ACROSS * ACROSS);
 
     for (var i = 0u; i < SUMS; i++) { sums[i] = Sums(); }

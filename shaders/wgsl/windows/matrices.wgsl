@@ -27,9 +27,10 @@ fn columns_from(first: u32) -> Columns {
     return columns;
 }
 
-fn store(m: u32, columns: Columns, product: vec4f) {
+fn bias_in(m: u32, columns: Columns) -> vec4f { return columns.bias + bias_of(m_index(m), false); }
+
+fn store(m: u32, columns: Columns, values: vec4f) {
     let row = c_first(plane, m_index(m));
-    let values = activate(product + columns.bias + bias_of(m_index(m), false));
     if C_IS_WIDE {
         if c_has(row, columns.parts[0]) { c_half_quads[(row.offset + columns.parts[0].offset) / 4u] = vec4<f16>(values); }
     } else {
@@ -38,12 +39,15 @@ fn store(m: u32, columns: Columns, product: vec4f) {
 }
 
 fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32) {
-    fetch_a(thread, corner.x, k, k_end);
-    fetch_b(thread, corner.y, k, k_end);
+    fetch_a(thread, k, k_end);
+    fetch_b(thread, k, k_end);
 }
 
 @compute @workgroup_size(THREADS)
 fn main(id: TileInvocation) {
     let corner = find_tile(flat_group(id.group, id.groups), vec2u(A_EXTENT, B_EXTENT));
-    if plane < plane_count() { compute_tile(id, corner, own_depths().x, own_depths().y); }
+    if plane >= plane_count() { return; }
+    find_rows_of_a(own_thread(id), corner.x);
+    find_rows_of_b(own_thread(id), corner.y);
+    compute_tile(id, corner, own_depths().x, own_depths().y);
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod conv_and_norms;
 mod files;
 mod frozen;
 mod layers;

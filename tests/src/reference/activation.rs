@@ -4,8 +4,8 @@ use vkseq::ops::Activation;
 
 use super::{Real, Traced};
 
-/// One of each kind.
-pub const ACTIVATIONS: [Activation; 16] = [
+/// One of each kind that is tame for any argument.
+pub const ACTIVATIONS: [Activation; 19] = [
     Activation::None,
     Activation::Relu,
     Activation::Sigmoid,
@@ -22,14 +22,22 @@ pub const ACTIVATIONS: [Activation; 16] = [
     Activation::Elu(0.75),
     Activation::Softsign,
     Activation::Softplus,
+    Activation::HardSwish,
+    Activation::Clamp { min: -0.625, max: 1.125 },
+    Activation::Abs,
 ];
+
+/// The other kinds.
+pub const FUNCTIONS: [Activation; 4] =
+    [Activation::Exp, Activation::Log, Activation::Sqrt, Activation::Sin];
 
 /// An activation of each element.
 pub fn activate(x: &Traced, activation: Activation) -> Traced {
     x.map(|x| curve(activation, x))
 }
 
-pub(super) fn curve(activation: Activation, x: Real) -> Real {
+/// An activation of one number.
+pub fn curve(activation: Activation, x: Real) -> Real {
     match activation {
         Activation::Relu if x.value <= 0.0 => 0.0.into(),
         Activation::LeakyRelu(slope) if x.value <= 0.0 => x * f64::from(slope),
@@ -51,6 +59,16 @@ pub(super) fn curve(activation: Activation, x: Real) -> Real {
         Activation::ThresholdedRelu(_) | Activation::Elu(_) => x,
         Activation::Softsign => x.softsign(),
         Activation::Softplus => x.softplus(),
+        Activation::HardSwish => x * clamp(x / 6.0 + 0.5, 0.0, 1.0),
+        // PyTorch passes the gradient at the bounds themselves.
+        Activation::Clamp { min, max } if (min.into()..=max.into()).contains(&x.value) => x,
+        Activation::Clamp { min, max } => clamp(x, min.into(), max.into()),
+        Activation::Abs if x.value == 0.0 => 0.0.into(),
+        Activation::Abs => x * x.value.signum(),
+        Activation::Exp => x.exp(),
+        Activation::Log => x.ln(),
+        Activation::Sqrt => x.sqrt(),
+        Activation::Sin => x.sin(),
         other => panic!("{other:?} has no reference"),
     }
 }

@@ -1,9 +1,10 @@
 //! Operations that treat each lane along one axis by itself.
 
-use vkseq::ops::{Scan, ScanKind};
+use vkseq::ops::{Extreme, Reduction, Scan, ScanKind};
 
 use super::{Real, Traced};
 use crate::Array;
+use crate::array::for_each_index;
 
 /// Replaces each lane with one of `new_length`.
 fn map_lanes(
@@ -44,6 +45,83 @@ pub fn layer_norm(x: &Traced, weight: &Traced, bias: &Traced, axis: usize, eps: 
         affine.map(|((x, &weight), &bias)| x * weight + bias).collect()
     });
     y.reshaped(&x.shape)
+}
+
+/// Divides by the root mean square over `axis` and all after it.
+pub fn rms_norm(x: &Traced, axis: usize, eps: f64) -> Traced {
+    let [rows, width] = [&x.shape[..axis], &x.shape[axis..]].map(|axes| axes.iter().product());
+    let y = map_lanes(&x.reshaped(&[rows, width]), 1, width, |lane| {
+        let size = (Real::dot(lane, lane) / lane.len() as f64 + eps).sqrt();
+        lane.iter().map(|&x| x / size).collect()
+    });
+    y.reshaped(&x.shape)
+}
+
+/// With 1 for each of the axes. The elements that equal a maximum or a minimum share its gradient.
+pub fn reduce(x: &Traced, kind: Reduction, axes: &[usize]) -> Traced {
+    let kept = Vec::from_iter(
+        (0..x.shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { x.shape[axis] }),
+    );
+    let totals = Array::full(&kept, 0.0);
+    let mut lanes = vec![Vec::new(); totals.values.len()];
+    for_each_index(&x.shape, |at| lanes[totals.position(at)].push(x[at]));
+    let mean = |lane: &[Real]| lane.iter().copied().sum::<Real>() / lane.len() as f64;
+    let extreme = |lane: &[Real], sign: f64| {
+        let best = sign * lane.iter().map(|x| sign * x.value).fold(f64::NEG_INFINITY, f64::max);
+        let chosen =
+            Vec::from_iter(lane.iter().copied().filter(|x| x.value == best || x.value.is_nan()));
+        if chosen.is_empty() { best.into() } else { mean(&chosen) }
+    };
+    let values = lanes.iter().map(|lane| match kind {
+        Reduction::Sum => lane.iter().copied().sum(),
+        Reduction::Mean => mean(lane),
+        Reduction::Max => extreme(lane, 1.0),
+        Reduction::Min => extreme(lane, -1.0),
+        Reduction::Product => lane.iter().fold(1.0.into(), |product: Real, &x| product * x),
+        other => panic!("{other:?} has no reference"),
+    });
+    Traced { shape: kept, values: values.collect() }
+}
+
+/// The places of each lane's best `k`, in order. NaN is the largest.
+pub fn ranked(x: &Array, k: usize, options: &Extreme) -> Array {
+    let axis = options.axis.rem_euclid(x.shape.len() as isize) as usize;
+    let places = map_lanes(&x.constant(), axis, k, |lane| {
+        let mut order = Vec::from_iter(0..lane.len());
+        if options.last {
+            order.reverse();
+        }
+        order.sort_by(|&a, &b| {
+            let [a, b] = if options.smallest { [a, b] } else { [b, a] }.map(|at| lane[at].value);
+            a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
+        });
+        order[..k].iter().map(|&at| (at as f64).into()).collect()
+    });
+    places.plain()
+}
+
+/// `y[t] = a[t] y[t - 1] + b[t]`. `a` broadcasts to `b`, and `first` to one step of it.
+pub fn linear_recurrence(
+    a: &Traced,
+    b: &Traced,
+    first: &Traced,
+    axis: usize,
+    reverse: bool,
+) -> Traced {
+    let (mut y, last) = (b.clone(), b.shape[axis].saturating_sub(1));
+    for_each_index(&b.shape, |index| {
+        let at_step = |step: usize| {
+            [&index[..axis], &[if reverse { last - step } else { step }], &index[axis + 1..]]
+                .concat()
+        };
+        let before = match index[axis] {
+            0 => first[&[&index[..axis], &index[axis + 1..]].concat()],
+            step => y[&at_step(step - 1)],
+        };
+        let at = &at_step(index[axis]);
+        y.values[b.position(at)] = a[at] * before + b[at];
+    });
+    y
 }
 
 /// Softmax, or its logarithm.

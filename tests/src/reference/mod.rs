@@ -4,19 +4,29 @@
 //! [`traced`](crate::Array::traced) inputs, and ask [`gradients`] for those of the results.
 
 mod activation;
+mod ctc;
 mod embedding;
+mod indexed;
 mod lanes;
 mod optimise;
 mod products;
 mod real;
 mod recurrent;
+mod spectral;
 mod tape;
+mod windows;
 
-pub use activation::{ACTIVATIONS, activate, combine};
+pub use activation::{ACTIVATIONS, FUNCTIONS, activate, combine, curve};
+pub use ctc::{collapsed, ctc};
 pub use embedding::{bags, lookup};
-pub use lanes::{argmax, cross_entropy, layer_norm, scan, softmax};
+pub use indexed::{pad, places};
+pub use lanes::{
+    argmax, cross_entropy, layer_norm, linear_recurrence, ranked, reduce, rms_norm, scan, softmax,
+};
 pub use optimise::{AdamW, clip_factor, norm};
 pub use products::{linear, matmul};
 pub use real::Real;
 pub use recurrent::Stack;
+pub use spectral::{dft, istft, real_inverse, stft};
 pub use tape::{Gradients, Traced, assert_matches_finite_differences, gradients};
+pub use windows::{conv, pool};

@@ -56,6 +56,15 @@ impl Real {
         Self::derived(self.value.sqrt(), [(self, 0.5 / self.value.sqrt())])
     }
 
+    pub(super) fn sin(self) -> Self {
+        Self::derived(self.value.sin(), [(self, self.value.cos())])
+    }
+
+    /// The arc tangent.
+    pub fn atan(self) -> Self {
+        Self::derived(self.value.atan(), [(self, (1.0 + self.value.powi(2)).recip())])
+    }
+
     pub(super) fn tanh(self) -> Self {
         Self::derived(self.value.tanh(), [(self, self.value.cosh().powi(-2))])
     }
@@ -70,7 +79,8 @@ impl Real {
         Self::derived(value, [(self, 1.0 / (1.0 + (-self.value).exp()))])
     }
 
-    pub(super) fn erfc(self) -> Self {
+    /// One less the error function.
+    pub fn erfc(self) -> Self {
         let slope = -2.0 / PI.sqrt() * (-self.value * self.value).exp();
         Self::derived(libm::erfc(self.value), [(self, slope)])
     }
@@ -108,7 +118,17 @@ fn every_slope_agrees_with_finite_differences() {
     let inputs = [crate::Array::row(&[0.7, -1.3, 2.1])];
     super::assert_matches_finite_differences(&inputs, |inputs| {
         let [a, b, c] = inputs[0].values[..] else { unreachable!() };
-        let curves = [b.exp(), a.ln(), c.sqrt(), b.tanh(), b.sigmoid(), b.softplus(), a.erfc()];
+        let curves = [
+            b.exp(),
+            a.ln(),
+            c.sqrt(),
+            b.tanh(),
+            b.sigmoid(),
+            b.softplus(),
+            a.erfc(),
+            b.sin(),
+            c.atan(),
+        ];
         [&curves[..], &[a + b, a - c, b * c, a / b, Real::dot(&[a, b], &[b, c])]].concat()
     });
 }

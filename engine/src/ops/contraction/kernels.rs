@@ -38,8 +38,13 @@ impl Contraction {
         let may_split = this.may_split && 4 * MOST_SPLITS * c.len() < device.binding_bytes;
         let sizes =
             Sizes { mnk: this.sizes(), groups: this.groups(), may_split, is_gathered: true };
-        let (plan, teams) = (Plan::new(device, side, sizes), Teams::new(device, sizes));
-        let [m, n, k] = sizes.mnk;
+        let ([m, n, k], teams) = (sizes.mnk, Teams::new(device, sizes));
+        let plan = match side {
+            Some(_) if this.places == M => {
+                Plan::new(device, side, Sizes { mnk: [n, m, k], ..sizes }).transposed()
+            }
+            _ => Plan::new(device, side, sizes),
+        };
         let is_direct = match device.kind {
             DeviceKind::Cpu => m.min(n) < 4 || m * n * k < 1 << 12,
             _ => teams.cycles < plan.cycles,

@@ -97,7 +97,10 @@ pub fn matmul_backward(
 fn check(op: &mut Operation<'_>, a: &Tensor, b: &Tensor) -> Result<Vec<usize>> {
     let (a, b) = (op.input("a", a)?.floats()?, op.input("b", b)?.floats()?);
     let expected = |own: Argument<'_>, axes: &str| {
-        own.refuse(format!("has shape {:?}; expected [..., {axes}]", own.shape()))
+        own.refuse(format!(
+            "has shape {:?}; expected [{axes}], after any leading axes",
+            own.shape()
+        ))
     };
     let [before_a @ .., m, k] = a.shape() else { return Err(expected(a, "m, k")) };
     let [before_b @ .., _, n] = b.shape() else { return Err(expected(b, "k, n")) };

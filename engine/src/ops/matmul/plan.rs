@@ -38,6 +38,24 @@ const MATRIX_TILES: [Tile; 4] = [
     Tile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 180, wait: 300 },
 ];
 
+// Operands that are gathered take registers and time, so their tiles have more threads.
+const GATHERING_SCALAR_TILES: [Tile; 6] = [
+    Tile { workers: [16, 16], blocks: [2, 1], depth: 16, speed: 86, wait: 1400 },
+    Tile { workers: [8, 32], blocks: [2, 1], depth: 16, speed: 82, wait: 1400 },
+    Tile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 78, wait: 1250 },
+    Tile { workers: [8, 16], blocks: [1, 1], depth: 32, speed: 58, wait: 1250 },
+    Tile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 48, wait: 1500 },
+    Tile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 42, wait: 1500 },
+];
+
+// They are tall, since each element that is gathered for `b` then serves more rows.
+const GATHERING_MATRIX_TILES: [Tile; 4] = [
+    Tile { workers: [8, 1], blocks: [2, 4], depth: 64, speed: 300, wait: 3000 },
+    Tile { workers: [4, 1], blocks: [2, 4], depth: 64, speed: 230, wait: 2600 },
+    Tile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 150, wait: 2200 },
+    Tile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 90, wait: 1200 },
+];
+
 // On a CPU a barrier is dear and a long unrolled loop takes seconds to compile.
 const SCALAR_CPU_TILE: Tile = Tile { workers: [4, 8], blocks: [2, 1], depth: 8, speed: 1, wait: 0 };
 const MATRIX_CPU_TILE: Tile =
@@ -83,7 +101,9 @@ impl Plan {
     fn search(device: &Machine, side: Option<usize>, sizes: Sizes) -> Self {
         let k = sizes.mnk[2];
         let (tiles, smallest) = match side {
+            Some(_) if sizes.is_gathered => (&GATHERING_MATRIX_TILES[..], MATRIX_CPU_TILE),
             Some(_) => (&MATRIX_TILES[..], MATRIX_CPU_TILE),
+            None if sizes.is_gathered => (&GATHERING_SCALAR_TILES[..], SCALAR_CPU_TILE),
             None => (&SCALAR_TILES[..], SCALAR_CPU_TILE),
         };
         let with = |tile: Tile, splits: usize| {
@@ -110,12 +130,15 @@ impl Plan {
         let splits =
             if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
         let plans = fitting.flat_map(|&tile| splits.iter().map(move |&splits| with(tile, splits)));
-        let forced = std::env::var("TILE")
-            .ok()
-            .filter(|_| sizes.is_gathered)
-            .and_then(|at| tiles.get(at.parse::<usize>().ok()?)); // TUNING
-        let plans = plans.filter(|plan| forced.is_none_or(|tile| plan.tile == *tile)); // TUNING
         plans.min_by_key(|plan| plan.cycles).unwrap_or(with(smallest, 1))
+    }
+
+    /// For cooperative matrices, with m and n exchanged.
+    pub fn transposed(mut self) -> Self {
+        [&mut self.tile.workers, &mut self.tile.blocks, &mut self.size]
+            .into_iter()
+            .for_each(|pair| pair.reverse());
+        self
     }
 
     pub fn scalar_tile(&self) -> scalar_tile::Arguments {

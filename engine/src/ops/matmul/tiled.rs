@@ -4,7 +4,7 @@ use vkseq_shaders::matmul::tiled;
 
 use super::plan::{Plan, Sizes};
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::reduce::record_sum_to_shape;
+use crate::ops::reduce::{record_sum, record_sum_to_shape};
 use crate::ops::strided::Write;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -69,8 +69,11 @@ pub(super) fn sum_splits(
     write: Write,
 ) -> Result<()> {
     let [m, n] = c.sizes();
-    let partial = &partial.reshape(&[partial.shape()[0] / m, m, n])?;
-    product.activated_later(rec, c, |rec, sums| record_sum_to_shape(rec, partial, sums, write))
+    let splits = partial.shape()[0] / m;
+    product.activated_later(rec, c, |rec, sums| match sums.is_dense() {
+        true => record_sum(rec, partial, sums, [1, splits, m * n], write),
+        false => record_sum_to_shape(rec, &partial.reshape(&[splits, m, n])?, sums, write),
+    })
 }
 
 /// An operand of `[m or n, k]` whose elements are each multiplied `uses` times, whether its memory

@@ -98,7 +98,10 @@ impl<'a> Forward<'a> {
                 .iter()
                 .map(|job| op.within([&job.label, "project"], |op| self.project(op, job)));
             let ready = ready.collect::<Result<Vec<_>>>()?;
-            op.fence();
+            // A lone wave has none to line up with, and may run beside other operations.
+            if waves.len() > 1 {
+                op.fence();
+            }
             for (job, ready) in wave.iter().zip(&ready) {
                 op.within([&job.label, "recur"], |op| self.recur(op, job, ready))?;
             }
