@@ -5,6 +5,7 @@ mod cases;
 mod console;
 mod devices;
 mod language;
+mod models;
 mod numbers;
 mod output;
 mod profile;
@@ -33,6 +34,10 @@ struct Arguments {
 enum Command {
     /// Lists each Vulkan device, its limits and its fast paths
     Devices(devices::Devices),
+    /// Lists an ONNX model's inputs, outputs and operators, and what a frame of it takes
+    Inspect(models::Inspect),
+    /// Runs an ONNX model on the arrays in files
+    Infer(models::Infer),
     /// Trains a recurrent language model on a text
     Train(Box<train::Train>),
     /// Draws text from a trained model
@@ -46,6 +51,8 @@ enum Command {
 fn run(Arguments { command, options }: Arguments) -> Result<ExitCode> {
     match command {
         Command::Devices(devices) => devices.execute(&options),
+        Command::Inspect(inspect) => inspect.execute(&options),
+        Command::Infer(infer) => infer.execute(&options),
         Command::Train(train) => train.execute(&options),
         Command::Sample(sample) => sample.execute(&options),
         Command::Run(run) => run.execute(&options),

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::copy;
-use crate::{Result, Tensor};
+use crate::{Device, Recorder, Result, Tensor};
 
 impl Tensor {
     /// A dense copy that nothing can write, for weights that are only inferred with. It is the tensor
@@ -22,9 +22,39 @@ impl Tensor {
         if self.is_frozen() {
             return Ok(self.clone());
         }
-        let mut frozen = Self::empty(self.device(), self.dtype(), self.shape())?;
-        self.device().set_up(|rec| copy(rec, self, &frozen))?;
-        frozen.forms = Some(Arc::default());
-        Ok(frozen)
+        Ok(self.device().frozen(|_| Ok(vec![self.clone()]))?.remove(0))
+    }
+}
+
+impl Device {
+    /// [Frozen](Tensor::frozen) copies of the tensors that `compute` gives, which may be its scratch. Its work
+    /// runs once: now, or on a device adopted without a queue among the [`uploads`](Self::uploads).
+    ///
+    /// ```
+    /// # use vkseq::{*, ops::*};
+    /// # let device = Device::new(&DeviceOptions::default())?;
+    /// let scores = Tensor::zeros(&device, DType::F32, &[4])?;
+    /// let shares = device.frozen(|rec| {
+    ///     let y = rec.scratch(DType::F32, &[4])?;
+    ///     softmax(rec, &scores, &y, &Softmax::default()).map(|()| vec![y])
+    /// })?;
+    /// assert_eq!(shares[0].to_vec::<f32>()?, [0.25; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn frozen(
+        &self,
+        compute: impl FnOnce(&mut Recorder) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let mut all = Vec::new();
+        self.set_up(|rec| {
+            compute(rec)?.iter().try_for_each(|source| {
+                let mut frozen = Tensor::empty(self, source.dtype(), source.shape())?;
+                copy(rec, source, &frozen)?;
+                frozen.forms = Some(Arc::default());
+                all.push(frozen);
+                Ok(())
+            })
+        })?;
+        Ok(all)
     }
 }

@@ -109,6 +109,11 @@ impl Recorder {
         &self.capabilities
     }
 
+    /// How many dispatches it holds.
+    pub fn dispatches(&self) -> usize {
+        self.dispatches.len()
+    }
+
     /// The operation that errors are reported for.
     pub(crate) fn operation_name(&self) -> &'static str {
         self.operation.map_or("record", |(name, _)| name)

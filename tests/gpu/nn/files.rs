@@ -51,7 +51,7 @@ fn other_formats_are_named_with_what_to_do() {
         (b"PK\x03\x04\x14\0\0\0\0\0model.safetensors", &["zip archive", "unpack"]),
         (b"PK\x03\x04\0\0\x08\x08\0\0model/data.pkl", &["PyTorch .pt", "save_file"]),
         (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", &["PyTorch .pt", "save_file"]),
-        (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:", &["ONNX", "save_file"]),
+        (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:", &["ONNX", "vkseq-onnx", "save_file"]),
         (
             b"version https://git-lfs.github.com/spec/v1\noid sha256:00",
             &["Git LFS", "git lfs pull"],

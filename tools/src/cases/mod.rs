@@ -31,8 +31,9 @@ pub struct Run {
 impl Run {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let case = Case::open(&self.case)?;
-        let out = Output::new(&self.out, [&self.case])?;
-        let session = options.open([&self.case, &self.out])?;
+        let read = case.files();
+        let out = Output::new(&self.out, &read)?;
+        let session = options.open(read.iter().chain([&self.out]))?;
         let outputs = case.run(&session).with_context(|| self.case.display().to_string())?;
         session.close()?;
         out.write(|file| file.write_all(&outputs))?;
@@ -89,7 +90,7 @@ fn check(file: &Path, session: &Session) -> Result<()> {
         (Err(error), Some(words)) => {
             let message = format!("{error:#}").to_lowercase();
             // A validation message is no refusal, whatever words it happens to hold.
-            let is_refusal = !matches!(error.downcast_ref(), Some(vkseq::Error::Validation(_)));
+            let is_refusal = !message.contains("the validation layers reported");
             ensure!(
                 is_refusal && words.iter().all(|word| message.contains(&word.to_lowercase())),
                 "should have been refused with {words:?}, but the error is: {error:#}"

@@ -86,7 +86,7 @@ fn check_start(origin: &str, bytes: &[u8]) -> Result<()> {
             "is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`".into()
         }
         [0x08, 1..=32, ..] => format!(
-            "is an ONNX file, not safetensors; go back to the model in PyTorch and {CONVERT}"
+            "is an ONNX file, not safetensors; open it with the crate vkseq-onnx or `vkseq infer`, or go back to the model in PyTorch and {CONVERT}"
         ),
         _ if holds("\"weight_map\"") => {
             "is an index of shards; open it by a path that ends in .json, beside its shards".into()

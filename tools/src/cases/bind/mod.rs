@@ -61,7 +61,7 @@ pub fn record(
 ) -> Result<()> {
     let (_, binding) = BINDINGS.iter().find(|(name, _)| *name == operation).with_context(|| {
         let names = BINDINGS.map(|(name, _)| name).join(", ");
-        format!("there is no operation {operation:?}; expected one of {names}")
+        format!("there is no operation {operation:?}; expected onnx or one of {names}")
     })?;
     binding(rec, operands, attributes)
 }

@@ -1,0 +1,151 @@
+//! Tensors on the host.
+
+use prost::bytes::Bytes;
+use vkseq::{DType, Device, Tensor, f16};
+
+use crate::element::Number;
+use crate::graph::{Layout, checked_len};
+use crate::{ElementType, Error, Result};
+
+/// A tensor on the host, in one of a model's types. Numbers and slices of them become one by `into`.
+#[derive(Clone, PartialEq)]
+pub struct Array {
+    element_type: ElementType,
+    shape: Vec<usize>,
+    bytes: Bytes,
+}
+
+/// Names the Rust type of a `DType`, and the `ElementType` that is the same.
+macro_rules! with_types {
+    ($dtype:expr, |$rust:ident, $same:ident| $body:expr) => {
+        with_types!($dtype, $rust, $same, $body, F32 f32, F16 f16, U8 u8, U32 u32, I32 i32, I64 i64)
+    };
+    ($dtype:expr, $rust:ident, $same:ident, $body:expr, $($variant:ident $own:ty),*) => {
+        match $dtype {
+            $(DType::$variant => {
+                type $rust = $own;
+                let $same = ElementType::$variant;
+                $body
+            })*
+            other => Err(vkseq::Error::Unsupported(format!("a model has no tensors of {other}"))),
+        }
+    };
+}
+
+impl Array {
+    /// From its elements in row-major order, each little-endian.
+    pub fn new(element_type: ElementType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+        Self::over(element_type, shape.to_vec(), bytes.into()).map_err(|problem| Error::argument("bytes", problem))
+    }
+
+    /// The elements of a tensor, cast to a type. It waits for the work that writes them.
+    pub fn from_tensor(tensor: &Tensor, element_type: ElementType) -> vkseq::Result<Self> {
+        with_types!(tensor.dtype(), |T, same| {
+            let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.to_vec::<T>()?));
+            Ok(Self { element_type: same, shape: tensor.shape().to_vec(), bytes }.cast(element_type))
+        })
+    }
+
+    /// The type of its elements.
+    pub fn element_type(&self) -> ElementType {
+        self.element_type
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Its elements in row-major order, each little-endian.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// In another type, as ONNX's `Cast` makes it.
+    #[must_use]
+    pub fn cast(&self, element_type: ElementType) -> Self {
+        if element_type == self.element_type {
+            return self.clone();
+        }
+        Self::of(element_type, &self.shape, (0..self.len()).map(|at| self.get(at)))
+    }
+
+    /// A tensor in device memory, of the type that [holds](ElementType::dtype) this one's.
+    pub fn to_tensor(&self, device: &Device) -> vkseq::Result<Tensor> {
+        with_types!(self.element_type.dtype(), |T, same| {
+            Tensor::from_slice(device, &bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes), &self.shape)
+        })
+    }
+
+    /// Like [`Tensor::write`], and casts the elements to the tensor's type.
+    pub fn write_to(&self, tensor: &Tensor) -> vkseq::Result<()> {
+        with_types!(tensor.dtype(), |T, same| tensor.write(&bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes)))
+    }
+
+    pub(crate) fn over(element_type: ElementType, shape: Vec<usize>, bytes: Bytes) -> Result<Self, String> {
+        let needed = checked_len(&shape)? * element_type.size();
+        ensure!(bytes.len() == needed, "has {} bytes of data, but {element_type} of shape {shape:?} takes {needed}", bytes.len());
+        Ok(Self { element_type, shape, bytes })
+    }
+
+    /// The numbers fill the shape.
+    pub(crate) fn of(element_type: ElementType, shape: &[usize], numbers: impl IntoIterator<Item = Number>) -> Self {
+        let mut bytes = Vec::with_capacity(Layout::dense(shape).len() * element_type.size());
+        numbers.into_iter().for_each(|number| element_type.write(number, &mut bytes));
+        Self { element_type, shape: shape.to_vec(), bytes: bytes.into() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() / self.element_type.size()
+    }
+
+    pub(crate) fn get(&self, at: usize) -> Number {
+        let size = self.element_type.size();
+        self.element_type.read(&self.bytes[at * size..][..size])
+    }
+
+    /// A view of it, made dense.
+    pub(crate) fn viewed(&self, view: &Layout) -> Self {
+        if !view.is_dense() {
+            return Self::of(self.element_type, &view.shape, view.offsets().map(|at| self.get(at)));
+        }
+        let [start, end] = [0, view.len()].map(|at| (view.offset as usize + at) * self.element_type.size());
+        Self { shape: view.shape.clone(), bytes: self.bytes.slice(start..end), ..*self }
+    }
+}
+
+impl std::fmt::Debug for Array {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Array({} {:?})", self.element_type, self.shape)
+    }
+}
+
+macro_rules! from_numbers {
+    ($($rust:ty => $element_type:ident, $number:ident;)*) => {$(
+        impl From<$rust> for Array {
+            fn from(value: $rust) -> Self {
+                Self::of(ElementType::$element_type, &[], [Number::$number(value.into())])
+            }
+        }
+
+        impl From<&[$rust]> for Array {
+            fn from(values: &[$rust]) -> Self {
+                Self::of(ElementType::$element_type, &[values.len()], values.iter().map(|&value| Number::$number(value.into())))
+            }
+        }
+
+        impl<const N: usize> From<[$rust; N]> for Array {
+            fn from(values: [$rust; N]) -> Self {
+                values[..].into()
+            }
+        }
+    )*};
+}
+
+from_numbers! {
+    bool => Bool, Integer;
+    i32 => I32, Integer;
+    i64 => I64, Integer;
+    f32 => F32, Float;
+    f64 => F64, Float;
+}

@@ -1,0 +1,162 @@
+//! Functions of elements, on the device and on the host.
+
+use vkseq::ops::{Activation, Expression};
+
+use self::Function::*;
+use crate::ElementType;
+use crate::element::Number::{self, Float, Integer};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// To the node's type. To the same type it is a copy.
+    Cast,
+    Activate(Activation),
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    /// With the sign of the dividend.
+    Remainder,
+    /// With the sign of the divisor.
+    Modulo,
+    Min,
+    Max,
+    Equal,
+    Less,
+    LessOrEqual,
+    And,
+    Or,
+    Not,
+    Select,
+    Neg,
+    Sign,
+    Cos,
+    Atan,
+    Erf,
+    Floor,
+    Ceil,
+    Round,
+    IsNan,
+    IsInfinite,
+}
+
+impl Function {
+    pub fn gives_truth(self) -> bool {
+        matches!(self, Equal | Less | LessOrEqual | And | Or | Not | IsNan | IsInfinite)
+    }
+
+    /// Within an expression, only a cast rounds a float to its type.
+    pub fn on_device(self, operands: &[Expression], to: ElementType) -> Expression {
+        let (a, b) = (&operands[0], &operands[operands.len() - 1]);
+        let exact = match self {
+            Cast if to == ElementType::Bool => a.is_true(),
+            Cast => a.cast(to.dtype()),
+            Activate(activation) => a.activate(activation),
+            Add => a + b,
+            Sub => a - b,
+            Mul => a * b,
+            Div => a / b,
+            Pow => a.pow(b),
+            Remainder => a % b,
+            Modulo => a.modulo(b),
+            Min => a.min(b),
+            Max => a.max(b),
+            Equal => a.equal(b),
+            Less => a.less(b),
+            LessOrEqual => a.less_or_equal(b),
+            And => a & b,
+            Or => a | b,
+            Not => !a,
+            Select => a.select(&operands[1], b),
+            Neg => -a,
+            Sign => a.sign(),
+            Cos => a.cos(),
+            Atan => a.atan(),
+            Erf => a.erf(),
+            Floor => a.floor(),
+            Ceil => a.ceil(),
+            Round => a.round(),
+            IsNan => a.is_nan(),
+            IsInfinite => a.is_infinite(),
+        };
+        let wrapped = |least: i32, count: i32| (exact.cast(to.dtype()) - least).modulo(count) + least;
+        match to {
+            ElementType::I8 => wrapped(-128, 256),
+            ElementType::I16 => wrapped(-32_768, 65_536),
+            ElementType::U16 => wrapped(0, 65_536),
+            _ if to.is_float() || to == ElementType::Bool || self == Cast => exact,
+            _ => exact.cast(to.dtype()),
+        }
+    }
+
+    /// Unless it is one that no shape has a use for, which is left to the device.
+    pub fn on_host(self, operands: &[Number]) -> Option<Number> {
+        match (self, operands) {
+            (Cast, &[only]) | (Floor | Ceil | Round, &[only @ Integer(_)]) => Some(only),
+            (Select, &[test, then, otherwise]) => Some(if test.is_true() { then } else { otherwise }),
+            (_, &[Integer(a) ] | &[Integer(a), Integer(_)]) if let Some(exact) = self.of_integers(a, operands[operands.len() - 1].integer()) => Some(Integer(exact)),
+            _ => self.of_floats(operands[0].float(), operands[operands.len() - 1].float()),
+        }
+    }
+
+    fn of_integers(self, a: i64, b: i64) -> Option<i64> {
+        let rest = a.checked_rem(b).unwrap_or(0);
+        Some(match self {
+            Add => a.wrapping_add(b),
+            Sub => a.wrapping_sub(b),
+            Mul => a.wrapping_mul(b),
+            Div if b == 0 => 0,
+            Div => a.wrapping_div(b),
+            Pow => a.wrapping_pow(b.try_into().ok()?),
+            Modulo if rest != 0 && (rest < 0) != (b < 0) => rest + b,
+            Remainder | Modulo => rest,
+            Min => a.min(b),
+            Max => a.max(b),
+            Equal => (a == b).into(),
+            Less => (a < b).into(),
+            LessOrEqual => (a <= b).into(),
+            Neg => a.wrapping_neg(),
+            Activate(Activation::Abs) => a.wrapping_abs(),
+            _ => return None,
+        })
+    }
+
+    fn of_floats(self, a: f64, b: f64) -> Option<Number> {
+        let truth = |holds: bool| f64::from(holds);
+        Some(Float(match self {
+            Add => a + b,
+            Sub => a - b,
+            Mul => a * b,
+            Div => a / b,
+            Pow => a.powf(b),
+            Modulo if a % b * b.signum() < 0.0 => a % b + b,
+            Remainder | Modulo => a % b,
+            Min | Max | Sign if a.is_nan() || b.is_nan() => f64::NAN,
+            Min => a.min(b),
+            Max => a.max(b),
+            Equal => truth(a == b),
+            Less => truth(a < b),
+            LessOrEqual => truth(a <= b),
+            And => truth(a != 0.0 && b != 0.0),
+            Or => truth(a != 0.0 || b != 0.0),
+            Not => truth(a == 0.0),
+            IsNan => truth(a.is_nan()),
+            IsInfinite => truth(a.is_infinite()),
+            Neg => -a,
+            Sign => truth(a > 0.0) - truth(a < 0.0),
+            Cos => a.cos(),
+            Atan => a.atan(),
+            Floor => a.floor(),
+            Ceil => a.ceil(),
+            Round => a.round_ties_even(),
+            Activate(Activation::Abs) => a.abs(),
+            Activate(Activation::Sqrt) => a.sqrt(),
+            Activate(Activation::Exp) => a.exp(),
+            Activate(Activation::Log) => a.ln(),
+            Activate(Activation::Sin) => a.sin(),
+            Activate(Activation::Relu) => if a < 0.0 { 0.0 } else { a },
+            _ => return None,
+        }))
+    }
+}

@@ -1,0 +1,148 @@
+//! Strided views, and views of views.
+
+use std::ops::RangeInclusive;
+
+use vkseq::limits::{ELEMENTS, RANK};
+
+/// The place of each element of a shape. An axis with one element has no stride, so equal views compare equal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+    pub offset: isize,
+}
+
+/// The elements of a shape that vkseq can hold. That of an empty one is bounded too, without its zeros.
+pub fn checked_len(shape: &[usize]) -> Result<usize, String> {
+    ensure!(shape.len() <= RANK, "has {} axes, over the limit of {RANK}", shape.len());
+    let product = shape.iter().fold(1, |product: usize, &extent| product.saturating_mul(extent.max(1)));
+    ensure!(product <= ELEMENTS, "has shape {shape:?}, over the limit of {ELEMENTS} elements");
+    Ok(shape.iter().product())
+}
+
+impl Layout {
+    pub fn new(shape: Vec<usize>, mut strides: Vec<isize>, offset: isize) -> Self {
+        let is_empty = shape.contains(&0);
+        strides.iter_mut().zip(&shape).filter(|&(_, &extent)| extent == 1 || is_empty).for_each(|(stride, _)| *stride = 0);
+        Self { shape, strides, offset: if is_empty { 0 } else { offset } }
+    }
+
+    pub fn dense(shape: &[usize]) -> Self {
+        let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>() as isize;
+        Self::new(shape.to_vec(), (0..shape.len()).map(inner).collect(), 0)
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// From any offset.
+    pub fn is_dense(&self) -> bool {
+        self.strides == Self::dense(&self.shape).strides
+    }
+
+    /// So many elements of an axis, a step apart. They are all inside it.
+    pub fn along(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
+        let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
+        (shape[axis], strides[axis]) = (count, if count > 1 { strides[axis] * step } else { 0 });
+        Self::new(shape, strides, self.offset + start as isize * self.strides[axis])
+    }
+
+    /// These axes in this order, and index 0 of the others.
+    pub fn permuted(&self, axes: &[usize]) -> Self {
+        let (shape, strides) = axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])).unzip();
+        Self::new(shape, strides, self.offset)
+    }
+
+    pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
+        let added = shape.len().checked_sub(self.shape.len())?;
+        let fits = self.shape.iter().zip(&shape[added..]).all(|(&own, &wanted)| own == 1 || own == wanted);
+        fits.then(|| Self::new(shape.to_vec(), [&vec![0; added], &self.strides[..]].concat(), self.offset))
+    }
+
+    /// With 1 for each axis that only repeats.
+    pub fn compact(&self) -> Self {
+        let extents = self.shape.iter().zip(&self.strides).map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
+        Self { shape: extents.collect(), ..self.clone() }
+    }
+
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        Self::dense(shape).through(self)
+    }
+
+    /// This is a view of a dense tensor. Gives the same elements if that tensor really lies as `place` says,
+    /// unless no strides can reach them.
+    ///
+    /// An offset into the dense tensor has a digit for each of its axes. The view stays linear as long as
+    /// no digit carries.
+    pub fn through(&self, place: &Self) -> Option<Self> {
+        let (mut strides, mut offset, mut weight) = (vec![0; self.shape.len()], place.offset, 1);
+        for (radix, stride) in if self.len() == 0 { Vec::new() } else { place.runs() } {
+            let digit = |number: isize| number / weight % radix;
+            let (mut least, mut most) = (digit(self.offset), digit(self.offset));
+            offset += least * stride;
+            for ((&extent, &own), new) in self.shape.iter().zip(&self.strides).zip(&mut strides) {
+                let reach = digit(own) * (extent as isize - 1);
+                (least, most) = (least + reach.min(0), most + reach.max(0));
+                *new += digit(own) * stride;
+            }
+            if least < 0 || most >= radix {
+                return None;
+            }
+            weight *= radix;
+        }
+        Some(Self::new(self.shape.clone(), strides, offset))
+    }
+
+    /// Its axes from the last, as extents and strides, with those merged that run on from one another.
+    fn runs(&self) -> Vec<(isize, isize)> {
+        let mut runs: Vec<(isize, isize)> = Vec::new();
+        for (&extent, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|&(&extent, _)| extent > 1) {
+            match runs.last_mut() {
+                Some((inner, step)) if *inner * *step == stride => *inner *= extent as isize,
+                _ => runs.push((extent as isize, stride)),
+            }
+        }
+        runs
+    }
+
+    /// Where this view takes each element of a dense tensor of `shape` once: how that tensor would have to
+    /// lie for the view to come out as `wanted`.
+    pub fn undone(&self, shape: &[usize], wanted: &Self) -> Option<Self> {
+        let mut order = Vec::from_iter(0..self.shape.len());
+        order.sort_by_key(|&axis| -self.strides[axis].abs());
+        let [own, wanted] = [self, wanted].map(|layout| {
+            let backward = (0..self.shape.len()).filter(|&axis| self.strides[axis] < 0);
+            backward.fold(layout.clone(), |layout, axis| layout.along(axis, self.shape[axis] - 1, self.shape[axis], -1)).permuted(&order)
+        });
+        (own.is_dense() && own.len() == shape.iter().product::<usize>()).then(|| wanted.reshaped(shape))?
+    }
+
+    /// The indices that this view of a dense tensor of `shape` touches along one of its axes, or more.
+    pub fn reach(&self, shape: &[usize], axis: usize) -> RangeInclusive<usize> {
+        let indices = Self::new(shape.to_vec(), (0..shape.len()).map(|own| (own == axis).into()).collect(), 0);
+        let Some(seen) = self.through(&indices) else { return 0..=shape[axis].saturating_sub(1) };
+        let end = |side: fn(isize, isize) -> isize| {
+            let moves = seen.shape.iter().zip(&seen.strides).map(|(&extent, stride)| side(stride * (extent as isize - 1), 0));
+            (seen.offset + moves.sum::<isize>()) as usize
+        };
+        end(isize::min)..=end(isize::max)
+    }
+
+    /// Of all its elements, in row-major order.
+    pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        let (runs, mut offset) = (self.runs(), self.offset);
+        let mut index = vec![0; runs.len()];
+        (0..self.len()).map(move |_| {
+            let own = offset as usize;
+            for (at, &(extent, stride)) in index.iter_mut().zip(&runs) {
+                (*at, offset) = (*at + 1, offset + stride);
+                if *at < extent {
+                    break;
+                }
+                (*at, offset) = (0, offset - extent * stride);
+            }
+            own
+        })
+    }
+}

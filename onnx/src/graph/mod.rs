@@ -1,0 +1,251 @@
+//! The graph of primitives that operators build, with concrete shapes.
+//!
+//! A [`Value`] is a strided view of a node's result, so reshapes, transposes and slices are no nodes at all.
+//! A node whose inputs are constants is computed as it is built, if `fold` knows how. Values hold their
+//! nodes, so what no output needs goes by itself.
+
+mod build;
+mod fold;
+mod function;
+mod layer;
+mod layout;
+mod views;
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use vkseq::ops::{self, Activation, IndexKind, PadKind, Reduction};
+
+pub use function::Function;
+pub use layer::Layer;
+pub use layout::{Layout, checked_len};
+
+use crate::element::Number;
+use crate::error::{Checked, Problem};
+use crate::read::Label;
+use crate::{Array, ElementType, limits};
+
+/// What a node does. Its inputs are all there: a bias that is left out is zeros.
+#[derive(Clone, Debug)]
+pub enum Primitive {
+    /// One of the model's, by its place among them.
+    Input(usize),
+    Constant(Array),
+    /// Of inputs that all have the result's shape.
+    Map(Function),
+    Concat(usize),
+    Pad(PadKind, Vec<[usize; 2]>),
+    /// Of `x`, a weight and a bias, as are the next two.
+    Linear(Activation),
+    Conv(ops::Conv<'static>),
+    /// Over so many of the last axes.
+    Norm { axes: usize, eps: f32, centres: bool, activation: Activation },
+    Matmul,
+    Pool(ops::Pool),
+    /// The axes stay, as 1.
+    Reduce(Reduction, Vec<isize>),
+    Softmax(ops::Softmax),
+    Scan(ops::Scan),
+    /// The places of the best few.
+    Rank(ops::Extreme),
+    /// Of a table and ids.
+    Gather(IndexKind),
+    /// Of a table, ids and updates.
+    Scatter { kind: IndexKind, adds: bool },
+    Dft(ops::Dft),
+    /// Of what `Layer` lists. It gives the outputs, the last hidden state and the last cell state.
+    Recurrence(ops::Recurrent<'static>),
+}
+
+pub struct Node {
+    pub primitive: Primitive,
+    pub inputs: Vec<Value>,
+    pub element_type: ElementType,
+    /// Of each result.
+    pub shapes: Vec<Vec<usize>>,
+    /// Whether it depends on no input of the model.
+    pub is_steady: bool,
+    /// Of the model's node that it comes from.
+    pub label: OnceCell<Arc<Label>>,
+}
+
+pub type NodeId = *const Node;
+
+#[derive(Clone)]
+pub struct Value {
+    pub node: Rc<Node>,
+    pub result: usize,
+    /// Over that result, as if it were dense.
+    pub layout: Layout,
+}
+
+impl Node {
+    /// All its results, as they are.
+    fn values(primitive: Primitive, inputs: Vec<Value>, element_type: ElementType, shapes: Vec<Vec<usize>>) -> Vec<Value> {
+        let is_steady = !matches!(primitive, Primitive::Input(_)) && inputs.iter().all(|input| input.node.is_steady);
+        let node = Rc::new(Self { primitive, inputs, element_type, shapes, is_steady, label: OnceCell::new() });
+        (0..node.shapes.len()).map(|result| Value::whole(&node, result)).collect()
+    }
+
+    /// The same of other inputs, of the same shapes and types.
+    pub fn with_inputs(&self, inputs: Vec<Value>) -> Vec<Value> {
+        Self::values(self.primitive.clone(), inputs, self.element_type, self.shapes.clone())
+    }
+}
+
+impl Drop for Node {
+    /// A long chain would overflow the stack if each node dropped its inputs itself.
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.inputs);
+        while let Some(value) = orphans.pop() {
+            orphans.extend(Rc::into_inner(value.node).into_iter().flat_map(|mut node| std::mem::take(&mut node.inputs)));
+        }
+    }
+}
+
+/// The nodes that values depend on, each after its inputs. It stays out of those that `enters` refuses.
+pub fn in_order(values: &[Value], enters: impl Fn(&Node) -> bool) -> Vec<&Rc<Node>> {
+    in_order_by(values, |node| enters(node).then_some(&node.inputs[..]))
+}
+
+/// Likewise, where `inputs` says what a node depends on.
+pub fn in_order_by<'a>(values: &'a [Value], inputs: impl Fn(&'a Rc<Node>) -> Option<&'a [Value]>) -> Vec<&'a Rc<Node>> {
+    let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut stack = Vec::from_iter(values.iter().rev().map(|value| (&value.node, false)));
+    while let Some((node, has_inputs)) = stack.pop() {
+        if has_inputs {
+            order.push(node);
+        } else if let Some(inputs) = inputs(node).filter(|_| seen.insert(Rc::as_ptr(node))) {
+            stack.push((node, true));
+            stack.extend(inputs.iter().rev().map(|input| (&input.node, false)));
+        }
+    }
+    order
+}
+
+/// Gives a label to the nodes under these values that have none yet, and returns them.
+pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Rc<Node>> {
+    let mut new = in_order(values, |node| node.label.get().is_none());
+    new.retain(|node| node.label.set(label.clone()).is_ok());
+    new
+}
+
+impl Value {
+    pub fn whole(node: &Rc<Node>, result: usize) -> Self {
+        Self { node: node.clone(), result, layout: Layout::dense(&node.shapes[result]) }
+    }
+
+    /// A node with one result, or the constant that it comes to.
+    pub fn new(primitive: Primitive, inputs: Vec<Self>, element_type: ElementType, shape: &[usize]) -> Checked<Self> {
+        if checked_len(shape)? == 0 && !matches!(primitive, Primitive::Input(_)) {
+            return Ok(Array::of(element_type, shape, []).into());
+        }
+        let folded = fold::fold(&primitive, &inputs, element_type, shape)?;
+        Ok(folded.map_or_else(|| Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0), Self::from))
+    }
+
+    /// One number, which takes no memory in any shape.
+    pub fn filled(element_type: ElementType, number: f64, shape: &[usize]) -> Checked<Self> {
+        Self::from(Array::of(element_type, &[], [Number::Float(number)])).broadcast(shape)
+    }
+
+    /// A constant of one axis.
+    pub fn list(element_type: ElementType, length: usize, number: impl Fn(usize) -> Number) -> Checked<Self> {
+        ensure!(length <= limits::LIST, "makes a list of {length} elements, over the limit of {}", limits::LIST);
+        Ok(Array::of(element_type, &[length], (0..length).map(number)).into())
+    }
+
+    /// 0, 1, 2 and so on.
+    pub fn counting(length: usize) -> Checked<Self> {
+        Self::list(ElementType::I32, length, |at| Number::Integer(at as i64))
+    }
+
+    pub fn id(&self) -> NodeId {
+        Rc::as_ptr(&self.node)
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn rank(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    pub fn element_type(&self) -> ElementType {
+        self.node.element_type
+    }
+
+    /// The shape of the result that it is a view of.
+    pub fn whole_shape(&self) -> &[usize] {
+        &self.node.shapes[self.result]
+    }
+
+    /// Its shape, which must have so many axes.
+    pub fn sizes<const N: usize>(&self, name: &str) -> Checked<[usize; N]> {
+        self.shape().try_into().or_else(|_| bail!("`{name}` has shape {:?}; expected {N} axes", self.shape()))
+    }
+
+    /// An axis that may count from the end.
+    pub fn axis(&self, axis: i64) -> Checked<usize> {
+        axis_among(axis, self.rank())
+    }
+
+    /// What it is a view of, if the host has that.
+    pub fn array(&self) -> Option<&Array> {
+        if let Primitive::Constant(array) = &self.node.primitive { Some(array) } else { None }
+    }
+
+    /// Its elements, which the host must have.
+    pub fn numbers(&self) -> Checked<Vec<Number>> {
+        let array = self.array().ok_or_else(|| Problem::NotKnown(self.clone()))?;
+        ensure!(self.len() <= limits::LIST, "reads a list of {} elements, over the limit of {}", self.len(), limits::LIST);
+        Ok(self.layout.offsets().map(|at| array.get(at)).collect())
+    }
+
+    pub fn integers(&self) -> Checked<Vec<i64>> {
+        Ok(self.numbers()?.into_iter().map(Number::integer).collect())
+    }
+
+    /// Its only element, which the host must have.
+    pub fn number(&self) -> Checked<Number> {
+        ensure!(self.len() == 1, "takes one number where it has shape {:?}", self.shape());
+        Ok(self.numbers()?[0])
+    }
+
+    /// The number that all its elements are known to be.
+    pub fn uniform(&self) -> Option<Number> {
+        let (array, compact) = (self.array()?, self.layout.compact());
+        let mut numbers = compact.offsets().map(|at| array.get(at));
+        numbers.next().filter(|&first| compact.len() <= array.len() && numbers.all(|other| other == first))
+    }
+
+    pub fn is_all(&self, number: f64) -> bool {
+        self.uniform().is_some_and(|own| own.float() == number)
+    }
+}
+
+pub fn axis_among(axis: i64, rank: usize) -> Checked<usize> {
+    ensure!((-(rank as i64)..rank as i64).contains(&axis), "names axis {axis} of a tensor with {rank}");
+    Ok(axis.rem_euclid(rank as i64) as usize)
+}
+
+impl From<Array> for Value {
+    fn from(array: Array) -> Self {
+        let (element_type, shape) = (array.element_type(), array.shape().to_vec());
+        Node::values(Primitive::Constant(array), Vec::new(), element_type, vec![shape]).remove(0)
+    }
+}
+
+/// The same view of the same node.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        (self.id(), self.result, &self.layout) == (other.id(), other.result, &other.layout)
+    }
+}

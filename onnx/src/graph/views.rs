@@ -1,0 +1,124 @@
+//! Values that are views of others, and concatenation, which is their opposite.
+
+use std::ops::Range;
+
+use super::{Function, Layout, Primitive, Value, checked_len};
+use crate::error::Checked;
+
+impl Value {
+    /// Another view of the same result. One that stays within a part of a concatenation becomes a view of that part.
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        let mut value = Self { node: self.node.clone(), result: self.result, layout };
+        while let Some(inner) = value.within_a_part() {
+            value = inner;
+        }
+        value
+    }
+
+    fn within_a_part(&self) -> Option<Self> {
+        let (axis, mut parts) = self.parts_of_whole()?;
+        let reach = self.layout.reach(self.whole_shape(), axis);
+        let (range, part) = parts.find(|(range, _)| range.contains(reach.start())).filter(|(range, _)| range.contains(reach.end()))?;
+        // Where the whole would lie if all of it lay as this part does.
+        let offset = part.layout.offset - range.start as isize * part.layout.strides[axis];
+        let place = Layout { shape: self.whole_shape().to_vec(), strides: part.layout.strides.clone(), offset };
+        Some(Self { layout: self.layout.through(&place)?, ..part.clone() })
+    }
+
+    /// If it is a view of a concatenation: that one's axis, and each part with its range.
+    pub fn parts_of_whole(&self) -> Option<(usize, impl Iterator<Item = (Range<usize>, &Self)>)> {
+        let Primitive::Concat(axis) = self.node.primitive else { return None };
+        Some((axis, self.node.inputs.iter().scan(0, move |end, part| {
+            *end += part.shape()[axis];
+            Some((*end - part.shape()[axis]..*end, part))
+        })))
+    }
+
+    /// What a view of a dense tensor sees if this value stands for that tensor.
+    pub fn seen_as(&self, view: &Layout) -> Option<Self> {
+        view.through(&self.layout).map(|layout| self.with_layout(layout))
+    }
+
+    /// Likewise, by way of a copy if there is no other.
+    pub fn copied_as(&self, view: &Layout) -> Checked<Self> {
+        let copy = || Self::new(Primitive::Map(Function::Cast), vec![self.clone()], self.element_type(), self.shape());
+        self.seen_as(view).map_or_else(|| Ok(copy()?.with_layout(view.clone())), Ok)
+    }
+
+    pub fn reshape(&self, shape: &[usize]) -> Checked<Self> {
+        ensure!(checked_len(shape)? == self.len(), "cannot give shape {:?} the shape {shape:?}", self.shape());
+        self.copied_as(&Layout::dense(shape))
+    }
+
+    /// With `sizes` in place of a range of its axes.
+    pub fn with_axes(&self, axes: Range<usize>, sizes: &[usize]) -> Checked<Self> {
+        self.reshape(&[&self.shape()[..axes.start], sizes, &self.shape()[axes.end..]].concat())
+    }
+
+    /// With axes of 1 at its end, up to this rank.
+    pub fn extended(&self, rank: usize) -> Checked<Self> {
+        self.with_axes(self.rank()..self.rank(), &vec![1; rank.saturating_sub(self.rank())])
+    }
+
+    pub fn broadcast(&self, shape: &[usize]) -> Checked<Self> {
+        checked_len(shape)?;
+        let Some(layout) = self.layout.broadcast(shape) else { bail!("shape {:?} does not broadcast to {shape:?}", self.shape()) };
+        Ok(self.with_layout(layout))
+    }
+
+    /// `axes` has each of its axes once.
+    pub fn permute(&self, axes: &[usize]) -> Self {
+        self.with_layout(self.layout.permuted(axes))
+    }
+
+    pub fn moved(&self, from: usize, to: usize) -> Self {
+        let mut axes = Vec::from_iter((0..self.rank()).filter(|&axis| axis != from));
+        axes.insert(to, from);
+        self.permute(&axes)
+    }
+
+    /// The range is inside the axis.
+    pub fn slice(&self, axis: usize, range: Range<usize>) -> Self {
+        self.with_layout(self.layout.along(axis, range.start, range.len(), 1))
+    }
+
+    pub fn concat(parts: &[Self], axis: usize) -> Checked<Self> {
+        let (mut shape, element_type) = (parts[0].shape().to_vec(), parts[0].element_type());
+        shape[axis] = 0;
+        let mut joined = Vec::new();
+        for part in parts {
+            let fits = part.rank() == shape.len() && (0..shape.len()).all(|own| own == axis || part.shape()[own] == shape[own]);
+            // PyTorch lets an empty list stand among parts of any shape.
+            ensure!(fits || part.shape() == [0], "cannot join shapes {:?} and {:?} along axis {axis}", parts[0].shape(), part.shape());
+            shape[axis] += if fits { part.shape()[axis] } else { 0 };
+            if part.len() > 0 {
+                let part = part.cast(element_type)?;
+                joined.extend(part.whole_parts(axis).unwrap_or_else(|| vec![part]));
+            }
+        }
+        if let [only] = &joined[..] {
+            return Ok(only.clone());
+        }
+        Self::new(Primitive::Concat(axis), joined, element_type, &shape)
+    }
+
+    /// If it is a few whole parts of a concatenation along this axis: those. Splicing in more would make
+    /// a list that grows part by part take quadratic time.
+    pub fn whole_parts(&self, axis: usize) -> Option<Vec<Self>> {
+        const MOST: usize = 16;
+        let (_, parts) = self.parts_of_whole().filter(|(own, _)| *own == axis && self.node.inputs.len() <= MOST)?;
+        let reach = self.layout.reach(self.whole_shape(), axis);
+        let range = *reach.start()..reach.end() + 1;
+        let inside = Vec::from_iter(parts.filter(|(own, _)| range.start <= own.start && own.end <= range.end).map(|(_, part)| part.clone()));
+        let is_slice = self.layout == Layout::dense(self.whole_shape()).along(axis, range.start, range.len(), 1);
+        (is_slice && inside.iter().map(|part| part.shape()[axis]).sum::<usize>() == range.len()).then_some(inside)
+    }
+
+    /// With `new` in place of the block of its shape that starts at `corner`.
+    pub fn with_block(&self, corner: &[usize], new: &Self) -> Checked<Self> {
+        let Some(axis) = (0..self.rank()).find(|&axis| new.shape()[axis] < self.shape()[axis]) else { return new.cast(self.element_type()) };
+        let range = corner[axis]..corner[axis] + new.shape()[axis];
+        let middle = self.slice(axis, range.clone()).with_block(corner, new)?;
+        Self::concat(&[self.slice(axis, 0..range.start), middle, self.slice(axis, range.end..self.shape()[axis])], axis)
+    }
+}

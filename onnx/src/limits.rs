@@ -1,0 +1,16 @@
+//! Sizes past which a model is refused. They may grow.
+
+/// Nodes that one preparation passes, in the branches that it takes and the functions that it calls.
+pub const NODES: usize = 200_000;
+
+/// Branches and function calls within one another.
+pub const NESTING: usize = 24;
+
+/// Bytes of all that is computed from constants, besides [`FOLDED_PER_WEIGHT`].
+pub const FOLDED_BYTES: usize = 1 << 28;
+
+/// More such bytes for each byte of the model's weights.
+pub const FOLDED_PER_WEIGHT: usize = 32;
+
+/// Elements of a list that the host makes or reads, such as a `Range`, a shape or the places of a `Resize`.
+pub const LIST: usize = 1 << 24;

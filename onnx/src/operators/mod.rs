@@ -1,0 +1,229 @@
+//! Each of ONNX's operators as a few lines that build primitives. Differences between opsets end here.
+
+mod arithmetic;
+mod einsum;
+mod indexed;
+mod norms;
+mod products;
+mod recurrent;
+mod reductions;
+mod resize;
+mod shapes;
+mod sources;
+mod spectral;
+mod windows;
+
+use vkseq::ops::{Activation, Cell, IndexKind, PoolKind, Reduction};
+
+use crate::error::Checked;
+use crate::graph::{Function, Value, axis_among};
+use crate::specialise::Call;
+use arithmetic::{activate, folded, of_two, swapped};
+
+pub type Operator = fn(&Call<'_>) -> Checked<Vec<Value>>;
+
+/// An operator's outputs.
+trait Outputs {
+    fn listed(self) -> Vec<Value>;
+}
+
+impl Outputs for Value {
+    fn listed(self) -> Vec<Value> {
+        vec![self]
+    }
+}
+
+impl Outputs for Vec<Value> {
+    fn listed(self) -> Vec<Value> {
+        self
+    }
+}
+
+/// Makes `named` and `FAMILIES` of one table.
+macro_rules! table {
+    (|$call:ident| $($family:literal { $($name:literal => $build:expr,)* })*) => {
+        pub const FAMILIES: &[(&str, &[&str])] = &[$(($family, &[$($name),*]),)* ("Branches", &["If"])];
+
+        pub fn named(name: &str) -> Option<Operator> {
+            Some(match name {
+                $($($name => |$call| Checked::map($build, Outputs::listed),)*)*
+                _ => return None,
+            })
+        }
+    };
+}
+
+table! { |call|
+    "Recurrent" {
+        "LSTM" => recurrent::layer(call, Cell::Lstm),
+        "GRU" => recurrent::gru(call),
+        "RNN" => recurrent::layer(call, Cell::Tanh),
+    }
+    "Products" {
+        "Conv" => windows::conv(call, false),
+        "ConvTranspose" => windows::conv(call, true),
+        "MatMul" => call.x()?.matmul(call.input(1)?),
+        "Gemm" => products::gemm(call),
+        "Einsum" => einsum::einsum(call),
+        "STFT" => spectral::stft(call),
+        "DFT" => spectral::dft(call),
+    }
+    "Pooling" {
+        "MaxPool" => windows::pool(call, PoolKind::Max),
+        "AveragePool" => windows::pool(call, PoolKind::Average),
+        "GlobalMaxPool" => windows::global_pool(call, Reduction::Max),
+        "GlobalAveragePool" => windows::global_pool(call, Reduction::Mean),
+        "Resize" => resize::resize(call),
+    }
+    "Norms" {
+        "BatchNormalization" => norms::batch(call),
+        "InstanceNormalization" => norms::group(call, None),
+        "GroupNormalization" => norms::group(call, Some(call.integer("num_groups", None)?)),
+        "LayerNormalization" => norms::layer(call, true),
+        "RMSNormalization" => norms::layer(call, false),
+        "LpNormalization" => norms::lp(call),
+    }
+    "Activations" {
+        "Relu" => activate(call, Activation::Relu),
+        "LeakyRelu" => activate(call, Activation::LeakyRelu(call.float("alpha", 0.01)?)),
+        "PRelu" => arithmetic::prelu(call),
+        "Elu" => activate(call, Activation::Elu(call.float("alpha", 1.0)?)),
+        "Selu" => activate(call, Activation::Elu(call.float("alpha", 1.673_263_2)?))?.mul(f64::from(call.float("gamma", 1.050_701)?)),
+        "Sigmoid" => activate(call, Activation::Sigmoid),
+        "HardSigmoid" => activate(call, Activation::HardSigmoid { slope: call.float("alpha", 0.2)?, offset: call.float("beta", 0.5)? }),
+        "HardSwish" => activate(call, Activation::HardSwish),
+        "Swish" => call.x()?.mul(&call.x()?.mul(f64::from(call.float("alpha", 1.0)?))?.activate(Activation::Sigmoid)?),
+        "Tanh" => activate(call, Activation::Tanh),
+        "Gelu" => activate(call, call.choice("approximate", &[("none", Activation::Gelu), ("tanh", Activation::GeluTanh)])?),
+        "Mish" => activate(call, Activation::Mish),
+        "Softplus" => activate(call, Activation::Softplus),
+        "Softsign" => activate(call, Activation::Softsign),
+        "Softmax" => norms::softmax(call, false),
+        "LogSoftmax" => norms::softmax(call, true),
+    }
+    "Arithmetic" {
+        "Add" => of_two(call, Function::Add),
+        "Sub" => of_two(call, Function::Sub),
+        "Mul" => of_two(call, Function::Mul),
+        "Div" => of_two(call, Function::Div),
+        "Pow" => of_two(call, Function::Pow),
+        "Mod" => of_two(call, if call.flag("fmod", false)? { Function::Remainder } else { Function::Modulo }),
+        "Min" => folded(call, Function::Min),
+        "Max" => folded(call, Function::Max),
+        "Sum" => folded(call, Function::Add),
+        "Mean" => folded(call, Function::Add)?.div(call.all()?.len() as f64),
+        "Clip" => arithmetic::clip(call),
+        "Where" => call.x()?.select(call.input(1)?, call.input(2)?),
+        "Neg" => call.x()?.apply(Function::Neg),
+        "Abs" => activate(call, Activation::Abs),
+        "Sign" => call.x()?.apply(Function::Sign),
+        "Sqrt" => activate(call, Activation::Sqrt),
+        "Reciprocal" => Value::filled(call.x()?.element_type(), 1.0, &[])?.div(call.x()?),
+        "Exp" => activate(call, Activation::Exp),
+        "Log" => activate(call, Activation::Log),
+        "Sin" => activate(call, Activation::Sin),
+        "Cos" => call.x()?.apply(Function::Cos),
+        "Atan" => call.x()?.apply(Function::Atan),
+        "Erf" => call.x()?.apply(Function::Erf),
+        "Floor" => call.x()?.apply(Function::Floor),
+        "Ceil" => call.x()?.apply(Function::Ceil),
+        "Round" => call.x()?.apply(Function::Round),
+    }
+    "Tests" {
+        "Equal" => of_two(call, Function::Equal),
+        "Less" => of_two(call, Function::Less),
+        "LessOrEqual" => of_two(call, Function::LessOrEqual),
+        "Greater" => swapped(call, Function::Less),
+        "GreaterOrEqual" => swapped(call, Function::LessOrEqual),
+        "And" => of_two(call, Function::And),
+        "Or" => of_two(call, Function::Or),
+        "Not" => call.x()?.apply(Function::Not),
+        "IsNaN" => call.x()?.apply(Function::IsNan),
+        "IsInf" => arithmetic::is_infinite(call),
+    }
+    "Reductions" {
+        "ReduceSum" => reductions::plain(call, Reduction::Sum),
+        "ReduceMean" => reductions::plain(call, Reduction::Mean),
+        "ReduceMax" => reductions::plain(call, Reduction::Max),
+        "ReduceMin" => reductions::plain(call, Reduction::Min),
+        "ReduceProd" => reductions::plain(call, Reduction::Product),
+        "ReduceL1" => reductions::over_axes(call, reductions::l1),
+        "ReduceL2" => reductions::over_axes(call, reductions::l2),
+        "ReduceSumSquare" => reductions::over_axes(call, reductions::squares),
+        "ReduceLogSumExp" => reductions::over_axes(call, reductions::log_sum_exp),
+        "ArgMax" => reductions::extreme(call, false),
+        "ArgMin" => reductions::extreme(call, true),
+        "TopK" => reductions::top_k(call),
+        "CumSum" => reductions::cumulative(call, Function::Add),
+        "CumProd" => reductions::cumulative(call, Function::Mul),
+    }
+    "Shapes" {
+        "Reshape" => shapes::reshape(call),
+        "Flatten" => shapes::flatten(call),
+        "Squeeze" => shapes::squeeze(call),
+        "Unsqueeze" => shapes::unsqueeze(call),
+        "Transpose" => shapes::transpose(call),
+        "Slice" => shapes::slice(call),
+        "Split" => shapes::split(call),
+        "Concat" => shapes::concat(call),
+        "Expand" => shapes::expand(call),
+        "Tile" => shapes::tile(call),
+        "Pad" => shapes::pad(call),
+    }
+    "Indices" {
+        "Gather" => call.x()?.gather(call.input(1)?, IndexKind::Slices(call.axis(0)? as isize)),
+        "GatherElements" => call.x()?.gather(call.input(1)?, IndexKind::Elements(call.axis(0)? as isize)),
+        "GatherND" => call.x()?.gather(call.input(1)?, IndexKind::Coordinates(size(call.integer("batch_dims", 0)?)?)),
+        "ScatterElements" => indexed::scatter(call, IndexKind::Elements(call.axis(0)? as isize)),
+        "ScatterND" => indexed::scatter(call, IndexKind::Coordinates(0)),
+        "OneHot" => indexed::one_hot(call),
+        "Trilu" => indexed::triangle(call),
+    }
+    "Constants and types" {
+        "Constant" => sources::constant(call),
+        "ConstantOfShape" => sources::of_shape(call),
+        "Range" => sources::range(call),
+        "Shape" => sources::shape(call),
+        "Size" => Ok(Value::from(crate::Array::from(call.x()?.len() as i64))),
+        "Cast" => arithmetic::cast(call),
+        "CastLike" => call.x()?.cast(call.input(1)?.element_type()),
+        "Identity" => call.x().cloned(),
+        "Dropout" => arithmetic::dropout(call),
+    }
+    "Dynamic quantisation" {
+        "DynamicQuantizeLinear" => products::quantise(call),
+        "DequantizeLinear" => products::dequantise(call),
+        "MatMulInteger" => products::of_integers(call),
+        "ConvInteger" => windows::conv_of_integers(call),
+        "com.microsoft.DynamicQuantizeLSTM" => recurrent::quantised_lstm(call),
+    }
+}
+
+/// A length or a count from a model.
+fn size(number: i64) -> Checked<usize> {
+    const MOST: usize = vkseq::limits::ELEMENTS;
+    usize::try_from(number).ok().filter(|&size| size <= MOST).map_or_else(|| bail!("has the size {number}; expected 0 to {MOST}"), Ok)
+}
+
+fn sizes(numbers: &[i64]) -> Checked<Vec<usize>> {
+    ensure!(numbers.len() <= vkseq::limits::RANK, "has {} axes, over the limit of {}", numbers.len(), vkseq::limits::RANK);
+    numbers.iter().map(|&number| size(number)).collect()
+}
+
+/// Distinct axes among so many.
+fn axes(numbers: &[i64], rank: usize) -> Checked<Vec<usize>> {
+    ensure!(numbers.len() <= rank.min(vkseq::limits::RANK), "names {} axes of a tensor with {rank}", numbers.len());
+    let axes = numbers.iter().map(|&axis| axis_among(axis, rank)).collect::<Checked<Vec<_>>>()?;
+    ensure!((1..axes.len()).all(|at| !axes[..at].contains(&axes[at])), "names an axis twice in {numbers:?}");
+    Ok(axes)
+}
+
+/// Those of a list, or else all.
+fn axes_or_all(numbers: Option<&[i64]>, rank: usize) -> Checked<Vec<usize>> {
+    numbers.map_or(Ok((0..rank).collect()), |numbers| axes(numbers, rank))
+}
+
+/// Without these axes, which are 1.
+fn without_axes(x: &Value, axes: &[usize]) -> Checked<Value> {
+    x.reshape(&Vec::from_iter((0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.shape()[axis])))
+}

@@ -1,0 +1,75 @@
+use std::collections::BTreeMap;
+
+use vkseq::ops::{Precision, RecurrentPath};
+
+use crate::Array;
+use crate::record::Manner;
+
+/// What a model is [prepared](crate::Model::prepare) for. Inputs and outputs go by the model's own names.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) shapes: BTreeMap<String, Vec<usize>>,
+    pub(crate) axes: BTreeMap<String, usize>,
+    pub(crate) fixed: BTreeMap<String, Array>,
+    /// From inputs to outputs.
+    pub(crate) states: BTreeMap<String, String>,
+    pub(crate) streams: BTreeMap<String, usize>,
+    pub(crate) is_unfused: bool,
+    pub(crate) manner: Manner,
+}
+
+impl Options {
+    /// The shape of an input. It is needed where the model leaves an axis open, and it gives named axes their
+    /// lengths for all inputs. An input with a default keeps that unless it is given a shape.
+    pub fn shape(mut self, input: &str, shape: &[usize]) -> Self {
+        self.shapes.insert(input.into(), shape.to_vec());
+        self
+    }
+
+    /// The length of a named axis, such as `batch`, in every input that has it.
+    pub fn axis(mut self, name: &str, length: usize) -> Self {
+        self.axes.insert(name.into(), length);
+        self
+    }
+
+    /// Makes an input a constant. Those that shapes, axes or branches depend on must be.
+    pub fn fixed(mut self, input: &str, value: impl Into<Array>) -> Self {
+        self.fixed.insert(input.into(), value.into());
+        self
+    }
+
+    /// Makes an input [state](crate::State), which that output feeds in the next frame.
+    ///
+    /// If it is given no shape and has one open axis, that is taken for its axis of streams, and is as long as
+    /// the first open axis among the other inputs.
+    pub fn state(mut self, input: &str, output: &str) -> Self {
+        self.states.insert(input.into(), output.into());
+        self
+    }
+
+    /// The axis of a state along which its streams lie, for [`State::reset_streams`](crate::State::reset_streams).
+    /// By default it is the one axis that the model leaves open, if there is just one.
+    pub fn streams(mut self, input: &str, axis: usize) -> Self {
+        self.streams.insert(input.into(), axis);
+        self
+    }
+
+    /// How products are multiplied.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.manner.precision = precision;
+        self
+    }
+
+    /// Runs recurrences on this path wherever it can run, in place of the fastest.
+    pub fn path(mut self, path: impl Into<Option<RecurrentPath>>) -> Self {
+        self.manner.path = path.into();
+        self
+    }
+
+    /// On by default. Without it each node that is no view has dispatches and memory of its own, for debugging.
+    pub fn fusion(mut self, fuses: bool) -> Self {
+        self.is_unfused = !fuses;
+        self
+    }
+}

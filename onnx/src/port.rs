@@ -1,0 +1,133 @@
+//! A model's inputs and outputs, and the shapes that options give the inputs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::graph::{Primitive, Value};
+use crate::error::Problem;
+use crate::{ElementType, Error, Options, Result};
+
+/// An input or an output.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Port {
+    /// The model's name for it.
+    pub name: String,
+    /// Absent if it is no tensor of a type that vkseq has.
+    pub element_type: Option<ElementType>,
+    /// Absent if not even its rank is declared. That of an output is only a hint.
+    pub shape: Option<Vec<Axis>>,
+    /// Whether it is an input that may be left out.
+    pub has_default: bool,
+}
+
+/// What a model says of one axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Axis {
+    /// This long.
+    Fixed(usize),
+    /// As long as the others of this name.
+    Named(String),
+    /// Of any length.
+    Open,
+}
+
+impl fmt::Display for Axis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(length) => write!(f, "{length}"),
+            Self::Named(name) => f.write_str(name),
+            Self::Open => f.write_str("?"),
+        }
+    }
+}
+
+/// Its type and shape, as in `f32 [batch, 128]`.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let element_type = self.element_type.map_or("unsupported".into(), |own| own.to_string());
+        let shape = self.shape.as_ref().map_or("...".into(), |axes| Vec::from_iter(axes.iter().map(Axis::to_string)).join(", "));
+        write!(f, "{element_type} [{shape}]")
+    }
+}
+
+impl Port {
+    /// The places of the axes whose lengths the model does not say.
+    pub(crate) fn open_axes(&self) -> Vec<usize> {
+        let axes = self.shape.iter().flatten().enumerate();
+        axes.filter(|(_, axis)| !matches!(axis, Axis::Fixed(_))).map(|(place, _)| place).collect()
+    }
+
+    /// Checks a shape, and learns the lengths of named axes from it.
+    fn take<'a>(&'a self, shape: &[usize], named: &mut BTreeMap<&'a str, usize>) -> Result<()> {
+        let Some(axes) = &self.shape else { return Ok(()) };
+        let differs = |(axis, &length): (&Axis, &usize)| matches!(*axis, Axis::Fixed(own) if own != length);
+        if axes.len() != shape.len() || axes.iter().zip(shape).any(differs) {
+            return Err(Error::argument(&self.name, format!("has shape {shape:?}; the model takes {self}")));
+        }
+        // Exporters also give one name to axes that differ, so a shape that is given overrules it.
+        for (axis, &length) in axes.iter().zip(shape) {
+            if let Axis::Named(name) = axis {
+                named.entry(name).or_insert(length);
+            }
+        }
+        Ok(())
+    }
+
+    /// `streams` is the length of a lone open axis that nothing else gives.
+    fn resolved(&self, named: &BTreeMap<&str, usize>, streams: Option<usize>) -> Result<Vec<usize>> {
+        let length = |axis: &Axis| match axis {
+            Axis::Fixed(length) => Some(*length),
+            Axis::Named(name) => named.get(name.as_str()).copied().or(streams),
+            Axis::Open => streams,
+        };
+        let shape = self.shape.as_ref().and_then(|axes| axes.iter().map(length).collect());
+        shape.ok_or_else(|| Error::argument(&self.name, format!("is {self}; give its shape")))
+    }
+}
+
+/// The place of a name among ports.
+pub(crate) fn place_of(ports: &[Port], name: &str, kind: &str) -> Result<usize> {
+    ports.iter().position(|port| port.name == name).ok_or_else(|| {
+        let names = Vec::from_iter(ports.iter().filter(|port| !port.has_default).map(|port| &port.name));
+        Error::argument(name, format!("is no {kind} of the model, which has {names:?}"))
+    })
+}
+
+/// A value for each input, but for those that keep their defaults.
+pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Option<Value>>> {
+    let mut named = BTreeMap::from_iter(options.axes.iter().map(|(name, &length)| (name.as_str(), length)));
+    let axes = || ports.iter().flat_map(|port| port.shape.iter().flatten());
+    if let Some(name) = named.keys().find(|&&name| !axes().any(|axis| matches!(axis, Axis::Named(own) if own == name))) {
+        return Err(Error::argument(name, "is the name of no axis of the model's inputs"));
+    }
+    let mut shapes = vec![None; ports.len()];
+    for (name, shape) in options.shapes.iter().map(|(name, shape)| (name, &shape[..])).chain(options.fixed.iter().map(|(name, own)| (name, own.shape()))) {
+        let place = place_of(ports, name, "input")?;
+        // One number fits any shape with one element.
+        let ones = ports[place].shape.as_ref().filter(|_| options.fixed.contains_key(name) && shape.iter().all(|&extent| extent == 1));
+        let shape = shapes[place].insert(ones.map_or(shape.to_vec(), |axes| vec![1; axes.len()]));
+        ports[place].take(shape, &mut named)?;
+    }
+    let is_state = |port: &Port| options.states.contains_key(&port.name);
+    for (port, shape) in ports.iter().zip(&mut shapes).filter(|(port, shape)| shape.is_none() && !port.has_default && !is_state(port)) {
+        *shape = Some(port.resolved(&named, None)?);
+    }
+    let streams = ports.iter().zip(&shapes).find_map(|(port, shape)| Some(shape.as_ref()?[*port.open_axes().first()?]));
+    let value = |(number, (port, shape)): (usize, (&Port, Option<Vec<usize>>))| {
+        let shape = match shape {
+            None if is_state(port) => port.resolved(&named, streams.filter(|_| port.open_axes().len() == 1))?,
+            None => return Ok(None),
+            Some(shape) => shape,
+        };
+        let element_type = port.element_type.ok_or_else(|| Error::argument(&port.name, "is no tensor of a type that vkseq supports"))?;
+        let value = match options.fixed.get(&port.name) {
+            Some(_) if is_state(port) => return Err(Error::argument(&port.name, "is both state and fixed")),
+            Some(array) => Value::from(array.cast(element_type)).reshape(&shape),
+            None => Value::new(Primitive::Input(number), Vec::new(), element_type, &shape),
+        };
+        value.map(Some).map_err(|problem| Problem::about(problem, &port.name))
+    };
+    ports.iter().zip(shapes).enumerate().map(value).collect()
+}

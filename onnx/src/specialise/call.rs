@@ -1,0 +1,126 @@
+//! What an operator sees of its node.
+
+use std::cell::Cell;
+
+use crate::Array;
+use crate::error::Checked;
+use crate::graph::Value;
+use crate::read::{Attribute, Graph};
+
+/// Attributes that change no result of ours: they are about training, types that we lack, or what the shapes tell.
+const IDLE: [&str; 9] = ["broadcast", "consumed_inputs", "is_test", "momentum", "round_mode", "saturate", "seed", "stash_type", "storage_order"];
+
+pub struct Call<'a> {
+    inputs: Vec<Option<Value>>,
+    /// Each with whether it has been read.
+    attributes: Vec<(&'a str, &'a Attribute, Cell<bool>)>,
+    /// How many the node has.
+    pub outputs: usize,
+    pub opset: i64,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(inputs: Vec<Option<Value>>, attributes: Vec<(&'a str, &'a Attribute)>, outputs: usize, opset: i64) -> Self {
+        let attributes = attributes.into_iter().map(|(name, own)| (name, own, Cell::new(IDLE.contains(&name)))).collect();
+        Self { inputs, attributes, outputs, opset }
+    }
+
+    /// An attribute that the operator has not read might change its meaning.
+    pub(super) fn finish(&self) -> Checked<()> {
+        let unread = self.attributes.iter().find(|(.., is_read)| !is_read.get());
+        unread.map_or(Ok(()), |(name, ..)| bail!("the attribute `{name}` is not supported"))
+    }
+
+    pub(super) fn inputs(&self) -> &[Option<Value>] {
+        &self.inputs
+    }
+
+    pub fn optional(&self, number: usize) -> Option<&Value> {
+        self.inputs.get(number)?.as_ref()
+    }
+
+    pub fn input(&self, number: usize) -> Checked<&Value> {
+        self.optional(number).map_or_else(|| bail!("lacks input {number}"), Ok)
+    }
+
+    /// The first input.
+    pub fn x(&self) -> Checked<&Value> {
+        self.input(0)
+    }
+
+    /// At least one.
+    pub fn all(&self) -> Checked<Vec<Value>> {
+        (0..self.inputs.len().max(1)).map(|number| self.input(number).cloned()).collect()
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&'a Attribute> {
+        let (_, own, is_read) = self.attributes.iter().find(|(own, ..)| *own == name)?;
+        is_read.set(true);
+        Some(own)
+    }
+
+    fn typed<T>(&self, name: &str, expected: &str, take: impl FnOnce(&'a Attribute) -> Option<T>) -> Checked<Option<T>> {
+        self.attribute(name).map(|own| take(own).map_or_else(|| bail!("the attribute `{name}` is not {expected}"), Ok)).transpose()
+    }
+
+    pub fn integers(&self, name: &str) -> Checked<Option<&'a [i64]>> {
+        self.typed(name, "integers", |own| if let Attribute::Integers(all) = own { Some(&all[..]) } else { None })
+    }
+
+    pub fn floats(&self, name: &str) -> Checked<Option<&'a [f32]>> {
+        self.typed(name, "floats", |own| if let Attribute::Floats(all) = own { Some(&all[..]) } else { None })
+    }
+
+    pub fn texts(&self, name: &str) -> Checked<Option<&'a [String]>> {
+        self.typed(name, "text", |own| if let Attribute::Texts(all) = own { Some(&all[..]) } else { None })
+    }
+
+    pub fn tensor(&self, name: &str) -> Checked<Option<Array>> {
+        let stored = self.typed(name, "a tensor", |own| if let Attribute::Tensor(stored) = own { Some(stored.clone()) } else { None })?;
+        Ok(stored.transpose()?)
+    }
+
+    pub(super) fn graph(&self, name: &str) -> Checked<&'a Graph> {
+        needed(name, self.typed(name, "a graph", |own| if let Attribute::Graph(graph) = own { Some(graph) } else { None })?)
+    }
+
+    pub fn integer(&self, name: &str, default: impl Into<Option<i64>>) -> Checked<i64> {
+        needed(name, self.integers(name)?.and_then(<[_]>::first).copied().or(default.into()))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> Checked<bool> {
+        Ok(self.integer(name, i64::from(default))? != 0)
+    }
+
+    pub fn float(&self, name: &str, default: f32) -> Checked<f32> {
+        Ok(self.floats(name)?.and_then(<[_]>::first).copied().unwrap_or(default))
+    }
+
+    /// The value of the word that an attribute has. The first is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Checked<T> {
+        let word = self.texts(name)?.and_then(<[_]>::first).map(String::as_str).filter(|word| !word.is_empty()).unwrap_or(choices[0].0);
+        let chosen = choices.iter().find(|(known, _)| *known == word);
+        chosen.map_or_else(|| bail!("`{name}` is {word:?}; supported are {:?}", Vec::from_iter(choices.iter().map(|own| own.0))), |own| Ok(own.1))
+    }
+
+    /// The attribute `axis`, of the first input.
+    pub fn axis(&self, default: impl Into<Option<i64>>) -> Checked<usize> {
+        self.x()?.axis(self.integer("axis", default)?)
+    }
+
+    /// Integers that older opsets give as an attribute, and newer ones as an input.
+    pub fn list(&self, name: &str, input: usize) -> Checked<Option<Vec<i64>>> {
+        match self.integers(name)? {
+            Some(all) => Ok(Some(all.to_vec())),
+            None => self.optional(input).map(Value::integers).transpose(),
+        }
+    }
+
+    pub fn needed_list(&self, name: &str, input: usize) -> Checked<Vec<i64>> {
+        needed(name, self.list(name, input)?)
+    }
+}
+
+fn needed<T>(name: &str, value: Option<T>) -> Checked<T> {
+    value.map_or_else(|| bail!("lacks `{name}`"), Ok)
+}

@@ -1,0 +1,73 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use indicatif::ProgressBar;
+use vkseq_onnx::Model;
+
+use super::files::{self, Arrays, Format};
+use super::{Job, Roles};
+use crate::console::note;
+use crate::output::Output;
+use crate::session::Options;
+
+#[derive(Args)]
+pub struct Infer {
+    /// An .onnx file
+    model: PathBuf,
+    /// Safetensors, .npz or .npy files with the inputs by name. An input with one axis too many holds frames along its first
+    #[arg(required = true)]
+    inputs: Vec<PathBuf>,
+    /// The file to write the outputs to: .npz, .npy, or else safetensors
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    roles: Roles,
+}
+
+impl Infer {
+    pub fn execute(&self, options: &Options) -> Result<ExitCode> {
+        let (model, format) = (Model::open(&self.model)?, Format::of(&self.out));
+        let read = Vec::from_iter(self.inputs.iter().chain([&self.model]).chain(model.data_files()));
+        let (out, inputs) = (Output::new(&self.out, read.iter().copied())?, self.read_inputs(&model)?);
+        let plain = model.outputs().iter().filter(|port| self.roles.state.iter().all(|(_, output)| *output != port.name)).count();
+        ensure!(format != Format::Npy || plain == 1, "a .npy file holds one array, but the model has {plain} outputs besides its state; write an .npz");
+
+        let session = options.open(read.into_iter().chain([&self.out]))?;
+        let job = Job::new(&session, &model, &self.roles, inputs)?;
+        let (bar, mut times) = (ProgressBar::new(job.frames.unwrap_or(1) as u64), Vec::new());
+        let outputs = job.run(|time| {
+            times.push(time);
+            bar.inc(1);
+        });
+        bar.finish_and_clear();
+        let (outputs, dispatches) = (outputs?, job.prepared.costs().dispatches);
+        drop(job);
+        session.close()?;
+        let contents = format.contents(&outputs)?;
+        out.write(|file| file.write_all(&contents))?;
+        times.sort();
+        note(format_args!("{} frame(s) of {dispatches} dispatches; the median took {:.1?} from its inputs to its outputs", times.len(), times[times.len() / 2]));
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// A lone array whose name is none of the model's is for the only input that is left.
+    fn read_inputs(&self, model: &Model) -> Result<Arrays> {
+        let mut all = Arrays::new();
+        for path in &self.inputs {
+            for (name, array) in files::read(path)? {
+                ensure!(!all.contains_key(&name), "{}: `{name}` is given a second time", path.display());
+                all.insert(name, array);
+            }
+        }
+        let has_role = |name: &String| self.roles.state.iter().map(|own| &own.0).chain(self.roles.fix.iter().map(|own| &own.0)).any(|own| own == name);
+        let left = Vec::from_iter(model.inputs().iter().filter(|port| !port.has_default && !all.contains_key(&port.name) && !has_role(&port.name)));
+        let strangers = Vec::from_iter(all.keys().filter(|name| model.inputs().iter().all(|port| port.name != **name)).cloned());
+        if let ([port], [name]) = (&left[..], &strangers[..]) {
+            let array = all.remove(name);
+            all.extend(array.map(|array| (port.name.clone(), array)));
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,74 @@
+//! NumPy's `.npy` files, and `.npz` archives of them.
+
+use std::io::{Cursor, Read, Write};
+
+use anyhow::{Context, Result, bail};
+use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use vkseq_onnx::{Array, ElementType};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::files::Arrays;
+
+const TYPES: [(ElementType, &str); 12] = [
+    (ElementType::Bool, "b1"),
+    (ElementType::U8, "u1"),
+    (ElementType::I8, "i1"),
+    (ElementType::U16, "u2"),
+    (ElementType::I16, "i2"),
+    (ElementType::U32, "u4"),
+    (ElementType::I32, "i4"),
+    (ElementType::U64, "u8"),
+    (ElementType::I64, "i8"),
+    (ElementType::F16, "f2"),
+    (ElementType::F32, "f4"),
+    (ElementType::F64, "f8"),
+];
+
+pub fn array(mut file: impl Read) -> Result<Array> {
+    let header = NpyHeader::from_reader(&mut file).context("is no NumPy array")?;
+    let DType::Plain(kind) = header.dtype() else { bail!("holds records, not numbers") };
+    let (element_type, _) = TYPES.into_iter().find(|(_, own)| kind.to_string()[1..] == **own).with_context(|| format!("holds {kind}, which no model takes"))?;
+    let (shape, size) = (Vec::from_iter(header.shape().iter().map(|&extent| extent as usize)), element_type.size());
+    let mut bytes = Vec::new();
+    file.take(header.len().saturating_mul(size as u64)).read_to_end(&mut bytes)?;
+    if kind.endianness() == Endianness::Big {
+        bytes.chunks_mut(size).for_each(<[u8]>::reverse);
+    }
+    let stored = Array::new(element_type, &shape, bytes).context("is damaged or cut short")?;
+    if header.order() == Order::C {
+        return Ok(stored);
+    }
+    // NumPy saves a transposed array column by column.
+    let place = |index: usize| shape.iter().zip(header.strides()).rfold((index, 0), |(rest, place), (extent, &stride)| (rest / extent, place + rest % extent * stride as usize)).1;
+    let by_rows = (0..header.len() as usize).flat_map(|index| &stored.bytes()[place(index) * size..][..size]);
+    Ok(Array::new(element_type, &shape, by_rows.copied().collect())?)
+}
+
+pub fn arrays(bytes: Vec<u8>) -> Result<Arrays> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("is no NumPy archive")?;
+    let members = (0..archive.len()).map(|number| {
+        let member = archive.by_index(number)?;
+        let name = member.name().strip_suffix(".npy").unwrap_or(member.name()).to_owned();
+        Ok((name.clone(), array(member).with_context(|| format!("`{name}`"))?))
+    });
+    members.collect()
+}
+
+/// NumPy has no bf16, which becomes f32.
+pub fn array_file(array: &Array) -> Result<Vec<u8>> {
+    let Some((_, code)) = TYPES.into_iter().find(|(own, _)| *own == array.element_type()) else { return array_file(&array.cast(ElementType::F32)) };
+    let (shape, mut file) = (Vec::from_iter(array.shape().iter().map(|&extent| extent as u64)), Vec::new());
+    WriteOptions::new_header_only().dtype(DType::Plain(format!("<{code}").parse()?)).shape(&shape).writer(&mut file).write_header_only()?;
+    file.extend(array.bytes());
+    Ok(file)
+}
+
+pub fn archive(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, array) in arrays {
+        archive.start_file(format!("{name}.npy"), SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true))?;
+        archive.write_all(&array_file(array)?)?;
+    }
+    Ok(archive.finish()?.into_inner())
+}
