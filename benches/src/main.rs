@@ -30,6 +30,9 @@ struct Arguments {
     /// Runs these rows instead, with any sizes, such as lstm.fwd.f32.b3.h500.t100
     #[arg(long, num_args = 1.., conflicts_with = "filter")]
     rows: Vec<String>,
+    /// Runs these cases of ONNX models instead, which onnx_runtime.py writes
+    #[arg(long, num_args = 1.., value_name = "CASE", conflicts_with_all = ["filter", "rows"])]
+    models: Vec<PathBuf>,
     /// Also writes the times to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -63,7 +66,9 @@ fn fast_path(name: &str) -> Result<FastPath, String> {
 
 impl Arguments {
     fn names(&self) -> Vec<&str> {
-        if !self.rows.is_empty() {
+        if !self.models.is_empty() {
+            return self.models.iter().filter_map(|case| case.file_stem()?.to_str()).collect();
+        } else if !self.rows.is_empty() {
             return self.rows.iter().map(String::as_str).collect();
         }
         let is_wanted = |name: &&str| {
@@ -92,7 +97,18 @@ fn main() -> Result<()> {
     for names in names.chunks(arguments.jobs.get()) {
         let checked: Vec<_> = names
             .par_iter()
-            .map(|name| Checked::new(rows::prepare(&device, &options, name)?))
+            .map(|&name| {
+                Checked::new(
+                    match arguments
+                        .models
+                        .iter()
+                        .find(|case| case.file_stem() == Some(name.as_ref()))
+                    {
+                        Some(case) => rows::model::frame(&device, case, names.len() == 1)?,
+                        None => rows::prepare(&device, &options, name)?,
+                    },
+                )
+            })
             .collect();
         for (&name, checked) in names.iter().zip(checked) {
             match checked.and_then(|checked| checked.report(name, &arguments, &mut clocks)) {

@@ -35,14 +35,16 @@ macro_rules! with_types {
 impl Array {
     /// From its elements in row-major order, each little-endian.
     pub fn new(element_type: ElementType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
-        Self::over(element_type, shape.to_vec(), bytes.into()).map_err(|problem| Error::argument("bytes", problem))
+        Self::over(element_type, shape.to_vec(), bytes.into())
+            .map_err(|problem| Error::argument("bytes", problem))
     }
 
     /// The elements of a tensor, cast to a type. It waits for the work that writes them.
     pub fn from_tensor(tensor: &Tensor, element_type: ElementType) -> vkseq::Result<Self> {
         with_types!(tensor.dtype(), |T, same| {
             let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.to_vec::<T>()?));
-            Ok(Self { element_type: same, shape: tensor.shape().to_vec(), bytes }.cast(element_type))
+            Ok(Self { element_type: same, shape: tensor.shape().to_vec(), bytes }
+                .cast(element_type))
         })
     }
 
@@ -73,23 +75,40 @@ impl Array {
     /// A tensor in device memory, of the type that [holds](ElementType::dtype) this one's.
     pub fn to_tensor(&self, device: &Device) -> vkseq::Result<Tensor> {
         with_types!(self.element_type.dtype(), |T, same| {
-            Tensor::from_slice(device, &bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes), &self.shape)
+            Tensor::from_slice(
+                device,
+                &bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes),
+                &self.shape,
+            )
         })
     }
 
     /// Like [`Tensor::write`], and casts the elements to the tensor's type.
     pub fn write_to(&self, tensor: &Tensor) -> vkseq::Result<()> {
-        with_types!(tensor.dtype(), |T, same| tensor.write(&bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes)))
+        with_types!(tensor.dtype(), |T, same| tensor
+            .write(&bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes)))
     }
 
-    pub(crate) fn over(element_type: ElementType, shape: Vec<usize>, bytes: Bytes) -> Result<Self, String> {
+    pub(crate) fn over(
+        element_type: ElementType,
+        shape: Vec<usize>,
+        bytes: Bytes,
+    ) -> Result<Self, String> {
         let needed = checked_len(&shape)? * element_type.size();
-        ensure!(bytes.len() == needed, "has {} bytes of data, but {element_type} of shape {shape:?} takes {needed}", bytes.len());
+        ensure!(
+            bytes.len() == needed,
+            "has {} bytes of data, but {element_type} of shape {shape:?} takes {needed}",
+            bytes.len()
+        );
         Ok(Self { element_type, shape, bytes })
     }
 
     /// The numbers fill the shape.
-    pub(crate) fn of(element_type: ElementType, shape: &[usize], numbers: impl IntoIterator<Item = Number>) -> Self {
+    pub(crate) fn of(
+        element_type: ElementType,
+        shape: &[usize],
+        numbers: impl IntoIterator<Item = Number>,
+    ) -> Self {
         let mut bytes = Vec::with_capacity(Layout::dense(shape).len() * element_type.size());
         numbers.into_iter().for_each(|number| element_type.write(number, &mut bytes));
         Self { element_type, shape: shape.to_vec(), bytes: bytes.into() }
@@ -109,7 +128,8 @@ impl Array {
         if !view.is_dense() {
             return Self::of(self.element_type, &view.shape, view.offsets().map(|at| self.get(at)));
         }
-        let [start, end] = [0, view.len()].map(|at| (view.offset as usize + at) * self.element_type.size());
+        let [start, end] =
+            [0, view.len()].map(|at| (view.offset as usize + at) * self.element_type.size());
         Self { shape: view.shape.clone(), bytes: self.bytes.slice(start..end), ..*self }
     }
 }

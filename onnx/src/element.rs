@@ -62,9 +62,25 @@ impl ElementType {
     /// By its number in `TensorProto.DataType`.
     pub(crate) fn numbered(number: i64) -> Result<Self, String> {
         use ElementType::*;
-        let known = [(1, F32), (2, U8), (3, I8), (4, U16), (5, I16), (6, I32), (7, I64), (9, Bool), (10, F16), (11, F64), (12, U32), (13, U64), (16, BF16)];
+        let known = [
+            (1, F32),
+            (2, U8),
+            (3, I8),
+            (4, U16),
+            (5, I16),
+            (6, I32),
+            (7, I64),
+            (9, Bool),
+            (10, F16),
+            (11, F64),
+            (12, U32),
+            (13, U64),
+            (16, BF16),
+        ];
         let found = known.into_iter().find(|&(own, _)| own == number);
-        found.map(|(_, found)| found).ok_or_else(|| format!("ONNX's element type {number}, which is not supported"))
+        found
+            .map(|(_, found)| found)
+            .ok_or_else(|| format!("ONNX's element type {number}, which is not supported"))
     }
 
     pub(crate) fn read(self, bytes: &[u8]) -> Number {

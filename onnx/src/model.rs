@@ -25,7 +25,9 @@ impl Model {
     /// Reads a file, and the data files that it names, which must lie in its folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let file = std::fs::read(path).map_err(|cause| cause.to_string()).and_then(|bytes| read(bytes.into(), Some(path)));
+        let file = std::fs::read(path)
+            .map_err(|cause| cause.to_string())
+            .and_then(|bytes| read(bytes.into(), Some(path)));
         Self::new(file, &path.display())
     }
 
@@ -35,9 +37,13 @@ impl Model {
     }
 
     fn new(file: Result<File, String>, origin: &dyn ToString) -> Result<Self> {
-        let mut file = file.map_err(|problem| Error::File { origin: origin.to_string(), problem })?;
+        let mut file =
+            file.map_err(|problem| Error::File { origin: origin.to_string(), problem })?;
         let weights = FxHashSet::from_iter(file.graph.weights.iter().map(|(name, _)| name));
-        file.graph.inputs.iter_mut().for_each(|port| port.has_default = weights.contains(&port.name));
+        file.graph
+            .inputs
+            .iter_mut()
+            .for_each(|port| port.has_default = weights.contains(&port.name));
         Ok(Self { file, on_devices: Shared::default() })
     }
 
@@ -83,7 +89,11 @@ impl Model {
 
     /// The stored tensors of its main graph, by name, in ONNX's layouts.
     pub fn weights(&self) -> impl Iterator<Item = (&str, &Array)> {
-        self.file.graph.weights.iter().filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?)))
+        self.file
+            .graph
+            .weights
+            .iter()
+            .filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?)))
     }
 
     /// Works out all shapes, fuses, puts the weights on the device and compiles the pipelines. Preparations on
@@ -104,33 +114,67 @@ impl Model {
         if !options.is_unfused {
             results = simplify(results).map_err(|problem| problem.about("model"))?;
         }
-        if let Some(name) = options.streams.keys().find(|name| !options.states.contains_key(*name)) {
+        if let Some(name) = options.streams.keys().find(|name| !options.states.contains_key(*name))
+        {
             return Err(Error::argument(name, "is given an axis of streams, but is no state"));
         }
-        let states = options.states.iter().map(|names| self.state(names, &inputs, &results, options));
+        let states =
+            options.states.iter().map(|names| self.state(names, &inputs, &results, options));
         let (parts, states): (Vec<_>, Vec<_>) = states.collect::<Result<_>>()?;
         let is_plain = |port: &Port| !options.states.values().any(|name| *name == port.name);
-        let (outputs, values): (Vec<_>, Vec<_>) = self.outputs().iter().zip(results).filter(|(port, _)| is_plain(port)).map(|(port, value)| (PreparedPort::new(port, &value), value)).unzip();
-        let given = self.inputs().iter().zip(&inputs).enumerate().filter_map(|(number, (port, value))| {
-            let is_given = !options.fixed.contains_key(&port.name) && !options.states.contains_key(&port.name);
-            value.as_ref().filter(|_| is_given).map(|value| (number, PreparedPort::new(port, value)))
-        });
+        let (outputs, values): (Vec<_>, Vec<_>) = self
+            .outputs()
+            .iter()
+            .zip(results)
+            .filter(|(port, _)| is_plain(port))
+            .map(|(port, value)| (PreparedPort::new(port, &value), value))
+            .unzip();
+        let given =
+            self.inputs().iter().zip(&inputs).enumerate().filter_map(|(number, (port, value))| {
+                let is_given = !options.fixed.contains_key(&port.name)
+                    && !options.states.contains_key(&port.name);
+                value
+                    .as_ref()
+                    .filter(|_| is_given)
+                    .map(|value| (number, PreparedPort::new(port, value)))
+            });
         let (input_numbers, inputs) = given.unzip();
-        Ok((Signature { inputs, input_numbers, outputs, states: parts }, Plan::both(&values, &states, !options.is_unfused)))
+        Ok((
+            Signature { inputs, input_numbers, outputs, states: parts },
+            Plan::both(&values, &states, !options.is_unfused),
+        ))
     }
 
-    fn state(&self, (name, fed_by): (&String, &String), inputs: &[Option<Value>], results: &[Value], options: &Options) -> Result<(Part, Carried)> {
-        let (input, next) = (place_of(self.inputs(), name, "input")?, &results[place_of(self.outputs(), fed_by, "output")?]);
-        let (port, refuse) = (&self.inputs()[input], |problem: String| Error::argument(name, problem));
+    fn state(
+        &self,
+        (name, fed_by): (&String, &String),
+        inputs: &[Option<Value>],
+        results: &[Value],
+        options: &Options,
+    ) -> Result<(Part, Carried)> {
+        let (input, next) = (
+            place_of(self.inputs(), name, "input")?,
+            &results[place_of(self.outputs(), fed_by, "output")?],
+        );
+        let (port, refuse) =
+            (&self.inputs()[input], |problem: String| Error::argument(name, problem));
         let own = PreparedPort::new(port, inputs[input].as_ref().unwrap_or(next));
-        if (&own.shape[..], own.element_type.is_float()) != (next.shape(), next.element_type().is_float()) {
+        if (&own.shape[..], own.element_type.is_float())
+            != (next.shape(), next.element_type().is_float())
+        {
             let (element_type, shape) = (next.element_type(), next.shape());
-            return Err(refuse(format!("is state of {} {:?}, but `{fed_by}` gives {element_type} {shape:?}", own.element_type, own.shape)));
+            return Err(refuse(format!(
+                "is state of {} {:?}, but `{fed_by}` gives {element_type} {shape:?}",
+                own.element_type, own.shape
+            )));
         }
         let lone_open_axis = <[usize; 1]>::try_from(port.open_axes()).ok().map(|[axis]| axis);
         let streams = options.streams.get(name).copied().or(lone_open_axis);
         if let Some(axis) = streams.filter(|&axis| axis >= own.shape.len()) {
-            return Err(refuse(format!("has shape {:?}, with no axis {axis} for its streams", own.shape)));
+            return Err(refuse(format!(
+                "has shape {:?}, with no axis {axis} for its streams",
+                own.shape
+            )));
         }
         let next = next.cast(own.element_type).map_err(|problem| problem.about(fed_by))?;
         Ok((Part { port: own, streams }, Carried { input, next }))
@@ -141,7 +185,10 @@ impl Model {
 fn as_declared(port: &Port, value: &Value) -> Result<Value> {
     match port.element_type {
         Some(declared) if value.element_type().is_float() && !declared.is_float() => {
-            Err(Error::argument(&port.name, format!("is an output of {declared}, but vkseq computes it in floats")))
+            Err(Error::argument(
+                &port.name,
+                format!("is an output of {declared}, but vkseq computes it in floats"),
+            ))
         }
         Some(declared) => value.cast(declared).map_err(|problem| problem.about(&port.name)),
         None => Ok(value.clone()),

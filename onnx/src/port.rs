@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::graph::{Primitive, Value};
 use crate::error::Problem;
+use crate::graph::{Primitive, Value};
 use crate::{ElementType, Error, Options, Result};
 
 /// An input or an output.
@@ -47,7 +47,9 @@ impl fmt::Display for Axis {
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let element_type = self.element_type.map_or("unsupported".into(), |own| own.to_string());
-        let shape = self.shape.as_ref().map_or("...".into(), |axes| Vec::from_iter(axes.iter().map(Axis::to_string)).join(", "));
+        let shape = self.shape.as_ref().map_or("...".into(), |axes| {
+            Vec::from_iter(axes.iter().map(Axis::to_string)).join(", ")
+        });
         write!(f, "{element_type} [{shape}]")
     }
 }
@@ -62,9 +64,13 @@ impl Port {
     /// Checks a shape, and learns the lengths of named axes from it.
     fn take<'a>(&'a self, shape: &[usize], named: &mut BTreeMap<&'a str, usize>) -> Result<()> {
         let Some(axes) = &self.shape else { return Ok(()) };
-        let differs = |(axis, &length): (&Axis, &usize)| matches!(*axis, Axis::Fixed(own) if own != length);
+        let differs =
+            |(axis, &length): (&Axis, &usize)| matches!(*axis, Axis::Fixed(own) if own != length);
         if axes.len() != shape.len() || axes.iter().zip(shape).any(differs) {
-            return Err(Error::argument(&self.name, format!("has shape {shape:?}; the model takes {self}")));
+            return Err(Error::argument(
+                &self.name,
+                format!("has shape {shape:?}; the model takes {self}"),
+            ));
         }
         // Exporters also give one name to axes that differ, so a shape that is given overrules it.
         for (axis, &length) in axes.iter().zip(shape) {
@@ -76,7 +82,11 @@ impl Port {
     }
 
     /// `streams` is the length of a lone open axis that nothing else gives.
-    fn resolved(&self, named: &BTreeMap<&str, usize>, streams: Option<usize>) -> Result<Vec<usize>> {
+    fn resolved(
+        &self,
+        named: &BTreeMap<&str, usize>,
+        streams: Option<usize>,
+    ) -> Result<Vec<usize>> {
         let length = |axis: &Axis| match axis {
             Axis::Fixed(length) => Some(*length),
             Axis::Named(name) => named.get(name.as_str()).copied().or(streams),
@@ -90,40 +100,65 @@ impl Port {
 /// The place of a name among ports.
 pub(crate) fn place_of(ports: &[Port], name: &str, kind: &str) -> Result<usize> {
     ports.iter().position(|port| port.name == name).ok_or_else(|| {
-        let names = Vec::from_iter(ports.iter().filter(|port| !port.has_default).map(|port| &port.name));
+        let names =
+            Vec::from_iter(ports.iter().filter(|port| !port.has_default).map(|port| &port.name));
         Error::argument(name, format!("is no {kind} of the model, which has {names:?}"))
     })
 }
 
 /// A value for each input, but for those that keep their defaults.
 pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Option<Value>>> {
-    let mut named = BTreeMap::from_iter(options.axes.iter().map(|(name, &length)| (name.as_str(), length)));
+    let mut named =
+        BTreeMap::from_iter(options.axes.iter().map(|(name, &length)| (name.as_str(), length)));
     let axes = || ports.iter().flat_map(|port| port.shape.iter().flatten());
-    if let Some(name) = named.keys().find(|&&name| !axes().any(|axis| matches!(axis, Axis::Named(own) if own == name))) {
+    if let Some(name) = named
+        .keys()
+        .find(|&&name| !axes().any(|axis| matches!(axis, Axis::Named(own) if own == name)))
+    {
         return Err(Error::argument(name, "is the name of no axis of the model's inputs"));
     }
     let mut shapes = vec![None; ports.len()];
-    for (name, shape) in options.shapes.iter().map(|(name, shape)| (name, &shape[..])).chain(options.fixed.iter().map(|(name, own)| (name, own.shape()))) {
+    for (name, shape) in options
+        .shapes
+        .iter()
+        .map(|(name, shape)| (name, &shape[..]))
+        .chain(options.fixed.iter().map(|(name, own)| (name, own.shape())))
+    {
         let place = place_of(ports, name, "input")?;
         // One number fits any shape with one element.
-        let ones = ports[place].shape.as_ref().filter(|_| options.fixed.contains_key(name) && shape.iter().all(|&extent| extent == 1));
+        let ones = ports[place].shape.as_ref().filter(|_| {
+            options.fixed.contains_key(name) && shape.iter().all(|&extent| extent == 1)
+        });
         let shape = shapes[place].insert(ones.map_or(shape.to_vec(), |axes| vec![1; axes.len()]));
         ports[place].take(shape, &mut named)?;
     }
     let is_state = |port: &Port| options.states.contains_key(&port.name);
-    for (port, shape) in ports.iter().zip(&mut shapes).filter(|(port, shape)| shape.is_none() && !port.has_default && !is_state(port)) {
+    for (port, shape) in ports
+        .iter()
+        .zip(&mut shapes)
+        .filter(|(port, shape)| shape.is_none() && !port.has_default && !is_state(port))
+    {
         *shape = Some(port.resolved(&named, None)?);
     }
-    let streams = ports.iter().zip(&shapes).find_map(|(port, shape)| Some(shape.as_ref()?[*port.open_axes().first()?]));
+    let streams = ports
+        .iter()
+        .zip(&shapes)
+        .find_map(|(port, shape)| Some(shape.as_ref()?[*port.open_axes().first()?]));
     let value = |(number, (port, shape)): (usize, (&Port, Option<Vec<usize>>))| {
         let shape = match shape {
-            None if is_state(port) => port.resolved(&named, streams.filter(|_| port.open_axes().len() == 1))?,
+            None if is_state(port) => {
+                port.resolved(&named, streams.filter(|_| port.open_axes().len() == 1))?
+            }
             None => return Ok(None),
             Some(shape) => shape,
         };
-        let element_type = port.element_type.ok_or_else(|| Error::argument(&port.name, "is no tensor of a type that vkseq supports"))?;
+        let element_type = port.element_type.ok_or_else(|| {
+            Error::argument(&port.name, "is no tensor of a type that vkseq supports")
+        })?;
         let value = match options.fixed.get(&port.name) {
-            Some(_) if is_state(port) => return Err(Error::argument(&port.name, "is both state and fixed")),
+            Some(_) if is_state(port) => {
+                return Err(Error::argument(&port.name, "is both state and fixed"));
+            }
             Some(array) => Value::from(array.cast(element_type)).reshape(&shape),
             None => Value::new(Primitive::Input(number), Vec::new(), element_type, &shape),
         };

@@ -57,7 +57,11 @@ pub(crate) struct Signature {
 
 impl PreparedPort {
     pub(crate) fn new(port: &Port, value: &Value) -> Self {
-        Self { name: port.name.clone(), element_type: value.element_type(), shape: value.shape().to_vec() }
+        Self {
+            name: port.name.clone(),
+            element_type: value.element_type(),
+            shape: value.shape().to_vec(),
+        }
     }
 
     /// The type that holds it on the device.
@@ -68,15 +72,27 @@ impl PreparedPort {
     /// Floats of either type pass for floats, and integers of any type for integers and booleans.
     fn check(&self, argument: Argument<'_>) -> vkseq::Result<()> {
         let integers = [DType::U8, DType::U32, DType::I32, DType::I64];
-        if self.element_type.is_float() { argument.floats() } else { argument.of_type(&integers) }?.shaped(&self.shape).map(drop)
+        if self.element_type.is_float() { argument.floats() } else { argument.of_type(&integers) }?
+            .shaped(&self.shape)
+            .map(drop)
     }
 }
 
 impl Prepared {
-    pub(crate) fn new(device: &Device, signature: Signature, [plan, steady]: [Plan; 2], shared: &Shared, manner: Manner) -> Result<Self> {
+    pub(crate) fn new(
+        device: &Device,
+        signature: Signature,
+        [plan, steady]: [Plan; 2],
+        shared: &Shared,
+        manner: Manner,
+    ) -> Result<Self> {
         let mut weights = weights_of(&plan, device, shared)?;
         let mut results = computed_once(&steady, device, shared, manner)?.into_iter();
-        for (weight, _) in weights.iter_mut().zip(&plan.buffers).filter(|(_, buffer)| matches!(buffer.role, Role::Steady)) {
+        for (weight, _) in weights
+            .iter_mut()
+            .zip(&plan.buffers)
+            .filter(|(_, buffer)| matches!(buffer.role, Role::Steady))
+        {
             *weight = results.next().map(Arc::new);
         }
 
@@ -91,7 +107,11 @@ impl Prepared {
             dispatches: rec.dispatches(),
             working_bytes: rec.scratch_bytes(),
             weight_bytes: distinct.iter().map(|tensor| tensor.len() * tensor.dtype().size()).sum(),
-            state_bytes: signature.states.iter().map(|Part { port, .. }| port.shape.iter().product::<usize>() * port.dtype().size()).sum(),
+            state_bytes: signature
+                .states
+                .iter()
+                .map(|Part { port, .. }| port.shape.iter().product::<usize>() * port.dtype().size())
+                .sum(),
         };
         Ok(Self { device: device.clone(), signature, plan, weights, manner, costs })
     }
@@ -121,37 +141,73 @@ impl Prepared {
     /// The tensors may be any views, imported ones too. Those that are dense and of the port's
     /// [`dtype`](PreparedPort::dtype) are used where they lie. An output that is left out is not computed, and an
     /// input that the others do not need may be left out too.
-    pub fn record<'s>(&self, rec: &mut Recorder, inputs: &[(&str, &Tensor)], outputs: &[(&str, &Tensor)], state: impl Into<Option<&'s State>>) -> vkseq::Result<()> {
+    pub fn record<'s>(
+        &self,
+        rec: &mut Recorder,
+        inputs: &[(&str, &Tensor)],
+        outputs: &[(&str, &Tensor)],
+        state: impl Into<Option<&'s State>>,
+    ) -> vkseq::Result<()> {
         let (Self { signature, plan, .. }, state) = (self, state.into());
         operation(rec, "model", |op| {
             if *op.device() != self.device {
-                return Err(op.refuse("rec", "is for another device than the model was prepared on"));
+                return Err(
+                    op.refuse("rec", "is for another device than the model was prepared on")
+                );
             }
-            let (inputs, outputs) = (by_port(op, &signature.inputs, inputs, "input")?, by_port(op, &signature.outputs, outputs, "output")?);
+            let (inputs, outputs) = (
+                by_port(op, &signature.inputs, inputs, "input")?,
+                by_port(op, &signature.outputs, outputs, "output")?,
+            );
             for (port, tensor) in signature.inputs.iter().zip(&inputs) {
                 tensor.iter().try_for_each(|tensor| port.check(op.input(&port.name, tensor)?))?;
             }
-            let states = signature.states.iter().zip(&plan.state_orders).map(|(Part { port, .. }, order)| {
-                let tensor = state.and_then(|state| state.get(&port.name)).ok_or_else(|| op.refuse(&port.name, "is state, which `state` lacks; pass one from `zero_state`"))?;
-                port.check(op.output(&port.name, tensor)?)?;
-                op.target_with_contents(&tensor.permute(order)?, port.dtype())
-            });
+            let states = signature.states.iter().zip(&plan.state_orders).map(
+                |(Part { port, .. }, order)| {
+                    let tensor =
+                        state.and_then(|state| state.get(&port.name)).ok_or_else(|| {
+                            op.refuse(
+                                &port.name,
+                                "is state, which `state` lacks; pass one from `zero_state`",
+                            )
+                        })?;
+                    port.check(op.output(&port.name, tensor)?)?;
+                    op.target_with_contents(&tensor.permute(order)?, port.dtype())
+                },
+            );
             let states = states.collect::<vkseq::Result<Vec<_>>>()?;
-            let (steps, is_needed) = plan.needed(|role| matches!(*role, Role::NextState(_)) || matches!(*role, Role::Output(number) if outputs[number].is_some()));
+            let (steps, is_needed) = plan.needed(|role| {
+                matches!(*role, Role::NextState(_))
+                    || matches!(*role, Role::Output(number) if outputs[number].is_some())
+            });
 
             let mut tensors = tensors_of(&self.weights);
-            for ((buffer, tensor), _) in plan.buffers.iter().zip(&mut tensors).zip(is_needed).filter(|(_, is_needed)| *is_needed) {
+            for ((buffer, tensor), _) in plan
+                .buffers
+                .iter()
+                .zip(&mut tensors)
+                .zip(is_needed)
+                .filter(|(_, is_needed)| *is_needed)
+            {
                 match buffer.role {
                     Role::Input(number) => {
                         let place = signature.input_numbers.partition_point(|&own| own < number);
-                        let given = inputs[place].ok_or_else(|| op.refuse(&signature.inputs[place].name, "is an input that is not given"))?;
+                        let given = inputs[place].ok_or_else(|| {
+                            op.refuse(
+                                &signature.inputs[place].name,
+                                "is an input that is not given",
+                            )
+                        })?;
                         *tensor = Some(op.dense(given, buffer.dtype)?);
                     }
                     Role::Output(number) if let Some(given) = outputs[number] => {
-                        signature.outputs[number].check(op.output(&signature.outputs[number].name, given)?)?;
+                        signature.outputs[number]
+                            .check(op.output(&signature.outputs[number].name, given)?)?;
                         *tensor = Some(op.target(given, buffer.dtype)?);
                     }
-                    Role::State(number) | Role::NextState(number) => *tensor = Some(states[number].clone()),
+                    Role::State(number) | Role::NextState(number) => {
+                        *tensor = Some(states[number].clone())
+                    }
                     _ => {}
                 }
             }
@@ -161,11 +217,18 @@ impl Prepared {
 }
 
 /// The tensor that is given for each port, if one is.
-fn by_port<'t>(op: &Operation<'_>, ports: &[PreparedPort], given: &[(&str, &'t Tensor)], kind: &str) -> vkseq::Result<Vec<Option<&'t Tensor>>> {
+fn by_port<'t>(
+    op: &Operation<'_>,
+    ports: &[PreparedPort],
+    given: &[(&str, &'t Tensor)],
+    kind: &str,
+) -> vkseq::Result<Vec<Option<&'t Tensor>>> {
     let mut tensors = vec![None; ports.len()];
     for &(name, tensor) in given {
         let names = || Vec::from_iter(ports.iter().map(|port| &port.name));
-        let place = ports.iter().position(|port| port.name == name).ok_or_else(|| op.refuse(name, format!("is no {kind} of the prepared model, which has {:?}", names())))?;
+        let place = ports.iter().position(|port| port.name == name).ok_or_else(|| {
+            op.refuse(name, format!("is no {kind} of the prepared model, which has {:?}", names()))
+        })?;
         if tensors[place].replace(tensor).is_some() {
             return Err(op.refuse(name, "is given twice"));
         }
@@ -174,8 +237,13 @@ fn by_port<'t>(op: &Operation<'_>, ports: &[PreparedPort], given: &[(&str, &'t T
 }
 
 fn weights_of(plan: &Plan, device: &Device, shared: &Shared) -> Result<Vec<Option<Arc<Tensor>>>> {
-    let arrays = Vec::from_iter(plan.buffers.iter().map(|buffer| if let Role::Weight(array) = &buffer.role { Some(array) } else { None }));
-    let mut tensors = shared.tensors(device, &Vec::from_iter(arrays.iter().flatten().copied()))?.into_iter();
+    let arrays = Vec::from_iter(
+        plan.buffers
+            .iter()
+            .map(|buffer| if let Role::Weight(array) = &buffer.role { Some(array) } else { None }),
+    );
+    let mut tensors =
+        shared.tensors(device, &Vec::from_iter(arrays.iter().flatten().copied()))?.into_iter();
     Ok(arrays.iter().map(|array| array.and_then(|_| tensors.next())).collect())
 }
 
@@ -184,26 +252,50 @@ fn tensors_of(weights: &[Option<Arc<Tensor>>]) -> Vec<Option<Tensor>> {
 }
 
 /// With scratch for whatever has no tensor. An error names its node.
-fn run_all(plan: &Plan, rec: &mut Recorder, tensors: &mut [Option<Tensor>], manner: Manner) -> Result<()> {
+fn run_all(
+    plan: &Plan,
+    rec: &mut Recorder,
+    tensors: &mut [Option<Tensor>],
+    manner: Manner,
+) -> Result<()> {
     let mut current: Option<&Step> = None;
-    let recorded = operation(rec, "model", |op| plan.steps.iter().try_for_each(|step| plan.record(op, current.insert(step), tensors, manner)));
+    let recorded = operation(rec, "model", |op| {
+        plan.steps
+            .iter()
+            .try_for_each(|step| plan.record(op, current.insert(step), tensors, manner))
+    });
     recorded.map_err(|error| match (&error, current.and_then(|step| step.label.as_ref())) {
-        (vkseq::Error::Argument { .. } | vkseq::Error::Limit { .. }, Some(label)) => {
-            Error::Node { node: label.name.clone(), operator: label.operator.clone(), problem: error.to_string().replacen("model: ", "", 1) }
-        }
+        (vkseq::Error::Argument { .. } | vkseq::Error::Limit { .. }, Some(label)) => Error::Node {
+            node: label.name.clone(),
+            operator: label.operator.clone(),
+            problem: error.to_string().replacen("model: ", "", 1),
+        },
         _ => error.into(),
     })
 }
 
 /// The outputs of a plan with no inputs.
-fn computed_once(plan: &Plan, device: &Device, shared: &Shared, manner: Manner) -> Result<Vec<Tensor>> {
+fn computed_once(
+    plan: &Plan,
+    device: &Device,
+    shared: &Shared,
+    manner: Manner,
+) -> Result<Vec<Tensor>> {
     if plan.steps.is_empty() {
         return Ok(Vec::new());
     }
     let (mut tensors, mut outcome) = (tensors_of(&weights_of(plan, device, shared)?), Ok(()));
     let results = device.frozen(|rec| {
-        let outputs = plan.buffers.iter().zip(&mut tensors).filter(|(buffer, _)| matches!(buffer.role, Role::Output(_)));
-        let outputs = outputs.map(|(buffer, tensor)| Ok(tensor.insert(rec.scratch(buffer.dtype, &buffer.shape)?).clone())).collect();
+        let outputs = plan
+            .buffers
+            .iter()
+            .zip(&mut tensors)
+            .filter(|(buffer, _)| matches!(buffer.role, Role::Output(_)));
+        let outputs = outputs
+            .map(|(buffer, tensor)| {
+                Ok(tensor.insert(rec.scratch(buffer.dtype, &buffer.shape)?).clone())
+            })
+            .collect();
         outcome = run_all(plan, rec, &mut tensors, manner);
         if outcome.is_ok() { outputs } else { Ok(Vec::new()) }
     });

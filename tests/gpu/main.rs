@@ -19,6 +19,7 @@ mod linear_recurrence;
 mod losses;
 mod matmul;
 mod nn;
+mod onnx;
 mod optimise;
 mod own_kernels;
 mod pool;

@@ -12,6 +12,7 @@ mod gradient;
 mod guarded;
 #[cfg(doctest)]
 mod manual;
+pub mod onnx;
 pub mod reference;
 mod rig;
 mod sizes;

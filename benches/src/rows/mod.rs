@@ -7,6 +7,7 @@ mod embedding;
 mod language_model;
 mod matmul;
 mod memory;
+pub mod model;
 mod recurrent;
 
 use anyhow::{Result, bail};

@@ -19,7 +19,11 @@ impl Operand for &Value {
 
 impl Operand for f64 {
     fn beside(self, other: &Value) -> Checked<Value> {
-        Value::filled(if other.element_type().is_float() { ElementType::F32 } else { other.element_type() }, self, &[])
+        Value::filled(
+            if other.element_type().is_float() { ElementType::F32 } else { other.element_type() },
+            self,
+            &[],
+        )
     }
 }
 
@@ -36,23 +40,46 @@ impl Value {
 
     /// The operands broadcast. The result has the type of the first, or of the first choice.
     pub fn map(function: Function, operands: &[&Self]) -> Checked<Self> {
-        let joint = operands.iter().try_fold(Vec::new(), |shape, operand| broadcast_shapes(&shape, operand.shape()));
-        let Some(shape) = joint else { bail!("shapes {:?} do not broadcast", Vec::from_iter(operands.iter().map(|own| own.shape()))) };
-        let inputs = operands.iter().map(|operand| operand.broadcast(&shape)).collect::<Checked<Vec<_>>>()?;
+        let joint = operands
+            .iter()
+            .try_fold(Vec::new(), |shape, operand| broadcast_shapes(&shape, operand.shape()));
+        let Some(shape) = joint else {
+            bail!(
+                "shapes {:?} do not broadcast",
+                Vec::from_iter(operands.iter().map(|own| own.shape()))
+            )
+        };
+        let inputs = operands
+            .iter()
+            .map(|operand| operand.broadcast(&shape))
+            .collect::<Checked<Vec<_>>>()?;
         match (function, &inputs[..]) {
             (Function::Mul | Function::Div, [x, one]) if one.is_all(1.0) => return Ok(x.clone()),
             (Function::Add | Function::Sub, [x, zero]) if zero.is_all(0.0) => return Ok(x.clone()),
             _ => {}
         }
         let own_type = inputs[usize::from(function == Function::Select)].element_type();
-        Self::repeating(function, inputs, if function.gives_truth() { ElementType::Bool } else { own_type })
+        Self::repeating(
+            function,
+            inputs,
+            if function.gives_truth() { ElementType::Bool } else { own_type },
+        )
     }
 
     /// Along an axis on which all inputs only repeat, so does the result.
-    fn repeating(function: Function, inputs: Vec<Self>, element_type: ElementType) -> Checked<Self> {
-        let (shape, compact) = (inputs[0].shape(), inputs.iter().map(|input| input.layout.compact().shape));
-        let least = compact.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect()).unwrap_or_default();
-        let cut = inputs.iter().map(|input| input.with_layout(Layout { shape: least.clone(), ..input.layout.clone() }));
+    fn repeating(
+        function: Function,
+        inputs: Vec<Self>,
+        element_type: ElementType,
+    ) -> Checked<Self> {
+        let (shape, compact) =
+            (inputs[0].shape(), inputs.iter().map(|input| input.layout.compact().shape));
+        let least = compact
+            .reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect())
+            .unwrap_or_default();
+        let cut = inputs.iter().map(|input| {
+            input.with_layout(Layout { shape: least.clone(), ..input.layout.clone() })
+        });
         Self::new(Primitive::Map(function), cut.collect(), element_type, &least)?.broadcast(shape)
     }
 
@@ -69,57 +96,100 @@ impl Value {
     }
 
     pub fn cast(&self, to: ElementType) -> Checked<Self> {
-        if self.element_type() == to { Ok(self.clone()) } else { Self::repeating(Function::Cast, vec![self.clone()], to) }
+        if self.element_type() == to {
+            Ok(self.clone())
+        } else {
+            Self::repeating(Function::Cast, vec![self.clone()], to)
+        }
     }
 
     /// A formula whose steps need more range than f16 has, with its result in this value's type.
     pub fn in_floats(&self, formula: impl FnOnce(&Self) -> Checked<Self>) -> Checked<Self> {
         let is_wide = self.element_type().dtype() == vkseq::DType::F32;
-        formula(&if is_wide { self.clone() } else { self.cast(ElementType::F32)? })?.cast(self.element_type())
+        formula(&if is_wide { self.clone() } else { self.cast(ElementType::F32)? })?
+            .cast(self.element_type())
     }
 
     /// A primitive of this value and some more, in its type.
     pub fn through(&self, primitive: Primitive, more: &[&Self], shape: &[usize]) -> Checked<Self> {
-        Self::new(primitive, [&[self], more].concat().into_iter().cloned().collect(), self.element_type(), shape)
+        Self::new(
+            primitive,
+            [&[self], more].concat().into_iter().cloned().collect(),
+            self.element_type(),
+            shape,
+        )
     }
 
     /// The axes stay, as 1.
     pub fn reduce(&self, kind: Reduction, axes: &[usize]) -> Checked<Self> {
-        let shape = Vec::from_iter((0..self.rank()).map(|axis| if axes.contains(&axis) { 1 } else { self.shape()[axis] }));
-        let axes = Vec::from_iter((0..self.rank()).filter(|&axis| shape[axis] != self.shape()[axis]).map(|axis| axis as isize));
-        if axes.is_empty() { Ok(self.clone()) } else { self.through(Primitive::Reduce(kind, axes), &[], &shape) }
+        let shape = Vec::from_iter(
+            (0..self.rank()).map(|axis| if axes.contains(&axis) { 1 } else { self.shape()[axis] }),
+        );
+        let axes = Vec::from_iter(
+            (0..self.rank())
+                .filter(|&axis| shape[axis] != self.shape()[axis])
+                .map(|axis| axis as isize),
+        );
+        if axes.is_empty() {
+            Ok(self.clone())
+        } else {
+            self.through(Primitive::Reduce(kind, axes), &[], &shape)
+        }
     }
 
     /// As NumPy's.
     pub fn matmul(&self, b: &Self) -> Checked<Self> {
         let (a_rank, b_rank) = (self.rank(), b.rank());
         let inner = b.shape().get(b_rank.saturating_sub(2));
-        ensure!(a_rank > 0 && self.shape().last() == inner, "cannot multiply shapes {:?} and {:?}", self.shape(), b.shape());
+        ensure!(
+            a_rank > 0 && self.shape().last() == inner,
+            "cannot multiply shapes {:?} and {:?}",
+            self.shape(),
+            b.shape()
+        );
         if b_rank == 1 {
             return self.matmul(&b.extended(2)?)?.with_axes(a_rank - 1..a_rank, &[]);
         } else if a_rank == 1 {
             return self.with_axes(0..0, &[1])?.matmul(b)?.with_axes(b_rank - 2..b_rank - 1, &[]);
         }
-        let Some(batch) = broadcast_shapes(&self.shape()[..a_rank - 2], &b.shape()[..b_rank - 2]) else {
-            bail!("the leading axes of shapes {:?} and {:?} do not broadcast", self.shape(), b.shape())
+        let Some(batch) = broadcast_shapes(&self.shape()[..a_rank - 2], &b.shape()[..b_rank - 2])
+        else {
+            bail!(
+                "the leading axes of shapes {:?} and {:?} do not broadcast",
+                self.shape(),
+                b.shape()
+            )
         };
         let (k, n) = (self.shape()[a_rank - 1], b.shape()[b_rank - 1]);
         let shape = [&batch[..], &[self.shape()[a_rank - 2], n]].concat();
         if !self.element_type().is_float() {
-            let terms = self.extended(a_rank + 1)?.mul(&b.with_axes(b_rank - 2..b_rank - 2, &[1])?)?;
+            let terms =
+                self.extended(a_rank + 1)?.mul(&b.with_axes(b_rank - 2..b_rank - 2, &[1])?)?;
             terms.reduce(Reduction::Sum, &[terms.rank() - 2])?.reshape(&shape)
         } else if b.shape()[..b_rank - 2].iter().all(|&extent| extent == 1) {
-            let (weight, bias) = (b.reshape(&[k, n])?.permute(&[1, 0]), Self::filled(ElementType::F32, 0.0, &[n])?);
+            let (weight, bias) =
+                (b.reshape(&[k, n])?.permute(&[1, 0]), Self::filled(ElementType::F32, 0.0, &[n])?);
             self.through(Primitive::Linear(Activation::None), &[&weight, &bias], &shape)
         } else {
             self.through(Primitive::Matmul, &[b], &shape)
         }
     }
 
-    pub fn conv(&self, weight: &Self, bias: Option<&Self>, options: ops::Conv<'static>) -> Checked<Self> {
+    pub fn conv(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        options: ops::Conv<'static>,
+    ) -> Checked<Self> {
         let shape = options.output_shape(self.shape(), weight.shape())?;
-        let bias = bias.cloned().map_or_else(|| Self::filled(ElementType::F32, 0.0, &shape[1..2]), Ok)?;
-        ensure!(bias.shape() == &shape[1..2], "has a bias of shape {:?} for {} channels", bias.shape(), shape[1]);
+        let bias =
+            bias.cloned().map_or_else(|| Self::filled(ElementType::F32, 0.0, &shape[1..2]), Ok)?;
+        ensure!(
+            bias.shape() == &shape[1..2],
+            "has a bias of shape {:?} for {} channels",
+            bias.shape(),
+            shape[1]
+        );
         self.through(Primitive::Conv(options), &[weight, &bias], &shape)
     }
 
@@ -141,21 +211,43 @@ impl Value {
     }
 
     /// Known ids that name a block give a concatenation around it.
-    pub fn scatter(&self, ids: &Self, updates: &Self, kind: IndexKind, adds: bool) -> Checked<Self> {
+    pub fn scatter(
+        &self,
+        ids: &Self,
+        updates: &Self,
+        kind: IndexKind,
+        adds: bool,
+    ) -> Checked<Self> {
         let shape = Indexing::new(kind).output_shape(self.shape(), ids.shape())?;
-        ensure!(updates.len() == checked_len(&shape)?, "has updates of shape {:?}; expected {shape:?}", updates.shape());
+        ensure!(
+            updates.len() == checked_len(&shape)?,
+            "has updates of shape {:?}; expected {shape:?}",
+            updates.shape()
+        );
         if updates.len() == 0 {
             return Ok(self.clone());
         }
         if let Some(view) = self.named_by(ids, kind, &shape)? {
-            let (corner, sizes): (Vec<_>, Vec<_>) = (0..self.rank()).map(|axis| view.reach(self.shape(), axis)).map(|own| (*own.start(), own.end() + 1 - own.start())).unzip();
-            let block = (0..self.rank()).fold(Layout::dense(self.shape()), |block, axis| block.along(axis, corner[axis], sizes[axis], 1));
+            let (corner, sizes): (Vec<_>, Vec<_>) = (0..self.rank())
+                .map(|axis| view.reach(self.shape(), axis))
+                .map(|own| (*own.start(), own.end() + 1 - own.start()))
+                .unzip();
+            let block = (0..self.rank()).fold(Layout::dense(self.shape()), |block, axis| {
+                block.along(axis, corner[axis], sizes[axis], 1)
+            });
             if block.len() == view.len() && block.reshaped(&shape) == Some(view) {
                 let new = updates.reshape(&sizes)?;
-                return self.with_block(&corner, &if adds { self.copied_as(&block)?.add(&new)? } else { new });
+                return self.with_block(
+                    &corner,
+                    &if adds { self.copied_as(&block)?.add(&new)? } else { new },
+                );
             }
         }
-        self.through(Primitive::Scatter { kind, adds }, &[ids, &updates.reshape(&shape)?], self.shape())
+        self.through(
+            Primitive::Scatter { kind, adds },
+            &[ids, &updates.reshape(&shape)?],
+            self.shape(),
+        )
     }
 
     /// What known ids name, as a view of this value made dense, if they move in even steps. Bad ones are refused.
@@ -170,11 +262,20 @@ impl Value {
             IndexKind::Coordinates(_) => 0..ids.rank() - 1,
             _ => 0..ids.rank(),
         };
-        let sample = Vec::from_iter((0..shape.len()).map(|axis| if of_ids.contains(&axis) { shape[axis] } else { shape[axis].min(2) }));
-        let (dense, places) = (Layout::dense(&sample), fold::places(&Layout::dense(self.shape()), ids, kind, &sample)?);
-        let strides = Vec::from_iter(dense.strides.iter().map(|&next| places[next as usize] as isize - places[0] as isize));
-        let is_even = Layout::new(sample, strides.clone(), places[0] as isize).offsets().eq(places.iter().copied());
+        let sample = Vec::from_iter(
+            (0..shape.len())
+                .map(|axis| if of_ids.contains(&axis) { shape[axis] } else { shape[axis].min(2) }),
+        );
+        let (dense, places) = (
+            Layout::dense(&sample),
+            fold::places(&Layout::dense(self.shape()), ids, kind, &sample)?,
+        );
+        let strides = Vec::from_iter(
+            dense.strides.iter().map(|&next| places[next as usize] as isize - places[0] as isize),
+        );
+        let is_even = Layout::new(sample, strides.clone(), places[0] as isize)
+            .offsets()
+            .eq(places.iter().copied());
         Ok(is_even.then(|| Layout::new(shape.to_vec(), strides, places[0] as isize)))
     }
 }
-

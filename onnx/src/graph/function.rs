@@ -80,7 +80,8 @@ impl Function {
             IsNan => a.is_nan(),
             IsInfinite => a.is_infinite(),
         };
-        let wrapped = |least: i32, count: i32| (exact.cast(to.dtype()) - least).modulo(count) + least;
+        let wrapped =
+            |least: i32, count: i32| (exact.cast(to.dtype()) - least).modulo(count) + least;
         match to {
             ElementType::I8 => wrapped(-128, 256),
             ElementType::I16 => wrapped(-32_768, 65_536),
@@ -94,8 +95,15 @@ impl Function {
     pub fn on_host(self, operands: &[Number]) -> Option<Number> {
         match (self, operands) {
             (Cast, &[only]) | (Floor | Ceil | Round, &[only @ Integer(_)]) => Some(only),
-            (Select, &[test, then, otherwise]) => Some(if test.is_true() { then } else { otherwise }),
-            (_, &[Integer(a) ] | &[Integer(a), Integer(_)]) if let Some(exact) = self.of_integers(a, operands[operands.len() - 1].integer()) => Some(Integer(exact)),
+            (Select, &[test, then, otherwise]) => {
+                Some(if test.is_true() { then } else { otherwise })
+            }
+            (_, &[Integer(a)] | &[Integer(a), Integer(_)])
+                if let Some(exact) =
+                    self.of_integers(a, operands[operands.len() - 1].integer()) =>
+            {
+                Some(Integer(exact))
+            }
             _ => self.of_floats(operands[0].float(), operands[operands.len() - 1].float()),
         }
     }
@@ -155,7 +163,13 @@ impl Function {
             Activate(Activation::Exp) => a.exp(),
             Activate(Activation::Log) => a.ln(),
             Activate(Activation::Sin) => a.sin(),
-            Activate(Activation::Relu) => if a < 0.0 { 0.0 } else { a },
+            Activate(Activation::Relu) => {
+                if a < 0.0 {
+                    0.0
+                } else {
+                    a
+                }
+            }
             _ => return None,
         }))
     }

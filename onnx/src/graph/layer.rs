@@ -24,7 +24,9 @@ impl Layer {
     /// From the first state of zeros, with no biases, and with every row as long as the sequence.
     pub fn new(x: Value, weight_ih: Value, weight_hh: Value) -> Checked<Self> {
         let ([steps, batch, _], [directions, rows, width]) = (x.sizes("X")?, weight_hh.sizes("R")?);
-        let zeros = |shape: &[usize]| Value::filled(ElementType::F32, 0.0, &[&[directions], shape].concat());
+        let zeros = |shape: &[usize]| {
+            Value::filled(ElementType::F32, 0.0, &[&[directions], shape].concat())
+        };
         Ok(Self {
             lengths: Value::filled(ElementType::I32, steps as f64, &[batch])?,
             hidden: zeros(&[batch, width])?,
@@ -55,7 +57,10 @@ impl Layer {
     }
 
     /// With the activations of the gates, the candidate and the output. The usual ones are left out, as they have faster kernels.
-    pub fn activated(options: ops::Recurrent<'static>, [gate, candidate, output]: [Option<Activation>; 3]) -> ops::Recurrent<'static> {
+    pub fn activated(
+        options: ops::Recurrent<'static>,
+        [gate, candidate, output]: [Option<Activation>; 3],
+    ) -> ops::Recurrent<'static> {
         options
             .gate_activation(gate.filter(|&own| own != Activation::Sigmoid))
             .candidate_activation(candidate.filter(|&own| own != Activation::Tanh))
@@ -64,12 +69,23 @@ impl Layer {
 
     /// The outputs as `[steps, batch, directions * width]`, and the last hidden and cell states.
     pub fn run(self, options: ops::Recurrent<'static>) -> Checked<[Value; 3]> {
-        let Self { x, lengths, hidden, cell, weight_ih, weight_hh, bias_ih, bias_hh, peepholes } = self;
+        let Self { x, lengths, hidden, cell, weight_ih, weight_hh, bias_ih, bias_hh, peepholes } =
+            self;
         let ([steps, batch, _], [directions, _, width]) = (x.sizes("X")?, weight_hh.sizes("R")?);
-        let (outputs, state, element_type) = (vec![steps, batch, directions * width], vec![directions, batch, width], x.element_type());
+        let (outputs, state, element_type) = (
+            vec![steps, batch, directions * width],
+            vec![directions, batch, width],
+            x.element_type(),
+        );
         checked_len(&outputs)?;
-        let inputs = vec![x, lengths, hidden, cell, weight_ih, weight_hh, bias_ih, bias_hh, peepholes];
-        let all = Node::values(Primitive::Recurrence(options), inputs, element_type, vec![outputs, state.clone(), state]);
+        let inputs =
+            vec![x, lengths, hidden, cell, weight_ih, weight_hh, bias_ih, bias_hh, peepholes];
+        let all = Node::values(
+            Primitive::Recurrence(options),
+            inputs,
+            element_type,
+            vec![outputs, state.clone(), state],
+        );
         Ok([0, 1, 2].map(|result| all[result].clone()))
     }
 }

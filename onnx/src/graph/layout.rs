@@ -15,7 +15,8 @@ pub struct Layout {
 /// The elements of a shape that vkseq can hold. That of an empty one is bounded too, without its zeros.
 pub fn checked_len(shape: &[usize]) -> Result<usize, String> {
     ensure!(shape.len() <= RANK, "has {} axes, over the limit of {RANK}", shape.len());
-    let product = shape.iter().fold(1, |product: usize, &extent| product.saturating_mul(extent.max(1)));
+    let product =
+        shape.iter().fold(1, |product: usize, &extent| product.saturating_mul(extent.max(1)));
     ensure!(product <= ELEMENTS, "has shape {shape:?}, over the limit of {ELEMENTS} elements");
     Ok(shape.iter().product())
 }
@@ -23,7 +24,11 @@ pub fn checked_len(shape: &[usize]) -> Result<usize, String> {
 impl Layout {
     pub fn new(shape: Vec<usize>, mut strides: Vec<isize>, offset: isize) -> Self {
         let is_empty = shape.contains(&0);
-        strides.iter_mut().zip(&shape).filter(|&(_, &extent)| extent == 1 || is_empty).for_each(|(stride, _)| *stride = 0);
+        strides
+            .iter_mut()
+            .zip(&shape)
+            .filter(|&(_, &extent)| extent == 1 || is_empty)
+            .for_each(|(stride, _)| *stride = 0);
         Self { shape, strides, offset: if is_empty { 0 } else { offset } }
     }
 
@@ -50,19 +55,27 @@ impl Layout {
 
     /// These axes in this order, and index 0 of the others.
     pub fn permuted(&self, axes: &[usize]) -> Self {
-        let (shape, strides) = axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])).unzip();
+        let (shape, strides) =
+            axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])).unzip();
         Self::new(shape, strides, self.offset)
     }
 
     pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(self.shape.len())?;
-        let fits = self.shape.iter().zip(&shape[added..]).all(|(&own, &wanted)| own == 1 || own == wanted);
-        fits.then(|| Self::new(shape.to_vec(), [&vec![0; added], &self.strides[..]].concat(), self.offset))
+        let fits =
+            self.shape.iter().zip(&shape[added..]).all(|(&own, &wanted)| own == 1 || own == wanted);
+        fits.then(|| {
+            Self::new(shape.to_vec(), [&vec![0; added], &self.strides[..]].concat(), self.offset)
+        })
     }
 
     /// With 1 for each axis that only repeats.
     pub fn compact(&self) -> Self {
-        let extents = self.shape.iter().zip(&self.strides).map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
+        let extents = self
+            .shape
+            .iter()
+            .zip(&self.strides)
+            .map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
         Self { shape: extents.collect(), ..self.clone() }
     }
 
@@ -97,7 +110,9 @@ impl Layout {
     /// Its axes from the last, as extents and strides, with those merged that run on from one another.
     fn runs(&self) -> Vec<(isize, isize)> {
         let mut runs: Vec<(isize, isize)> = Vec::new();
-        for (&extent, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|&(&extent, _)| extent > 1) {
+        for (&extent, &stride) in
+            self.shape.iter().zip(&self.strides).rev().filter(|&(&extent, _)| extent > 1)
+        {
             match runs.last_mut() {
                 Some((inner, step)) if *inner * *step == stride => *inner *= extent as isize,
                 _ => runs.push((extent as isize, stride)),
@@ -113,17 +128,30 @@ impl Layout {
         order.sort_by_key(|&axis| -self.strides[axis].abs());
         let [own, wanted] = [self, wanted].map(|layout| {
             let backward = (0..self.shape.len()).filter(|&axis| self.strides[axis] < 0);
-            backward.fold(layout.clone(), |layout, axis| layout.along(axis, self.shape[axis] - 1, self.shape[axis], -1)).permuted(&order)
+            backward
+                .fold(layout.clone(), |layout, axis| {
+                    layout.along(axis, self.shape[axis] - 1, self.shape[axis], -1)
+                })
+                .permuted(&order)
         });
-        (own.is_dense() && own.len() == shape.iter().product::<usize>()).then(|| wanted.reshaped(shape))?
+        (own.is_dense() && own.len() == shape.iter().product::<usize>())
+            .then(|| wanted.reshaped(shape))?
     }
 
     /// The indices that this view of a dense tensor of `shape` touches along one of its axes, or more.
     pub fn reach(&self, shape: &[usize], axis: usize) -> RangeInclusive<usize> {
-        let indices = Self::new(shape.to_vec(), (0..shape.len()).map(|own| (own == axis).into()).collect(), 0);
+        let indices = Self::new(
+            shape.to_vec(),
+            (0..shape.len()).map(|own| (own == axis).into()).collect(),
+            0,
+        );
         let Some(seen) = self.through(&indices) else { return 0..=shape[axis].saturating_sub(1) };
         let end = |side: fn(isize, isize) -> isize| {
-            let moves = seen.shape.iter().zip(&seen.strides).map(|(&extent, stride)| side(stride * (extent as isize - 1), 0));
+            let moves = seen
+                .shape
+                .iter()
+                .zip(&seen.strides)
+                .map(|(&extent, stride)| side(stride * (extent as isize - 1), 0));
             (seen.offset + moves.sum::<isize>()) as usize
         };
         end(isize::min)..=end(isize::max)
@@ -144,5 +172,62 @@ impl Layout {
             }
             own
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::seq::SliceRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::Layout;
+
+    fn random_view(shape: &[usize], rng: &mut impl Rng) -> Layout {
+        let mut view = Layout::dense(shape);
+        for _ in 0..rng.random_range(0..4) {
+            let (axis, mut order) =
+                (rng.random_range(0..view.shape.len()), Vec::from_iter(0..view.shape.len()));
+            let (length, start) = (view.shape[axis], rng.random_range(0..view.shape[axis]));
+            order.shuffle(rng);
+            view = match rng.random_range(0..5) {
+                0 => view.along(axis, start, (length - start).div_ceil(2), 2),
+                1 => view.along(axis, length - 1, length, -1),
+                2 => view.permuted(&order),
+                3 => view.reshaped(&[length, view.len() / length]).unwrap_or(view),
+                _ => view.broadcast(&[&[2], &view.shape[..]].concat()).unwrap_or(view),
+            };
+        }
+        view
+    }
+
+    #[test]
+    fn views_of_views_name_the_same_elements() {
+        let (rng, mut found) = (&mut rand_pcg::Pcg64::seed_from_u64(1), [0; 2]);
+        for _ in 0..3000 {
+            let shape = Vec::from_iter((0..rng.random_range(1..4)).map(|_| rng.random_range(1..5)));
+            let place = random_view(&shape, rng);
+            let (view, places) = (random_view(&place.shape, rng), Vec::from_iter(place.offsets()));
+            if let Some(both) = view.through(&place) {
+                assert!(
+                    both.offsets().eq(view.offsets().map(|at| places[at])),
+                    "{view:?} through {place:?}"
+                );
+                found[0] += 1;
+            }
+            let wanted = Layout::dense(&view.shape);
+            if let Some(moved) = view.undone(&place.shape, &wanted) {
+                let places = Vec::from_iter(moved.offsets());
+                assert!(
+                    wanted.offsets().eq(view.offsets().map(|at| places[at])),
+                    "{view:?} undone"
+                );
+                found[1] += 1;
+            }
+            let (axis, inner) = (0, place.len() / place.shape[0]);
+            assert!(
+                view.offsets().all(|at| view.reach(&place.shape, axis).contains(&(at / inner)))
+            );
+        }
+        assert!(found.iter().all(|count| (1000..3000).contains(count)), "{found:?}");
     }
 }

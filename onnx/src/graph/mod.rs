@@ -41,7 +41,12 @@ pub enum Primitive {
     Linear(Activation),
     Conv(ops::Conv<'static>),
     /// Over so many of the last axes.
-    Norm { axes: usize, eps: f32, centres: bool, activation: Activation },
+    Norm {
+        axes: usize,
+        eps: f32,
+        centres: bool,
+        activation: Activation,
+    },
     Matmul,
     Pool(ops::Pool),
     /// The axes stay, as 1.
@@ -53,7 +58,10 @@ pub enum Primitive {
     /// Of a table and ids.
     Gather(IndexKind),
     /// Of a table, ids and updates.
-    Scatter { kind: IndexKind, adds: bool },
+    Scatter {
+        kind: IndexKind,
+        adds: bool,
+    },
     Dft(ops::Dft),
     /// Of what `Layer` lists. It gives the outputs, the last hidden state and the last cell state.
     Recurrence(ops::Recurrent<'static>),
@@ -83,9 +91,22 @@ pub struct Value {
 
 impl Node {
     /// All its results, as they are.
-    fn values(primitive: Primitive, inputs: Vec<Value>, element_type: ElementType, shapes: Vec<Vec<usize>>) -> Vec<Value> {
-        let is_steady = !matches!(primitive, Primitive::Input(_)) && inputs.iter().all(|input| input.node.is_steady);
-        let node = Rc::new(Self { primitive, inputs, element_type, shapes, is_steady, label: OnceCell::new() });
+    fn values(
+        primitive: Primitive,
+        inputs: Vec<Value>,
+        element_type: ElementType,
+        shapes: Vec<Vec<usize>>,
+    ) -> Vec<Value> {
+        let is_steady = !matches!(primitive, Primitive::Input(_))
+            && inputs.iter().all(|input| input.node.is_steady);
+        let node = Rc::new(Self {
+            primitive,
+            inputs,
+            element_type,
+            shapes,
+            is_steady,
+            label: OnceCell::new(),
+        });
         (0..node.shapes.len()).map(|result| Value::whole(&node, result)).collect()
     }
 
@@ -100,7 +121,11 @@ impl Drop for Node {
     fn drop(&mut self) {
         let mut orphans = std::mem::take(&mut self.inputs);
         while let Some(value) = orphans.pop() {
-            orphans.extend(Rc::into_inner(value.node).into_iter().flat_map(|mut node| std::mem::take(&mut node.inputs)));
+            orphans.extend(
+                Rc::into_inner(value.node)
+                    .into_iter()
+                    .flat_map(|mut node| std::mem::take(&mut node.inputs)),
+            );
         }
     }
 }
@@ -111,7 +136,10 @@ pub fn in_order(values: &[Value], enters: impl Fn(&Node) -> bool) -> Vec<&Rc<Nod
 }
 
 /// Likewise, where `inputs` says what a node depends on.
-pub fn in_order_by<'a>(values: &'a [Value], inputs: impl Fn(&'a Rc<Node>) -> Option<&'a [Value]>) -> Vec<&'a Rc<Node>> {
+pub fn in_order_by<'a>(
+    values: &'a [Value],
+    inputs: impl Fn(&'a Rc<Node>) -> Option<&'a [Value]>,
+) -> Vec<&'a Rc<Node>> {
     let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
     let mut stack = Vec::from_iter(values.iter().rev().map(|value| (&value.node, false)));
     while let Some((node, has_inputs)) = stack.pop() {
@@ -138,12 +166,20 @@ impl Value {
     }
 
     /// A node with one result, or the constant that it comes to.
-    pub fn new(primitive: Primitive, inputs: Vec<Self>, element_type: ElementType, shape: &[usize]) -> Checked<Self> {
+    pub fn new(
+        primitive: Primitive,
+        inputs: Vec<Self>,
+        element_type: ElementType,
+        shape: &[usize],
+    ) -> Checked<Self> {
         if checked_len(shape)? == 0 && !matches!(primitive, Primitive::Input(_)) {
             return Ok(Array::of(element_type, shape, []).into());
         }
         let folded = fold::fold(&primitive, &inputs, element_type, shape)?;
-        Ok(folded.map_or_else(|| Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0), Self::from))
+        Ok(folded.map_or_else(
+            || Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0),
+            Self::from,
+        ))
     }
 
     /// One number, which takes no memory in any shape.
@@ -152,8 +188,16 @@ impl Value {
     }
 
     /// A constant of one axis.
-    pub fn list(element_type: ElementType, length: usize, number: impl Fn(usize) -> Number) -> Checked<Self> {
-        ensure!(length <= limits::LIST, "makes a list of {length} elements, over the limit of {}", limits::LIST);
+    pub fn list(
+        element_type: ElementType,
+        length: usize,
+        number: impl Fn(usize) -> Number,
+    ) -> Checked<Self> {
+        ensure!(
+            length <= limits::LIST,
+            "makes a list of {length} elements, over the limit of {}",
+            limits::LIST
+        );
         Ok(Array::of(element_type, &[length], (0..length).map(number)).into())
     }
 
@@ -189,7 +233,9 @@ impl Value {
 
     /// Its shape, which must have so many axes.
     pub fn sizes<const N: usize>(&self, name: &str) -> Checked<[usize; N]> {
-        self.shape().try_into().or_else(|_| bail!("`{name}` has shape {:?}; expected {N} axes", self.shape()))
+        self.shape()
+            .try_into()
+            .or_else(|_| bail!("`{name}` has shape {:?}; expected {N} axes", self.shape()))
     }
 
     /// An axis that may count from the end.
@@ -205,7 +251,12 @@ impl Value {
     /// Its elements, which the host must have.
     pub fn numbers(&self) -> Checked<Vec<Number>> {
         let array = self.array().ok_or_else(|| Problem::NotKnown(self.clone()))?;
-        ensure!(self.len() <= limits::LIST, "reads a list of {} elements, over the limit of {}", self.len(), limits::LIST);
+        ensure!(
+            self.len() <= limits::LIST,
+            "reads a list of {} elements, over the limit of {}",
+            self.len(),
+            limits::LIST
+        );
         Ok(self.layout.offsets().map(|at| array.get(at)).collect())
     }
 
@@ -223,7 +274,9 @@ impl Value {
     pub fn uniform(&self) -> Option<Number> {
         let (array, compact) = (self.array()?, self.layout.compact());
         let mut numbers = compact.offsets().map(|at| array.get(at));
-        numbers.next().filter(|&first| compact.len() <= array.len() && numbers.all(|other| other == first))
+        numbers
+            .next()
+            .filter(|&first| compact.len() <= array.len() && numbers.all(|other| other == first))
     }
 
     pub fn is_all(&self, number: f64) -> bool {
@@ -232,7 +285,10 @@ impl Value {
 }
 
 pub fn axis_among(axis: i64, rank: usize) -> Checked<usize> {
-    ensure!((-(rank as i64)..rank as i64).contains(&axis), "names axis {axis} of a tensor with {rank}");
+    ensure!(
+        (-(rank as i64)..rank as i64).contains(&axis),
+        "names axis {axis} of a tensor with {rank}"
+    );
     Ok(axis.rem_euclid(rank as i64) as usize)
 }
 

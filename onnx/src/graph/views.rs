@@ -18,20 +18,29 @@ impl Value {
     fn within_a_part(&self) -> Option<Self> {
         let (axis, mut parts) = self.parts_of_whole()?;
         let reach = self.layout.reach(self.whole_shape(), axis);
-        let (range, part) = parts.find(|(range, _)| range.contains(reach.start())).filter(|(range, _)| range.contains(reach.end()))?;
+        let (range, part) = parts
+            .find(|(range, _)| range.contains(reach.start()))
+            .filter(|(range, _)| range.contains(reach.end()))?;
         // Where the whole would lie if all of it lay as this part does.
         let offset = part.layout.offset - range.start as isize * part.layout.strides[axis];
-        let place = Layout { shape: self.whole_shape().to_vec(), strides: part.layout.strides.clone(), offset };
+        let place = Layout {
+            shape: self.whole_shape().to_vec(),
+            strides: part.layout.strides.clone(),
+            offset,
+        };
         Some(Self { layout: self.layout.through(&place)?, ..part.clone() })
     }
 
     /// If it is a view of a concatenation: that one's axis, and each part with its range.
     pub fn parts_of_whole(&self) -> Option<(usize, impl Iterator<Item = (Range<usize>, &Self)>)> {
         let Primitive::Concat(axis) = self.node.primitive else { return None };
-        Some((axis, self.node.inputs.iter().scan(0, move |end, part| {
-            *end += part.shape()[axis];
-            Some((*end - part.shape()[axis]..*end, part))
-        })))
+        Some((
+            axis,
+            self.node.inputs.iter().scan(0, move |end, part| {
+                *end += part.shape()[axis];
+                Some((*end - part.shape()[axis]..*end, part))
+            }),
+        ))
     }
 
     /// What a view of a dense tensor sees if this value stands for that tensor.
@@ -41,12 +50,23 @@ impl Value {
 
     /// Likewise, by way of a copy if there is no other.
     pub fn copied_as(&self, view: &Layout) -> Checked<Self> {
-        let copy = || Self::new(Primitive::Map(Function::Cast), vec![self.clone()], self.element_type(), self.shape());
+        let copy = || {
+            Self::new(
+                Primitive::Map(Function::Cast),
+                vec![self.clone()],
+                self.element_type(),
+                self.shape(),
+            )
+        };
         self.seen_as(view).map_or_else(|| Ok(copy()?.with_layout(view.clone())), Ok)
     }
 
     pub fn reshape(&self, shape: &[usize]) -> Checked<Self> {
-        ensure!(checked_len(shape)? == self.len(), "cannot give shape {:?} the shape {shape:?}", self.shape());
+        ensure!(
+            checked_len(shape)? == self.len(),
+            "cannot give shape {:?} the shape {shape:?}",
+            self.shape()
+        );
         self.copied_as(&Layout::dense(shape))
     }
 
@@ -62,7 +82,9 @@ impl Value {
 
     pub fn broadcast(&self, shape: &[usize]) -> Checked<Self> {
         checked_len(shape)?;
-        let Some(layout) = self.layout.broadcast(shape) else { bail!("shape {:?} does not broadcast to {shape:?}", self.shape()) };
+        let Some(layout) = self.layout.broadcast(shape) else {
+            bail!("shape {:?} does not broadcast to {shape:?}", self.shape())
+        };
         Ok(self.with_layout(layout))
     }
 
@@ -87,9 +109,15 @@ impl Value {
         shape[axis] = 0;
         let mut joined = Vec::new();
         for part in parts {
-            let fits = part.rank() == shape.len() && (0..shape.len()).all(|own| own == axis || part.shape()[own] == shape[own]);
+            let fits = part.rank() == shape.len()
+                && (0..shape.len()).all(|own| own == axis || part.shape()[own] == shape[own]);
             // PyTorch lets an empty list stand among parts of any shape.
-            ensure!(fits || part.shape() == [0], "cannot join shapes {:?} and {:?} along axis {axis}", parts[0].shape(), part.shape());
+            ensure!(
+                fits || part.shape() == [0],
+                "cannot join shapes {:?} and {:?} along axis {axis}",
+                parts[0].shape(),
+                part.shape()
+            );
             shape[axis] += if fits { part.shape()[axis] } else { 0 };
             if part.len() > 0 {
                 let part = part.cast(element_type)?;
@@ -106,19 +134,37 @@ impl Value {
     /// a list that grows part by part take quadratic time.
     pub fn whole_parts(&self, axis: usize) -> Option<Vec<Self>> {
         const MOST: usize = 16;
-        let (_, parts) = self.parts_of_whole().filter(|(own, _)| *own == axis && self.node.inputs.len() <= MOST)?;
+        let (_, parts) = self
+            .parts_of_whole()
+            .filter(|(own, _)| *own == axis && self.node.inputs.len() <= MOST)?;
         let reach = self.layout.reach(self.whole_shape(), axis);
         let range = *reach.start()..reach.end() + 1;
-        let inside = Vec::from_iter(parts.filter(|(own, _)| range.start <= own.start && own.end <= range.end).map(|(_, part)| part.clone()));
-        let is_slice = self.layout == Layout::dense(self.whole_shape()).along(axis, range.start, range.len(), 1);
-        (is_slice && inside.iter().map(|part| part.shape()[axis]).sum::<usize>() == range.len()).then_some(inside)
+        let inside = Vec::from_iter(
+            parts
+                .filter(|(own, _)| range.start <= own.start && own.end <= range.end)
+                .map(|(_, part)| part.clone()),
+        );
+        let is_slice = self.layout
+            == Layout::dense(self.whole_shape()).along(axis, range.start, range.len(), 1);
+        (is_slice && inside.iter().map(|part| part.shape()[axis]).sum::<usize>() == range.len())
+            .then_some(inside)
     }
 
     /// With `new` in place of the block of its shape that starts at `corner`.
     pub fn with_block(&self, corner: &[usize], new: &Self) -> Checked<Self> {
-        let Some(axis) = (0..self.rank()).find(|&axis| new.shape()[axis] < self.shape()[axis]) else { return new.cast(self.element_type()) };
+        let Some(axis) = (0..self.rank()).find(|&axis| new.shape()[axis] < self.shape()[axis])
+        else {
+            return new.cast(self.element_type());
+        };
         let range = corner[axis]..corner[axis] + new.shape()[axis];
         let middle = self.slice(axis, range.clone()).with_block(corner, new)?;
-        Self::concat(&[self.slice(axis, 0..range.start), middle, self.slice(axis, range.end..self.shape()[axis])], axis)
+        Self::concat(
+            &[
+                self.slice(axis, 0..range.start),
+                middle,
+                self.slice(axis, range.end..self.shape()[axis]),
+            ],
+            axis,
+        )
     }
 }

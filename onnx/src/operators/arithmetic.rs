@@ -20,7 +20,9 @@ pub fn swapped(call: &Call<'_>, function: Function) -> Checked<Value> {
 }
 
 pub fn folded(call: &Call<'_>, function: Function) -> Checked<Value> {
-    call.all()?[1..].iter().try_fold(call.x()?.clone(), |total, next| Value::map(function, &[&total, next]))
+    call.all()?[1..]
+        .iter()
+        .try_fold(call.x()?.clone(), |total, next| Value::map(function, &[&total, next]))
 }
 
 pub fn prelu(call: &Call<'_>) -> Checked<Value> {
@@ -33,12 +35,15 @@ pub fn prelu(call: &Call<'_>) -> Checked<Value> {
 
 pub fn clip(call: &Call<'_>) -> Checked<Value> {
     let x = call.x()?;
-    let bound = |name, input, default: f32| match call.optional(input).filter(|bound| bound.len() > 0) {
-        Some(bound) => bound.reshape(&[]),
-        None => Value::filled(ElementType::F32, call.float(name, default)?.into(), &[]),
-    };
+    let bound =
+        |name, input, default: f32| match call.optional(input).filter(|bound| bound.len() > 0) {
+            Some(bound) => bound.reshape(&[]),
+            None => Value::filled(ElementType::F32, call.float(name, default)?.into(), &[]),
+        };
     let (min, max) = (bound("min", 1, f32::NEG_INFINITY)?, bound("max", 2, f32::INFINITY)?);
-    if let (true, Some(min), Some(max)) = (x.element_type().is_float(), min.uniform(), max.uniform()) {
+    if let (true, Some(min), Some(max)) =
+        (x.element_type().is_float(), min.uniform(), max.uniform())
+    {
         return x.activate(Activation::Clamp { min: min.float() as f32, max: max.float() as f32 });
     }
     let raised = if min.is_all(f64::NEG_INFINITY) { x.clone() } else { x.max(&min)? };
@@ -56,12 +61,19 @@ pub fn is_infinite(call: &Call<'_>) -> Checked<Value> {
 }
 
 pub fn cast(call: &Call<'_>) -> Checked<Value> {
-    call.x()?.cast(ElementType::numbered(call.integer("to", None)?).map_err(|unknown| format!("casts to {unknown}"))?)
+    call.x()?.cast(
+        ElementType::numbered(call.integer("to", None)?)
+            .map_err(|unknown| format!("casts to {unknown}"))?,
+    )
 }
 
 pub fn dropout(call: &Call<'_>) -> Checked<Vec<Value>> {
     let (x, _) = (call.x()?, call.attribute("ratio"));
-    let trains = call.optional(2).map(Value::number).transpose()?.is_some_and(|mode| mode.is_true());
-    ensure!(!trains || call.optional(1).is_some_and(|ratio| ratio.is_all(0.0)), "is in training mode; export the model for inference");
+    let trains =
+        call.optional(2).map(Value::number).transpose()?.is_some_and(|mode| mode.is_true());
+    ensure!(
+        !trains || call.optional(1).is_some_and(|ratio| ratio.is_all(0.0)),
+        "is in training mode; export the model for inference"
+    );
     Ok(vec![x.clone(), Value::filled(ElementType::Bool, 1.0, x.shape())?])
 }

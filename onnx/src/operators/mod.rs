@@ -202,19 +202,34 @@ table! { |call|
 /// A length or a count from a model.
 fn size(number: i64) -> Checked<usize> {
     const MOST: usize = vkseq::limits::ELEMENTS;
-    usize::try_from(number).ok().filter(|&size| size <= MOST).map_or_else(|| bail!("has the size {number}; expected 0 to {MOST}"), Ok)
+    usize::try_from(number)
+        .ok()
+        .filter(|&size| size <= MOST)
+        .map_or_else(|| bail!("has the size {number}; expected 0 to {MOST}"), Ok)
 }
 
 fn sizes(numbers: &[i64]) -> Checked<Vec<usize>> {
-    ensure!(numbers.len() <= vkseq::limits::RANK, "has {} axes, over the limit of {}", numbers.len(), vkseq::limits::RANK);
+    ensure!(
+        numbers.len() <= vkseq::limits::RANK,
+        "has {} axes, over the limit of {}",
+        numbers.len(),
+        vkseq::limits::RANK
+    );
     numbers.iter().map(|&number| size(number)).collect()
 }
 
 /// Distinct axes among so many.
 fn axes(numbers: &[i64], rank: usize) -> Checked<Vec<usize>> {
-    ensure!(numbers.len() <= rank.min(vkseq::limits::RANK), "names {} axes of a tensor with {rank}", numbers.len());
+    ensure!(
+        numbers.len() <= rank.min(vkseq::limits::RANK),
+        "names {} axes of a tensor with {rank}",
+        numbers.len()
+    );
     let axes = numbers.iter().map(|&axis| axis_among(axis, rank)).collect::<Checked<Vec<_>>>()?;
-    ensure!((1..axes.len()).all(|at| !axes[..at].contains(&axes[at])), "names an axis twice in {numbers:?}");
+    ensure!(
+        (1..axes.len()).all(|at| !axes[..at].contains(&axes[at])),
+        "names an axis twice in {numbers:?}"
+    );
     Ok(axes)
 }
 
@@ -225,5 +240,7 @@ fn axes_or_all(numbers: Option<&[i64]>, rank: usize) -> Checked<Vec<usize>> {
 
 /// Without these axes, which are 1.
 fn without_axes(x: &Value, axes: &[usize]) -> Checked<Value> {
-    x.reshape(&Vec::from_iter((0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.shape()[axis])))
+    x.reshape(&Vec::from_iter(
+        (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.shape()[axis]),
+    ))
 }

@@ -15,14 +15,20 @@ fn normalised(call: &Call<'_>, x: &Value, first_axis: usize, centres: bool) -> C
     let mean = x.reduce(Reduction::Mean, axes)?;
     let centred = if centres { x.sub(&mean)? } else { x };
     let variance = centred.mul(&centred)?.reduce(Reduction::Mean, axes)?;
-    let deviation = variance.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?;
+    let deviation =
+        variance.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?;
     Ok([centred.div(&deviation)?, mean, deviation])
 }
 
 /// A number for each channel of `x`, in f32.
 fn per_channel(call: &Call<'_>, input: usize, x: &Value) -> Checked<Value> {
     let numbers = call.input(input)?;
-    ensure!(x.rank() > 1 && numbers.shape() == &x.shape()[1..2], "input {input} has shape {:?}; expected one number for each channel of {:?}", numbers.shape(), x.shape());
+    ensure!(
+        x.rank() > 1 && numbers.shape() == &x.shape()[1..2],
+        "input {input} has shape {:?}; expected one number for each channel of {:?}",
+        numbers.shape(),
+        x.shape()
+    );
     numbers.cast(F32)?.extended(x.rank() - 1)
 }
 
@@ -30,27 +36,45 @@ pub fn layer(call: &Call<'_>, centres: bool) -> Checked<Vec<Value>> {
     let x = call.x()?;
     let [normal, mean, deviation] = normalised(call, x, call.axis(-1)?, centres)?;
     let scaled = normal.mul(&call.input(1)?.broadcast(x.shape())?)?;
-    let y = call.optional(2).map_or(Ok(scaled.clone()), |bias| scaled.add(&bias.broadcast(x.shape())?))?;
+    let y = call
+        .optional(2)
+        .map_or(Ok(scaled.clone()), |bias| scaled.add(&bias.broadcast(x.shape())?))?;
     Ok(vec![y.cast(x.element_type())?, mean, Value::filled(F32, 1.0, &[])?.div(&deviation)?])
 }
 
 /// With no number of groups, each channel is one.
 pub fn group(call: &Call<'_>, groups: Option<i64>) -> Checked<Value> {
     let x = call.x()?;
-    let [batch, channels, ..] = *x.shape() else { bail!("has an input of shape {:?}; expected channels", x.shape()) };
+    let [batch, channels, ..] = *x.shape() else {
+        bail!("has an input of shape {:?}; expected channels", x.shape())
+    };
     let count = groups.map_or(Ok(channels), size)?;
-    ensure!(count > 0 && channels.is_multiple_of(count), "cannot put {channels} channels into {count} groups");
-    let [normal, ..] = normalised(call, &x.reshape(&[batch, count, x.len() / (batch * count).max(1)])?, 2, true)?;
+    ensure!(
+        count > 0 && channels.is_multiple_of(count),
+        "cannot put {channels} channels into {count} groups"
+    );
+    let [normal, ..] =
+        normalised(call, &x.reshape(&[batch, count, x.len() / (batch * count).max(1)])?, 2, true)?;
     // Before opset 21 each group has one scale.
-    let normal = if groups.is_some() && call.opset < 21 { normal } else { normal.reshape(x.shape())? };
-    normal.mul(&per_channel(call, 1, &normal)?)?.add(&per_channel(call, 2, &normal)?)?.reshape(x.shape())?.cast(x.element_type())
+    let normal =
+        if groups.is_some() && call.opset < 21 { normal } else { normal.reshape(x.shape())? };
+    normal
+        .mul(&per_channel(call, 1, &normal)?)?
+        .add(&per_channel(call, 2, &normal)?)?
+        .reshape(x.shape())?
+        .cast(x.element_type())
 }
 
 pub fn batch(call: &Call<'_>) -> Checked<Value> {
-    ensure!(!call.flag("training_mode", false)?, "is in training mode; export the model for inference");
+    ensure!(
+        !call.flag("training_mode", false)?,
+        "is in training mode; export the model for inference"
+    );
     let (x, _) = (call.x()?, call.attribute("spatial"));
     let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|input| per_channel(call, input, x));
-    let factor = scale?.div(&variance?.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?)?;
+    let factor = scale?.div(
+        &variance?.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?,
+    )?;
     x.sub(&mean?)?.mul(&factor)?.add(&shift?)
 }
 
@@ -58,7 +82,8 @@ pub fn lp(call: &Call<'_>) -> Checked<Value> {
     let (axis, power) = (call.axis(-1)?, call.integer("p", 2)?);
     ensure!([1, 2].contains(&power), "`p` is {power}; expected 1 or 2");
     call.x()?.in_floats(|x| {
-        let length = if power == 1 { reductions::l1(x, &[axis]) } else { reductions::l2(x, &[axis]) }?;
+        let length =
+            if power == 1 { reductions::l1(x, &[axis]) } else { reductions::l2(x, &[axis]) }?;
         length.select(&x.div(&length)?, 0.0)
     })
 }
@@ -66,6 +91,15 @@ pub fn lp(call: &Call<'_>) -> Checked<Value> {
 /// Before opset 13 it runs over all axes from its own on.
 pub fn softmax(call: &Call<'_>, log: bool) -> Checked<Value> {
     let x = call.x()?;
-    let (rows, axis) = if call.opset < 13 { (as_matrix(x, call.axis(1)?)?, 1) } else { (x.clone(), call.axis(-1)?) };
-    rows.through(Primitive::Softmax(Softmax::default().axis(axis as isize).log(log)), &[], rows.shape())?.reshape(x.shape())
+    let (rows, axis) = if call.opset < 13 {
+        (as_matrix(x, call.axis(1)?)?, 1)
+    } else {
+        (x.clone(), call.axis(-1)?)
+    };
+    rows.through(
+        Primitive::Softmax(Softmax::default().axis(axis as isize).log(log)),
+        &[],
+        rows.shape(),
+    )?
+    .reshape(x.shape())
 }

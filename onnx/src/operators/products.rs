@@ -8,8 +8,16 @@ use crate::graph::Value;
 use crate::specialise::Call;
 
 pub fn gemm(call: &Call<'_>) -> Checked<Value> {
-    let turned = |x: &Value, name| Ok::<_, crate::error::Problem>(if call.flag(name, false)? && x.rank() > 1 { x.moved(x.rank() - 1, x.rank() - 2) } else { x.clone() });
-    let product = turned(call.x()?, "transA")?.matmul(&turned(call.input(1)?, "transB")?)?.mul(f64::from(call.float("alpha", 1.0)?))?;
+    let turned = |x: &Value, name| {
+        Ok::<_, crate::error::Problem>(if call.flag(name, false)? && x.rank() > 1 {
+            x.moved(x.rank() - 1, x.rank() - 2)
+        } else {
+            x.clone()
+        })
+    };
+    let product = turned(call.x()?, "transA")?
+        .matmul(&turned(call.input(1)?, "transB")?)?
+        .mul(f64::from(call.float("alpha", 1.0)?))?;
     match (call.optional(2), call.float("beta", 1.0)?) {
         (None, _) | (_, 0.0) => Ok(product),
         (Some(c), beta) => product.add(&c.mul(f64::from(beta))?.broadcast(product.shape())?),
@@ -43,11 +51,13 @@ pub fn like_its_data(product: Value, x: &Value) -> Checked<Value> {
 pub fn dequantise(call: &Call<'_>) -> Checked<Value> {
     let (x, scale, axis) = (call.x()?, call.input(1)?, call.integer("axis", 1)?);
     ensure!(call.integer("block_size", 0)? == 0, "has scales for blocks, which are not supported");
-    let to = ElementType::numbered(call.integer("output_dtype", 0)?).unwrap_or(scale.element_type());
+    let to =
+        ElementType::numbered(call.integer("output_dtype", 0)?).unwrap_or(scale.element_type());
     centred(x, call.optional(2), axis)?.mul(&along(scale, x, axis)?.broadcast(x.shape())?)?.cast(to)
 }
 
 pub fn of_integers(call: &Call<'_>) -> Checked<Value> {
-    let (a, b) = (centred(call.x()?, call.optional(2), -2)?, centred(call.input(1)?, call.optional(3), -1)?);
+    let (a, b) =
+        (centred(call.x()?, call.optional(2), -2)?, centred(call.input(1)?, call.optional(3), -1)?);
     like_its_data(a.matmul(&b)?, call.x()?)
 }

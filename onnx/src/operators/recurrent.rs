@@ -12,7 +12,13 @@ pub fn layer(call: &Call<'_>, cell: Cell) -> Checked<Vec<Value>> {
 }
 
 pub fn gru(call: &Call<'_>) -> Checked<Vec<Value>> {
-    layer(call, Cell::Gru(if call.flag("linear_before_reset", false)? { Reset::After } else { Reset::Before }, Update::KeepsOld))
+    layer(
+        call,
+        Cell::Gru(
+            if call.flag("linear_before_reset", false)? { Reset::After } else { Reset::Before },
+            Update::KeepsOld,
+        ),
+    )
 }
 
 /// Its matrices are stored the other way round, with scales for each direction or each column.
@@ -20,7 +26,8 @@ pub fn quantised_lstm(call: &Call<'_>) -> Checked<Vec<Value>> {
     let matrix = |input: usize| {
         let weight = call.input(input)?;
         weight.sizes::<3>(["W", "R"][input - 1])?;
-        let [scale, zero] = [6, 7].map(|first| call.input(first + 2 * input).and_then(|own| own.extended(3)));
+        let [scale, zero] =
+            [6, 7].map(|first| call.input(first + 2 * input).and_then(|own| own.extended(3)));
         centred(&weight.moved(2, 1), Some(&zero?), 0)?.mul(&scale?)
     };
     with_weights(call, Cell::Lstm, [&matrix(1)?, &matrix(2)?])
@@ -28,57 +35,108 @@ pub fn quantised_lstm(call: &Call<'_>) -> Checked<Vec<Value>> {
 
 fn with_weights(call: &Call<'_>, cell: Cell, [w, r]: [&Value; 2]) -> Checked<Vec<Value>> {
     let is_batch_first = call.flag("layout", false)?;
-    let by_time = |own: &Value| if is_batch_first && own.rank() == 3 { own.moved(1, 0) } else { own.clone() };
-    let (directions, reverse) = call.choice("direction", &[("forward", (1, false)), ("reverse", (1, true)), ("bidirectional", (2, false))])?;
+    let by_time =
+        |own: &Value| if is_batch_first && own.rank() == 3 { own.moved(1, 0) } else { own.clone() };
+    let (directions, reverse) = call.choice(
+        "direction",
+        &[("forward", (1, false)), ("reverse", (1, true)), ("bidirectional", (2, false))],
+    )?;
     let x = by_time(call.x()?);
-    let ([steps, batch, inputs], [.., hidden], _) = (x.sizes("X")?, r.sizes::<3>("R")?, call.attribute("hidden_size"));
+    let ([steps, batch, inputs], [.., hidden], _) =
+        (x.sizes("X")?, r.sizes::<3>("R")?, call.attribute("hidden_size"));
     let shaped = |name: &str, own: Value, shape: &[usize]| {
         ensure!(own.shape() == shape, "`{name}` has shape {:?}; expected {shape:?}", own.shape());
         Checked::Ok(own)
     };
     // ONNX has an LSTM's gates as i, o, f, g, and a GRU's as z, r, n.
-    let (rows, order) = (cell.gates() * hidden, [&[0][..], &[], &[1, 0, 2], &[0, 2, 3, 1]][cell.gates() - 1]);
+    let (rows, order) =
+        (cell.gates() * hidden, [&[0][..], &[], &[1, 0, 2], &[0, 2, 3, 1]][cell.gates() - 1]);
     let reordered = |own: &Value, order: &[usize], first: usize| {
-        Value::concat(&Vec::from_iter(order.iter().map(|gate| own.slice(1, first + gate * hidden..first + (gate + 1) * hidden))), 1)
+        Value::concat(
+            &Vec::from_iter(
+                order
+                    .iter()
+                    .map(|gate| own.slice(1, first + gate * hidden..first + (gate + 1) * hidden)),
+            ),
+            1,
+        )
     };
-    let [w, r] = [("W", w, inputs), ("R", r, hidden)].map(|(name, own, width)| reordered(&shaped(name, own.clone(), &[directions, rows, width])?, order, 0));
+    let [w, r] = [("W", w, inputs), ("R", r, hidden)].map(|(name, own, width)| {
+        reordered(&shaped(name, own.clone(), &[directions, rows, width])?, order, 0)
+    });
     let mut layer = Layer::new(x, w?, r?)?;
     if let Some(bias) = call.optional(3) {
         let bias = shaped("B", bias.clone(), &[directions, 2 * rows])?;
-        (layer.bias_ih, layer.bias_hh) = (reordered(&bias, order, 0)?, reordered(&bias, order, rows)?);
+        (layer.bias_ih, layer.bias_hh) =
+            (reordered(&bias, order, 0)?, reordered(&bias, order, rows)?);
     }
-    for (input, name, own) in [(4, "sequence_lens", &mut layer.lengths), (5, "initial_h", &mut layer.hidden), (6, "initial_c", &mut layer.cell)] {
-        *own = call.optional(input).map_or(Ok(own.clone()), |given| shaped(name, by_time(given), own.shape()))?;
+    for (input, name, own) in [
+        (4, "sequence_lens", &mut layer.lengths),
+        (5, "initial_h", &mut layer.hidden),
+        (6, "initial_c", &mut layer.cell),
+    ] {
+        *own = call
+            .optional(input)
+            .map_or(Ok(own.clone()), |given| shaped(name, by_time(given), own.shape()))?;
     }
     if let Some(peepholes) = call.optional(7) {
-        layer.peepholes = reordered(&shaped("P", peepholes.clone(), &[directions, 3 * hidden])?, &[0, 2, 1], 0)?;
+        layer.peepholes =
+            reordered(&shaped("P", peepholes.clone(), &[directions, 3 * hidden])?, &[0, 2, 1], 0)?;
     }
 
     let clip = call.floats("clip")?.and_then(<[_]>::first).copied();
     let options = Recurrent::new(cell).clip(clip).coupled_gates(call.flag("input_forget", false)?);
     let [y, h, c] = match with_activations(call, options, directions)?[..] {
         [(forward, own), (backward, other)] if own != other => {
-            let [ahead, back] = [layer.direction(0).run(forward)?, layer.direction(1).run(backward.reverse(true))?];
-            let [y, h, c] = [(0, 2), (1, 0), (2, 0)].map(|(result, axis)| Value::concat(&[ahead[result].clone(), back[result].clone()], axis));
+            let [ahead, back] =
+                [layer.direction(0).run(forward)?, layer.direction(1).run(backward.reverse(true))?];
+            let [y, h, c] = [(0, 2), (1, 0), (2, 0)].map(|(result, axis)| {
+                Value::concat(&[ahead[result].clone(), back[result].clone()], axis)
+            });
             [y?, h?, c?]
         }
         ref all => layer.run(all[0].0.reverse(reverse).bidirectional(directions == 2))?,
     };
-    let y = y.reshape(&[steps, batch, directions, hidden])?.permute(if is_batch_first { &[1, 0, 2, 3] } else { &[0, 2, 1, 3] });
-    Ok([y, by_time(&h), by_time(&c)].into_iter().take(2 + usize::from(cell.has_cell_state())).collect())
+    let y = y.reshape(&[steps, batch, directions, hidden])?.permute(if is_batch_first {
+        &[1, 0, 2, 3]
+    } else {
+        &[0, 2, 1, 3]
+    });
+    Ok([y, by_time(&h), by_time(&c)]
+        .into_iter()
+        .take(2 + usize::from(cell.has_cell_state()))
+        .collect())
 }
 
 type Activations = [Option<Activation>; 3];
 
 /// For each direction. Each activation takes as many of the alphas and betas as it has a use for.
-fn with_activations(call: &Call<'_>, options: Recurrent<'static>, directions: usize) -> Checked<Vec<(Recurrent<'static>, Activations)>> {
-    let (mut alphas, mut betas) = (call.floats("activation_alpha")?.unwrap_or_default().iter(), call.floats("activation_beta")?.unwrap_or_default().iter());
+fn with_activations(
+    call: &Call<'_>,
+    options: Recurrent<'static>,
+    directions: usize,
+) -> Checked<Vec<(Recurrent<'static>, Activations)>> {
+    let (mut alphas, mut betas) = (
+        call.floats("activation_alpha")?.unwrap_or_default().iter(),
+        call.floats("activation_beta")?.unwrap_or_default().iter(),
+    );
     let roles = [1..2, 0..0, 0..2, 0..3][options.cell.gates() - 1].clone();
     let names = call.texts("activations")?.unwrap_or_default();
-    ensure!(names.is_empty() || names.len() >= directions * roles.len(), "has {} activations; expected {}", names.len(), directions * roles.len());
+    ensure!(
+        names.is_empty() || names.len() >= directions * roles.len(),
+        "has {} activations; expected {}",
+        names.len(),
+        directions * roles.len()
+    );
     let mut chosen = vec![[None; 3]; directions];
-    for (name, (direction, role)) in names.iter().zip((0..directions).flat_map(|direction| roles.clone().map(move |role| (direction, role)))) {
-        let (mut alpha, mut beta) = (|default| alphas.next().copied().unwrap_or(default), |default| betas.next().copied().unwrap_or(default));
+    for (name, (direction, role)) in names
+        .iter()
+        .zip((0..directions).flat_map(|direction| roles.clone().map(move |role| (direction, role))))
+    {
+        let (mut alpha, mut beta) = (
+            |default| alphas.next().copied().unwrap_or(default),
+            |default| betas.next().copied().unwrap_or(default),
+        );
         let activation = match name.to_lowercase().as_str() {
             "relu" => Activation::Relu,
             "tanh" => Activation::Tanh,

@@ -9,7 +9,10 @@ use crate::graph::{Function, Primitive, Value};
 use crate::specialise::Call;
 
 /// `reduce` keeps the axes.
-pub fn over_axes(call: &Call<'_>, reduce: impl FnOnce(&Value, &[usize]) -> Checked<Value>) -> Checked<Value> {
+pub fn over_axes(
+    call: &Call<'_>,
+    reduce: impl FnOnce(&Value, &[usize]) -> Checked<Value>,
+) -> Checked<Value> {
     let (x, none_is_none) = (call.x()?, call.flag("noop_with_empty_axes", false)?);
     let named = axes(&call.list("axes", 1)?.unwrap_or_default(), x.rank())?;
     let axes = if named.is_empty() && !none_is_none { (0..x.rank()).collect() } else { named };
@@ -42,37 +45,55 @@ pub fn l2(x: &Value, axes: &[usize]) -> Checked<Value> {
 pub fn log_sum_exp(x: &Value, axes: &[usize]) -> Checked<Value> {
     x.in_floats(|x| {
         let largest = x.reduce(Reduction::Max, axes)?;
-        let shift = largest.apply(Function::IsInfinite)?.apply(Function::Not)?.select(&largest, 0.0)?;
-        x.sub(&shift)?.activate(Activation::Exp)?.reduce(Reduction::Sum, axes)?.activate(Activation::Log)?.add(&shift)
+        let shift =
+            largest.apply(Function::IsInfinite)?.apply(Function::Not)?.select(&largest, 0.0)?;
+        x.sub(&shift)?
+            .activate(Activation::Exp)?
+            .reduce(Reduction::Sum, axes)?
+            .activate(Activation::Log)?
+            .add(&shift)
     })
 }
 
 pub fn extreme(call: &Call<'_>, smallest: bool) -> Checked<Value> {
     let axis = call.axis(0)?;
-    let options = Extreme::largest(axis as isize).smallest(smallest).last(call.flag("select_last_index", false)?);
+    let options = Extreme::largest(axis as isize)
+        .smallest(smallest)
+        .last(call.flag("select_last_index", false)?);
     unless_kept(call, call.x()?.ranked(1, options)?, &[axis])
 }
 
 pub fn top_k(call: &Call<'_>) -> Checked<Vec<Value>> {
     let (x, axis, _) = (call.x()?, call.axis(-1)? as isize, call.attribute("sorted"));
     let [k] = call.needed_list("k", 1)?[..] else { bail!("`k` is not one number") };
-    let places = x.ranked(size(k)?, Extreme::largest(axis).smallest(!call.flag("largest", true)?))?;
+    let places =
+        x.ranked(size(k)?, Extreme::largest(axis).smallest(!call.flag("largest", true)?))?;
     Ok(vec![x.gather(&places, IndexKind::Elements(axis))?, places])
 }
 
 pub fn cumulative(call: &Call<'_>, function: Function) -> Checked<Value> {
-    let (x, exclusive, reverse) = (call.x()?, call.flag("exclusive", false)?, call.flag("reverse", false)?);
+    let (x, exclusive, reverse) =
+        (call.x()?, call.flag("exclusive", false)?, call.flag("reverse", false)?);
     let (axis, is_sum) = (x.axis(call.input(1)?.number()?.integer())?, function == Function::Add);
     if x.element_type().is_float() || x.element_type() == ElementType::I32 && x.array().is_none() {
         let options = if is_sum { Scan::sum(axis as isize) } else { Scan::product(axis as isize) };
-        return x.through(Primitive::Scan(options.exclusive(exclusive).reverse(reverse)), &[], x.shape());
+        return x.through(
+            Primitive::Scan(options.exclusive(exclusive).reverse(reverse)),
+            &[],
+            x.shape(),
+        );
     }
     // vkseq scans 32 bits. Steps that double in length are exact in 64, and the host can take them too.
-    let (length, nothing) = (x.shape()[axis], Value::filled(x.element_type(), f64::from(!is_sum), x.shape())?);
+    let (length, nothing) =
+        (x.shape()[axis], Value::filled(x.element_type(), f64::from(!is_sum), x.shape())?);
     let shifted = |own: &Value, by: usize| match reverse {
         true => Value::concat(&[own.slice(axis, by..length), nothing.slice(axis, 0..by)], axis),
-        false => Value::concat(&[nothing.slice(axis, 0..by), own.slice(axis, 0..length - by)], axis),
+        false => {
+            Value::concat(&[nothing.slice(axis, 0..by), own.slice(axis, 0..length - by)], axis)
+        }
     };
     let mut steps = (0..).map(|power| 1 << power).take_while(|&step| step < length);
-    steps.try_fold(shifted(x, usize::from(exclusive).min(length))?, |total, step| Value::map(function, &[&total, &shifted(&total, step)?]))
+    steps.try_fold(shifted(x, usize::from(exclusive).min(length))?, |total, step| {
+        Value::map(function, &[&total, &shifted(&total, step)?])
+    })
 }

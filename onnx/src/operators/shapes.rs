@@ -8,7 +8,8 @@ use crate::graph::{Primitive, Value, checked_len};
 use crate::specialise::Call;
 
 pub fn reshape(call: &Call<'_>) -> Checked<Value> {
-    let (x, wanted, keeps_zeros) = (call.x()?, call.needed_list("shape", 1)?, call.flag("allowzero", false)?);
+    let (x, wanted, keeps_zeros) =
+        (call.x()?, call.needed_list("shape", 1)?, call.flag("allowzero", false)?);
     let extents = wanted.iter().enumerate().map(|(axis, &extent)| match extent {
         0 if !keeps_zeros => x.shape().get(axis).map_or(0, |&own| own as i64),
         -1 => 1,
@@ -37,7 +38,11 @@ pub fn squeeze(call: &Call<'_>) -> Checked<Value> {
         Some(list) => axes(&list, x.rank())?,
         None => (0..x.rank()).filter(|&axis| x.shape()[axis] == 1).collect(),
     };
-    ensure!(gone.iter().all(|&axis| x.shape()[axis] == 1), "cannot squeeze axes {gone:?} out of shape {:?}", x.shape());
+    ensure!(
+        gone.iter().all(|&axis| x.shape()[axis] == 1),
+        "cannot squeeze axes {gone:?} out of shape {:?}",
+        x.shape()
+    );
     without_axes(x, &gone)
 }
 
@@ -50,35 +55,56 @@ pub fn unsqueeze(call: &Call<'_>) -> Checked<Value> {
 
 pub fn transpose(call: &Call<'_>) -> Checked<Value> {
     let x = call.x()?;
-    let order = call.integers("perm")?.map_or(Ok((0..x.rank()).rev().collect()), |order| axes(order, x.rank()))?;
+    let order = call
+        .integers("perm")?
+        .map_or(Ok((0..x.rank()).rev().collect()), |order| axes(order, x.rank()))?;
     ensure!(order.len() == x.rank(), "has the order {order:?} for shape {:?}", x.shape());
     Ok(x.permute(&order))
 }
 
 pub fn slice(call: &Call<'_>) -> Checked<Value> {
-    let (x, starts, ends) = (call.x()?, call.needed_list("starts", 1)?, call.needed_list("ends", 2)?);
-    let named = axes(&call.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
+    let (x, starts, ends) =
+        (call.x()?, call.needed_list("starts", 1)?, call.needed_list("ends", 2)?);
+    let named = axes(
+        &call.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()),
+        x.rank(),
+    )?;
     let steps = call.list("steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
-    ensure!([ends.len(), named.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0), "has starts {starts:?}, ends {ends:?}, axes {named:?} and steps {steps:?}");
+    ensure!(
+        [ends.len(), named.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0),
+        "has starts {starts:?}, ends {ends:?}, axes {named:?} and steps {steps:?}"
+    );
     let mut layout = x.layout.clone();
     for (at, axis) in named.into_iter().enumerate().filter(|&(_, axis)| x.shape()[axis] > 0) {
         let (length, step) = (x.shape()[axis] as i64, steps[at]);
-        let [start, end] = [starts[at], ends[at]].map(|own| if own < 0 { own + length } else { own });
-        let (start, end) = if step > 0 { (start.clamp(0, length), end.clamp(0, length)) } else { (start.clamp(0, length - 1), end.clamp(-1, length - 1)) };
-        let count = ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs());
+        let [start, end] =
+            [starts[at], ends[at]].map(|own| if own < 0 { own + length } else { own });
+        let (start, end) = if step > 0 {
+            (start.clamp(0, length), end.clamp(0, length))
+        } else {
+            (start.clamp(0, length - 1), end.clamp(-1, length - 1))
+        };
+        let count =
+            ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs());
         layout = layout.along(axis, start as usize, count as usize, step as isize);
     }
     Ok(x.with_layout(layout))
 }
 
 pub fn split(call: &Call<'_>) -> Checked<Vec<Value>> {
-    let (x, axis, count, _) = (call.x()?, call.axis(0)?, call.outputs.max(1), call.attribute("num_outputs"));
+    let (x, axis, count, _) =
+        (call.x()?, call.axis(0)?, call.outputs.max(1), call.attribute("num_outputs"));
     let (length, mut start) = (x.shape()[axis], 0);
     let lengths = match call.list("split", 1)?.filter(|list| !list.is_empty()) {
         Some(list) => list.into_iter().map(size).collect::<Checked<_>>()?,
-        None => Vec::from_iter((0..count).map(|part| length.div_ceil(count).min(length.saturating_sub(part * length.div_ceil(count))))),
+        None => Vec::from_iter((0..count).map(|part| {
+            length.div_ceil(count).min(length.saturating_sub(part * length.div_ceil(count)))
+        })),
     };
-    ensure!(lengths.len() == count && lengths.iter().sum::<usize>() == length, "cannot split an axis of {length} into {count} parts of those lengths");
+    ensure!(
+        lengths.len() == count && lengths.iter().sum::<usize>() == length,
+        "cannot split an axis of {length} into {count} parts of those lengths"
+    );
     let parts = lengths.into_iter().map(|own| {
         start += own;
         x.slice(axis, start - own..start)
@@ -104,15 +130,24 @@ pub fn tile(call: &Call<'_>) -> Checked<Value> {
     for (axis, count) in repeats.into_iter().enumerate().filter(|&(_, count)| count != 1) {
         let mut shape = x.shape().to_vec();
         shape.insert(axis, count);
-        x = x.with_axes(axis..axis, &[1])?.broadcast(&shape)?.with_axes(axis..axis + 2, &[count * shape[axis + 1]])?;
+        x = x
+            .with_axes(axis..axis, &[1])?
+            .broadcast(&shape)?
+            .with_axes(axis..axis + 2, &[count * shape[axis + 1]])?;
     }
     Ok(x)
 }
 
 /// A constant goes around `x` by concatenation, so that whatever makes `x` can write it in its place.
 pub fn pad(call: &Call<'_>) -> Checked<Value> {
-    let kinds = [("constant", None), ("reflect", Some(PadKind::Reflect)), ("edge", Some(PadKind::Edge)), ("wrap", Some(PadKind::Wrap))];
-    let (mut x, kind, pads) = (call.x()?.clone(), call.choice("mode", &kinds)?, call.needed_list("pads", 1)?);
+    let kinds = [
+        ("constant", None),
+        ("reflect", Some(PadKind::Reflect)),
+        ("edge", Some(PadKind::Edge)),
+        ("wrap", Some(PadKind::Wrap)),
+    ];
+    let (mut x, kind, pads) =
+        (call.x()?.clone(), call.choice("mode", &kinds)?, call.needed_list("pads", 1)?);
     let named = axes_or_all(call.list("axes", 3)?.as_deref(), x.rank())?;
     ensure!(pads.len() == 2 * named.len(), "has {} pads for {} axes", pads.len(), named.len());
     let default = Value::filled(x.element_type(), call.float("value", 0.0)?.into(), &[])?;
@@ -129,11 +164,19 @@ pub fn pad(call: &Call<'_>) -> Checked<Value> {
         x = x.slice(axis, kept);
     }
     if let Some(kind) = kind.filter(|_| added.iter().any(|own| *own != [0; 2])) {
-        let shape = Vec::from_iter(x.shape().iter().zip(&added).map(|(length, [before, after])| before + length + after));
+        let shape = Vec::from_iter(
+            x.shape().iter().zip(&added).map(|(length, [before, after])| before + length + after),
+        );
         return x.through(Primitive::Pad(kind, added), &[], &shape);
     }
     added.into_iter().enumerate().try_fold(x, |x, (axis, ends)| {
-        let [before, after] = ends.map(|length| filler.broadcast(&[&x.shape()[..axis], &[length], &x.shape()[axis + 1..]].concat()));
-        if ends == [0; 2] { Ok(x) } else { Value::concat(&[before?.cast(x.element_type())?, x, after?], axis) }
+        let [before, after] = ends.map(|length| {
+            filler.broadcast(&[&x.shape()[..axis], &[length], &x.shape()[axis + 1..]].concat())
+        });
+        if ends == [0; 2] {
+            Ok(x)
+        } else {
+            Value::concat(&[before?.cast(x.element_type())?, x, after?], axis)
+        }
     })
 }

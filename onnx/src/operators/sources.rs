@@ -8,35 +8,44 @@ use crate::specialise::Call;
 use crate::{Array, ElementType};
 
 pub fn constant(call: &Call<'_>) -> Checked<Value> {
-    let array = match (call.tensor("value")?, call.integers("value_ints")?, call.floats("value_floats")?) {
-        (Some(array), ..) => array,
-        (_, Some(all), _) => all.into(),
-        (.., Some(all)) => all.into(),
-        _ => match (call.integers("value_int")?, call.floats("value_float")?) {
-            (Some(&[only]), _) => only.into(),
-            (_, Some(&[only])) => only.into(),
-            _ => bail!("has no value of a supported kind"),
-        },
-    };
+    let array =
+        match (call.tensor("value")?, call.integers("value_ints")?, call.floats("value_floats")?) {
+            (Some(array), ..) => array,
+            (_, Some(all), _) => all.into(),
+            (.., Some(all)) => all.into(),
+            _ => match (call.integers("value_int")?, call.floats("value_float")?) {
+                (Some(&[only]), _) => only.into(),
+                (_, Some(&[only])) => only.into(),
+                _ => bail!("has no value of a supported kind"),
+            },
+        };
     Ok(array.into())
 }
 
 pub fn of_shape(call: &Call<'_>) -> Checked<Value> {
-    Value::from(call.tensor("value")?.unwrap_or(Array::from(0f32))).reshape(&[])?.broadcast(&sizes(&call.x()?.integers()?)?)
+    Value::from(call.tensor("value")?.unwrap_or(Array::from(0f32)))
+        .reshape(&[])?
+        .broadcast(&sizes(&call.x()?.integers()?)?)
 }
 
 pub fn range(call: &Call<'_>) -> Checked<Value> {
-    let (start, end, step) = (call.x()?.number()?, call.input(1)?.number()?, call.input(2)?.number()?);
+    let (start, end, step) =
+        (call.x()?.number()?, call.input(1)?.number()?, call.input(2)?.number()?);
     ensure!(step.is_true(), "has a step of 0");
     let count = size(((end.float() - start.float()) / step.float()).ceil().max(0.0) as i64)?;
     Value::list(call.x()?.element_type(), count, |at| match (start, step) {
-        (Number::Integer(start), Number::Integer(step)) => Number::Integer(start.wrapping_add(step.wrapping_mul(at as i64))),
+        (Number::Integer(start), Number::Integer(step)) => {
+            Number::Integer(start.wrapping_add(step.wrapping_mul(at as i64)))
+        }
         _ => Number::Float(start.float() + step.float() * at as f64),
     })
 }
 
 pub fn shape(call: &Call<'_>) -> Checked<Value> {
     let (shape, rank) = (call.x()?.shape(), call.x()?.rank() as i64);
-    let [start, end] = [call.integer("start", 0)?, call.integer("end", rank)?].map(|at| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize);
-    Value::list(ElementType::I64, end.saturating_sub(start), |at| Number::Integer(shape[start + at] as i64))
+    let [start, end] = [call.integer("start", 0)?, call.integer("end", rank)?]
+        .map(|at| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize);
+    Value::list(ElementType::I64, end.saturating_sub(start), |at| {
+        Number::Integer(shape[start + at] as i64)
+    })
 }

@@ -13,30 +13,62 @@ enum Padding {
     Given,
     None,
     /// So that the result is as long as the input, over or times the stride. An odd one out goes at this end.
-    Same { odd_one_last: bool },
+    Same {
+        odd_one_last: bool,
+    },
 }
 
 /// The lengths of the spatial axes.
 fn spatial(x: &Value) -> Checked<&[usize]> {
-    ensure!((3..=4).contains(&x.rank()), "has an input of shape {:?}; one or two spatial axes are supported", x.shape());
+    ensure!(
+        (3..=4).contains(&x.rank()),
+        "has an input of shape {:?}; one or two spatial axes are supported",
+        x.shape()
+    );
     Ok(&x.shape()[2..])
 }
 
 fn windows(call: &Call<'_>, kernel: &[usize], transposed: bool) -> Checked<[Window; 2]> {
     let (lengths, same) = (spatial(call.x()?)?, |odd_one_last| Padding::Same { odd_one_last });
     let (rank, mut windows) = (lengths.len(), [Window::default(); 2]);
-    ensure!(kernel.len() == rank && !kernel.contains(&0), "has a kernel of {kernel:?} for {rank} spatial axes");
+    ensure!(
+        kernel.len() == rank && !kernel.contains(&0),
+        "has a kernel of {kernel:?} for {rank} spatial axes"
+    );
     let listed = |name: &str, count: usize, default: usize| {
-        let given = call.integers(name)?.filter(|all| !all.is_empty()).map_or(Ok(vec![default; count]), sizes)?;
-        ensure!(given.len() == count && given.iter().all(|&own| own >= default), "`{name}` is {given:?} for {rank} spatial axes");
+        let given = call
+            .integers(name)?
+            .filter(|all| !all.is_empty())
+            .map_or(Ok(vec![default; count]), sizes)?;
+        ensure!(
+            given.len() == count && given.iter().all(|&own| own >= default),
+            "`{name}` is {given:?} for {rank} spatial axes"
+        );
         Checked::Ok(given)
     };
-    let padding = call.choice("auto_pad", &[("NOTSET", Padding::Given), ("VALID", Padding::None), ("SAME_UPPER", same(true)), ("SAME_LOWER", same(false))])?;
-    let (strides, dilations, pads) = (listed("strides", rank, 1)?, listed("dilations", rank, 1)?, listed("pads", 2 * rank, 0)?);
+    let padding = call.choice(
+        "auto_pad",
+        &[
+            ("NOTSET", Padding::Given),
+            ("VALID", Padding::None),
+            ("SAME_UPPER", same(true)),
+            ("SAME_LOWER", same(false)),
+        ],
+    )?;
+    let (strides, dilations, pads) =
+        (listed("strides", rank, 1)?, listed("dilations", rank, 1)?, listed("pads", 2 * rank, 0)?);
     let extra = if transposed { listed("output_padding", rank, 0)? } else { vec![0; rank] };
-    let wanted = if transposed { call.integers("output_shape")?.filter(|all| all.len() >= rank).map(|all| sizes(&all[all.len() - rank..])).transpose()? } else { None };
+    let wanted = if transposed {
+        call.integers("output_shape")?
+            .filter(|all| all.len() >= rank)
+            .map(|all| sizes(&all[all.len() - rank..]))
+            .transpose()?
+    } else {
+        None
+    };
     for (axis, window) in windows.iter_mut().enumerate().take(rank) {
-        let (length, stride, span) = (lengths[axis], strides[axis], (kernel[axis] - 1) * dilations[axis] + 1);
+        let (length, stride, span) =
+            (lengths[axis], strides[axis], (kernel[axis] - 1) * dilations[axis] + 1);
         *window = window.stride(stride).dilation(dilations[axis]).output_padding(extra[axis]);
         let total = match (padding, &wanted) {
             (Padding::Given, None) => {
@@ -45,7 +77,10 @@ fn windows(call: &Call<'_>, kernel: &[usize], transposed: bool) -> Checked<[Wind
             }
             (Padding::None, None) => 0,
             _ if transposed => {
-                let (whole, wanted) = ((length * stride + span + extra[axis]).saturating_sub(stride), wanted.as_ref().map_or(length * stride, |all| all[axis]));
+                let (whole, wanted) = (
+                    (length * stride + span + extra[axis]).saturating_sub(stride),
+                    wanted.as_ref().map_or(length * stride, |all| all[axis]),
+                );
                 window.output_padding += wanted.saturating_sub(whole);
                 whole.saturating_sub(wanted)
             }
@@ -58,8 +93,12 @@ fn windows(call: &Call<'_>, kernel: &[usize], transposed: bool) -> Checked<[Wind
 }
 
 fn options(call: &Call<'_>, transposed: bool) -> Checked<Conv<'static>> {
-    let (kernel, _) = (call.input(1)?.shape().get(2..).unwrap_or_default(), call.attribute("kernel_shape"));
-    Ok(Conv::default().windows(windows(call, kernel, transposed)?).groups(size(call.integer("group", 1)?)?).transposed(transposed))
+    let (kernel, _) =
+        (call.input(1)?.shape().get(2..).unwrap_or_default(), call.attribute("kernel_shape"));
+    Ok(Conv::default()
+        .windows(windows(call, kernel, transposed)?)
+        .groups(size(call.integer("group", 1)?)?)
+        .transposed(transposed))
 }
 
 pub fn conv(call: &Call<'_>, transposed: bool) -> Checked<Value> {
@@ -67,7 +106,8 @@ pub fn conv(call: &Call<'_>, transposed: bool) -> Checked<Value> {
 }
 
 pub fn conv_of_integers(call: &Call<'_>) -> Checked<Value> {
-    let (x, weight) = (centred(call.x()?, call.optional(2), 1)?, centred(call.input(1)?, call.optional(3), 0)?);
+    let (x, weight) =
+        (centred(call.x()?, call.optional(2), 1)?, centred(call.input(1)?, call.optional(3), 0)?);
     like_its_data(x.conv(&weight, None, options(call, false)?)?, call.x()?)
 }
 
@@ -78,7 +118,8 @@ pub fn pool(call: &Call<'_>, kind: PoolKind) -> Checked<Value> {
         .kernel([kernel[0], kernel[kernel.len() - 1]])
         .rounds_up(call.flag("ceil_mode", false)?)
         .counts_padding(call.flag("count_include_pad", false)?);
-    let pooled = |x: &Value| x.through(Primitive::Pool(options), &[], &options.output_shape(x.shape())?);
+    let pooled =
+        |x: &Value| x.through(Primitive::Pool(options), &[], &options.output_shape(x.shape())?);
     if x.element_type().is_float() { pooled(x) } else { x.in_floats(pooled) }
 }
 

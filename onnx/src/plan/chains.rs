@@ -25,18 +25,31 @@ impl Chains {
     /// `nodes` are in order, and `ends` are read from outside.
     pub fn new(nodes: &[&Rc<Node>], ends: &[Value], fuses: bool) -> Self {
         // What all readers of a node so far agree on.
-        let mut claims = FxHashMap::<_, Option<Membership>>::from_iter(ends.iter().map(|end| (end.id(), None)));
+        let mut claims =
+            FxHashMap::<_, Option<Membership>>::from_iter(ends.iter().map(|end| (end.id(), None)));
         let (mut inside, mut sizes) = (FxHashMap::default(), FxHashMap::<NodeId, usize>::default());
         for node in nodes.iter().rev().filter(|_| fuses) {
             let (id, is_function) = (Rc::as_ptr(node), matches!(node.primitive, Primitive::Map(_)));
             let joins = |(last, view): &Membership| {
-                is_function && sizes[last] < MOST_FUNCTIONS && node.inputs.iter().all(|input| view.through(&input.layout).is_some())
+                is_function
+                    && sizes[last] < MOST_FUNCTIONS
+                    && node.inputs.iter().all(|input| view.through(&input.layout).is_some())
             };
-            let (last, view) = claims.remove(&id).flatten().filter(joins).unwrap_or_else(|| (id, Layout::dense(&node.shapes[0])));
+            let (last, view) = claims
+                .remove(&id)
+                .flatten()
+                .filter(joins)
+                .unwrap_or_else(|| (id, Layout::dense(&node.shapes[0])));
             *sizes.entry(last).or_default() += 1;
             for input in &node.inputs {
-                let claim = is_function.then(|| view.through(&input.layout)).flatten().map(|view| (last, view));
-                claims.entry(input.id()).and_modify(|agreed| _ = agreed.take_if(|own| Some(&*own) != claim.as_ref())).or_insert(claim);
+                let claim = is_function
+                    .then(|| view.through(&input.layout))
+                    .flatten()
+                    .map(|view| (last, view));
+                claims
+                    .entry(input.id())
+                    .and_modify(|agreed| _ = agreed.take_if(|own| Some(&*own) != claim.as_ref()))
+                    .or_insert(claim);
             }
             if last != id {
                 inside.insert(id, (last, view));
@@ -52,27 +65,51 @@ impl Chains {
     /// The formula that ends in a node, and its inputs.
     pub fn formula(&self, last: &Rc<Node>) -> (Action, Vec<Value>) {
         let mut inputs = Vec::new();
-        let formula = self.expression(last, &Layout::dense(&last.shapes[0]), &mut inputs, &mut FxHashMap::default());
+        let formula = self.expression(
+            last,
+            &Layout::dense(&last.shapes[0]),
+            &mut inputs,
+            &mut FxHashMap::default(),
+        );
         match &inputs[..] {
-            [only] if formula == Function::Cast.on_device(&[Expression::input(0)], only.element_type()) && only.element_type() == last.element_type => (Action::Copy, inputs),
+            [only]
+                if formula
+                    == Function::Cast.on_device(&[Expression::input(0)], only.element_type())
+                    && only.element_type() == last.element_type =>
+            {
+                (Action::Copy, inputs)
+            }
             _ => (Action::Formula(formula), inputs),
         }
     }
 
-    fn expression(&self, node: &Node, view: &Layout, inputs: &mut Vec<Value>, known: &mut FxHashMap<NodeId, Expression>) -> Expression {
-        let Primitive::Map(function) = node.primitive else { unreachable!("a formula holds only functions") };
-        let operands = Vec::from_iter(node.inputs.iter().map(|input| match (self.inside.get(&input.id()), input.uniform()) {
-            (_, Some(Number::Float(number))) => number.into(),
-            (_, Some(Number::Integer(number))) => number.into(),
-            (Some((_, view)), _) => known.get(&input.id()).cloned().unwrap_or_else(|| {
-                let inner = self.expression(&input.node, view, inputs, known);
-                known.entry(input.id()).or_insert(inner).clone()
-            }),
-            (None, _) => {
-                let seen = Value { layout: view.through(&input.layout).expect("a function joins only then"), ..input.clone() };
-                let number = inputs.iter().position(|own| *own == seen).unwrap_or(inputs.len());
-                inputs.extend((number == inputs.len()).then_some(seen));
-                Expression::input(number)
+    fn expression(
+        &self,
+        node: &Node,
+        view: &Layout,
+        inputs: &mut Vec<Value>,
+        known: &mut FxHashMap<NodeId, Expression>,
+    ) -> Expression {
+        let Primitive::Map(function) = node.primitive else {
+            unreachable!("a formula holds only functions")
+        };
+        let operands = Vec::from_iter(node.inputs.iter().map(|input| {
+            match (self.inside.get(&input.id()), input.uniform()) {
+                (_, Some(Number::Float(number))) => number.into(),
+                (_, Some(Number::Integer(number))) => number.into(),
+                (Some((_, view)), _) => known.get(&input.id()).cloned().unwrap_or_else(|| {
+                    let inner = self.expression(&input.node, view, inputs, known);
+                    known.entry(input.id()).or_insert(inner).clone()
+                }),
+                (None, _) => {
+                    let seen = Value {
+                        layout: view.through(&input.layout).expect("a function joins only then"),
+                        ..input.clone()
+                    };
+                    let number = inputs.iter().position(|own| *own == seen).unwrap_or(inputs.len());
+                    inputs.extend((number == inputs.len()).then_some(seen));
+                    Expression::input(number)
+                }
             }
         }));
         function.on_device(&operands, node.element_type)

@@ -94,30 +94,58 @@ impl Plan {
         [frame, Self::new(&steady, &[], None, fuses).0]
     }
 
-    fn new(outputs: &[Value], states: &[Carried], steady: Option<Vec<Value>>, fuses: bool) -> (Self, Vec<Value>) {
+    fn new(
+        outputs: &[Value],
+        states: &[Carried],
+        steady: Option<Vec<Value>>,
+        fuses: bool,
+    ) -> (Self, Vec<Value>) {
         let mut all = Lowering { plan: Self::default(), buffers: FxHashMap::default(), steady };
         let mut state_buffers = Vec::new();
         for (number, Carried { next, .. }) in states.iter().enumerate() {
-            state_buffers.push([Role::State(number), Role::NextState(number)].map(|role| all.plan.buffer(role, next.element_type(), next.shape())));
+            state_buffers.push(
+                [Role::State(number), Role::NextState(number)]
+                    .map(|role| all.plan.buffer(role, next.element_type(), next.shape())),
+            );
         }
-        let ends = Vec::from_iter(outputs.iter().chain(states.iter().map(|state| &state.next)).cloned());
+        let ends =
+            Vec::from_iter(outputs.iter().chain(states.iter().map(|state| &state.next)).cloned());
         let nodes = in_order(&ends, |node| !all.is_given(node));
         let chains = Chains::new(&nodes, &ends, fuses);
         for node in nodes.into_iter().filter(|node| !chains.is_inside_one(node)) {
-            let state = |input| states.iter().position(|state| state.input == input).map(|number| state_buffers[number][0].buffer);
+            let state = |input| {
+                states
+                    .iter()
+                    .position(|state| state.input == input)
+                    .map(|number| state_buffers[number][0].buffer)
+            };
             match node.primitive {
                 Primitive::Input(input) => {
-                    let buffer = state(input).unwrap_or_else(|| all.plan.buffer(Role::Input(input), node.element_type, &node.shapes[0]).buffer);
+                    let buffer = state(input).unwrap_or_else(|| {
+                        all.plan
+                            .buffer(Role::Input(input), node.element_type, &node.shapes[0])
+                            .buffer
+                    });
                     all.buffers.insert(Rc::as_ptr(node), buffer);
                 }
                 _ => all.lower(node, &chains),
             }
         }
-        let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| all.plan.buffer(Role::Output(number), own.element_type(), own.shape())));
-        for (end, target) in ends.iter().zip(targets.into_iter().chain(state_buffers.iter().map(|[_, next]| next.clone()))) {
+        let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| {
+            all.plan.buffer(Role::Output(number), own.element_type(), own.shape())
+        }));
+        for (end, target) in ends
+            .iter()
+            .zip(targets.into_iter().chain(state_buffers.iter().map(|[_, next]| next.clone())))
+        {
             all.step(Action::Copy, [Some(end)], vec![target], &end.node);
         }
-        all.plan.place(&Vec::from_iter(state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer))), fuses);
+        all.plan.place(
+            &Vec::from_iter(
+                state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer)),
+            ),
+            fuses,
+        );
         (all.plan, all.steady.unwrap_or_default())
     }
 
@@ -131,11 +159,16 @@ impl Plan {
 impl Lowering {
     /// Whether it is there before this plan runs.
     fn is_given(&self, node: &Node) -> bool {
-        matches!(node.primitive, Primitive::Constant(_)) || (node.is_steady && self.steady.is_some())
+        matches!(node.primitive, Primitive::Constant(_))
+            || (node.is_steady && self.steady.is_some())
     }
 
     fn lower(&mut self, node: &Rc<Node>, chains: &Chains) {
-        let results = Vec::from_iter(node.shapes.iter().map(|shape| self.plan.buffer(Role::Scratch, node.element_type, shape)));
+        let results = Vec::from_iter(
+            node.shapes
+                .iter()
+                .map(|shape| self.plan.buffer(Role::Scratch, node.element_type, shape)),
+        );
         self.buffers.insert(Rc::as_ptr(node), results[0].buffer);
         let (whole, inputs) = (results[0].clone(), &node.inputs);
         match &node.primitive {
@@ -146,24 +179,40 @@ impl Lowering {
             Primitive::Concat(axis) => {
                 let mut start = 0;
                 for part in inputs {
-                    let place = View { layout: whole.layout.along(*axis, start, part.shape()[*axis], 1), ..whole };
+                    let place = View {
+                        layout: whole.layout.along(*axis, start, part.shape()[*axis], 1),
+                        ..whole
+                    };
                     self.step(Action::Copy, [Some(part)], vec![place], node);
                     start += part.shape()[*axis];
                 }
             }
             scatter @ Primitive::Scatter { .. } => {
                 self.step(Action::Start, [Some(&inputs[0])], results.clone(), node);
-                self.step(Action::Primitive(scatter.clone()), [&Value::whole(node, 0), &inputs[1], &inputs[2]].map(Some), results, node);
+                self.step(
+                    Action::Primitive(scatter.clone()),
+                    [&Value::whole(node, 0), &inputs[1], &inputs[2]].map(Some),
+                    results,
+                    node,
+                );
             }
             other => {
-                let needed = (0..inputs.len()).map(|number| (!is_neutral(node, number)).then_some(&inputs[number]));
+                let needed = (0..inputs.len())
+                    .map(|number| (!is_neutral(node, number)).then_some(&inputs[number]));
                 self.step(Action::Primitive(other.clone()), needed, results, node);
             }
         }
     }
 
-    fn step<'a>(&mut self, action: Action, inputs: impl IntoIterator<Item = Option<&'a Value>>, outputs: Vec<View>, node: &Node) {
-        let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.map(|own| self.view(own))));
+    fn step<'a>(
+        &mut self,
+        action: Action,
+        inputs: impl IntoIterator<Item = Option<&'a Value>>,
+        outputs: Vec<View>,
+        node: &Node,
+    ) {
+        let inputs =
+            Vec::from_iter(inputs.into_iter().map(|input| input.map(|own| self.view(own))));
         self.plan.steps.push(Step {
             action,
             reads: inputs.iter().flatten().map(|view| view.buffer).collect(),
@@ -182,7 +231,10 @@ impl Lowering {
                 Some(packed) if compact.len() <= array.len() => (array.viewed(&compact), packed),
                 _ => (array.clone(), value.layout.clone()),
             };
-            return View { layout, ..self.plan.buffer(Role::Weight(array.clone()), array.element_type(), array.shape()) };
+            return View {
+                layout,
+                ..self.plan.buffer(Role::Weight(array.clone()), array.element_type(), array.shape())
+            };
         }
         let first = *self.buffers.entry(value.id()).or_insert_with(|| {
             let (first, steady) = (self.plan.buffers.len(), self.steady.get_or_insert_default());
@@ -203,7 +255,8 @@ fn is_neutral(node: &Node, number: usize) -> bool {
         (Primitive::Norm { .. }, 1) => input.is_all(1.0),
         (Primitive::Recurrence(_), 1) => input.is_all(node.shapes[0][0] as f64),
         (Primitive::Recurrence(_), 2) => input.is_all(0.0) && node.inputs[3].is_all(0.0),
-        (Primitive::Linear(_) | Primitive::Conv(_) | Primitive::Norm { .. }, 2) | (Primitive::Recurrence(_), 3 | 6..) => input.is_all(0.0),
+        (Primitive::Linear(_) | Primitive::Conv(_) | Primitive::Norm { .. }, 2)
+        | (Primitive::Recurrence(_), 3 | 6..) => input.is_all(0.0),
         _ => false,
     }
 }

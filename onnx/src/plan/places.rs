@@ -13,18 +13,22 @@ impl Step {
     }
 
     fn copied(&self) -> Option<[&View; 2]> {
-        matches!(self.action, Action::Copy | Action::Start).then(|| Some([self.inputs[0].as_ref()?, self.outputs[0].as_ref()?]))?
+        matches!(self.action, Action::Copy | Action::Start)
+            .then(|| Some([self.inputs[0].as_ref()?, self.outputs[0].as_ref()?]))?
     }
 }
 
 impl Plan {
     /// `states` has the two buffers of each.
     pub(super) fn place(&mut self, states: &[[usize; 2]], fuses: bool) {
-        let (mut slots, mut is_read) = (vec![Vec::new(); self.buffers.len()], vec![false; self.buffers.len()]);
+        let (mut slots, mut is_read) =
+            (vec![Vec::new(); self.buffers.len()], vec![false; self.buffers.len()]);
         self.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| is_read[buffer] = true);
         for (index, step) in self.steps.iter_mut().enumerate() {
             for output in &mut step.outputs {
-                output.take_if(|view| !is_read[view.buffer] && matches!(self.buffers[view.buffer].role, Role::Scratch));
+                output.take_if(|view| {
+                    !is_read[view.buffer] && matches!(self.buffers[view.buffer].role, Role::Scratch)
+                });
             }
             for (place, view) in step.views().enumerate() {
                 view.iter().for_each(|view| slots[view.buffer].push((index, place)));
@@ -36,9 +40,13 @@ impl Plan {
             self.move_source(index, &mut slots);
         }
         for step in &mut self.steps {
-            let is_idle = |[from, to]: [&View; 2]| from.layout == to.layout && (from.buffer == to.buffer || states.contains(&[from.buffer, to.buffer]));
+            let is_idle = |[from, to]: [&View; 2]| {
+                from.layout == to.layout
+                    && (from.buffer == to.buffer || states.contains(&[from.buffer, to.buffer]))
+            };
             if step.copied().is_some_and(|both| is_idle(both) || both[1].layout.len() == 0) {
-                (step.action, step.inputs, step.outputs) = (Action::Nothing, Vec::new(), Vec::new());
+                (step.action, step.inputs, step.outputs) =
+                    (Action::Nothing, Vec::new(), Vec::new());
             }
         }
         self.sort();
@@ -47,23 +55,44 @@ impl Plan {
 
     fn view(&self, (step, place): Slot) -> &View {
         let Step { inputs, outputs, .. } = &self.steps[step];
-        inputs.get(place).unwrap_or_else(|| &outputs[place - inputs.len()]).as_ref().expect("a slot holds a view")
+        inputs
+            .get(place)
+            .unwrap_or_else(|| &outputs[place - inputs.len()])
+            .as_ref()
+            .expect("a slot holds a view")
     }
 
     /// Lets some views of a dense buffer see it lie at `place`, unless one cannot.
     fn relocate(&mut self, slots: &[Slot], place: &Layout, buffer: Option<usize>) -> bool {
-        let Some(layouts) = slots.iter().map(|&slot| self.view(slot).layout.through(place)).collect::<Option<Vec<_>>>() else { return false };
+        let Some(layouts) = slots
+            .iter()
+            .map(|&slot| self.view(slot).layout.through(place))
+            .collect::<Option<Vec<_>>>()
+        else {
+            return false;
+        };
         for (&(step, place), layout) in slots.iter().zip(layouts) {
-            let view = self.steps[step].views().nth(place).and_then(Option::as_mut).expect("a slot holds a view");
+            let view = self.steps[step]
+                .views()
+                .nth(place)
+                .and_then(Option::as_mut)
+                .expect("a slot holds a view");
             *view = View { buffer: buffer.unwrap_or(view.buffer), layout };
         }
         true
     }
 
     fn move_source(&mut self, index: usize, slots: &mut [Vec<Slot>]) {
-        let Some([from, to]) = self.steps[index].copied().filter(|_| matches!(self.steps[index].action, Action::Copy)) else { return };
-        let ((source, target), Buffer { role, dtype, shape }) = ((from.buffer, to.buffer), &self.buffers[from.buffer]);
-        let may_move = matches!(role, Role::Scratch) && source != target && *dtype == self.buffers[target].dtype;
+        let Some([from, to]) =
+            self.steps[index].copied().filter(|_| matches!(self.steps[index].action, Action::Copy))
+        else {
+            return;
+        };
+        let ((source, target), Buffer { role, dtype, shape }) =
+            ((from.buffer, to.buffer), &self.buffers[from.buffer]);
+        let may_move = matches!(role, Role::Scratch)
+            && source != target
+            && *dtype == self.buffers[target].dtype;
         if let Some(place) = from.layout.undone(shape, &to.layout).filter(|_| may_move)
             && self.relocate(&slots[source], &place, Some(target))
         {
@@ -75,15 +104,23 @@ impl Plan {
     /// The axes along which steps read only a part go first in memory, so that the parts are dense.
     fn order_state(&mut self, [old, next]: [usize; 2], slots: &[Vec<Slot>]) -> Vec<usize> {
         let shape = self.buffers[old].shape.clone();
-        let is_cut = |axis: usize| slots[old].iter().any(|&slot| self.view(slot).layout.reach(&shape, axis).count() < shape[axis]);
+        let is_cut = |axis: usize| {
+            slots[old]
+                .iter()
+                .any(|&slot| self.view(slot).layout.reach(&shape, axis).count() < shape[axis])
+        };
         let (mut order, plain) = (Vec::from_iter(0..shape.len()), Vec::from_iter(0..shape.len()));
         order.sort_by_cached_key(|&axis| !is_cut(axis));
         let in_memory = Layout::dense(&shape).permuted(&order);
         let place = in_memory.undone(&shape, &Layout::dense(&in_memory.shape));
-        if !place.is_some_and(|place| self.relocate(&[&slots[old][..], &slots[next]].concat(), &place, None)) {
+        if !place.is_some_and(|place| {
+            self.relocate(&[&slots[old][..], &slots[next]].concat(), &place, None)
+        }) {
             return plain;
         }
-        [old, next].into_iter().for_each(|buffer| self.buffers[buffer].shape.clone_from(&in_memory.shape));
+        [old, next]
+            .into_iter()
+            .for_each(|buffer| self.buffers[buffer].shape.clone_from(&in_memory.shape));
         order
     }
 
@@ -92,7 +129,8 @@ impl Plan {
     fn sort(&mut self) {
         let mut ready = vec![0; self.buffers.len()];
         let mut timed = Vec::from_iter(self.steps.drain(..).map(|step| {
-            let time = step.reads.iter().map(|&buffer| ready[buffer]).max().unwrap_or(0) + usize::from(!matches!(step.action, Action::Nothing));
+            let time = step.reads.iter().map(|&buffer| ready[buffer]).max().unwrap_or(0)
+                + usize::from(!matches!(step.action, Action::Nothing));
             step.writes.iter().for_each(|&buffer| ready[buffer] = time.max(ready[buffer]));
             (time, step)
         }));
@@ -103,23 +141,46 @@ impl Plan {
     /// A step that reads old state which an earlier one may have overwritten reads a copy from the start of the frame.
     fn keep_old_state(&mut self, [old, next]: [usize; 2]) {
         let (shape, kept) = (self.buffers[old].shape.clone(), self.buffers.len());
-        let block = |view: &View| Vec::from_iter((0..shape.len()).map(|axis| view.layout.reach(&shape, axis)));
+        let block = |view: &View| {
+            Vec::from_iter((0..shape.len()).map(|axis| view.layout.reach(&shape, axis)))
+        };
         let (mut written, mut is_needed) = (Vec::<Vec<_>>::new(), false);
         for step in &mut self.steps {
             for view in step.inputs.iter_mut().flatten().filter(|view| view.buffer == old) {
                 let read = block(view);
-                let meets = |other: &Vec<std::ops::RangeInclusive<usize>>| read.iter().zip(other).all(|(a, b)| a.start() <= b.end() && b.start() <= a.end());
+                let meets = |other: &Vec<std::ops::RangeInclusive<usize>>| {
+                    read.iter()
+                        .zip(other)
+                        .all(|(a, b)| a.start() <= b.end() && b.start() <= a.end())
+                };
                 if written.iter().any(meets) {
                     (view.buffer, is_needed) = (kept, true);
                     step.reads.push(kept);
                 }
             }
-            written.extend(step.outputs.iter().flatten().filter(|view| view.buffer == next).map(block));
+            written.extend(
+                step.outputs.iter().flatten().filter(|view| view.buffer == next).map(block),
+            );
         }
         if is_needed {
-            let [inputs, outputs] = [old, kept].map(|buffer| vec![Some(View { buffer, layout: Layout::dense(&shape) })]);
-            self.steps.insert(0, Step { action: Action::Copy, inputs, outputs, reads: vec![old], writes: vec![kept], label: None });
-            self.buffers.push(Buffer { role: Role::Scratch, dtype: self.buffers[old].dtype, shape });
+            let [inputs, outputs] = [old, kept]
+                .map(|buffer| vec![Some(View { buffer, layout: Layout::dense(&shape) })]);
+            self.steps.insert(
+                0,
+                Step {
+                    action: Action::Copy,
+                    inputs,
+                    outputs,
+                    reads: vec![old],
+                    writes: vec![kept],
+                    label: None,
+                },
+            );
+            self.buffers.push(Buffer {
+                role: Role::Scratch,
+                dtype: self.buffers[old].dtype,
+                shape,
+            });
         }
     }
 }

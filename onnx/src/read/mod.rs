@@ -74,23 +74,44 @@ pub enum Attribute {
 
 /// `path` is where data files are looked for.
 pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
-    ensure!(!bytes.starts_with(b"version https://git-lfs"), "is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`");
+    ensure!(
+        !bytes.starts_with(b"version https://git-lfs"),
+        "is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
+    );
     let tensors = &mut Tensors::new(path, bytes.len());
-    let model = proto::Model::decode(bytes).map_err(|cause| format!("is not an ONNX model, or is damaged or cut short: {cause}"))?;
+    let model = proto::Model::decode(bytes)
+        .map_err(|cause| format!("is not an ONNX model, or is damaged or cut short: {cause}"))?;
     let graph = graph(model.graph.ok_or("is not an ONNX model: it has no graph")?, tensors, 0)?;
     ensure!(!graph.outputs.is_empty(), "has no outputs");
-    let opset = model.opsets.iter().find(|opset| is_own(&opset.domain)).ok_or("names no version of ONNX's operators; it may be cut short")?;
+    let opset = model
+        .opsets
+        .iter()
+        .find(|opset| is_own(&opset.domain))
+        .ok_or("names no version of ONNX's operators; it may be cut short")?;
     let mut functions = BTreeMap::new();
-    for proto::Function { name, inputs, outputs, nodes, domain, defaults, overload } in model.functions {
-        let [inputs, outputs] = [inputs, outputs].map(|names| names.into_iter().map(|name| proto::Port { name, kind: None }).collect());
-        let body = self::graph(proto::Graph { nodes, inputs, outputs, ..Default::default() }, tensors, 1)?;
-        functions.insert(operator_name(&domain, &name, &overload), Function { body, defaults: attributes(&name, defaults, tensors, 1)? });
+    for proto::Function { name, inputs, outputs, nodes, domain, defaults, overload } in
+        model.functions
+    {
+        let [inputs, outputs] = [inputs, outputs]
+            .map(|names| names.into_iter().map(|name| proto::Port { name, kind: None }).collect());
+        let body =
+            self::graph(proto::Graph { nodes, inputs, outputs, ..Default::default() }, tensors, 1)?;
+        functions.insert(
+            operator_name(&domain, &name, &overload),
+            Function { body, defaults: attributes(&name, defaults, tensors, 1)? },
+        );
     }
     Ok(File {
         graph,
         opset: opset.version,
-        producer: format!("{} {}", text(&model.producer_name), text(&model.producer_version)).trim().into(),
-        metadata: model.metadata.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect(),
+        producer: format!("{} {}", text(&model.producer_name), text(&model.producer_version))
+            .trim()
+            .into(),
+        metadata: model
+            .metadata
+            .iter()
+            .map(|entry| (text(&entry.key), text(&entry.value)))
+            .collect(),
         functions,
         bytes: tensors.bytes,
         data_files: tensors.files.keys().cloned().collect(),
@@ -111,22 +132,44 @@ fn operator_name(domain: &str, name: &str, overload: &str) -> String {
 }
 
 fn graph(graph: proto::Graph, tensors: &mut Tensors<'_>, depth: usize) -> Result<Graph, String> {
-    ensure!(depth <= limits::NESTING, "has branches {depth} deep, over the limit of {}", limits::NESTING);
-    ensure!(graph.nodes.len() <= limits::NODES, "has {} nodes, over the limit of {}", graph.nodes.len(), limits::NODES);
-    ensure!(graph.sparse_weights.is_empty(), "has sparse weights, which are not supported; save them dense");
+    ensure!(
+        depth <= limits::NESTING,
+        "has branches {depth} deep, over the limit of {}",
+        limits::NESTING
+    );
+    ensure!(
+        graph.nodes.len() <= limits::NODES,
+        "has {} nodes, over the limit of {}",
+        graph.nodes.len(),
+        limits::NODES
+    );
+    ensure!(
+        graph.sparse_weights.is_empty(),
+        "has sparse weights, which are not supported; save them dense"
+    );
     let mut nodes = Vec::with_capacity(graph.nodes.len());
-    for proto::Node { inputs, outputs, name, operator, attributes: own, domain, overload } in graph.nodes {
-        let name = [&text(&name)].into_iter().chain(&outputs).find(|name| !name.is_empty()).cloned().unwrap_or_default();
+    for proto::Node { inputs, outputs, name, operator, attributes: own, domain, overload } in
+        graph.nodes
+    {
+        let name = [&text(&name)]
+            .into_iter()
+            .chain(&outputs)
+            .find(|name| !name.is_empty())
+            .cloned()
+            .unwrap_or_default();
         let attributes = attributes(&name, own, tensors, depth)?;
-        let label = Arc::new(Label { name, operator: operator_name(&domain, &operator, &overload) });
+        let label =
+            Arc::new(Label { name, operator: operator_name(&domain, &operator, &overload) });
         nodes.push(Node { label, inputs, outputs, attributes });
     }
     let weights = graph.weights.into_iter().map(|mut tensor| {
         let name = std::mem::take(&mut tensor.name);
         tensors.read(&name, tensor).map(|stored| (name, stored))
     });
-    let [inputs, outputs] = [graph.inputs, graph.outputs].map(|ports| Vec::from_iter(ports.into_iter().map(port)));
-    let nodes = order::sorted(nodes, &Vec::from_iter(outputs.iter().map(|port| port.name.as_str())))?;
+    let [inputs, outputs] =
+        [graph.inputs, graph.outputs].map(|ports| Vec::from_iter(ports.into_iter().map(port)));
+    let nodes =
+        order::sorted(nodes, &Vec::from_iter(outputs.iter().map(|port| port.name.as_str())))?;
     Ok(Graph { inputs, outputs, weights: weights.collect::<Result<_, _>>()?, nodes })
 }
 
@@ -146,16 +189,27 @@ fn port(port: proto::Port) -> Port {
     }
 }
 
-fn attributes(node: &str, all: Vec<proto::Attribute>, tensors: &mut Tensors<'_>, depth: usize) -> Result<Attributes, String> {
+fn attributes(
+    node: &str,
+    all: Vec<proto::Attribute>,
+    tensors: &mut Tensors<'_>,
+    depth: usize,
+) -> Result<Attributes, String> {
     let attribute = |own: proto::Attribute| {
         // By the numbers of `AttributeType`. A writer may leave out a value that is zero, or an old one the type.
         let value = match (own.kind, own.tensor, own.graph) {
             _ if !own.reference.is_empty() => Attribute::Reference(own.reference),
             (_, Some(tensor), _) => Attribute::Tensor(tensors.read(node, *tensor)?),
             (_, _, Some(inner)) => Attribute::Graph(graph(*inner, tensors, depth + 1)?),
-            (kind, ..) if kind == 1 || (kind == 0 && own.float.is_some()) => Attribute::Floats(vec![own.float.unwrap_or(0.0)]),
-            (kind, ..) if kind == 2 || (kind == 0 && own.integer.is_some()) => Attribute::Integers(vec![own.integer.unwrap_or(0)]),
-            (kind, ..) if kind == 3 || (kind == 0 && own.text.is_some()) => Attribute::Texts(vec![text(&own.text.unwrap_or_default())]),
+            (kind, ..) if kind == 1 || (kind == 0 && own.float.is_some()) => {
+                Attribute::Floats(vec![own.float.unwrap_or(0.0)])
+            }
+            (kind, ..) if kind == 2 || (kind == 0 && own.integer.is_some()) => {
+                Attribute::Integers(vec![own.integer.unwrap_or(0)])
+            }
+            (kind, ..) if kind == 3 || (kind == 0 && own.text.is_some()) => {
+                Attribute::Texts(vec![text(&own.text.unwrap_or_default())])
+            }
             (6, ..) => Attribute::Floats(own.floats),
             (7, ..) => Attribute::Integers(own.integers),
             (8, ..) => Attribute::Texts(own.texts.iter().map(|own| text(own)).collect()),
@@ -168,16 +222,26 @@ fn attributes(node: &str, all: Vec<proto::Attribute>, tensors: &mut Tensors<'_>,
 
 impl Node {
     pub fn branches(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.iter().filter_map(|(_, own)| if let Attribute::Graph(graph) = own { Some(graph) } else { None })
+        self.attributes.iter().filter_map(|(_, own)| {
+            if let Attribute::Graph(graph) = own { Some(graph) } else { None }
+        })
     }
 
     /// Its inputs, and what its branches take from outside.
     fn names_read(&self) -> Vec<&str> {
         let mut names = Vec::from_iter(self.inputs.iter().map(String::as_str));
         for graph in self.branches() {
-            let own = graph.nodes.iter().flat_map(|node| &node.outputs).chain(graph.weights.iter().map(|(name, _)| name));
+            let own = graph
+                .nodes
+                .iter()
+                .flat_map(|node| &node.outputs)
+                .chain(graph.weights.iter().map(|(name, _)| name));
             let own = FxHashSet::from_iter(own.map(String::as_str));
-            let read = graph.nodes.iter().flat_map(Self::names_read).chain(graph.outputs.iter().map(|port| port.name.as_str()));
+            let read = graph
+                .nodes
+                .iter()
+                .flat_map(Self::names_read)
+                .chain(graph.outputs.iter().map(|port| port.name.as_str()));
             names.extend(read.filter(|name| !own.contains(name)));
         }
         names
@@ -187,6 +251,9 @@ impl Node {
 impl Graph {
     /// Those of its branches too.
     pub fn all_nodes(&self) -> Vec<&Node> {
-        self.nodes.iter().flat_map(|node| [node].into_iter().chain(node.branches().flat_map(Self::all_nodes))).collect()
+        self.nodes
+            .iter()
+            .flat_map(|node| [node].into_iter().chain(node.branches().flat_map(Self::all_nodes)))
+            .collect()
     }
 }

@@ -27,51 +27,86 @@ impl<'a> Tensors<'a> {
 
     pub fn read(&mut self, name: &str, tensor: proto::Tensor) -> Result<Stored, String> {
         match ElementType::numbered(tensor.element_type.into()) {
-            Ok(element_type) => self.array(element_type, tensor).map(Ok).map_err(|problem| format!("the tensor `{name}` {problem}")),
+            Ok(element_type) => self
+                .array(element_type, tensor)
+                .map(Ok)
+                .map_err(|problem| format!("the tensor `{name}` {problem}")),
             Err(unknown) => Ok(Err(format!("the tensor `{name}` has {unknown}"))),
         }
     }
 
     fn array(&mut self, element_type: ElementType, tensor: proto::Tensor) -> Result<Array, String> {
-        let shape = tensor.shape.iter().map(|&extent| usize::try_from(extent)).collect::<Result<_, _>>();
+        let shape =
+            tensor.shape.iter().map(|&extent| usize::try_from(extent)).collect::<Result<_, _>>();
         let shape = shape.map_err(|_| format!("has shape {:?}", tensor.shape))?;
         if tensor.is_external {
             return Array::over(element_type, shape, self.external(&tensor.external)?);
         } else if !tensor.raw.is_empty() {
             return Array::over(element_type, shape, tensor.raw);
         }
-        let floats = tensor.floats.into_iter().map(f64::from).chain(tensor.doubles).map(Number::Float);
-        let integers = tensor.integers.into_iter().map(i64::from).chain(tensor.longs).chain(tensor.unsigned);
-        let (listed_as, mut bytes) = (if element_type.size() == 2 { ElementType::U16 } else { element_type }, Vec::new());
-        floats.chain(integers.map(Number::Integer)).for_each(|number| listed_as.write(number, &mut bytes));
+        let floats =
+            tensor.floats.into_iter().map(f64::from).chain(tensor.doubles).map(Number::Float);
+        let integers =
+            tensor.integers.into_iter().map(i64::from).chain(tensor.longs).chain(tensor.unsigned);
+        let (listed_as, mut bytes) =
+            (if element_type.size() == 2 { ElementType::U16 } else { element_type }, Vec::new());
+        floats
+            .chain(integers.map(Number::Integer))
+            .for_each(|number| listed_as.write(number, &mut bytes));
         Array::over(element_type, shape, bytes.into())
     }
 
     fn external(&mut self, entries: &[proto::Entry]) -> Result<Bytes, String> {
-        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| text(&entry.value));
-        let number = |key| entry(key).map(|own| own.parse::<usize>().map_err(|_| format!("has the {key} {own:?}"))).transpose();
+        let entry = |key: &str| {
+            entries.iter().find(|entry| entry.key == key).map(|entry| text(&entry.value))
+        };
+        let number = |key| {
+            entry(key)
+                .map(|own| own.parse::<usize>().map_err(|_| format!("has the {key} {own:?}")))
+                .transpose()
+        };
         let location = entry("location").unwrap_or_default();
-        let file = self.file(&location).map_err(|problem| format!("is in the data file {location:?}, {problem}"))?;
+        let file = self
+            .file(&location)
+            .map_err(|problem| format!("is in the data file {location:?}, {problem}"))?;
         let start = number("offset")?.unwrap_or(0);
-        let end = number("length")?.map_or(file.len().max(start), |length| length.saturating_add(start));
-        ensure!(end <= file.len(), "ends at byte {end} of the data file {location:?}, which has {}", file.len());
+        let end =
+            number("length")?.map_or(file.len().max(start), |length| length.saturating_add(start));
+        ensure!(
+            end <= file.len(),
+            "ends at byte {end} of the data file {location:?}, which has {}",
+            file.len()
+        );
         Ok(file.slice(start..end))
     }
 
     /// Model hubs keep both files as links into one store, so the folder that the model really lies in counts too.
     fn file(&mut self, location: &str) -> Result<Bytes, String> {
-        let Some(model) = self.model else { bail!("but the model was read from memory; open it by its path") };
+        let Some(model) = self.model else {
+            bail!("but the model was read from memory; open it by its path")
+        };
         // A model that was saved on Windows has its separators.
         let relative = PathBuf::from(location.replace('\\', "/"));
-        let stays_inside = relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let stays_inside = relative
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(stays_inside, "which is outside the model's folder");
-        let real = |path: PathBuf| path.canonicalize().map_err(|cause| format!("which cannot be read: {cause}; it belongs beside the model"));
+        let real = |path: PathBuf| {
+            path.canonicalize().map_err(|cause| {
+                format!("which cannot be read: {cause}; it belongs beside the model")
+            })
+        };
         let path = real(model.with_file_name(relative))?;
-        let folders = [real(model.with_file_name("."))?, real(real(model.into())?.with_file_name("."))?];
-        ensure!(folders.iter().any(|folder| path.starts_with(folder)), "which leads outside the model's folder");
+        let folders =
+            [real(model.with_file_name("."))?, real(real(model.into())?.with_file_name("."))?];
+        ensure!(
+            folders.iter().any(|folder| path.starts_with(folder)),
+            "which leads outside the model's folder"
+        );
         ensure!(path.is_file(), "which is no file");
         if !self.files.contains_key(&path) {
-            let bytes = fs::read(&path).map_err(|cause| format!("which cannot be read: {cause}"))?;
+            let bytes =
+                fs::read(&path).map_err(|cause| format!("which cannot be read: {cause}"))?;
             self.bytes += bytes.len();
             self.files.insert(path.clone(), bytes.into());
         }

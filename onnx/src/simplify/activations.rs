@@ -10,15 +10,24 @@ use crate::graph::Value;
 
 /// `x` times a gate of `x` becomes one activation, which a product or a convolution can then apply.
 pub(super) fn product(root: &Value, _: &Uses) -> Option<Replacements> {
-    let (halves, factors): (Vec<_>, Vec<_>) = root.chained(Mul)?.into_iter().partition(|factor| factor.is_near(0.5));
+    let (halves, factors): (Vec<_>, Vec<_>) =
+        root.chained(Mul)?.into_iter().partition(|factor| factor.is_near(0.5));
     let found = |x: &Value, gate: &Value| {
         let (activation, argument) = match (halves.len(), gate.activated()) {
             (0, Some((Activation::Sigmoid, argument))) => (Activation::Swish, argument),
-            (0, Some((Activation::HardSigmoid { slope, offset: 0.5 }, argument))) if slope == 1.0 / 6.0 => (Activation::HardSwish, argument),
-            (0, Some((Activation::Tanh, soft))) => (Activation::Mish, soft.argument_of(Activation::Softplus)?),
+            (0, Some((Activation::HardSigmoid { slope, offset: 0.5 }, argument)))
+                if slope == 1.0 / 6.0 =>
+            {
+                (Activation::HardSwish, argument)
+            }
+            (0, Some((Activation::Tanh, soft))) => {
+                (Activation::Mish, soft.argument_of(Activation::Softplus)?)
+            }
             (1, _) => {
                 let [scaled] = gate.beside_number(Add, 1.0)?.operands(Erf)?;
-                let divided = scaled.operands(Div).and_then(|[own, root]| root.is_near(SQRT_2).then_some(own));
+                let divided = scaled
+                    .operands(Div)
+                    .and_then(|[own, root]| root.is_near(SQRT_2).then_some(own));
                 (Activation::Gelu, divided.or_else(|| scaled.beside_number(Mul, FRAC_1_SQRT_2))?)
             }
             _ => return None,

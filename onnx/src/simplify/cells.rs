@@ -22,18 +22,36 @@ type Gate = [Value; 4];
 pub(super) fn lstm(root: &Value, _: &Uses) -> Option<Replacements> {
     root.as_rows()?.either(Mul, |o, squashed| {
         let ((gate, o), (output, new_cell)) = (o.activated()?, squashed.activated()?);
-        let gated = |product: &Value| product.either(Mul, |own, other| Some((Affine::of(&own.argument_of(gate)?)?, other.clone())));
+        let gated = |product: &Value| {
+            product.either(Mul, |own, other| {
+                Some((Affine::of(&own.argument_of(gate)?)?, other.clone()))
+            })
+        };
         new_cell.either(Add, |kept, added| {
             let ((f, cell), (i, candidate)) = (gated(kept)?, gated(added)?);
             let (activation, g) = candidate.activated()?;
             // If both inputs are as wide as the state, that is the one that comes from the model's inputs.
-            let widest = i.terms.iter().map(|(own, _)| own).filter(|own| own.shape() == cell.shape());
-            let hidden = widest.max_by_key(|own| (own.id() == cell.id(), matches!(own.node.primitive, Primitive::Input(_))))?;
+            let widest =
+                i.terms.iter().map(|(own, _)| own).filter(|own| own.shape() == cell.shape());
+            let hidden = widest.max_by_key(|own| {
+                (own.id() == cell.id(), matches!(own.node.primitive, Primitive::Input(_)))
+            })?;
             let x = i.other_than(hidden)?;
-            let gates = [&i, &f, &Affine::of(&g)?, &Affine::of(&o)?].map(|own| own.gate(x, hidden)).into_iter().collect::<Option<Vec<_>>>()?;
-            let options = Layer::activated(Recurrent::new(Cell::Lstm), [gate, activation, output].map(Some));
-            let [_, h, c] = step(x, [hidden, &cell], &gates, options).ok().filter(|[own, ..]| own.element_type() == root.element_type())?;
-            Some([(root.clone(), h)].into_iter().chain(new_cell.is_whole().then(|| (new_cell.clone(), c))).collect())
+            let gates = [&i, &f, &Affine::of(&g)?, &Affine::of(&o)?]
+                .map(|own| own.gate(x, hidden))
+                .into_iter()
+                .collect::<Option<Vec<_>>>()?;
+            let options =
+                Layer::activated(Recurrent::new(Cell::Lstm), [gate, activation, output].map(Some));
+            let [_, h, c] = step(x, [hidden, &cell], &gates, options)
+                .ok()
+                .filter(|[own, ..]| own.element_type() == root.element_type())?;
+            Some(
+                [(root.clone(), h)]
+                    .into_iter()
+                    .chain(new_cell.is_whole().then(|| (new_cell.clone(), c)))
+                    .collect(),
+            )
         })
     })
 }
@@ -42,46 +60,85 @@ pub(super) fn lstm(root: &Value, _: &Uses) -> Option<Replacements> {
 pub(super) fn gru(root: &Value, _: &Uses) -> Option<Replacements> {
     let (z, a, b) = blend(&root.as_rows()?)?;
     let (gate, z) = z.activated().and_then(|(gate, sum)| Some((gate, Affine::of(&sum)?)))?;
-    [(&a, &b, Update::KeepsOld), (&b, &a, Update::TakesNew)].into_iter().find_map(|(hidden, candidate, update)| {
-        let (x, (activation, n)) = (z.other_than(hidden)?, candidate.activated()?);
-        let reset_of = |product: &Value| product.either(Mul, |r, other| Some((Affine::of(&r.argument_of(gate)?)?, other.clone())));
-        let (reset, r, n) = match Affine::of(&n) {
-            Some(n) => {
-                let masked = n.other_than(x)?;
-                (Reset::Before, reset_of(masked).filter(|(_, own)| own == hidden)?.0, n.gate(x, masked)?)
-            }
-            None => {
-                let mut addends = n.chained(Add)?;
-                let (r, of_hidden) = reset_of(&addends.remove(addends.iter().position(|own| reset_of(own).is_some())?))?;
-                let [of_x, of_hidden] = [Affine::sum(&addends)?, Affine::of(&of_hidden)?];
-                let is_plain = of_x.terms.len() + of_hidden.terms.len() == 2;
-                (Reset::After, r, is_plain.then_some([of_x.weight_of(x)?, of_hidden.weight_of(hidden)?, of_x.bias, of_hidden.bias])?)
-            }
-        };
-        let options = Layer::activated(Recurrent::new(Cell::Gru(reset, update)), [Some(gate), Some(activation), None]);
-        let [_, h, _] = step(x, [hidden; 2], &[r.gate(x, hidden)?, z.gate(x, hidden)?, n], options).ok()?;
-        (h.element_type() == root.element_type()).then(|| vec![(root.clone(), h)])
-    })
+    [(&a, &b, Update::KeepsOld), (&b, &a, Update::TakesNew)].into_iter().find_map(
+        |(hidden, candidate, update)| {
+            let (x, (activation, n)) = (z.other_than(hidden)?, candidate.activated()?);
+            let reset_of = |product: &Value| {
+                product.either(Mul, |r, other| {
+                    Some((Affine::of(&r.argument_of(gate)?)?, other.clone()))
+                })
+            };
+            let (reset, r, n) = match Affine::of(&n) {
+                Some(n) => {
+                    let masked = n.other_than(x)?;
+                    (
+                        Reset::Before,
+                        reset_of(masked).filter(|(_, own)| own == hidden)?.0,
+                        n.gate(x, masked)?,
+                    )
+                }
+                None => {
+                    let mut addends = n.chained(Add)?;
+                    let (r, of_hidden) = reset_of(
+                        &addends.remove(addends.iter().position(|own| reset_of(own).is_some())?),
+                    )?;
+                    let [of_x, of_hidden] = [Affine::sum(&addends)?, Affine::of(&of_hidden)?];
+                    let is_plain = of_x.terms.len() + of_hidden.terms.len() == 2;
+                    (
+                        Reset::After,
+                        r,
+                        is_plain.then_some([
+                            of_x.weight_of(x)?,
+                            of_hidden.weight_of(hidden)?,
+                            of_x.bias,
+                            of_hidden.bias,
+                        ])?,
+                    )
+                }
+            };
+            let options = Layer::activated(
+                Recurrent::new(Cell::Gru(reset, update)),
+                [Some(gate), Some(activation), None],
+            );
+            let [_, h, _] =
+                step(x, [hidden; 2], &[r.gate(x, hidden)?, z.gate(x, hidden)?, n], options).ok()?;
+            (h.element_type() == root.element_type()).then(|| vec![(root.clone(), h)])
+        },
+    )
 }
 
 /// The `z`, `a` and `b` of `z a + (1 - z) b` or of `b + z (a - b)`.
 fn blend(value: &Value) -> Option<(Value, Value, Value)> {
     value.either(Add, |product, rest| {
         product.either(Mul, |z, other| {
-            let by_difference = other.operands(Sub).filter(|[_, b]| b == rest).map(|[a, b]| (z.clone(), a, b));
+            let by_difference =
+                other.operands(Sub).filter(|[_, b]| b == rest).map(|[a, b]| (z.clone(), a, b));
             by_difference.or_else(|| {
-                rest.either(Mul, |complement, b| complement.operands(Sub).filter(|[one, own]| one.is_all(1.0) && own == z).map(|_| (z.clone(), other.clone(), b.clone())))
+                rest.either(Mul, |complement, b| {
+                    complement
+                        .operands(Sub)
+                        .filter(|[one, own]| one.is_all(1.0) && own == z)
+                        .map(|_| (z.clone(), other.clone(), b.clone()))
+                })
             })
         })
     })
 }
 
-fn step(x: &Value, [hidden, cell]: [&Value; 2], gates: &[Gate], options: Recurrent<'static>) -> Checked<[Value; 3]> {
+fn step(
+    x: &Value,
+    [hidden, cell]: [&Value; 2],
+    gates: &[Gate],
+    options: Recurrent<'static>,
+) -> Checked<[Value; 3]> {
     let one = |own: &Value| own.with_axes(0..0, &[1]);
-    let stacked = |part: usize| one(&Value::concat(&Vec::from_iter(gates.iter().map(|gate| gate[part].clone())), 0)?);
+    let stacked = |part: usize| {
+        one(&Value::concat(&Vec::from_iter(gates.iter().map(|gate| gate[part].clone())), 0)?)
+    };
     let plain = Layer::new(one(x)?, stacked(0)?, stacked(1)?)?;
     let cell = if options.cell.has_cell_state() { one(cell)? } else { plain.cell.clone() };
-    Layer { hidden: one(hidden)?, cell, bias_ih: stacked(2)?, bias_hh: stacked(3)?, ..plain }.run(options)
+    Layer { hidden: one(hidden)?, cell, bias_ih: stacked(2)?, bias_hh: stacked(3)?, ..plain }
+        .run(options)
 }
 
 impl Affine {
@@ -95,11 +152,19 @@ impl Affine {
         let mut all = Self { terms: Vec::new(), bias: Value::filled(F32, 0.0, &[units]).ok()? };
         for addend in addends {
             let bias = match (&addend.node.primitive, &addend.node.inputs[..]) {
-                _ if addend.node.is_steady && addend.layout.strides[0] == 0 => addend.with_layout(addend.layout.permuted(&[1])),
-                (Primitive::Linear(Activation::None), [x, weight, bias]) if weight.node.is_steady && bias.node.is_steady => {
+                _ if addend.node.is_steady && addend.layout.strides[0] == 0 => {
+                    addend.with_layout(addend.layout.permuted(&[1]))
+                }
+                (Primitive::Linear(Activation::None), [x, weight, bias])
+                    if weight.node.is_steady && bias.node.is_steady =>
+                {
                     let (x, first) = (x.as_rows()?, addend.layout.offset as usize);
-                    let columns = Layout::dense(&[x.shape()[0], bias.len()]).along(1, first, units, 1);
-                    (columns == addend.layout && first + units <= bias.len() && x.shape()[0] == rows).then_some(())?;
+                    let columns =
+                        Layout::dense(&[x.shape()[0], bias.len()]).along(1, first, units, 1);
+                    (columns == addend.layout
+                        && first + units <= bias.len()
+                        && x.shape()[0] == rows)
+                        .then_some(())?;
                     all.add_term(&x, &weight.slice(0, first..first + units));
                     bias.slice(0, first..first + units)
                 }
@@ -112,8 +177,14 @@ impl Affine {
 
     /// An input that joins two is a term for each.
     fn add_term(&mut self, x: &Value, weight: &Value) {
-        match x.parts_of_whole().filter(|(axis, _)| x.is_whole() && axis + 1 == x.whole_shape().len() && x.whole_shape()[*axis] == x.shape()[1]) {
-            Some((_, parts)) if x.node.inputs.len() == 2 => self.terms.extend(parts.map(|(range, _)| (x.slice(1, range.clone()), weight.slice(1, range)))),
+        match x.parts_of_whole().filter(|(axis, _)| {
+            x.is_whole()
+                && axis + 1 == x.whole_shape().len()
+                && x.whole_shape()[*axis] == x.shape()[1]
+        }) {
+            Some((_, parts)) if x.node.inputs.len() == 2 => self.terms.extend(
+                parts.map(|(range, _)| (x.slice(1, range.clone()), weight.slice(1, range))),
+            ),
             _ => self.terms.push((x.clone(), weight.clone())),
         }
     }
@@ -128,7 +199,8 @@ impl Affine {
 
     /// If its terms are of just these two.
     fn gate(&self, x: &Value, hidden: &Value) -> Option<Gate> {
-        let zeros = Value::filled(F32, 0.0, self.bias.shape()).ok().filter(|_| self.terms.len() == 2)?;
+        let zeros =
+            Value::filled(F32, 0.0, self.bias.shape()).ok().filter(|_| self.terms.len() == 2)?;
         Some([self.weight_of(x)?, self.weight_of(hidden)?, self.bias.clone(), zeros])
     }
 }

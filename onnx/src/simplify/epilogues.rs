@@ -14,8 +14,12 @@ pub(super) fn epilogue(root: &Value, uses: &Uses) -> Option<Replacements> {
     let Primitive::Map(function) = root.node.primitive else { return None };
     let (y, constant) = match (function, &root.node.inputs[..]) {
         (Function::Activate(_), [y]) => (y, None),
-        (Function::Add | Function::Mul, [constant, y]) if constant.array().is_some() => (y, Some(constant)),
-        (Function::Add | Function::Mul | Function::Sub | Function::Div, [y, constant]) => (y, Some(constant)),
+        (Function::Add | Function::Mul, [constant, y]) if constant.array().is_some() => {
+            (y, Some(constant))
+        }
+        (Function::Add | Function::Mul | Function::Sub | Function::Div, [y, constant]) => {
+            (y, Some(constant))
+        }
         _ => return None,
     };
     let (mut primitive, shape) = (y.node.primitive.clone(), y.whole_shape());
@@ -26,7 +30,11 @@ pub(super) fn epilogue(root: &Value, uses: &Uses) -> Option<Replacements> {
         _ => return None,
     };
     let [x, weight, bias] = &y.node.inputs[..] else { return None };
-    if *activation != Activation::None || !uses.is_only(y) || y.element_type() != root.element_type() || y.len() > shape.iter().product() {
+    if *activation != Activation::None
+        || !uses.is_only(y)
+        || y.element_type() != root.element_type()
+        || y.len() > shape.iter().product()
+    {
         return None;
     }
     let (weight, bias) = if let Function::Activate(own) = function {
@@ -48,22 +56,37 @@ pub(super) fn epilogue(root: &Value, uses: &Uses) -> Option<Replacements> {
 
 /// A constant that stands beside a view of a whole result, if it only changes along these axes of that.
 fn of_channels(y: &Value, constant: &Value, channels: Range<usize>) -> Option<Value> {
-    let over_result = y.layout.undone(y.whole_shape(), &constant.layout).filter(|_| constant.array().is_some())?;
+    let over_result = y
+        .layout
+        .undone(y.whole_shape(), &constant.layout)
+        .filter(|_| constant.array().is_some())?;
     let mut others = (0..over_result.shape.len()).filter(|axis| !channels.contains(axis));
-    others.all(|axis| over_result.strides[axis] == 0).then(|| constant.with_layout(over_result.permuted(&Vec::from_iter(channels))))
+    others
+        .all(|axis| over_result.strides[axis] == 0)
+        .then(|| constant.with_layout(over_result.permuted(&Vec::from_iter(channels))))
 }
 
 /// Whether weights that take these factors stay as exact as they were, and within the range of their type.
 fn is_tame(factors: &Value, weight: &Value) -> bool {
     let most: f64 = if weight.element_type().size() < 4 { 1e2 } else { 1e12 };
-    factors.numbers().is_ok_and(|all| all.into_iter().all(|factor| (most.recip()..most).contains(&factor.float().abs())))
+    factors.numbers().is_ok_and(|all| {
+        all.into_iter().all(|factor| (most.recip()..most).contains(&factor.float().abs()))
+    })
 }
 
-fn scaled(weight: &Value, function: Function, factors: &Value, primitive: &Primitive) -> Checked<Value> {
+fn scaled(
+    weight: &Value,
+    function: Function,
+    factors: &Value,
+    primitive: &Primitive,
+) -> Checked<Value> {
     match primitive {
         Primitive::Conv(options) if options.transposed => {
-            let grouped = weight.with_axes(0..1, &[options.groups, weight.shape()[0] / options.groups])?;
-            let factors = factors.reshape(&[options.groups, 1, weight.shape()[1]])?.extended(grouped.rank())?;
+            let grouped =
+                weight.with_axes(0..1, &[options.groups, weight.shape()[0] / options.groups])?;
+            let factors = factors
+                .reshape(&[options.groups, 1, weight.shape()[1]])?
+                .extended(grouped.rank())?;
             Value::map(function, &[&grouped, &factors])?.reshape(weight.shape())
         }
         _ => Value::map(function, &[weight, &factors.extended(weight.rank())?]),
@@ -72,11 +95,19 @@ fn scaled(weight: &Value, function: Function, factors: &Value, primitive: &Primi
 
 /// Zeros around the input of a convolution become its padding.
 pub(super) fn padding(root: &Value, _: &Uses) -> Option<Replacements> {
-    let (Primitive::Conv(mut options), [x, weight, bias]) = (root.node.primitive.clone(), &root.node.inputs[..]) else { return None };
+    let (Primitive::Conv(mut options), [x, weight, bias]) =
+        (root.node.primitive.clone(), &root.node.inputs[..])
+    else {
+        return None;
+    };
     let (Primitive::Concat(axis), parts) = (&x.node.primitive, &x.node.inputs) else { return None };
     // The convolution may see the concatenation with its axes in another order.
-    let own = (2..x.rank()).find(|&own| x.layout.strides[own] == Layout::dense(x.whole_shape()).strides[*axis] && x.shape()[own] == x.whole_shape()[*axis])?;
-    let [before, after] = [parts.first()?, parts.last()?].map(|part| if part.is_all(0.0) { part.shape()[*axis] } else { 0 });
+    let own = (2..x.rank()).find(|&own| {
+        x.layout.strides[own] == Layout::dense(x.whole_shape()).strides[*axis]
+            && x.shape()[own] == x.whole_shape()[*axis]
+    })?;
+    let [before, after] = [parts.first()?, parts.last()?]
+        .map(|part| if part.is_all(0.0) { part.shape()[*axis] } else { 0 });
     let kept = x.slice(own, before..x.shape()[own].checked_sub(after).filter(|&end| end > before)?);
     let is_whole = x.layout.undone(x.whole_shape(), &x.layout).is_some();
     if options.transposed || before + after == 0 || !is_whole {

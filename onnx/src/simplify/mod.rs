@@ -67,11 +67,18 @@ fn pass(outputs: &[Value], rules: &[Rule]) -> Checked<Option<Vec<Value>>> {
 fn rebuilt(outputs: &[Value], replaced: &FxHashMap<NodeId, [Value; 1]>) -> Checked<Vec<Value>> {
     let mut new = FxHashMap::<NodeId, Vec<Value>>::default();
     let renewed = |new: &FxHashMap<NodeId, Vec<Value>>, values: &[Value]| {
-        let of = |old: &Value| new.get(&old.id()).map_or_else(|| Ok(old.clone()), |results| results[old.result].copied_as(&old.layout));
+        let of = |old: &Value| {
+            new.get(&old.id()).map_or_else(
+                || Ok(old.clone()),
+                |results| results[old.result].copied_as(&old.layout),
+            )
+        };
         values.iter().map(of).collect::<Checked<Vec<_>>>()
     };
     let sources = |node: &_| replaced.get(&Rc::as_ptr(node)).map(|only| &only[..]);
-    for node in in_order_by(outputs, |node| (!node.is_steady).then(|| sources(node).unwrap_or(&node.inputs))) {
+    for node in in_order_by(outputs, |node| {
+        (!node.is_steady).then(|| sources(node).unwrap_or(&node.inputs))
+    }) {
         let results = match (sources(node), &node.primitive) {
             (Some(replacement), _) => renewed(&new, replacement)?,
             (None, Primitive::Input(_)) => continue,

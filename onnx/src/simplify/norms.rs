@@ -11,30 +11,42 @@ use crate::graph::{Primitive, Value};
 /// `c / sqrt(mean(c²) + eps)`, where `c` may be `x - mean(x)`.
 pub(super) fn norm(root: &Value, _: &Uses) -> Option<Replacements> {
     let (numerator, radicand) = over_a_root(root)?;
-    let (variance, eps) = radicand.either(Add, |variance, eps| Some((variance.clone(), eps.uniform()?.float() as f32)))?;
-    let (squares, axes) = mean(&variance).filter(|_| eps > 0.0 && eps.is_finite() && root.element_type().is_float())?;
+    let (variance, eps) = radicand
+        .either(Add, |variance, eps| Some((variance.clone(), eps.uniform()?.float() as f32)))?;
+    let (squares, axes) = mean(&variance)
+        .filter(|_| eps > 0.0 && eps.is_finite() && root.element_type().is_float())?;
     let squared = base_of(&squares)?;
     let (x, centres) = match centred(&numerator, &axes) {
         Some(x) if centred(&squared, &axes).is_some_and(|other| other == x) => (x, true),
         _ => ((squared == numerator).then_some(numerator)?, false),
     };
-    let primitive = Primitive::Norm { axes: axes.len(), eps, centres, activation: Activation::None };
+    let primitive =
+        Primitive::Norm { axes: axes.len(), eps, centres, activation: Activation::None };
     only(root, along(&x, &axes, primitive))
 }
 
 /// `a / sqrt(b)`, `a * (1 / sqrt(b))` or `a * b ^ -0.5`.
 fn over_a_root(value: &Value) -> Option<(Value, Value)> {
-    let quotient = |value: &Value| value.operands(Div).and_then(|[a, root]| Some((a, root.argument_of(Activation::Sqrt)?)));
+    let quotient = |value: &Value| {
+        value.operands(Div).and_then(|[a, root]| Some((a, root.argument_of(Activation::Sqrt)?)))
+    };
     quotient(value).or_else(|| {
         value.either(Mul, |a, inverse| {
-            let power = inverse.operands(Pow).and_then(|[b, exponent]| exponent.is_all(-0.5).then_some(b));
-            Some((a.clone(), power.or_else(|| quotient(inverse).filter(|(one, _)| one.is_all(1.0)).map(|(_, b)| b))?))
+            let power =
+                inverse.operands(Pow).and_then(|[b, exponent]| exponent.is_all(-0.5).then_some(b));
+            Some((
+                a.clone(),
+                power.or_else(|| {
+                    quotient(inverse).filter(|(one, _)| one.is_all(1.0)).map(|(_, b)| b)
+                })?,
+            ))
         })
     })
 }
 
 fn base_of(square: &Value) -> Option<Value> {
-    let power = square.operands(Pow).and_then(|[base, exponent]| exponent.is_all(2.0).then_some(base));
+    let power =
+        square.operands(Pow).and_then(|[base, exponent]| exponent.is_all(2.0).then_some(base));
     power.or_else(|| square.operands(Mul).and_then(|[a, b]| (a == b).then_some(a)))
 }
 
@@ -42,7 +54,8 @@ fn base_of(square: &Value) -> Option<Value> {
 fn mean(value: &Value) -> Option<(Value, Vec<usize>)> {
     let Primitive::Reduce(Reduction::Mean, axes) = &value.node.primitive else { return None };
     let x = &value.node.inputs[0];
-    (Value::whole(&value.node, 0).broadcast(x.shape()).ok()? == *value).then(|| (x.clone(), axes.iter().map(|&axis| axis as usize).collect()))
+    (Value::whole(&value.node, 0).broadcast(x.shape()).ok()? == *value)
+        .then(|| (x.clone(), axes.iter().map(|&axis| axis as usize).collect()))
 }
 
 /// The `x` of `x - mean(x)`.
@@ -52,9 +65,12 @@ fn centred(value: &Value, axes: &[usize]) -> Option<Value> {
 }
 
 fn along(x: &Value, axes: &[usize], norm: Primitive) -> Checked<Value> {
-    let order = Vec::from_iter((0..x.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()));
+    let order = Vec::from_iter(
+        (0..x.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()),
+    );
     let rows = x.permute(&order);
-    let [weight, bias] = [1.0, 0.0].map(|neutral| Value::filled(F32, neutral, &rows.shape()[x.rank() - axes.len()..]));
+    let [weight, bias] = [1.0, 0.0]
+        .map(|neutral| Value::filled(F32, neutral, &rows.shape()[x.rank() - axes.len()..]));
     let mut back = Vec::from_iter(0..x.rank());
     back.sort_by_key(|&axis| order[axis]);
     Ok(rows.through(norm, &[&weight?, &bias?], rows.shape())?.permute(&back))

@@ -12,7 +12,11 @@ impl Value {
     }
 
     /// What `find` makes of its two operands, in one order or the other.
-    pub(super) fn either<T>(&self, function: Function, find: impl Fn(&Self, &Self) -> Option<T>) -> Option<T> {
+    pub(super) fn either<T>(
+        &self,
+        function: Function,
+        find: impl Fn(&Self, &Self) -> Option<T>,
+    ) -> Option<T> {
         let [a, b] = self.operands(function)?;
         find(&a, &b).or_else(|| find(&b, &a))
     }
@@ -24,7 +28,9 @@ impl Value {
 
     /// The activation that made it, and its argument.
     pub(super) fn activated(&self) -> Option<(Activation, Self)> {
-        let Primitive::Map(function @ Function::Activate(activation)) = self.node.primitive else { return None };
+        let Primitive::Map(function @ Function::Activate(activation)) = self.node.primitive else {
+            return None;
+        };
         self.operands(function).map(|[argument]| (activation, argument))
     }
 

@@ -8,7 +8,17 @@ use crate::graph::Value;
 use crate::read::{Attribute, Graph};
 
 /// Attributes that change no result of ours: they are about training, types that we lack, or what the shapes tell.
-const IDLE: [&str; 9] = ["broadcast", "consumed_inputs", "is_test", "momentum", "round_mode", "saturate", "seed", "stash_type", "storage_order"];
+const IDLE: [&str; 9] = [
+    "broadcast",
+    "consumed_inputs",
+    "is_test",
+    "momentum",
+    "round_mode",
+    "saturate",
+    "seed",
+    "stash_type",
+    "storage_order",
+];
 
 pub struct Call<'a> {
     inputs: Vec<Option<Value>>,
@@ -20,8 +30,16 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(inputs: Vec<Option<Value>>, attributes: Vec<(&'a str, &'a Attribute)>, outputs: usize, opset: i64) -> Self {
-        let attributes = attributes.into_iter().map(|(name, own)| (name, own, Cell::new(IDLE.contains(&name)))).collect();
+    pub(super) fn new(
+        inputs: Vec<Option<Value>>,
+        attributes: Vec<(&'a str, &'a Attribute)>,
+        outputs: usize,
+        opset: i64,
+    ) -> Self {
+        let attributes = attributes
+            .into_iter()
+            .map(|(name, own)| (name, own, Cell::new(IDLE.contains(&name))))
+            .collect();
         Self { inputs, attributes, outputs, opset }
     }
 
@@ -59,29 +77,51 @@ impl<'a> Call<'a> {
         Some(own)
     }
 
-    fn typed<T>(&self, name: &str, expected: &str, take: impl FnOnce(&'a Attribute) -> Option<T>) -> Checked<Option<T>> {
-        self.attribute(name).map(|own| take(own).map_or_else(|| bail!("the attribute `{name}` is not {expected}"), Ok)).transpose()
+    fn typed<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        take: impl FnOnce(&'a Attribute) -> Option<T>,
+    ) -> Checked<Option<T>> {
+        self.attribute(name)
+            .map(|own| {
+                take(own).map_or_else(|| bail!("the attribute `{name}` is not {expected}"), Ok)
+            })
+            .transpose()
     }
 
     pub fn integers(&self, name: &str) -> Checked<Option<&'a [i64]>> {
-        self.typed(name, "integers", |own| if let Attribute::Integers(all) = own { Some(&all[..]) } else { None })
+        self.typed(name, "integers", |own| {
+            if let Attribute::Integers(all) = own { Some(&all[..]) } else { None }
+        })
     }
 
     pub fn floats(&self, name: &str) -> Checked<Option<&'a [f32]>> {
-        self.typed(name, "floats", |own| if let Attribute::Floats(all) = own { Some(&all[..]) } else { None })
+        self.typed(name, "floats", |own| {
+            if let Attribute::Floats(all) = own { Some(&all[..]) } else { None }
+        })
     }
 
     pub fn texts(&self, name: &str) -> Checked<Option<&'a [String]>> {
-        self.typed(name, "text", |own| if let Attribute::Texts(all) = own { Some(&all[..]) } else { None })
+        self.typed(name, "text", |own| {
+            if let Attribute::Texts(all) = own { Some(&all[..]) } else { None }
+        })
     }
 
     pub fn tensor(&self, name: &str) -> Checked<Option<Array>> {
-        let stored = self.typed(name, "a tensor", |own| if let Attribute::Tensor(stored) = own { Some(stored.clone()) } else { None })?;
+        let stored = self.typed(name, "a tensor", |own| {
+            if let Attribute::Tensor(stored) = own { Some(stored.clone()) } else { None }
+        })?;
         Ok(stored.transpose()?)
     }
 
     pub(super) fn graph(&self, name: &str) -> Checked<&'a Graph> {
-        needed(name, self.typed(name, "a graph", |own| if let Attribute::Graph(graph) = own { Some(graph) } else { None })?)
+        needed(
+            name,
+            self.typed(name, "a graph", |own| {
+                if let Attribute::Graph(graph) = own { Some(graph) } else { None }
+            })?,
+        )
     }
 
     pub fn integer(&self, name: &str, default: impl Into<Option<i64>>) -> Checked<i64> {
@@ -98,9 +138,22 @@ impl<'a> Call<'a> {
 
     /// The value of the word that an attribute has. The first is the default.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Checked<T> {
-        let word = self.texts(name)?.and_then(<[_]>::first).map(String::as_str).filter(|word| !word.is_empty()).unwrap_or(choices[0].0);
+        let word = self
+            .texts(name)?
+            .and_then(<[_]>::first)
+            .map(String::as_str)
+            .filter(|word| !word.is_empty())
+            .unwrap_or(choices[0].0);
         let chosen = choices.iter().find(|(known, _)| *known == word);
-        chosen.map_or_else(|| bail!("`{name}` is {word:?}; supported are {:?}", Vec::from_iter(choices.iter().map(|own| own.0))), |own| Ok(own.1))
+        chosen.map_or_else(
+            || {
+                bail!(
+                    "`{name}` is {word:?}; supported are {:?}",
+                    Vec::from_iter(choices.iter().map(|own| own.0))
+                )
+            },
+            |own| Ok(own.1),
+        )
     }
 
     /// The attribute `axis`, of the first input.

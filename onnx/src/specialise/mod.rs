@@ -31,12 +31,18 @@ struct Walk<'a> {
 /// The model's outputs, from a value for each of its inputs. One that has none takes its default.
 pub fn specialise(file: &File, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
     let mut walk = Walk { file, nodes: 0, folded_bytes: 0 };
-    walk.graph(&file.graph, inputs, Scope { values: FxHashMap::default(), outer: None, attributes: &[], depth: 0 })
+    walk.graph(
+        &file.graph,
+        inputs,
+        Scope { values: FxHashMap::default(), outer: None, attributes: &[], depth: 0 },
+    )
 }
 
 impl File {
     fn supports(&self, operator: &str) -> bool {
-        operator == "If" || operators::named(operator).is_some() || self.functions.contains_key(operator)
+        operator == "If"
+            || operators::named(operator).is_some()
+            || self.functions.contains_key(operator)
     }
 
     /// How often each operator occurs, in branches and functions too.
@@ -45,7 +51,12 @@ impl File {
         while let Some(graph) = graphs.pop() {
             for operator in graph.all_nodes().into_iter().map(|node| node.label.operator.as_str()) {
                 let count = counts.entry(operator).or_insert(0);
-                graphs.extend(self.functions.get(operator).filter(|_| *count == 0).map(|function| &function.body));
+                graphs.extend(
+                    self.functions
+                        .get(operator)
+                        .filter(|_| *count == 0)
+                        .map(|function| &function.body),
+                );
                 *count += 1;
             }
         }
@@ -58,7 +69,11 @@ impl File {
 
     /// An operator in a branch matters only if that is taken.
     pub fn check_operators(&self) -> Result<()> {
-        if self.graph.nodes.iter().all(|node| self.supports(&node.label.operator)) { Ok(()) } else { Err(self.refusal()) }
+        if self.graph.nodes.iter().all(|node| self.supports(&node.label.operator)) {
+            Ok(())
+        } else {
+            Err(self.refusal())
+        }
     }
 
     fn refusal(&self) -> Error {
@@ -69,13 +84,19 @@ impl File {
 impl Scope<'_> {
     fn get(&self, name: &str) -> Result<Value, String> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
-        scopes.find_map(|scope| scope.values.get(name).cloned()).unwrap_or_else(|| Err(format!("nothing in the model gives `{name}`")))
+        scopes
+            .find_map(|scope| scope.values.get(name).cloned())
+            .unwrap_or_else(|| Err(format!("nothing in the model gives `{name}`")))
     }
 
     /// A reference that the function's caller left out is no attribute.
     fn attributes_of<'a>(&'a self, node: &'a Node) -> Vec<(&'a str, &'a Attribute)> {
         let resolved = node.attributes.iter().filter_map(|(name, own)| match own {
-            Attribute::Reference(wanted) => self.attributes.iter().find(|(given, _)| given == wanted).map(|given| (name.as_str(), given.1)),
+            Attribute::Reference(wanted) => self
+                .attributes
+                .iter()
+                .find(|(given, _)| given == wanted)
+                .map(|given| (name.as_str(), given.1)),
             _ => Some((name.as_str(), own)),
         });
         resolved.collect()
@@ -83,39 +104,97 @@ impl Scope<'_> {
 }
 
 impl Walk<'_> {
-    fn graph<'a>(&mut self, graph: &'a Graph, inputs: &[Option<Value>], mut scope: Scope<'a>) -> Result<Vec<Value>> {
-        let weights = graph.weights.iter().map(|(name, stored)| (name.as_str(), stored.clone().map(Value::from)));
-        let given = graph.inputs.iter().zip(inputs).filter_map(|(port, value)| Some((port.name.as_str(), Ok(value.clone()?))));
+    fn graph<'a>(
+        &mut self,
+        graph: &'a Graph,
+        inputs: &[Option<Value>],
+        mut scope: Scope<'a>,
+    ) -> Result<Vec<Value>> {
+        let weights = graph
+            .weights
+            .iter()
+            .map(|(name, stored)| (name.as_str(), stored.clone().map(Value::from)));
+        let given = graph
+            .inputs
+            .iter()
+            .zip(inputs)
+            .filter_map(|(port, value)| Some((port.name.as_str(), Ok(value.clone()?))));
         scope.values.extend(weights.chain(given));
         let is_left_out = |name: &str| scope.depth > 0 && !scope.values.contains_key(name);
-        let left_out = Vec::from_iter(graph.inputs.iter().map(|port| port.name.as_str()).filter(|name| is_left_out(name)).chain([""]));
+        let left_out = Vec::from_iter(
+            graph
+                .inputs
+                .iter()
+                .map(|port| port.name.as_str())
+                .filter(|name| is_left_out(name))
+                .chain([""]),
+        );
         for node in &graph.nodes {
-            let inputs = node.inputs.iter().map(|name| (!left_out.contains(&name.as_str())).then(|| scope.get(name)).transpose());
-            let inputs = inputs.collect::<Result<_, _>>().map_err(|problem| self.error(&node.label, problem.into()))?;
+            let inputs = node.inputs.iter().map(|name| {
+                (!left_out.contains(&name.as_str())).then(|| scope.get(name)).transpose()
+            });
+            let inputs = inputs
+                .collect::<Result<_, _>>()
+                .map_err(|problem| self.error(&node.label, problem.into()))?;
             let outputs = self.node(node, inputs, &scope)?;
-            if let Some(name) = node.outputs.iter().skip(outputs.len()).find(|name| !name.is_empty()) {
-                return Err(self.error(&node.label, format!("its output `{name}` is not supported").into()));
+            if let Some(name) =
+                node.outputs.iter().skip(outputs.len()).find(|name| !name.is_empty())
+            {
+                return Err(
+                    self.error(&node.label, format!("its output `{name}` is not supported").into())
+                );
             }
-            scope.values.extend(node.outputs.iter().map(String::as_str).zip(outputs.into_iter().map(Ok)));
+            scope
+                .values
+                .extend(node.outputs.iter().map(String::as_str).zip(outputs.into_iter().map(Ok)));
         }
-        graph.outputs.iter().map(|port| scope.get(&port.name).map_err(|problem| Error::argument(&port.name, format!("is an output, but {problem}")))).collect()
+        graph
+            .outputs
+            .iter()
+            .map(|port| {
+                scope.get(&port.name).map_err(|problem| {
+                    Error::argument(&port.name, format!("is an output, but {problem}"))
+                })
+            })
+            .collect()
     }
 
-    fn node(&mut self, node: &Node, inputs: Vec<Option<Value>>, scope: &Scope<'_>) -> Result<Vec<Value>> {
+    fn node(
+        &mut self,
+        node: &Node,
+        inputs: Vec<Option<Value>>,
+        scope: &Scope<'_>,
+    ) -> Result<Vec<Value>> {
         let (file, label, operator) = (self.file, &node.label, node.label.operator.as_str());
         self.nodes += 1;
         self.within("nodes", self.nodes, limits::NODES, label)?;
         self.within("levels of branches and functions", scope.depth, limits::NESTING, label)?;
         let call = Call::new(inputs, scope.attributes_of(node), node.outputs.len(), file.opset);
-        let inner = Scope { values: FxHashMap::default(), outer: Some(scope), attributes: scope.attributes, depth: scope.depth + 1 };
+        let inner = Scope {
+            values: FxHashMap::default(),
+            outer: Some(scope),
+            attributes: scope.attributes,
+            depth: scope.depth + 1,
+        };
         if let Some(build) = operators::named(operator) {
-            let outputs = build(&call).and_then(|outputs| call.finish().map(|()| outputs)).map_err(|problem| self.error(label, problem))?;
+            let outputs = build(&call)
+                .and_then(|outputs| call.finish().map(|()| outputs))
+                .map_err(|problem| self.error(label, problem))?;
             let folded = label_new(&outputs, label).into_iter().filter(|new| new.is_steady);
-            self.folded_bytes += folded.map(|new| new.shapes[0].iter().product::<usize>() * new.element_type.size()).sum::<usize>();
-            self.within("bytes of folded constants", self.folded_bytes, limits::FOLDED_BYTES + limits::FOLDED_PER_WEIGHT * file.bytes, label)?;
+            self.folded_bytes += folded
+                .map(|new| new.shapes[0].iter().product::<usize>() * new.element_type.size())
+                .sum::<usize>();
+            self.within(
+                "bytes of folded constants",
+                self.folded_bytes,
+                limits::FOLDED_BYTES + limits::FOLDED_PER_WEIGHT * file.bytes,
+                label,
+            )?;
             Ok(outputs)
         } else if operator == "If" {
-            let branch = call.input(0).and_then(Value::number).and_then(|test| call.graph(if test.is_true() { "then_branch" } else { "else_branch" }));
+            let branch = call.input(0).and_then(Value::number).and_then(|test| {
+                call.graph(if test.is_true() { "then_branch" } else { "else_branch" })
+            });
             self.graph(branch.map_err(|problem| self.error(label, problem))?, &[], inner)
         } else if let Some(function) = file.functions.get(operator) {
             let defaults = function.defaults.iter().map(|(name, own)| (name.as_str(), own));
@@ -128,7 +207,10 @@ impl Walk<'_> {
 
     fn within(&self, what: &str, count: usize, limit: usize, label: &Label) -> Result<()> {
         if count > limit {
-            return Err(self.error(label, format!("with it the model has {count} {what}, over the limit of {limit}").into()));
+            return Err(self.error(
+                label,
+                format!("with it the model has {count} {what}, over the limit of {limit}").into(),
+            ));
         }
         Ok(())
     }

@@ -1,10 +1,12 @@
-//! Layers that are loaded on a device with no queue.
+//! Layers and models that are loaded on a device with no queue.
 
 use vkseq::DType::F32;
 use vkseq::nn::{self, Initialiser, Rnn, RnnSize, Weights};
 use vkseq::ops::{self, Cell, Recurrent};
 use vkseq::{Device, EncodeOptions, Recorder, Result, Tensor};
-use vkseq_tests::assert_refused;
+use vkseq_onnx::{Model, Options};
+use vkseq_tests::onnx::Graph;
+use vkseq_tests::{Array, assert_refused};
 
 use super::app::{Setup, in_app};
 use super::commands::Frame;
@@ -56,6 +58,33 @@ fn a_layer_loads_and_freezes_without_a_queue_and_is_refused_until_it_is_uploaded
         let while_packing = run(device.uploads())?;
         assert!(run(device.record())? < while_packing);
         assert_refused(run(stale), &["already"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_model_is_prepared_without_a_queue_and_streams_in_the_applications_frames() {
+    in_app(Setup::Full, |app| {
+        let mut graph = Graph::default();
+        graph.input("total", &[2]);
+        let scores = graph.weight(&Array::row(&[5.0, 5.0]));
+        let next = graph.formula("Add total Softmax $0", &[&scores]);
+        graph.output("next", &next);
+
+        let (device, mut frame) = (app.adopt(&app.adoption())?, Frame::new(app));
+        let model = Model::from_bytes(graph.model(17))
+            .unwrap()
+            .prepare(&device, &Options::default().state("total", "next"))
+            .unwrap();
+        let state = model.zero_state()?;
+        assert_eq!(model.costs().dispatches, 1);
+        for (mut rec, want) in [(device.uploads(), 0.5), (device.record(), 1.0)] {
+            model.record(&mut rec, &[], &[], &state)?;
+            let total = ops::download(&mut rec, state.get("total").unwrap())?;
+            frame.encode(rec, &EncodeOptions::default())?;
+            frame.run()?;
+            assert_eq!(total.to_vec::<f32>()?, [want; 2]);
+        }
         Ok(())
     });
 }

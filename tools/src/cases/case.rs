@@ -27,7 +27,11 @@ impl Case {
 
     /// Its own, and those of the model that it names.
     pub fn files(&self) -> Vec<PathBuf> {
-        let model = self.json("attrs").ok().flatten().and_then(|mut attributes| self.model_path(&mut attributes).ok());
+        let model = self
+            .json("attrs")
+            .ok()
+            .flatten()
+            .and_then(|mut attributes| self.model_path(&mut attributes).ok());
         let data = model.iter().flat_map(Model::open).flat_map(|model| model.data_files().to_vec());
         data.chain(model.clone()).chain([self.path.clone()]).collect()
     }
@@ -38,15 +42,22 @@ impl Case {
 
     fn run_model(&self, session: &Session, mut attributes: Attributes) -> Result<Vec<u8>> {
         let path = self.model_path(&mut attributes)?;
-        let roles = Roles::with_states(attributes.take::<BTreeMap<_, _>>("state")?.into_iter().flatten().collect());
+        let roles = Roles::with_states(
+            attributes.take::<BTreeMap<_, _>>("state")?.into_iter().flatten().collect(),
+        );
         attributes.finish("onnx")?;
-        let outputs = Job::new(session, &Model::open(path)?, &roles, files::with_prefix(&self.file, "in.")?)?.run(drop)?;
-        Format::Safetensors.contents(&Vec::from_iter(outputs.into_iter().map(|(name, array)| (format!("out.{name}"), array))))
+        let outputs =
+            Job::new(session, &Model::open(path)?, &roles, files::with_prefix(&self.file, "in.")?)?
+                .run(drop)?;
+        Format::Safetensors.contents(&Vec::from_iter(
+            outputs.into_iter().map(|(name, array)| (format!("out.{name}"), array)),
+        ))
     }
 
     /// The outputs, as a safetensors file.
     pub fn run(&self, session: &Session) -> Result<Vec<u8>> {
-        let operation = self.file.metadata("op").context("is not a case: its metadata has no `op`")?;
+        let operation =
+            self.file.metadata("op").context("is not a case: its metadata has no `op`")?;
         let mut attributes: Attributes = self.json("attrs")?.unwrap_or_default();
         if operation == "onnx" {
             return self.run_model(session, attributes);

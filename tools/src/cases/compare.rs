@@ -77,7 +77,9 @@ fn elements<'a>(tensor: &TensorView<'a>) -> Result<Vec<(Value, &'a [u8])>> {
         Dtype::F16 => |bytes| Value::Float(read::<f16>(bytes).into()),
         Dtype::F32 => |bytes| Value::Float(read::<f32>(bytes).into()),
         Dtype::F64 => |bytes| Value::Float(read(bytes)),
-        Dtype::BF16 => |bytes| Value::Float(f32::from_bits(u32::from(read::<u16>(bytes)) << 16).into()),
+        Dtype::BF16 => {
+            |bytes| Value::Float(f32::from_bits(u32::from(read::<u16>(bytes)) << 16).into())
+        }
         Dtype::U8 | Dtype::BOOL => |bytes| Value::Integer(bytes[0].into()),
         Dtype::I8 => |bytes| Value::Integer(read::<i8>(bytes).into()),
         Dtype::U16 => |bytes| Value::Integer(read::<u16>(bytes).into()),

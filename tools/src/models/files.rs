@@ -53,7 +53,10 @@ impl Format {
             Self::Npz => numpy::archive(arrays),
             Self::Safetensors => {
                 let views = arrays.iter().map(|(name, array)| {
-                    let (_, dtype) = TYPES.into_iter().find(|(own, _)| *own == array.element_type()).context("safetensors has no such type")?;
+                    let (_, dtype) = TYPES
+                        .into_iter()
+                        .find(|(own, _)| *own == array.element_type())
+                        .context("safetensors has no such type")?;
                     Ok((name, TensorView::new(dtype, array.shape().into(), array.bytes())?))
                 });
                 Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)
@@ -64,9 +67,20 @@ impl Format {
 
 /// The array of a `.npy` file has the file's name. Of a case file, only the inputs are read.
 pub fn read(path: &Path) -> Result<Arrays> {
-    let numpy = |parse: &dyn Fn(Vec<u8>) -> Result<Arrays>| std::fs::read(path).map_err(Into::into).and_then(parse).with_context(|| path.display().to_string());
+    let numpy = |parse: &dyn Fn(Vec<u8>) -> Result<Arrays>| {
+        std::fs::read(path)
+            .map_err(Into::into)
+            .and_then(parse)
+            .with_context(|| path.display().to_string())
+    };
     match Format::of(path) {
-        Format::Npy => numpy(&|bytes| Ok([(path.file_stem().unwrap_or_default().to_string_lossy().into(), numpy::array(&bytes[..])?)].into())),
+        Format::Npy => numpy(&|bytes| {
+            Ok([(
+                path.file_stem().unwrap_or_default().to_string_lossy().into(),
+                numpy::array(&bytes[..])?,
+            )]
+            .into())
+        }),
         Format::Npz => numpy(&numpy::arrays),
         Format::Safetensors => {
             let file = Weights::open(path)?;
@@ -77,9 +91,15 @@ pub fn read(path: &Path) -> Result<Arrays> {
 
 /// By the rest of their names.
 pub fn with_prefix(file: &Weights, prefix: &str) -> Result<Arrays> {
-    let arrays = file.names().filter_map(|name| Some((name.strip_prefix(prefix)?, file.raw(name)?))).map(|(name, (dtype, shape, bytes))| {
-        let (element_type, _) = TYPES.into_iter().find(|(_, own)| own.to_string() == dtype).with_context(|| format!("`{name}` is {dtype}, which no model takes"))?;
-        Ok((name.to_owned(), Array::new(element_type, shape, bytes.to_vec())?))
-    });
+    let arrays = file
+        .names()
+        .filter_map(|name| Some((name.strip_prefix(prefix)?, file.raw(name)?)))
+        .map(|(name, (dtype, shape, bytes))| {
+            let (element_type, _) = TYPES
+                .into_iter()
+                .find(|(_, own)| own.to_string() == dtype)
+                .with_context(|| format!("`{name}` is {dtype}, which no model takes"))?;
+            Ok((name.to_owned(), Array::new(element_type, shape, bytes.to_vec())?))
+        });
     arrays.collect()
 }

@@ -32,47 +32,107 @@ pub struct Job {
 /// The frame `number` of an array that has an axis of frames.
 fn frame_of(array: &Array, number: usize) -> Result<Array> {
     let bytes = array.bytes().len() / array.shape()[0];
-    Ok(Array::new(array.element_type(), &array.shape()[1..], array.bytes()[number * bytes..][..bytes].to_vec())?)
+    Ok(Array::new(
+        array.element_type(),
+        &array.shape()[1..],
+        array.bytes()[number * bytes..][..bytes].to_vec(),
+    )?)
 }
 
 impl Job {
     pub fn new(session: &Session, model: &Model, roles: &Roles, mut given: Arrays) -> Result<Self> {
-        let (device, is_state) = (&session.device, |name: &str| roles.state.iter().any(|(input, _)| input == name));
-        let (mut options, mut sequences, mut frames) = (roles.options(session), Arrays::new(), None);
+        let (device, is_state) =
+            (&session.device, |name: &str| roles.state.iter().any(|(input, _)| input == name));
+        let (mut options, mut sequences, mut frames) =
+            (roles.options(session), Arrays::new(), None);
         for (name, array) in &mut given {
             let port = model.inputs().iter().find(|port| port.name == *name);
             let is_float = |own: ElementType| own.dtype().is_float();
-            if let Some(port) = port.filter(|port| is_float(array.element_type()) && port.element_type.is_some_and(|own| !is_float(own))) {
+            if let Some(port) = port.filter(|port| {
+                is_float(array.element_type())
+                    && port.element_type.is_some_and(|own| !is_float(own))
+            }) {
                 bail!("`{name}` holds {}; the model takes {port}", array.element_type());
             }
-            if port.and_then(|port| port.shape.as_ref()).is_some_and(|axes| axes.len() + 1 == array.shape().len()) && !is_state(name) {
+            if port
+                .and_then(|port| port.shape.as_ref())
+                .is_some_and(|axes| axes.len() + 1 == array.shape().len())
+                && !is_state(name)
+            {
                 let (count, first) = (array.shape()[0], *frames.get_or_insert(array.shape()[0]));
                 ensure!(count > 0, "`{name}` has no frames");
-                ensure!(count == first, "`{name}` has {count} frames, but another input has {first}");
+                ensure!(
+                    count == first,
+                    "`{name}` has {count} frames, but another input has {first}"
+                );
                 let first_frame = frame_of(array, 0)?;
                 sequences.insert(name.clone(), std::mem::replace(array, first_frame));
             }
             options = options.shape(name, array.shape());
         }
-        let is_missing = |name: &str| !given.contains_key(name) && !is_state(name) && roles.fix.iter().all(|(fixed, _)| fixed != name);
-        if let Some(port) = model.inputs().iter().find(|port| !port.has_default && is_missing(&port.name)).filter(|_| model.unsupported().is_empty()) {
+        let is_missing = |name: &str| {
+            !given.contains_key(name)
+                && !is_state(name)
+                && roles.fix.iter().all(|(fixed, _)| fixed != name)
+        };
+        if let Some(port) = model
+            .inputs()
+            .iter()
+            .find(|port| !port.has_default && is_missing(&port.name))
+            .filter(|_| model.unsupported().is_empty())
+        {
             bail!("the input `{}`, of {port}, is not given", port.name);
         }
-        let is_steady = |name: &str| sequences.get(name).is_none_or(|all| all.bytes().chunks(given[name].bytes().len().max(1)).all(|own| own == given[name].bytes()));
-        let fixable = |name: &str| given.get(name).filter(|own| own.shape().iter().product::<usize>() <= MOST_FIXED && !is_state(name) && is_steady(name));
+        let is_steady = |name: &str| {
+            sequences.get(name).is_none_or(|all| {
+                all.bytes()
+                    .chunks(given[name].bytes().len().max(1))
+                    .all(|own| own == given[name].bytes())
+            })
+        };
+        let fixable = |name: &str| {
+            given.get(name).filter(|own| {
+                own.shape().iter().product::<usize>() <= MOST_FIXED
+                    && !is_state(name)
+                    && is_steady(name)
+            })
+        };
         let prepared = prepare_fixing(device, model, options, fixable)?;
 
         let state = prepared.zero_state()?;
-        state.tensors().try_for_each(|(port, tensor)| given.get(&port.name).map_or(Ok(()), |first| first.write_to(tensor)))?;
-        let [inputs, outputs] = [prepared.inputs(), prepared.outputs()].map(|ports| ports.iter().map(|port| tensor_for(device, port)).collect::<Result<Vec<_>>>());
+        state.tensors().try_for_each(|(port, tensor)| {
+            given.get(&port.name).map_or(Ok(()), |first| first.write_to(tensor))
+        })?;
+        let [inputs, outputs] = [prepared.inputs(), prepared.outputs()].map(|ports| {
+            ports.iter().map(|port| tensor_for(device, port)).collect::<Result<Vec<_>>>()
+        });
         let (inputs, outputs, mut rec) = (inputs?, outputs?, device.record());
-        prepared.record(&mut rec, &by_name(prepared.inputs(), &inputs), &by_name(prepared.outputs(), &outputs), &state)?;
+        prepared.record(
+            &mut rec,
+            &by_name(prepared.inputs(), &inputs),
+            &by_name(prepared.outputs(), &outputs),
+            &state,
+        )?;
         let mut changing = Vec::new();
         for (port, tensor) in prepared.inputs().iter().zip(inputs) {
-            given.get(&port.name).with_context(|| format!("the input `{}` is not given", port.name))?.cast(port.element_type).write_to(&tensor)?;
-            changing.extend(sequences.remove(&port.name).map(|all| (tensor, all.cast(port.element_type))));
+            given
+                .get(&port.name)
+                .with_context(|| format!("the input `{}` is not given", port.name))?
+                .cast(port.element_type)
+                .write_to(&tensor)?;
+            changing.extend(
+                sequences.remove(&port.name).map(|all| (tensor, all.cast(port.element_type))),
+            );
         }
-        Ok(Self { prepared, frames, program: rec.finish()?, state, inputs: changing, outputs, feeds: roles.state.clone() })
+        Ok(Self {
+            prepared,
+            frames,
+            program: rec.finish()?,
+            state,
+            inputs: changing,
+            outputs,
+            feeds: roles.state.clone(),
+        })
     }
 
     /// Gives the outputs, with the state after them. `observe` gets each frame's time from its inputs to its outputs.
@@ -80,7 +140,9 @@ impl Job {
         let (ports, mut stacked) = (self.prepared.outputs(), vec![Vec::new(); self.outputs.len()]);
         for number in 0..self.frames.unwrap_or(1) {
             let start = Instant::now();
-            self.inputs.iter().try_for_each(|(tensor, all)| anyhow::Ok(frame_of(all, number)?.write_to(tensor)?))?;
+            self.inputs.iter().try_for_each(|(tensor, all)| {
+                anyhow::Ok(frame_of(all, number)?.write_to(tensor)?)
+            })?;
             self.program.submit()?.wait().with_context(|| format!("frame {number}"))?;
             for ((port, tensor), bytes) in ports.iter().zip(&self.outputs).zip(&mut stacked) {
                 bytes.extend_from_slice(Array::from_tensor(tensor, port.element_type)?.bytes());
@@ -88,18 +150,34 @@ impl Job {
             observe(start.elapsed());
         }
         let outputs = ports.iter().zip(stacked).map(|(port, bytes)| {
-            Ok((port.name.clone(), Array::new(port.element_type, &[self.frames.as_slice(), &port.shape].concat(), bytes)?))
+            Ok((
+                port.name.clone(),
+                Array::new(
+                    port.element_type,
+                    &[self.frames.as_slice(), &port.shape].concat(),
+                    bytes,
+                )?,
+            ))
         });
         let state = self.state.tensors().filter_map(|(port, tensor)| {
             let (_, output) = self.feeds.iter().rfind(|(input, _)| *input == port.name)?;
-            Some(Array::from_tensor(tensor, port.element_type).map(|array| (output.clone(), array)).map_err(Into::into))
+            Some(
+                Array::from_tensor(tensor, port.element_type)
+                    .map(|array| (output.clone(), array))
+                    .map_err(Into::into),
+            )
         });
         outputs.chain(state).collect()
     }
 }
 
 /// Fixes the inputs that shapes, axes or branches turn out to depend on, if `fixable` gives their values.
-fn prepare_fixing<'a>(device: &Device, model: &Model, mut options: Options, fixable: impl Fn(&str) -> Option<&'a Array>) -> Result<Prepared> {
+fn prepare_fixing<'a>(
+    device: &Device,
+    model: &Model,
+    mut options: Options,
+    fixable: impl Fn(&str) -> Option<&'a Array>,
+) -> Result<Prepared> {
     loop {
         let outcome = model.prepare(device, &options);
         let Err(Error::DependsOnData { inputs, .. }) = &outcome else { return Ok(outcome?) };
@@ -114,7 +192,8 @@ fn prepare_fixing<'a>(device: &Device, model: &Model, mut options: Options, fixa
 
 fn tensor_for(device: &Device, port: &PreparedPort) -> Result<Tensor> {
     let is_small = port.shape.iter().product::<usize>() * port.dtype().size() <= MOST_MAPPED_BYTES;
-    Ok(if is_small { Tensor::mapped } else { Tensor::empty }(device, port.dtype(), &port.shape)?.named(&port.name))
+    Ok(if is_small { Tensor::mapped } else { Tensor::empty }(device, port.dtype(), &port.shape)?
+        .named(&port.name))
 }
 
 fn by_name<'a>(ports: &'a [PreparedPort], tensors: &'a [Tensor]) -> Vec<(&'a str, &'a Tensor)> {

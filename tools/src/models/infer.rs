@@ -29,10 +29,19 @@ pub struct Infer {
 impl Infer {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let (model, format) = (Model::open(&self.model)?, Format::of(&self.out));
-        let read = Vec::from_iter(self.inputs.iter().chain([&self.model]).chain(model.data_files()));
-        let (out, inputs) = (Output::new(&self.out, read.iter().copied())?, self.read_inputs(&model)?);
-        let plain = model.outputs().iter().filter(|port| self.roles.state.iter().all(|(_, output)| *output != port.name)).count();
-        ensure!(format != Format::Npy || plain == 1, "a .npy file holds one array, but the model has {plain} outputs besides its state; write an .npz");
+        let read =
+            Vec::from_iter(self.inputs.iter().chain([&self.model]).chain(model.data_files()));
+        let (out, inputs) =
+            (Output::new(&self.out, read.iter().copied())?, self.read_inputs(&model)?);
+        let plain = model
+            .outputs()
+            .iter()
+            .filter(|port| self.roles.state.iter().all(|(_, output)| *output != port.name))
+            .count();
+        ensure!(
+            format != Format::Npy || plain == 1,
+            "a .npy file holds one array, but the model has {plain} outputs besides its state; write an .npz"
+        );
 
         let session = options.open(read.into_iter().chain([&self.out]))?;
         let job = Job::new(&session, &model, &self.roles, inputs)?;
@@ -48,7 +57,11 @@ impl Infer {
         let contents = format.contents(&outputs)?;
         out.write(|file| file.write_all(&contents))?;
         times.sort();
-        note(format_args!("{} frame(s) of {dispatches} dispatches; the median took {:.1?} from its inputs to its outputs", times.len(), times[times.len() / 2]));
+        note(format_args!(
+            "{} frame(s) of {dispatches} dispatches; the median took {:.1?} from its inputs to its outputs",
+            times.len(),
+            times[times.len() / 2]
+        ));
         Ok(ExitCode::SUCCESS)
     }
 
@@ -57,13 +70,30 @@ impl Infer {
         let mut all = Arrays::new();
         for path in &self.inputs {
             for (name, array) in files::read(path)? {
-                ensure!(!all.contains_key(&name), "{}: `{name}` is given a second time", path.display());
+                ensure!(
+                    !all.contains_key(&name),
+                    "{}: `{name}` is given a second time",
+                    path.display()
+                );
                 all.insert(name, array);
             }
         }
-        let has_role = |name: &String| self.roles.state.iter().map(|own| &own.0).chain(self.roles.fix.iter().map(|own| &own.0)).any(|own| own == name);
-        let left = Vec::from_iter(model.inputs().iter().filter(|port| !port.has_default && !all.contains_key(&port.name) && !has_role(&port.name)));
-        let strangers = Vec::from_iter(all.keys().filter(|name| model.inputs().iter().all(|port| port.name != **name)).cloned());
+        let has_role = |name: &String| {
+            self.roles
+                .state
+                .iter()
+                .map(|own| &own.0)
+                .chain(self.roles.fix.iter().map(|own| &own.0))
+                .any(|own| own == name)
+        };
+        let left = Vec::from_iter(model.inputs().iter().filter(|port| {
+            !port.has_default && !all.contains_key(&port.name) && !has_role(&port.name)
+        }));
+        let strangers = Vec::from_iter(
+            all.keys()
+                .filter(|name| model.inputs().iter().all(|port| port.name != **name))
+                .cloned(),
+        );
         if let ([port], [name]) = (&left[..], &strangers[..]) {
             let array = all.remove(name);
             all.extend(array.map(|array| (port.name.clone(), array)));

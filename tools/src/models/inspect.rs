@@ -42,19 +42,32 @@ struct Frame {
 impl Inspect {
     pub fn execute(&self, options: &Options) -> Result<ExitCode> {
         let model = Model::open(&self.model)?;
-        let is_told = self.shape.len() + self.axis.len() + self.roles.state.len() + self.roles.fix.len() > 0;
+        let is_told =
+            self.shape.len() + self.axis.len() + self.roles.state.len() + self.roles.fix.len() > 0;
         // What the file says is printed even if the model cannot be prepared.
-        let frame = (is_told || self.roles.no_fusion || options.needs_a_device()).then(|| self.prepare(&model, options)).transpose();
+        let frame = (is_told || self.roles.no_fusion || options.needs_a_device())
+            .then(|| self.prepare(&model, options))
+            .transpose();
         let found = frame.as_ref().ok().and_then(Option::as_ref);
-        writeln!(stdout(), "{}", if self.json { as_json(&model, found).to_string() } else { as_text(&model, found) })?;
+        writeln!(
+            stdout(),
+            "{}",
+            if self.json { as_json(&model, found).to_string() } else { as_text(&model, found) }
+        )?;
         frame.map(|_| ExitCode::SUCCESS)
     }
 
     fn prepare(&self, model: &Model, options: &Options) -> Result<Frame> {
         let session = options.open(model.data_files().iter().chain([&self.model]))?;
-        let options = self.shape.iter().fold(self.roles.options(&session), |options, (input, shape)| options.shape(input, shape));
-        let options = self.axis.iter().fold(options, |options, (name, length)| options.axis(name, *length));
-        let frame = model.prepare(&session.device, &options).map(|own: Prepared| Frame { costs: own.costs(), outputs: own.outputs().to_vec() });
+        let options =
+            self.shape.iter().fold(self.roles.options(&session), |options, (input, shape)| {
+                options.shape(input, shape)
+            });
+        let options =
+            self.axis.iter().fold(options, |options, (name, length)| options.axis(name, *length));
+        let frame = model
+            .prepare(&session.device, &options)
+            .map(|own: Prepared| Frame { costs: own.costs(), outputs: own.outputs().to_vec() });
         let frame = frame.map_err(|error| match error {
             vkseq_onnx::Error::DependsOnData { .. } => anyhow::anyhow!("{error}; pass --fix"),
             other => other.into(),
@@ -64,26 +77,63 @@ impl Inspect {
 }
 
 fn as_text(model: &Model, frame: Option<&Frame>) -> String {
-    let mut lines = vec![format!("opset {}, by {}", model.opset(), if model.producer().is_empty() { "an unnamed program" } else { model.producer() })];
+    let mut lines = vec![format!(
+        "opset {}, by {}",
+        model.opset(),
+        if model.producer().is_empty() { "an unnamed program" } else { model.producer() }
+    )];
     let mut section = |title: &str, entries: Vec<(&str, String)>| {
-        let width = entries.iter().map(|(name, _)| name.chars().count()).max().map(|width| width.min(40));
+        let width =
+            entries.iter().map(|(name, _)| name.chars().count()).max().map(|width| width.min(40));
         lines.extend(width.iter().flat_map(|_| [String::new(), title.into()]));
-        lines.extend(entries.iter().map(|(name, about)| format!("  {name:0$}  {about}", width.unwrap_or(0))));
+        lines.extend(
+            entries.iter().map(|(name, about)| format!("  {name:0$}  {about}", width.unwrap_or(0))),
+        );
     };
-    for (title, ports, has_default) in [("Inputs", model.inputs(), false), ("Inputs with defaults", model.inputs(), true), ("Outputs", model.outputs(), false)] {
-        section(title, ports.iter().filter(|port| port.has_default == has_default).map(|port| (port.name.as_str(), port.to_string())).collect());
+    for (title, ports, has_default) in [
+        ("Inputs", model.inputs(), false),
+        ("Inputs with defaults", model.inputs(), true),
+        ("Outputs", model.outputs(), false),
+    ] {
+        section(
+            title,
+            ports
+                .iter()
+                .filter(|port| port.has_default == has_default)
+                .map(|port| (port.name.as_str(), port.to_string()))
+                .collect(),
+        );
     }
-    section("Metadata", model.metadata().iter().map(|(key, value)| (key.as_str(), value.clone())).collect());
+    section(
+        "Metadata",
+        model.metadata().iter().map(|(key, value)| (key.as_str(), value.clone())).collect(),
+    );
     let unsupported = model.unsupported();
     for (title, is_unsupported) in [("Operators", false), ("Unsupported operators", true)] {
-        let operators = model.operators().into_iter().filter(|(name, _)| unsupported.contains(name) == is_unsupported);
+        let operators = model
+            .operators()
+            .into_iter()
+            .filter(|(name, _)| unsupported.contains(name) == is_unsupported);
         section(title, operators.map(|(name, count)| (name, count.to_string())).collect());
     }
     if let Some(Frame { costs, outputs }) = frame {
-        section("Outputs for these shapes", outputs.iter().map(|port| (port.name.as_str(), format!("{} {:?}", port.element_type, port.shape))).collect());
-        let memory = [("weights", costs.weight_bytes), ("state", costs.state_bytes), ("working memory", costs.working_bytes)];
+        section(
+            "Outputs for these shapes",
+            outputs
+                .iter()
+                .map(|port| (port.name.as_str(), format!("{} {:?}", port.element_type, port.shape)))
+                .collect(),
+        );
+        let memory = [
+            ("weights", costs.weight_bytes),
+            ("state", costs.state_bytes),
+            ("working memory", costs.working_bytes),
+        ];
         let memory = memory.map(|(name, bytes)| (name, HumanBytes(bytes as u64).to_string()));
-        section("A frame", [("dispatches", costs.dispatches.to_string())].into_iter().chain(memory).collect());
+        section(
+            "A frame",
+            [("dispatches", costs.dispatches.to_string())].into_iter().chain(memory).collect(),
+        );
     }
     Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
 }

@@ -35,14 +35,22 @@ impl Roles {
     }
 
     fn options(&self, session: &Session) -> Options {
-        let options = Options::default().precision(session.precision).path(session.path).fusion(!self.no_fusion);
-        let options = self.state.iter().fold(options, |options, (input, output)| options.state(input, output));
+        let options = Options::default()
+            .precision(session.precision)
+            .path(session.path)
+            .fusion(!self.no_fusion);
+        let options = self
+            .state
+            .iter()
+            .fold(options, |options, (input, output)| options.state(input, output));
         self.fix.iter().fold(options, |options, (input, value)| options.fixed(input, value.clone()))
     }
 }
 
 fn named<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<(String, T)> {
-    let Some((name, value)) = text.rsplit_once('=') else { bail!("expected a name, `=` and a value") };
+    let Some((name, value)) = text.rsplit_once('=') else {
+        bail!("expected a name, `=` and a value")
+    };
     Ok((name.into(), parse(value)?))
 }
 
@@ -53,11 +61,17 @@ fn numbers(text: &str) -> Result<Array> {
     }
     match words().map(str::parse).collect::<Result<Vec<i64>, _>>() {
         Ok(integers) => Ok(integers[..].into()),
-        Err(_) => Ok(words().map(str::parse).collect::<Result<Vec<f64>, _>>().context("expected numbers with commas between")?[..].into()),
+        Err(_) => Ok(words()
+            .map(str::parse)
+            .collect::<Result<Vec<f64>, _>>()
+            .context("expected numbers with commas between")?[..]
+            .into()),
     }
 }
 
 /// A model's name or text for a terminal, which must not take it for commands.
 fn printable(text: &str) -> String {
-    text.chars().map(|own| if own.is_control() { own.escape_default().to_string() } else { own.into() }).collect()
+    text.chars()
+        .map(|own| if own.is_control() { own.escape_default().to_string() } else { own.into() })
+        .collect()
 }

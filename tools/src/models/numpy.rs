@@ -28,8 +28,12 @@ const TYPES: [(ElementType, &str); 12] = [
 pub fn array(mut file: impl Read) -> Result<Array> {
     let header = NpyHeader::from_reader(&mut file).context("is no NumPy array")?;
     let DType::Plain(kind) = header.dtype() else { bail!("holds records, not numbers") };
-    let (element_type, _) = TYPES.into_iter().find(|(_, own)| kind.to_string()[1..] == **own).with_context(|| format!("holds {kind}, which no model takes"))?;
-    let (shape, size) = (Vec::from_iter(header.shape().iter().map(|&extent| extent as usize)), element_type.size());
+    let (element_type, _) = TYPES
+        .into_iter()
+        .find(|(_, own)| kind.to_string()[1..] == **own)
+        .with_context(|| format!("holds {kind}, which no model takes"))?;
+    let (shape, size) =
+        (Vec::from_iter(header.shape().iter().map(|&extent| extent as usize)), element_type.size());
     let mut bytes = Vec::new();
     file.take(header.len().saturating_mul(size as u64)).read_to_end(&mut bytes)?;
     if kind.endianness() == Endianness::Big {
@@ -40,8 +44,17 @@ pub fn array(mut file: impl Read) -> Result<Array> {
         return Ok(stored);
     }
     // NumPy saves a transposed array column by column.
-    let place = |index: usize| shape.iter().zip(header.strides()).rfold((index, 0), |(rest, place), (extent, &stride)| (rest / extent, place + rest % extent * stride as usize)).1;
-    let by_rows = (0..header.len() as usize).flat_map(|index| &stored.bytes()[place(index) * size..][..size]);
+    let place = |index: usize| {
+        shape
+            .iter()
+            .zip(header.strides())
+            .rfold((index, 0), |(rest, place), (extent, &stride)| {
+                (rest / extent, place + rest % extent * stride as usize)
+            })
+            .1
+    };
+    let by_rows =
+        (0..header.len() as usize).flat_map(|index| &stored.bytes()[place(index) * size..][..size]);
     Ok(Array::new(element_type, &shape, by_rows.copied().collect())?)
 }
 
@@ -57,9 +70,16 @@ pub fn arrays(bytes: Vec<u8>) -> Result<Arrays> {
 
 /// NumPy has no bf16, which becomes f32.
 pub fn array_file(array: &Array) -> Result<Vec<u8>> {
-    let Some((_, code)) = TYPES.into_iter().find(|(own, _)| *own == array.element_type()) else { return array_file(&array.cast(ElementType::F32)) };
-    let (shape, mut file) = (Vec::from_iter(array.shape().iter().map(|&extent| extent as u64)), Vec::new());
-    WriteOptions::new_header_only().dtype(DType::Plain(format!("<{code}").parse()?)).shape(&shape).writer(&mut file).write_header_only()?;
+    let Some((_, code)) = TYPES.into_iter().find(|(own, _)| *own == array.element_type()) else {
+        return array_file(&array.cast(ElementType::F32));
+    };
+    let (shape, mut file) =
+        (Vec::from_iter(array.shape().iter().map(|&extent| extent as u64)), Vec::new());
+    WriteOptions::new_header_only()
+        .dtype(DType::Plain(format!("<{code}").parse()?))
+        .shape(&shape)
+        .writer(&mut file)
+        .write_header_only()?;
     file.extend(array.bytes());
     Ok(file)
 }
@@ -67,7 +87,12 @@ pub fn array_file(array: &Array) -> Result<Vec<u8>> {
 pub fn archive(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, array) in arrays {
-        archive.start_file(format!("{name}.npy"), SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true))?;
+        archive.start_file(
+            format!("{name}.npy"),
+            SimpleFileOptions::default()
+                .compression_method(CompressionMethod::Stored)
+                .large_file(true),
+        )?;
         archive.write_all(&array_file(array)?)?;
     }
     Ok(archive.finish()?.into_inner())

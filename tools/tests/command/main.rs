@@ -7,6 +7,7 @@ mod damage;
 mod desk;
 mod files;
 mod long_run;
+mod models;
 mod refusals;
 #[cfg(unix)]
 mod signals;

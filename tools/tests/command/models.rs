@@ -1,0 +1,121 @@
+//! `inspect` and `infer`.
+
+use serde_json::{Value, json};
+use vkseq_tests::Array;
+use vkseq_tests::onnx::{Graph, INT64, Message};
+
+use crate::desk::Desk;
+
+const ODD_NAME: &str = "a \"b\"\\\n\u{1b}[2J</script>\0é";
+
+/// `next` is `total + x`, and `y` is twice that, reshaped to `shape`.
+fn desk_with_a_model() -> Desk {
+    let (desk, mut graph) = (Desk::new(), Graph::default());
+    graph.input("x", &["batch", "2"]);
+    graph.input("total", &["batch", "2"]);
+    graph.typed_input("shape", INT64, &[1]);
+    graph.named_node(ODD_NAME, "Add", &["total", "x"], &["sum"], &[]);
+    let doubled = graph.formula("Mul sum 2", &[]);
+    let y = graph.node("Reshape", &[&doubled, "shape"], &[]);
+    graph.output("y", &y);
+    graph.output("next", "sum");
+    graph.rest_of_model =
+        Message::default().with(14, Message::default().with(1, "note").with(2, ODD_NAME));
+    desk.write("m.onnx", graph.model(17));
+    desk
+}
+
+/// As NumPy writes one.
+fn npy(kind: &str, by_columns: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+    let order = if by_columns { "True" } else { "False" };
+    let header = format!(
+        "{:<117}\n",
+        format!("{{'descr': '{kind}', 'fortran_order': {order}, 'shape': ({shape}), }}")
+    );
+    [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()
+}
+
+fn floats(values: &[f64]) -> Vec<u8> {
+    Array::row(values).bytes(vkseq::DType::F32)
+}
+
+#[test]
+fn inspect_lists_a_model_and_its_names_stay_text() {
+    let desk = desk_with_a_model();
+    let listing =
+        desk.run("inspect m.onnx --axis batch=3 --fix shape=-1 --state total=next").succeeded().out;
+    for part in ["f32 [batch, 2]", "Reshape", "f32 [6]", "dispatches", "\\u{1b}[2J"] {
+        assert!(listing.contains(part), "{part:?} is missing from: {listing}");
+    }
+    assert!(!listing.contains(['\u{1b}', '\0']));
+    let listing = desk.run("inspect m.onnx --json --shape x=4,2 --fix shape=8").json();
+    assert_eq!(
+        (&listing["metadata"]["note"], &listing["inputs"][0]["shape"]),
+        (&json!(ODD_NAME), &json!(["batch", 2]))
+    );
+    assert_eq!(
+        (&listing["frame"]["outputs"]["y"], &listing["frame"]["dispatches"]),
+        (&json!([8]), &json!(2))
+    );
+    let unfixed = desk.run("inspect m.onnx --shape x=4,2").failed(&["Reshape", "`shape`", "--fix"]);
+    assert!(unfixed.out.contains("Operators"));
+}
+
+#[test]
+fn infer_streams_frames_from_numpy_files_of_any_order_and_type() {
+    let desk = desk_with_a_model();
+    let by_columns = [1.0f64, 3.0, 5.0, 2.0, 4.0, 6.0].map(f64::to_be_bytes).concat();
+    desk.write("x.npy", npy("<f4", false, "3, 1, 2", &floats(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])));
+    desk.write("other_name.NPY", npy(">f8", true, "3, 1, 2", &by_columns));
+    desk.write("shape.npy", npy("<i4", false, "1,", &2i32.to_le_bytes()));
+    for inputs in ["x.npy", "other_name.NPY"] {
+        let outcome = desk.run(&format!("infer m.onnx {inputs} shape.npy --state total=next --out o.safetensors --profile p.json")).succeeded();
+        assert!(outcome.err.contains("3 frame(s)"), "{}", outcome.err);
+        let outputs = desk.weights("o.safetensors");
+        assert_eq!(
+            (outputs.shape("y").unwrap(), outputs.floats("next").unwrap()),
+            (&[3, 2][..], vec![9.0, 12.0])
+        );
+        assert_eq!(outputs.floats("y").unwrap(), [2.0, 4.0, 8.0, 12.0, 18.0, 24.0]);
+    }
+    let trace: Value = serde_json::from_slice(&desk.read("p.json")).unwrap();
+    assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == ODD_NAME));
+
+    desk.run("infer m.onnx x.npy --fix shape=2 --state total=next --out y.npy").succeeded();
+    assert!(desk.read("y.npy").ends_with(&floats(&[18.0, 24.0])));
+    let mut graph = Graph::default();
+    let (y, next) = (graph.input("y", &[3, 2]), graph.input("next", &[1, 2]));
+    let rest = graph.formula("Sub $0 $1", &[&y, &next]);
+    graph.output("rest", &rest);
+    desk.write("rest.onnx", graph.model(17));
+    desk.run("infer m.onnx x.npy --fix shape=2 --state total=next --out o.npz").succeeded();
+    desk.run("infer rest.onnx o.npz --out rest.safetensors").succeeded();
+    assert_eq!(
+        desk.weights("rest.safetensors").floats("rest").unwrap(),
+        [-7.0, -8.0, -1.0, 0.0, 9.0, 12.0]
+    );
+}
+
+#[test]
+fn infer_refuses_what_does_not_fit_and_leaves_its_files_alone() {
+    let desk = desk_with_a_model();
+    let whole = npy("<f4", false, "2, 1, 2", &floats(&[0.0; 4]));
+    desk.write("x.npy", &whole);
+    desk.write("short.npy", &whole[..whole.len() - 1]);
+    desk.write("huge.npy", npy("<f4", false, "4000000000, 4000000000, 4000000000", &[]));
+    desk.write("shape.npy", npy("<i8", false, "2, 1", &[2i64, -1].map(i64::to_le_bytes).concat()));
+    desk.write("o.npz", "kept");
+    let infer = |arguments: &str| desk.run(&format!("infer m.onnx {arguments}"));
+    infer("x.npy --out m.onnx").refused(&["m.onnx", "something else"]);
+    infer("short.npy --out o.npz").refused(&["short.npy", "cut short"]);
+    infer("huge.npy --out o.npz").refused(&["huge.npy"]);
+    infer("x.npy x.npy --out o.npz").refused(&["`x` is given a second time"]);
+    infer("x.npy --out o.npy").refused(&["2 outputs", ".npz"]);
+    infer("x.npy --fix shape=2 --out o.npz").failed(&["`total`", "not given"]);
+    infer("x.npy shape.npy --state total=next --out o.npz").failed(&[
+        "`shape`",
+        "changes from frame to frame",
+        "Reshape",
+    ]);
+    assert_eq!(desk.read("o.npz"), b"kept");
+}
