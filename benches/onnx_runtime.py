@@ -88,7 +88,9 @@ def main() -> None:
         attributes = json.dumps({"model": str(path), "state": row.state})
         metadata = {"op": "onnx", "attrs": attributes, "rtol": "1e-3", "atol": "1e-3"}
         save_file(tensors, arguments.cases / f"{name}.safetensors", metadata)
-        times = (f"{median_microseconds(own, inputs):>12} us {way}" for way, own in sessions.items())
+        times = (
+            f"{median_microseconds(own, inputs):>12} us {way}" for way, own in sessions.items()
+        )
         print(f"{name:<32}", *times, flush=True)
 
 

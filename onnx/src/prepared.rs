@@ -4,7 +4,7 @@ use vkseq::kernel::{Argument, Operation, operation};
 use vkseq::{DType, Device, Recorder, Tensor};
 
 use crate::graph::Value;
-use crate::plan::{Plan, Role, Step};
+use crate::plan::{Buffer, Plan, Role, Step};
 use crate::record::Manner;
 use crate::state::Part;
 use crate::weights::Shared;
@@ -82,7 +82,7 @@ impl Prepared {
     pub(crate) fn new(
         device: &Device,
         signature: Signature,
-        [plan, steady]: [Plan; 2],
+        [mut plan, steady]: [Plan; 2],
         shared: &Shared,
         manner: Manner,
     ) -> Result<Self> {
@@ -96,9 +96,21 @@ impl Prepared {
             *weight = results.next().map(Arc::new);
         }
 
+        plan.buffers
+            .iter_mut()
+            .filter(|buffer| matches!(buffer.role, Role::Weight(_)))
+            .for_each(|buffer| buffer.role = Role::Steady);
+
         // A rehearsal finds what the device refuses, packs weights for its kernels, and compiles those.
-        let mut rec = device.record();
-        run_all(&plan, &mut rec, &mut tensors_of(&weights), manner)?;
+        let (mut rec, mut tensors) = (device.record(), tensors_of(&weights));
+        for (number, Buffer { role, dtype, shape }) in plan.buffers.iter().enumerate() {
+            match role {
+                Role::State(_) => tensors[number] = Some(rec.scratch(*dtype, shape)?),
+                Role::NextState(_) => tensors[number] = tensors[number - 1].clone(),
+                _ => {}
+            }
+        }
+        run_all(&plan, &mut rec, &mut tensors, manner)?;
         rec.warm_up()?;
         let mut distinct = Vec::from_iter(weights.iter().flatten());
         distinct.sort_by_key(|tensor| Arc::as_ptr(tensor));

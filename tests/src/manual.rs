@@ -10,4 +10,15 @@ macro_rules! pages {
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
-pages!(architecture, command, integration, kernels, limits, operations, pytorch, recurrent);
+pages!(
+    architecture,
+    command,
+    convolution,
+    integration,
+    kernels,
+    limits,
+    models,
+    operations,
+    pytorch,
+    recurrent
+);

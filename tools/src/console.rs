@@ -12,3 +12,10 @@ pub fn note(line: impl Display) {
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
+
+/// Text from a file for a terminal, which must not take it for commands.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|own| if own.is_control() { own.escape_default().to_string() } else { own.into() })
+        .collect()
+}

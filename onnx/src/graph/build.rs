@@ -3,8 +3,8 @@
 use vkseq::ops::{self, Activation, IndexKind, Indexing, Reduction, broadcast_shapes};
 
 use super::{Function, Layout, Primitive, Value, checked_len, fold};
+use crate::ElementType;
 use crate::error::Checked;
-use crate::{ElementType, limits};
 
 /// A value, or a number that takes the type of the value beside it.
 pub trait Operand {
@@ -252,8 +252,9 @@ impl Value {
 
     /// What known ids name, as a view of this value made dense, if they move in even steps. Bad ones are refused.
     fn named_by(&self, ids: &Self, kind: IndexKind, shape: &[usize]) -> Checked<Option<Layout>> {
+        const MOST_SAMPLED: usize = 1 << 20;
         ensure!(!ids.element_type().is_float(), "has indices of {}", ids.element_type());
-        if checked_len(shape)? == 0 || ids.array().is_none() || ids.len() > limits::LIST {
+        if checked_len(shape)? == 0 || ids.array().is_none() {
             return Ok(None);
         }
         // Only the axes of the ids need a look. Along the others, two elements tell the stride.
@@ -266,6 +267,9 @@ impl Value {
             (0..shape.len())
                 .map(|axis| if of_ids.contains(&axis) { shape[axis] } else { shape[axis].min(2) }),
         );
+        if checked_len(&sample)? > MOST_SAMPLED {
+            return Ok(None);
+        }
         let (dense, places) = (
             Layout::dense(&sample),
             fold::places(&Layout::dense(self.shape()), ids, kind, &sample)?,

@@ -57,6 +57,11 @@ pub fn fold(
                     .for_each(|(stream, part)| numbers.extend(stream.take(part.len() / rows)));
             }
         }
+        Primitive::Reduce(kind @ (Reduction::Sum | Reduction::Product), _)
+            if inputs[0].len() == 0 =>
+        {
+            numbers.resize(whole.len(), (kind == Reduction::Product).into());
+        }
         Primitive::Reduce(kind, _) if inputs[0].len() > 0 => {
             let function = match kind {
                 Reduction::Max => Function::Max,

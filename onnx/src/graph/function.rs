@@ -163,6 +163,9 @@ impl Function {
             Activate(Activation::Exp) => a.exp(),
             Activate(Activation::Log) => a.ln(),
             Activate(Activation::Sin) => a.sin(),
+            Activate(Activation::Clamp { min, max }) if !a.is_nan() => {
+                a.max(min.into()).min(max.into())
+            }
             Activate(Activation::Relu) => {
                 if a < 0.0 {
                     0.0

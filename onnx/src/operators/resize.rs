@@ -64,8 +64,9 @@ pub fn resize(call: &Call<'_>) -> Checked<Value> {
             return Ok(x);
         }
         ensure!(own.old > 0.0, "cannot resize an empty axis");
-        let (length, place) =
-            (size(own.new as i64)?, |at: usize| source(at as f64, own).clamp(0.0, own.old - 1.0));
+        // In f32, so that a place that is meant to be whole is not a hair under that.
+        let place = |at: usize| f64::from(source(at as f64, own) as f32).clamp(0.0, own.old - 1.0);
+        let length = size(own.new as i64)?;
         let taken = |round: Rounding| {
             x.gather(
                 &Value::list(ElementType::I32, length, |at| Number::Float(round(place(at))))?,

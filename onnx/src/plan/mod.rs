@@ -38,11 +38,12 @@ pub enum Role {
     /// By its place among the model's inputs, or among the plan's outputs.
     Input(usize),
     Output(usize),
-    /// These two are the same memory, before the frame and after it.
+    /// The same memory before the frame, and as the next buffer after it.
     State(usize),
     NextState(usize),
     Weight(Array),
-    /// A result of work on weights alone. They are in the order of that plan's outputs.
+    /// On the device already: a result of work on weights alone, in the order of that plan's outputs, or a weight
+    /// that the host has let go of.
     Steady,
 }
 

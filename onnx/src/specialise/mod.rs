@@ -137,16 +137,19 @@ impl Walk<'_> {
                 .collect::<Result<_, _>>()
                 .map_err(|problem| self.error(&node.label, problem.into()))?;
             let outputs = self.node(node, inputs, &scope)?;
-            if let Some(name) =
-                node.outputs.iter().skip(outputs.len()).find(|name| !name.is_empty())
-            {
-                return Err(
-                    self.error(&node.label, format!("its output `{name}` is not supported").into())
-                );
-            }
-            scope
-                .values
-                .extend(node.outputs.iter().map(String::as_str).zip(outputs.into_iter().map(Ok)));
+            let Label { name, operator } = &*node.label;
+            let lacking =
+                node.outputs[outputs.len().min(node.outputs.len())..].iter().map(|output| {
+                    Err(format!(
+                        "the output `{output}` of node `{name}` ({operator}) is not supported"
+                    ))
+                });
+            scope.values.extend(
+                node.outputs
+                    .iter()
+                    .map(String::as_str)
+                    .zip(outputs.into_iter().map(Ok).chain(lacking)),
+            );
         }
         graph
             .outputs

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use walkdir::WalkDir;
 
+use crate::console::printable;
 use crate::output::Output;
 use crate::session::{Options, Session};
 use case::Case;
@@ -55,7 +56,13 @@ impl Check {
         for file in &files {
             if let Err(error) = check(file, &session) {
                 failed += 1;
-                if writeln!(stdout(), "FAIL {}: {error:#}", file.display()).is_err() {
+                if writeln!(
+                    stdout(),
+                    "FAIL {}",
+                    printable(&format!("{}: {error:#}", file.display()))
+                )
+                .is_err()
+                {
                     break;
                 }
             }

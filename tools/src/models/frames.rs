@@ -59,14 +59,16 @@ impl Job {
                 .is_some_and(|axes| axes.len() + 1 == array.shape().len())
                 && !is_state(name)
             {
-                let (count, first) = (array.shape()[0], *frames.get_or_insert(array.shape()[0]));
+                // One with a single frame is the same in all.
+                let (count, most) = (array.shape()[0], frames.unwrap_or(1));
                 ensure!(count > 0, "`{name}` has no frames");
                 ensure!(
-                    count == first,
-                    "`{name}` has {count} frames, but another input has {first}"
+                    count == most || count.min(most) == 1,
+                    "`{name}` has {count} frames, but another input has {most}"
                 );
-                let first_frame = frame_of(array, 0)?;
-                sequences.insert(name.clone(), std::mem::replace(array, first_frame));
+                frames = Some(count.max(most));
+                let all = std::mem::replace(array, frame_of(array, 0)?);
+                sequences.extend((count > 1).then(|| (name.clone(), all)));
             }
             options = options.shape(name, array.shape());
         }

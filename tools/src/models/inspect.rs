@@ -8,7 +8,8 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use vkseq_onnx::{Axis, Costs, Model, Port, Prepared};
 
-use super::{Roles, named, printable};
+use super::{Roles, named};
+use crate::console::printable;
 use crate::session::Options;
 
 #[derive(Args)]

@@ -68,10 +68,3 @@ fn numbers(text: &str) -> Result<Array> {
             .into()),
     }
 }
-
-/// A model's name or text for a terminal, which must not take it for commands.
-fn printable(text: &str) -> String {
-    text.chars()
-        .map(|own| if own.is_control() { own.escape_default().to_string() } else { own.into() })
-        .collect()
-}
