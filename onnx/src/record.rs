@@ -143,7 +143,7 @@ fn recurrence(
 ) -> Result<()> {
     let (
         [Some(x), lengths, hidden, cell, Some(weight_ih), Some(weight_hh), vectors @ ..],
-        [y, last_hidden, last_cell],
+        [y, last_hidden, rest @ ..],
     ) = (inputs, outputs)
     else {
         unreachable!("a recurrence has the inputs of a layer")
@@ -158,6 +158,7 @@ fn recurrence(
         }
         Ok(own)
     });
+    let last_cell = rest.first().unwrap_or(&None);
     let last_hidden = match (last_hidden, last_cell) {
         (None, Some(cell)) => Some(rec.scratch(DType::F32, cell.shape())?),
         _ => last_hidden.clone(),

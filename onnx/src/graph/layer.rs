@@ -67,8 +67,8 @@ impl Layer {
             .output_activation(output.filter(|&own| own != Activation::Tanh))
     }
 
-    /// The outputs as `[steps, batch, directions * width]`, and the last hidden and cell states.
-    pub fn run(self, options: ops::Recurrent<'static>) -> Checked<[Value; 3]> {
+    /// The outputs as `[steps, batch, directions * width]`, the last hidden state, and an LSTM's last cell state.
+    pub fn run(self, options: ops::Recurrent<'static>) -> Checked<Vec<Value>> {
         let Self { x, lengths, hidden, cell, weight_ih, weight_hh, bias_ih, bias_hh, peepholes } =
             self;
         let ([steps, batch, _], [directions, _, width]) = (x.sizes("X")?, weight_hh.sizes("R")?);
@@ -80,12 +80,12 @@ impl Layer {
         checked_len(&outputs)?;
         let inputs =
             vec![x, lengths, hidden, cell, weight_ih, weight_hh, bias_ih, bias_hh, peepholes];
-        let all = Node::values(
+        let states = vec![state; 1 + usize::from(options.cell.has_cell_state())];
+        Ok(Node::values(
             Primitive::Recurrence(options),
             inputs,
             element_type,
-            vec![outputs, state.clone(), state],
-        );
-        Ok([0, 1, 2].map(|result| all[result].clone()))
+            [vec![outputs], states].concat(),
+        ))
     }
 }

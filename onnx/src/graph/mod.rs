@@ -63,7 +63,7 @@ pub enum Primitive {
         adds: bool,
     },
     Dft(ops::Dft),
-    /// Of what `Layer` lists. It gives the outputs, the last hidden state and the last cell state.
+    /// Of what `Layer` lists. It gives the outputs, and then each part of the last state.
     Recurrence(ops::Recurrent<'static>),
 }
 

@@ -86,26 +86,32 @@ fn with_weights(call: &Call<'_>, cell: Cell, [w, r]: [&Value; 2]) -> Checked<Vec
 
     let clip = call.floats("clip")?.and_then(<[_]>::first).copied();
     let options = Recurrent::new(cell).clip(clip).coupled_gates(call.flag("input_forget", false)?);
-    let [y, h, c] = match with_activations(call, options, directions)?[..] {
+    let (lengths, starts_from_zeros) =
+        (layer.lengths.extended(2)?, layer.hidden.is_all(0.0) && layer.cell.is_all(0.0));
+    let results = match with_activations(call, options, directions)?[..] {
         [(forward, own), (backward, other)] if own != other => {
-            let [ahead, back] =
-                [layer.direction(0).run(forward)?, layer.direction(1).run(backward.reverse(true))?];
-            let [y, h, c] = [(0, 2), (1, 0), (2, 0)].map(|(result, axis)| {
-                Value::concat(&[ahead[result].clone(), back[result].clone()], axis)
-            });
-            [y?, h?, c?]
+            let both = layer
+                .direction(0)
+                .run(forward)?
+                .into_iter()
+                .zip(layer.direction(1).run(backward.reverse(true))?);
+            both.zip([2, 0, 0])
+                .map(|(both, axis)| Value::concat(&<[_; 2]>::from(both), axis))
+                .collect::<Checked<_>>()?
         }
         ref all => layer.run(all[0].0.reverse(reverse).bidirectional(directions == 2))?,
     };
-    let y = y.reshape(&[steps, batch, directions, hidden])?.permute(if is_batch_first {
+    let y = results[0].reshape(&[steps, batch, directions, hidden])?.permute(if is_batch_first {
         &[1, 0, 2, 3]
     } else {
         &[0, 2, 1, 3]
     });
-    Ok([y, by_time(&h), by_time(&c)]
-        .into_iter()
-        .take(2 + usize::from(cell.has_cell_state()))
-        .collect())
+    // As in ONNX Runtime, a row with no steps ends with zeros and not with its first state.
+    let is_settled = starts_from_zeros || lengths.uniform().is_some_and(|length| length.is_true());
+    let states = results[1..].iter().map(|last| {
+        Ok(by_time(&if is_settled { last.clone() } else { lengths.select(last, 0.0)? }))
+    });
+    [Ok(y)].into_iter().chain(states).collect()
 }
 
 type Activations = [Option<Activation>; 3];

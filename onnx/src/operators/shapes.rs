@@ -77,8 +77,13 @@ pub fn slice(call: &Call<'_>) -> Checked<Value> {
     let mut layout = x.layout.clone();
     for (at, axis) in named.into_iter().enumerate().filter(|&(_, axis)| x.shape()[axis] > 0) {
         let (length, step) = (x.shape()[axis] as i64, steps[at]);
-        let [start, end] =
-            [starts[at], ends[at]].map(|own| if own < 0 { own + length } else { own });
+        // As in ONNX Runtime, the largest end is the far one in either direction.
+        let end = if step < 0 && [i32::MAX.into(), i64::MAX].contains(&ends[at]) {
+            i64::MIN
+        } else {
+            ends[at]
+        };
+        let [start, end] = [starts[at], end].map(|own| if own < 0 { own + length } else { own });
         let (start, end) = if step > 0 {
             (start.clamp(0, length), end.clamp(0, length))
         } else {

@@ -43,9 +43,9 @@ pub(super) fn lstm(root: &Value, _: &Uses) -> Option<Replacements> {
                 .collect::<Option<Vec<_>>>()?;
             let options =
                 Layer::activated(Recurrent::new(Cell::Lstm), [gate, activation, output].map(Some));
-            let [_, h, c] = step(x, [hidden, &cell], &gates, options)
-                .ok()
-                .filter(|[own, ..]| own.element_type() == root.element_type())?;
+            let [_, h, c] =
+                <[_; 3]>::try_from(step(x, [hidden, &cell], &gates, options).ok()?).ok()?;
+            (h.element_type() == root.element_type()).then_some(())?;
             Some(
                 [(root.clone(), h)]
                     .into_iter()
@@ -100,8 +100,9 @@ pub(super) fn gru(root: &Value, _: &Uses) -> Option<Replacements> {
                 Recurrent::new(Cell::Gru(reset, update)),
                 [Some(gate), Some(activation), None],
             );
-            let [_, h, _] =
-                step(x, [hidden; 2], &[r.gate(x, hidden)?, z.gate(x, hidden)?, n], options).ok()?;
+            let h = step(x, [hidden; 2], &[r.gate(x, hidden)?, z.gate(x, hidden)?, n], options)
+                .ok()?
+                .pop()?;
             (h.element_type() == root.element_type()).then(|| vec![(root.clone(), h)])
         },
     )
@@ -130,7 +131,7 @@ fn step(
     [hidden, cell]: [&Value; 2],
     gates: &[Gate],
     options: Recurrent<'static>,
-) -> Checked<[Value; 3]> {
+) -> Checked<Vec<Value>> {
     let one = |own: &Value| own.with_axes(0..0, &[1]);
     let stacked = |part: usize| {
         one(&Value::concat(&Vec::from_iter(gates.iter().map(|gate| gate[part].clone())), 0)?)

@@ -180,3 +180,42 @@ fn a_bad_index_in_the_data_is_a_fault() {
         Ok(())
     });
 }
+
+#[test]
+fn a_row_with_no_steps_ends_with_zeros_also_in_work_on_weights() {
+    on_device(|rig| {
+        let mut graph = Graph::default();
+        let (ones, lengths) = (graph.weight(&Array::full(&[1, 2, 1], 1.0)), graph.list(&[1, 0]));
+        let weight = graph.weight(&Array::full(&[1, 1, 1], 0.25));
+        let [_, last] = graph.node_of("RNN", &[&ones, &weight, &weight, "", &lengths, &ones], &[]);
+        graph.output("last", &last);
+        let want = Array::new(&[1, 2, 1], [0.5f64.tanh(), 0.0]);
+        assert_close(
+            "last",
+            &run_frame(rig, &prepare(rig, &graph, &Options::default()), &[], None)?[0],
+            &want,
+            OfLargest(1e-6),
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_backward_slice_may_end_at_either_extreme() {
+    on_device(|rig| {
+        rig.cases([i64::MIN, i32::MAX.into(), i64::MAX], |end| {
+            let mut graph = Graph::default();
+            let x = graph.weight(&Array::row(&[1.0, 2.0, 3.0]));
+            let [start, end, step] = [-2, end, -1].map(|own| graph.list(&[own]));
+            let y = graph.node("Slice", &[&x, &start, &end, "", &step], &[]);
+            graph.output("y", &y);
+            assert_close(
+                "y",
+                &run_frame(rig, &prepare(rig, &graph, &Options::default()), &[], None)?[0],
+                &Array::row(&[2.0, 1.0]),
+                Exact,
+            );
+            Ok(())
+        })
+    });
+}

@@ -38,9 +38,9 @@ fn linear(rig: &Rig, graph: &mut Graph, x: &str, sizes: [usize; 2]) -> String {
 
 #[derive(Clone, Copy, Debug)]
 enum Matrices {
-    OneForEachInput,
-    OneForAll,
-    OneForEachGate,
+    PerInput,
+    Single,
+    PerGate,
 }
 
 fn gates<const N: usize>(rig: &Rig, graph: &mut Graph, matrices: Matrices) -> [String; N] {
@@ -50,9 +50,9 @@ fn gates<const N: usize>(rig: &Rig, graph: &mut Graph, matrices: Matrices) -> [S
         graph.formula("Add $0 $1", &[&of_h, &of_x])
     };
     let all = match matrices {
-        Matrices::OneForEachGate => return [(); N].map(|()| of_both(graph, 4)),
-        Matrices::OneForEachInput => of_both(graph, 4 * N),
-        Matrices::OneForAll => {
+        Matrices::PerGate => return [(); N].map(|()| of_both(graph, 4)),
+        Matrices::PerInput => of_both(graph, 4 * N),
+        Matrices::Single => {
             let joined = graph.node("Concat", &["x", "h"], &[integer("axis", 1)]);
             linear(rig, graph, &joined, [7, 4 * N])
         }
@@ -67,16 +67,16 @@ fn an_lstm_cell_is_one_dispatch_however_it_is_written() {
         "Add Mul Relu $0 HardSigmoid $2 Mul c HardSigmoid $1",
     );
     let cases = [
-        (Matrices::OneForEachInput, plain, "Mul Sigmoid $3 Tanh $4", true),
+        (Matrices::PerInput, plain, "Mul Sigmoid $3 Tanh $4", true),
         (
-            Matrices::OneForAll,
+            Matrices::Single,
             "Add Mul c Sigmoid Add $2 1 Mul Sigmoid $0 Tanh $1",
             "Mul Tanh $4 Sigmoid $3",
             true,
         ),
-        (Matrices::OneForEachGate, hard, "Mul HardSigmoid $3 Softsign $4", true),
-        (Matrices::OneForEachInput, plain, "Mul Sigmoid Add $3 $4 Tanh $4", false),
-        (Matrices::OneForEachInput, hard, "Mul Sigmoid $3 Tanh $4", false),
+        (Matrices::PerGate, hard, "Mul HardSigmoid $3 Softsign $4", true),
+        (Matrices::PerInput, plain, "Mul Sigmoid Add $3 $4 Tanh $4", false),
+        (Matrices::PerInput, hard, "Mul Sigmoid $3 Tanh $4", false),
     ];
     on_device(|rig| {
         rig.cases(cases, |(matrices, cell, hidden, is_ours)| {
@@ -101,11 +101,7 @@ fn a_gru_cell_is_found_with_either_reset_and_either_blend() {
             blends.into_iter().flat_map(|blend| [(blend, false), (blend, true)]),
             |(blend, resets_before)| {
                 let mut graph = with_a_state();
-                let matrices = rig.pick(&[
-                    Matrices::OneForAll,
-                    Matrices::OneForEachInput,
-                    Matrices::OneForEachGate,
-                ]);
+                let matrices = rig.pick(&[Matrices::Single, Matrices::PerInput, Matrices::PerGate]);
                 let [r, z] = gates(rig, &mut graph, matrices)
                     .map(|sum| graph.formula("Sigmoid $0", &[&sum]));
                 let seen =
