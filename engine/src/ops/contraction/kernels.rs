@@ -147,22 +147,24 @@ impl Contraction {
 
     fn launch_depthwise(&self, rec: &mut Recorder) -> Result<()> {
         let ([_, input, output], [batch, lines, places]) = (&self.operands, self.digits(N));
-        let [b_is_wide, runs_along_x] = [input, output]
-            .map(|own| own.tensor.dtype() == DType::F32 && own.tensor.strides()[4] == 1);
-        let c_is_wide = runs_along_x && self.write == Write::Set;
+        let b_is_wide = input.tensor.dtype() == DType::F32 && input.tensor.is_aligned_to(4);
+        let lead = if b_is_wide { input.start[1].rem_euclid(4) as usize } else { 0 };
         let mut contraction = self.arguments(self.groups(), self.sizes()[K]);
-        // The first and the last run of a line may reach past its places.
+        // The last run of a line may reach past its places.
         contraction.b_overhangs[1] = 1;
         let kernel = depthwise::Kernel {
             contraction,
             halves: self.has_halves(rec),
             groups_first: self.has_groups_first(),
             b_is_wide,
-            c_is_wide,
-            line_length: self.line_length(),
+            c_is_wide: output.tensor.dtype() == DType::F32
+                && self.write == Write::Set
+                && places.is_multiple_of(4)
+                && output.is_in_runs(1, self.radices_of(2), 4),
+            line_quads: (lead + self.line_length()).div_ceil(4),
+            lead,
         };
-        let line_runs = (places + if c_is_wide { 3 } else { 0 }).div_ceil(4);
-        let runs = self.groups() * self.sizes()[M] * batch * lines * line_runs;
+        let runs = self.groups() * self.sizes()[M] * batch * lines * places.div_ceil(4);
         rec.launch(kernel, Grid::items(runs, depthwise::THREADS))
     }
 
