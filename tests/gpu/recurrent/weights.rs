@@ -86,8 +86,9 @@ fn a_frozen_layer_is_packed_once_and_not_on_every_replay() {
         let mut weights = CellWeights::new(turned([8, 52])?, turned([13, 52])?);
         weights.bias_ih = Some(rig.random(F16, &[52], -0.1..0.1).tensor);
         let lstm = Rnn::new(&[weights], Recurrent::new(Cell::Lstm))?;
-        let head = Linear::new(turned([13, 4])?.into(), None);
-        let [x, y, logits] = [8, 13, 4].map(|width| Tensor::zeros(device, F32, &[3, 2, width]));
+        // A product with fewer rows or columns reads any weights as they are.
+        let head = Linear::new(turned([13, 12])?.into(), None);
+        let [x, y, logits] = [8, 13, 12].map(|width| Tensor::zeros(device, F32, &[3, 4, width]));
         let (x, y, logits) = (x?, y?, logits?);
         let run = |lstm: &Rnn, head: &Linear| -> Result<_> {
             let kernels = kernels(device, |rec| {
