@@ -7,11 +7,12 @@ mod name;
 mod recording;
 mod reference;
 mod rows;
+mod spills;
 mod start_up;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use rayon::prelude::*;
 use serde_json::{Map, json};
@@ -42,6 +43,12 @@ struct Arguments {
     /// Fast paths not to use
     #[arg(long, value_delimiter = ',', value_parser = fast_path)]
     without: Vec<FastPath>,
+    /// Plans with what `vkseq tune` has written
+    #[arg(long, value_name = "FILE")]
+    tuning: Option<PathBuf>,
+    /// Only compiles the rows and a sweep of recurrent layers, and fails if a pipeline spills
+    #[arg(long)]
+    spills: bool,
     /// Prints the time of each kernel, with a barrier and a timestamp after every dispatch
     #[arg(long)]
     profile: bool,
@@ -85,6 +92,8 @@ fn main() -> Result<()> {
     let options = DeviceOptions::default()
         .device(arguments.device.clone())
         .without(arguments.without.clone())
+        .tuning(arguments.tuning.as_ref().map(std::fs::read).transpose().context("--tuning")?)
+        .statistics(arguments.spills)
         .profile(arguments.profile);
     if let Some(cache) = &arguments.start_up {
         return start_up::report(options, cache);
@@ -93,6 +102,14 @@ fn main() -> Result<()> {
         return recording::report(options);
     }
     let device = Device::new(&options)?;
+    device.tuning_note().map_or(Ok(()), |note| Err(anyhow!("{note}")))?;
+    if arguments.spills {
+        for name in names {
+            rows::prepare(&device, &options, name)?.compile()?;
+        }
+        spills::compile_sweep(&device)?;
+        return spills::report(&device);
+    }
     let (mut clocks, mut times) = (Clocks::new(&device)?, Map::new());
     for names in names.chunks(arguments.jobs.get()) {
         let checked: Vec<_> = names

@@ -41,6 +41,12 @@ impl Work {
             round_trip: None,
         }
     }
+
+    pub fn compile(&self) -> Result<Program> {
+        let mut rec = self.device.record();
+        (self.record)(&mut rec)?;
+        Ok(rec.finish_with(&ProgramOptions::default().timed(self.round_trip.is_none()))?)
+    }
 }
 
 /// Work whose program has given the right results.
@@ -52,10 +58,7 @@ pub struct Checked {
 
 impl Checked {
     pub fn new(work: Work) -> Result<Self> {
-        let mut rec = work.device.record();
-        (work.record)(&mut rec)?;
-        let program =
-            rec.finish_with(&ProgramOptions::default().timed(work.round_trip.is_none()))?;
+        let program = work.compile()?;
         match &work.first_run {
             Some(run) => run(&program)?,
             None => program.submit()?.wait()?,

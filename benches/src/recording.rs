@@ -8,18 +8,12 @@ use anyhow::Result;
 use vkseq::ash::vk;
 use vkseq::nn::{Embedding, Initialiser, Linear, Rnn, RnnSize};
 use vkseq::ops::{self, Cell, LayerNorm, Recurrent};
-use vkseq::{
-    Capabilities, DType, Device, DeviceKind, DeviceOptions, EncodeOptions, Recorder, Tensor,
-};
+use vkseq::{Capabilities, DType, Device, DeviceOptions, EncodeOptions, Recorder, Tensor};
 
 const VOCABULARY: usize = 10_000;
 
 pub fn report(options: DeviceOptions) -> Result<()> {
-    let mut h100 = Capabilities::default();
-    (h100.kind, h100.cores, h100.binding_bytes) =
-        (DeviceKind::Discrete, Some(132), u32::MAX as usize);
-    (h100.threads, h100.shared_bytes, h100.bindings) = (1024, 48 << 10, 32);
-    let device = Device::new(&options.plan_like(h100))?;
+    let device = Device::new(&options.plan_like(Capabilities::described("h100")))?;
     for [batch, hidden, steps] in
         [[1, 128, 1], [1, 256, 1], [1, 512, 1], [64, 1024, 1], [64, 512, 100]]
     {

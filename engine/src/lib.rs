@@ -23,6 +23,7 @@
 #[macro_use]
 mod setters;
 
+mod architecture;
 mod device;
 mod error;
 pub mod kernel;
@@ -32,8 +33,10 @@ pub mod nn;
 pub mod ops;
 mod record;
 mod tensor;
+mod tuning;
 mod vulkan;
 
+pub use architecture::{Architecture, Costs};
 pub use device::{Capture, Device, DeviceOptions};
 pub use error::{Error, Result};
 pub use half::f16;
@@ -42,9 +45,10 @@ pub use record::{
     EncodeOptions, Program, ProgramOptions, Recorder, Recording, Span, Ticket, WarmUpOptions,
 };
 pub use tensor::{BufferRegion, Tensor};
+pub use tuning::Tuning;
 pub use vkseq_shaders::FastPath;
 pub use vulkan::{
-    Adoption, Capabilities, DeviceFeatures, DeviceKind, FeatureChain, Lock, SubmitOptions,
-    TimelinePoint, Usage,
+    Adoption, Capabilities, DeviceFeatures, DeviceKind, FeatureChain, Lock, PipelineReport,
+    SubmitOptions, TimelinePoint, Usage,
 };
 pub use {ash, gpu_allocator};

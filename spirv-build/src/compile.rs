@@ -155,6 +155,9 @@ fn compile(
         spv::write_vec(&module, &info, &backend, None).map_err(|e| Error::rule(kernel, e))?;
     let mut spirv = rspirv::dr::load_words(words).map_err(|e| Error::rule(kernel, e))?;
     fixups::apply(&mut spirv, interface.overrides.len() as u32, linked.aliased, &stand_ins);
+    if !is_released_form {
+        fixups::round_f16_to_nearest(&mut spirv);
+    }
     let capabilities = spirv.capabilities.iter().map(|found| found.operands[0].unwrap_capability());
     let capabilities = Vec::from_iter(capabilities);
     let is_flat = module.entry_points[0].workgroup_size[1..] == [1, 1];

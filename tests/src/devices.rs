@@ -6,7 +6,7 @@
 use std::env;
 use std::sync::{LazyLock, Mutex};
 
-use vkseq::{Capabilities, Device, DeviceKind, DeviceOptions, FastPath, Result};
+use vkseq::{Capabilities, Device, DeviceOptions, FastPath, Result};
 
 use crate::Rig;
 
@@ -22,12 +22,7 @@ pub fn device_options() -> DeviceOptions {
 
 /// A large GPU, to plan for.
 pub fn large_gpu() -> Capabilities {
-    let mut device = Capabilities::default();
-    (device.kind, device.cores, device.resident) = (DeviceKind::Discrete, Some(132), true);
-    (device.threads, device.shared_bytes, device.bindings) = (1024, 48 << 10, 32);
-    (device.subgroup_size, device.f16, device.cooperative_matrix) = (Some(32), true, Some(16));
-    device.binding_bytes = u32::MAX as usize;
-    device
+    Capabilities::described("h100").expect("it is described")
 }
 
 /// Runs a test on a device with all its fast paths. An error fails it.

@@ -8,11 +8,13 @@ mod language;
 mod models;
 mod numbers;
 mod output;
+mod pipelines;
 mod profile;
 mod progress;
 mod sample;
 mod session;
 mod train;
+mod tune;
 mod window;
 
 use std::process::ExitCode;
@@ -34,6 +36,8 @@ struct Arguments {
 enum Command {
     /// Lists each Vulkan device, its limits and its fast paths
     Devices(devices::Devices),
+    /// Measures the device, checks its fast paths, and prints a report
+    Tune(tune::Tune),
     /// Lists an ONNX model's inputs, outputs and operators, and what a frame of it takes
     Inspect(models::Inspect),
     /// Runs an ONNX model on the arrays in files
@@ -51,6 +55,7 @@ enum Command {
 fn run(Arguments { command, options }: Arguments) -> Result<ExitCode> {
     match command {
         Command::Devices(devices) => devices.execute(&options),
+        Command::Tune(tune) => tune.execute(&options),
         Command::Inspect(inspect) => inspect.execute(&options),
         Command::Infer(infer) => infer.execute(&options),
         Command::Train(train) => train.execute(&options),

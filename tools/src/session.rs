@@ -1,17 +1,18 @@
 //! The options of every command, and the device that they open.
 
+use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use vkseq::ops::{Precision, RecurrentPath};
-use vkseq::{Device, DeviceOptions, FastPath};
+use vkseq::{Capabilities, Device, DeviceOptions, FastPath};
 
 use crate::capture::Capture;
 use crate::console::note;
 use crate::output::Output;
-use crate::profile;
+use crate::{pipelines, profile};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -22,9 +23,12 @@ pub struct Options {
     /// Runs under core and synchronisation validation; a message fails the run
     #[arg(long, global = true)]
     validate: bool,
-    /// Writes a Chrome trace of GPU times, and prints a table of them by operation
+    /// Writes a Chrome trace of GPU times, and prints tables of them and of the kernels
     #[arg(long, global = true, value_name = "FILE")]
     profile: Option<PathBuf>,
+    /// Writes what the driver tells of each pipeline, as a line of JSON
+    #[arg(long, global = true, value_name = "FILE")]
+    pipelines: Option<PathBuf>,
     /// Writes a RenderDoc capture of all the command's work
     #[arg(long, global = true, value_name = "FILE.rdc")]
     capture: Option<PathBuf>,
@@ -37,6 +41,12 @@ pub struct Options {
     /// Fast paths not to use
     #[arg(long, global = true, value_delimiter = ',', value_name = "PATHS", value_parser = fast_path())]
     without: Vec<FastPath>,
+    /// Plans with what `vkseq tune` has written
+    #[arg(long, global = true, value_name = "FILE")]
+    tuning: Option<PathBuf>,
+    /// Plans as for this GPU, as far as the device allows
+    #[arg(long, global = true, value_name = "GPU", value_parser = PossibleValuesParser::new(Capabilities::DESCRIBED))]
+    plan_like: Option<String>,
     /// Runs recurrences this way wherever it can [default: the fastest way]
     #[arg(long, global = true)]
     path: Option<PathName>,
@@ -66,6 +76,7 @@ pub struct Session {
     pub precision: Precision,
     pub path: Option<RecurrentPath>,
     trace: Option<Output>,
+    pipelines: Option<Output>,
     pub capture: Capture,
 }
 
@@ -80,13 +91,22 @@ impl Options {
         files: impl IntoIterator<Item = &'a PathBuf>,
         open: impl FnOnce(&DeviceOptions) -> vkseq::Result<Device>,
     ) -> Result<Session> {
-        let files = Vec::from_iter(files.into_iter().cloned());
-        let trace = self.profile.as_ref().map(|path| Output::new(path, &files)).transpose()?;
-        let others = files.iter().chain(&self.profile);
-        let capture = self.capture.as_ref().map(|path| Output::new(path, others)).transpose()?;
-        let device = open(&self.device_options())?;
+        let mut files = Vec::from_iter(files.into_iter().cloned().chain(self.tuning.clone()));
+        let [trace, pipelines, capture] =
+            [&self.profile, &self.pipelines, &self.capture].map(|path| {
+                let output = path.as_ref().map(|path| Output::new(path, &files)).transpose();
+                files.extend(path.clone());
+                output
+            });
+        let (trace, pipelines, capture) = (trace?, pipelines?, capture?);
+        let read = |path: &PathBuf| {
+            fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let tuning = self.tuning.as_ref().map(read).transpose()?;
+        let device = open(&self.device_options().tuning(tuning))?;
         let capture = Capture::start(&device, capture.as_ref())?;
         note(format_args!("device: {}", device.capabilities().name));
+        device.tuning_note().into_iter().for_each(note);
         let precision = match self.precision {
             PrecisionName::F32 => Precision::OfInputs,
             PrecisionName::F16 if device.capabilities().has(FastPath::CooperativeMatrix) => {
@@ -102,12 +122,13 @@ impl Options {
             PathName::OneWorkgroup => RecurrentPath::OneWorkgroup,
             PathName::Resident => RecurrentPath::Resident,
         });
-        Ok(Session { device, precision, path, trace, capture })
+        Ok(Session { device, precision, path, trace, pipelines, capture })
     }
 
     /// Whether an option means something only on an open device.
     pub fn needs_a_device(&self) -> bool {
-        self.device.is_some() || self.validate || self.profile.is_some() || self.capture.is_some()
+        let files = [&self.profile, &self.pipelines, &self.capture, &self.tuning];
+        self.device.is_some() || self.validate || files.iter().any(|file| file.is_some())
     }
 
     pub fn device_options(&self) -> DeviceOptions {
@@ -117,6 +138,8 @@ impl Options {
             .renderdoc(self.capture.is_some())
             .deterministic(self.deterministic)
             .profile(self.profile.is_some())
+            .statistics(self.profile.is_some() || self.pipelines.is_some())
+            .plan_like(self.plan_like.as_deref().and_then(Capabilities::described))
             .without(self.without.clone())
     }
 }
@@ -127,6 +150,10 @@ impl Session {
         self.capture.finish()?;
         if let Some(trace) = &self.trace {
             profile::report(&self.device.take_profile(), trace)?;
+            pipelines::table(&self.device.pipelines()).into_iter().for_each(note);
+        }
+        if let Some(output) = &self.pipelines {
+            output.write(|file| pipelines::write(&self.device.pipelines(), file))?;
         }
         Ok(self.device.close()?)
     }

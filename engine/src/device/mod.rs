@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 
 use crate::record::{Ledger, Spares, Unretired, Uploads};
 use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
-use crate::{Adoption, Capabilities, Error, FastPath, Recorder, Result, Span, Usage};
+use crate::{
+    Adoption, Capabilities, Error, FastPath, PipelineReport, Recorder, Result, Span, Usage,
+};
 
 /// A Vulkan device: one that vkseq made, or an application's.
 ///
@@ -32,6 +34,7 @@ pub(crate) struct Shared {
     pub log: ValidationLog,
     /// What plans are made for.
     planned: Capabilities,
+    tuning_note: Option<String>,
     pub ledger: Ledger,
     pub profile: Option<Mutex<Vec<Span>>>,
     pub spares: Spares,
@@ -43,17 +46,25 @@ pub(crate) struct Shared {
 impl Device {
     /// Every Vulkan device of this machine, with the fast paths that it offers.
     pub fn list() -> Result<Vec<Capabilities>> {
-        let instance = Instance::new(&DeviceOptions::default())?;
-        Ok(instance.devices()?.into_iter().map(|(_, device)| device).collect())
+        let options = DeviceOptions::default();
+        Ok(Instance::new(&options)?
+            .devices(&options)?
+            .into_iter()
+            .map(|(_, device)| device)
+            .collect())
     }
 
     /// Makes an instance and a device of vkseq's own.
     pub fn new(options: &DeviceOptions) -> Result<Self> {
         let instance = Instance::new(options)?;
-        let (physical, mut offered): (Vec<_>, Vec<_>) = instance.devices()?.into_iter().unzip();
+        let (physical, mut offered): (Vec<_>, Vec<_>) =
+            instance.devices(options)?.into_iter().unzip();
         let index = options.choose(&offered)?;
-        let opened =
-            instance.open(physical[index], &options.restrict(offered.swap_remove(index)))?;
+        let opened = instance.open(
+            physical[index],
+            &options.restrict(offered.swap_remove(index)),
+            options,
+        )?;
         Self::start(Gpu::owning(instance, &opened, options)?, &opened, options)
     }
 
@@ -72,11 +83,18 @@ impl Device {
     }
 
     fn start(gpu: Gpu, adoption: &Adoption, options: &DeviceOptions) -> Result<Self> {
-        let gpu = Arc::new(gpu);
+        let (gpu, mut tuning_note) = (Arc::new(gpu), None);
+        let mut planned = options.planned(&gpu.capabilities);
+        match options.tuning.as_ref().map(|bytes| planned.tuned(bytes)) {
+            Some(Ok(tuned)) => planned = tuned,
+            Some(Err(note)) => tuning_note = Some(note),
+            None => {}
+        }
         Ok(Self(Arc::new(Shared {
             timeline: adoption.queue.clone().map(|queue| Timeline::new(&gpu, queue)).transpose()?,
             log: gpu.validation_log(),
-            planned: options.planned(&gpu.capabilities),
+            planned,
+            tuning_note,
             gpu,
             ledger: Ledger::new(),
             profile: options.profile.then(Mutex::default),
@@ -94,6 +112,11 @@ impl Device {
             capabilities = capabilities.without(FastPath::Resident);
         }
         capabilities
+    }
+
+    /// Why [`DeviceOptions::tuning`] was set aside, if it was.
+    pub fn tuning_note(&self) -> Option<&str> {
+        self.0.tuning_note.as_deref()
     }
 
     /// The raw handles, for Vulkan work of the application's own. They are valid until the last handle
@@ -164,6 +187,11 @@ impl Device {
     /// The dispatches timed since the last call. Empty without [`DeviceOptions::profile`].
     pub fn take_profile(&self) -> Vec<Span> {
         self.0.profile.as_ref().map(|spans| std::mem::take(&mut *spans.lock())).unwrap_or_default()
+    }
+
+    /// The pipelines compiled so far, in their order. Empty without [`DeviceOptions::statistics`].
+    pub fn pipelines(&self) -> Vec<PipelineReport> {
+        self.0.gpu.reports.as_ref().map(|reports| reports.lock().clone()).unwrap_or_default()
     }
 
     /// Starts a RenderDoc capture of all that is submitted until [`Capture::finish`] writes it to

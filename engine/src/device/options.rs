@@ -1,4 +1,4 @@
-use crate::{Capabilities, FastPath, Result};
+use crate::{Architecture, Capabilities, FastPath, Result};
 
 /// Plans count on a binding that holds what one workgroup works on.
 const LEAST_BINDING_BYTES: usize = 256 << 10;
@@ -23,18 +23,23 @@ pub struct DeviceOptions {
     /// What [`Device::save_pipeline_cache`](crate::Device::save_pipeline_cache) gave in an earlier
     /// run. Data that is damaged or from another driver is ignored.
     pub pipeline_cache: Option<Vec<u8>>,
+    /// What [`Tuning::to_bytes`](crate::Tuning::to_bytes) gave in an earlier run. One that is damaged or
+    /// from another device or driver is set aside, with a [note](crate::Device::tuning_note).
+    pub tuning: Option<Vec<u8>>,
     /// Times every dispatch of every program, for [`Device::take_profile`](crate::Device::take_profile).
     /// Dispatches then never overlap, and a submission waits for its work.
     pub profile: bool,
-    /// Plans as for another device, to try its plans here: with its kind, its cores, and those of its
-    /// limits that are lower. The fast paths stay this device's.
+    /// Keeps what the driver tells of each pipeline, for [`Device::pipelines`](crate::Device::pipelines).
+    pub statistics: bool,
+    /// Plans as for another device, to try its plans here: with its kind, its cores, its architecture,
+    /// and those of its limits that are lower. The fast paths stay this device's.
     pub plan_like: Option<Capabilities>,
 }
 
 setters!(DeviceOptions {
-    validate: bool, renderdoc: bool, deterministic: bool, profile: bool;
+    validate: bool, renderdoc: bool, deterministic: bool, profile: bool, statistics: bool;
     device: Option<String>, without: Vec<FastPath>, pipeline_cache: Option<Vec<u8>>,
-    plan_like: Option<Capabilities>
+    tuning: Option<Vec<u8>>, plan_like: Option<Capabilities>
 });
 
 impl DeviceOptions {
@@ -52,8 +57,10 @@ impl DeviceOptions {
 
     pub(super) fn planned(&self, real: &Capabilities) -> Capabilities {
         let other = self.plan_like.as_ref().unwrap_or(real);
+        let polling = other.architecture.polling.max(real.architecture.polling);
         Capabilities {
             kind: other.kind,
+            architecture: Architecture { polling, ..other.architecture },
             cores: other.cores,
             binding_bytes: real.binding_bytes.min(other.binding_bytes.max(LEAST_BINDING_BYTES)),
             bindings: real.bindings.min(other.bindings),

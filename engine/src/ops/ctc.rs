@@ -10,7 +10,7 @@ use super::{
 };
 use crate::error::within_limit;
 use crate::record::Grid;
-use crate::{DType, DeviceKind, Recorder, Result, Tensor, limits};
+use crate::{DType, Recorder, Result, Tensor, limits};
 
 /// The options of [`ctc`] and [`ctc_decode`].
 #[derive(Clone, Copy, Debug)]
@@ -235,7 +235,7 @@ impl Lattice {
         let (width, device) = (self.labels.shape()[1], rec.capabilities());
         let threads = (width + 1).next_power_of_two().clamp(32, 256);
         let pairs = (width + 1).div_ceil(threads);
-        let ahead = if device.kind == DeviceKind::Cpu { 1 } else { (8 / pairs).max(1) };
+        let ahead = (device.architecture.loads_in_flight / pairs).max(1);
         let buffers = if 16 * threads * pairs <= device.shared_bytes { 2 } else { 1 };
         let (mut histories, mut before) = (Vec::new(), None);
         for number in 0..chunks.len() {

@@ -3,27 +3,20 @@
 
 use super::*;
 use crate::{
-    Capabilities, DType, Device, DeviceKind, DeviceOptions, FastPath, Recorder, Result, Tensor,
+    Architecture, Capabilities, DType, Device, DeviceKind, DeviceOptions, FastPath, Recorder,
+    Result, Tensor,
 };
 
 fn descriptions() -> Vec<Capabilities> {
-    let large = Capabilities {
-        kind: DeviceKind::Discrete,
-        bindings: 32,
-        threads: 1024,
-        shared_bytes: 48 << 10,
-        subgroup_size: Some(32),
-        float_atomics: true,
-        f16: true,
-        cooperative_matrix: Some(16),
-        cores: Some(132),
-        resident: true,
-        ..Capabilities::default()
-    };
+    let h100 = Capabilities::described("h100").unwrap();
+    let large = Capabilities { binding_bytes: 1 << 27, binding_alignment: 256, ..h100 };
     let like = |name: &str| Capabilities { name: name.into(), ..large.clone() };
     let small =
         Capabilities { threads: 256, shared_bytes: 16 << 10, ..like("the least we run on") };
     vec![
+        Capabilities::described("radeon").unwrap(),
+        Capabilities::described("arc").unwrap(),
+        Capabilities { architecture: Architecture::OTHER_GPU, ..like("few registers") },
         Capabilities { subgroup_size: Some(8), cooperative_matrix: Some(8), ..like("8 lanes") },
         Capabilities { subgroup_size: Some(16), kind: DeviceKind::Integrated, ..like("16 lanes") },
         Capabilities { subgroup_size: Some(64), cores: None, ..like("64 lanes") },

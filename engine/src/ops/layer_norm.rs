@@ -7,7 +7,7 @@ use super::reduce::record_sum;
 use super::rows::{MOST_QUADS, RowPass, RowPlan};
 use super::strided::Write;
 use super::{Activation, Gradient, Operation, operation};
-use crate::{DType, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The options of [`layer_norm`] and [`rms_norm`].
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +138,7 @@ pub fn layer_norm_backward(
         // The kernel holds four values for each element, so a thread takes half as many.
         let plan = RowPlan::new(op.capabilities(), inputs.rows, width, MOST_QUADS / 2);
         for (block, passes) in plan.blocks(op, backward::REDUCTIONS)?.iter().enumerate() {
-            let bands = bands(&plan, passes[0].rows().len());
+            let bands = bands(op.capabilities(), &plan, passes[0].rows().len());
             let mut by_band = [None, None];
             for (partial, _) in by_band.iter_mut().zip(&sums).filter(|(_, sum)| sum.is_some()) {
                 *partial = Some(op.scratch(DType::F32, &[bands, width])?);
@@ -173,11 +173,11 @@ pub fn layer_norm_backward(
     })
 }
 
-/// Enough teams to fill a large GPU, with few enough rows each to keep their loops short.
-fn bands(plan: &RowPlan, rows: usize) -> usize {
-    const THREADS_TO_FILL: usize = 1 << 17;
+/// Enough teams to fill the device, with few enough rows each to keep their loops short.
+fn bands(device: &Capabilities, plan: &RowPlan, rows: usize) -> usize {
     const MOST_ROWS_A_TEAM: usize = 256;
-    (THREADS_TO_FILL / (plan.team * plan.pieces)).clamp(rows.div_ceil(MOST_ROWS_A_TEAM), rows)
+    (device.threads_to_fill() / (plan.team * plan.pieces))
+        .clamp(rows.div_ceil(MOST_ROWS_A_TEAM), rows)
 }
 
 /// What one dispatch binds of the inputs.

@@ -5,13 +5,13 @@ use std::hash::Hash;
 use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::{Capabilities, DeviceKind};
+use crate::{Architecture, Capabilities};
 
 /// All that a search may read of a device, so that its result holds for any device that is equal in this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Machine {
-    pub is_cpu: bool,
-    pub cores: Option<usize>,
+    pub architecture: Architecture,
+    pub cores: usize,
     pub threads: usize,
     pub shared_bytes: usize,
     pub subgroup_size: Option<usize>,
@@ -20,10 +20,11 @@ pub(super) struct Machine {
 
 impl From<&Capabilities> for Machine {
     fn from(device: &Capabilities) -> Self {
-        let Capabilities { cores, threads, shared_bytes, subgroup_size, loop_turns, .. } = *device;
+        let Capabilities { architecture, threads, shared_bytes, subgroup_size, loop_turns, .. } =
+            *device;
         Self {
-            is_cpu: device.kind == DeviceKind::Cpu,
-            cores,
+            architecture,
+            cores: device.cores_or_guess(),
             threads,
             shared_bytes,
             subgroup_size,

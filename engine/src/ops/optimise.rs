@@ -6,7 +6,7 @@ use super::operation::is_wide;
 use super::pieces::pieces;
 use super::{Operation, Scalar, operation};
 use crate::record::Grid;
-use crate::{DType, DeviceKind, Recorder, Result, Tensor};
+use crate::{DType, Recorder, Result, Tensor};
 
 /// What an optimiser does to a gradient before it uses it.
 #[derive(Clone, Copy, Debug)]
@@ -112,9 +112,8 @@ pub fn gradient_norm(
         op.output("norm", norm)?.floats()?.single()?;
         let norm = &op.target(norm, DType::F32)?;
 
-        // A CPU driver pays for every thread, also those that find no work.
         let lanes = op.capabilities().subgroup_size;
-        let team = if op.capabilities().kind == DeviceKind::Cpu { lanes.unwrap_or(8) } else { 256 };
+        let team = op.capabilities().architecture.largest_team.max(lanes.unwrap_or(1));
         let groups = |piece: &Tensor| {
             piece
                 .len()

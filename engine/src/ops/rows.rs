@@ -6,7 +6,7 @@ use vkseq_shaders::rows::row::{self, WHOLE};
 
 use super::pieces::{Piece, pieces};
 use crate::record::Grid;
-use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The most quads of a row that a thread holds in a forward kernel.
 pub(super) const MOST_QUADS: usize = 8;
@@ -156,10 +156,10 @@ impl RowPass {
     }
 }
 
-/// A CPU driver takes many seconds to compile a large team that holds many quads, which only a very
+/// A slow compiler takes many seconds over a large team that holds many quads, which only a very
 /// long row repays.
 pub(super) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool {
-    device.kind == DeviceKind::Cpu && width <= 1 << 22
+    device.architecture.compiles_slowly && width <= 1 << 22
 }
 
 /// A view with `axis` last and the others in their order.

@@ -85,8 +85,7 @@ impl Recorder {
         }
     }
 
-    /// Plans and checks for a device that is not here. It must never be finished.
-    #[cfg(test)]
+    /// Plans and checks for other capabilities. It may be finished only if they are within the device's.
     pub(crate) fn described(device: &Device, capabilities: &Capabilities) -> Self {
         Self { capabilities: capabilities.clone(), ..Self::new(device) }
     }

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use ash::vk::TaggedStructure;
 use ash::{ext, khr, vk};
 
-use crate::{Error, Result};
+use crate::{DeviceOptions, Error, FastPath, Result};
 
 /// The device features that vkseq can use. Only `timeline_semaphore` is required.
 ///
@@ -29,6 +29,9 @@ pub struct DeviceFeatures {
     /// `cooperativeMatrix` of `VK_KHR_cooperative_matrix`, with `vulkanMemoryModel` and
     /// `vulkanMemoryModelDeviceScope`.
     pub cooperative_matrix: bool,
+    /// `pipelineExecutableInfo` of `VK_KHR_pipeline_executable_properties`. Only
+    /// [`DeviceOptions::statistics`](crate::DeviceOptions::statistics) uses it.
+    pub pipeline_statistics: bool,
 }
 
 /// A feature bit's place: a structure's type and a byte offset in it.
@@ -49,7 +52,7 @@ macro_rules! bit {
 }
 
 #[rustfmt::skip]
-const FEATURES: [Feature; 5] = [
+const FEATURES: [Feature; 6] = [
     Feature { field: |all| &mut all.timeline_semaphore, extension: None, bits: &[
         bit!(timeline_semaphore in PhysicalDeviceTimelineSemaphoreFeatures, PhysicalDeviceVulkan12Features),
     ] },
@@ -70,6 +73,9 @@ const FEATURES: [Feature; 5] = [
         bit!(cooperative_matrix in PhysicalDeviceCooperativeMatrixFeaturesKHR),
         bit!(vulkan_memory_model in PhysicalDeviceVulkanMemoryModelFeatures, PhysicalDeviceVulkan12Features),
         bit!(vulkan_memory_model_device_scope in PhysicalDeviceVulkanMemoryModelFeatures, PhysicalDeviceVulkan12Features),
+    ] },
+    Feature { field: |all| &mut all.pipeline_statistics, extension: Some(khr::pipeline_executable_properties::NAME), bits: &[
+        bit!(pipeline_executable_info in PhysicalDevicePipelineExecutablePropertiesFeaturesKHR),
     ] },
 ];
 
@@ -117,6 +123,17 @@ impl DeviceFeatures {
     pub fn chain(&self) -> FeatureChain {
         let bits = self.chosen().flat_map(|feature| feature.bits);
         FeatureChain(bits.map(|&places| (places, Link::new(places[0].0))).collect())
+    }
+
+    /// Without what the options rule out, so that the driver is never asked about that.
+    pub(super) fn allowed_by(self, options: &DeviceOptions) -> Self {
+        let bases = [FastPath::CooperativeMatrix, FastPath::F16, FastPath::Subgroups];
+        Self {
+            cooperative_matrix: self.cooperative_matrix
+                && !bases.iter().any(|path| options.without.contains(path)),
+            pipeline_statistics: self.pipeline_statistics && options.statistics,
+            ..self
+        }
     }
 
     fn chosen(mut self) -> impl Iterator<Item = &'static Feature> {

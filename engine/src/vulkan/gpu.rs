@@ -5,13 +5,14 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ash::{ext, vk};
+use ash::{ext, khr, vk};
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use parking_lot::{Mutex, RwLock};
 
 use super::pipeline::Pipelines;
-use super::{Adoption, Capabilities, Instance, Lock, ValidationLog};
+use super::query::Properties;
+use super::{Adoption, Capabilities, Instance, Lock, PipelineReport, ValidationLog};
 use crate::{DeviceOptions, Error, Result};
 
 /// What vkseq holds on a device.
@@ -38,8 +39,11 @@ pub(crate) struct Gpu {
     pub(super) queue_families: Vec<u32>,
     /// Nanoseconds a tick, and how many bits of a timestamp count.
     pub(super) clock: (f64, u32),
-    /// The size to require of subgroups, where it is not the driver's default.
+    /// The size to require of subgroups, where there are several.
     pub(super) pinned_subgroup_size: Option<u32>,
+    pub(super) statistics: Option<khr::pipeline_executable_properties::Device>,
+    /// Of every pipeline, if they were asked for.
+    pub reports: Option<Mutex<Vec<PipelineReport>>>,
     /// Naming a buffer needs it to itself, and any thread may be writing it into a descriptor.
     pub(super) renaming: RwLock<()>,
     lost: AtomicBool,
@@ -79,15 +83,13 @@ impl Gpu {
                 "vkseq needs the timelineSemaphore feature enabled".into(),
             ));
         }
-        let mut subgroups = vk::PhysicalDeviceSubgroupProperties::default();
+        let used = enabled.allowed_by(options);
         // SAFETY: the caller's promise.
         let (capabilities, families, properties) = unsafe {
-            let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut subgroups);
-            instance.get_physical_device_properties2(*physical_device, &mut all);
             (
-                Capabilities::query(entry, instance, *physical_device, *enabled)?,
+                Capabilities::query(entry, instance, *physical_device, used)?,
                 instance.get_physical_device_queue_family_properties(*physical_device),
-                all.properties,
+                Properties::query(instance, *physical_device, used)?,
             )
         };
         let family = families
@@ -115,7 +117,10 @@ impl Gpu {
             pinned_subgroup_size: capabilities
                 .subgroup_size
                 .map(|size| size as u32)
-                .filter(|&size| size != subgroups.subgroup_size),
+                .filter(|_| properties.has_several_sizes()),
+            statistics: (used.pipeline_statistics)
+                .then(|| khr::pipeline_executable_properties::Device::new(instance, device)),
+            reports: options.statistics.then(Mutex::default),
             capabilities: options.restrict(capabilities),
             usage: Mutex::default(),
             handles: adoption.clone(),
@@ -124,7 +129,7 @@ impl Gpu {
             allocator,
             pipelines: ManuallyDrop::new(pipelines),
             queue_families,
-            clock: (properties.limits.timestamp_period.into(), family.timestamp_valid_bits),
+            clock: (properties.all.limits.timestamp_period.into(), family.timestamp_valid_bits),
             renaming: RwLock::default(),
             lost: AtomicBool::new(false),
             owned: None,

@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use ash::{ext, vk};
+use ash::{ext, khr, vk};
 
+use super::features::offered_extensions;
 use super::{Adoption, Capabilities, DeviceFeatures, ValidationLog};
 use crate::{DeviceOptions, Error, Result};
 
@@ -40,6 +41,11 @@ impl Instance {
         let application =
             vk::ApplicationInfo::default().engine_name(c"vkseq").api_version(vk::API_VERSION_1_2);
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+        // The loader hides a driver such as MoltenVK from those who do not ask for it.
+        if offers(None, khr::portability_enumeration::NAME) {
+            extensions.push(khr::portability_enumeration::NAME.as_ptr());
+            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+        }
         let layers = [(renderdoc, RENDERDOC_LAYER), (validate, VALIDATION_LAYER)];
         let layers = layers.iter().filter(|(wanted, _)| *wanted).map(|(_, name)| name.as_ptr());
         let layers = Vec::from_iter(layers);
@@ -82,8 +88,11 @@ impl Instance {
         Ok(instance)
     }
 
-    /// Every device in the loader's order, with all that it supports.
-    pub fn devices(&self) -> Result<Vec<(vk::PhysicalDevice, Capabilities)>> {
+    /// Every device in the loader's order, with all that it supports and `options` allow asking about.
+    pub fn devices(
+        &self,
+        options: &DeviceOptions,
+    ) -> Result<Vec<(vk::PhysicalDevice, Capabilities)>> {
         // SAFETY: the instance is alive.
         let devices = match unsafe { self.raw.enumerate_physical_devices() } {
             Ok(devices) if !devices.is_empty() => devices,
@@ -95,7 +104,7 @@ impl Instance {
         let describe = |device| {
             // SAFETY: the device came from this instance, which is of Vulkan 1.2.
             unsafe {
-                let features = DeviceFeatures::supported(&self.raw, device)?;
+                let features = DeviceFeatures::supported(&self.raw, device)?.allowed_by(options);
                 Ok((device, Capabilities::query(&self.entry, &self.raw, device, features)?))
             }
         };
@@ -108,6 +117,7 @@ impl Instance {
         &self,
         physical: vk::PhysicalDevice,
         capabilities: &Capabilities,
+        options: &DeviceOptions,
     ) -> Result<Adoption> {
         // SAFETY: the device came from this instance.
         let families = unsafe { self.raw.get_physical_device_queue_family_properties(physical) };
@@ -121,11 +131,22 @@ impl Instance {
                 Error::Unsupported(format!("{} has no compute queue", capabilities.name))
             })?;
 
-        let features = capabilities.features();
+        // SAFETY: the device came from this instance, which is of Vulkan 1.2.
+        let (supported, offered) = unsafe {
+            (
+                DeviceFeatures::supported(&self.raw, physical)?,
+                offered_extensions(&self.raw, physical)?,
+            )
+        };
+        let pipeline_statistics = supported.allowed_by(options).pipeline_statistics;
+        let features = DeviceFeatures { pipeline_statistics, ..capabilities.features() };
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(family)
             .queue_priorities(&[1.0])];
-        let extensions: Vec<_> = features.extensions().iter().map(|name| name.as_ptr()).collect();
+        // A device that has this one must be made with it.
+        let subset = Some(khr::portability_subset::NAME).filter(|name| offered(name));
+        let extensions =
+            Vec::from_iter(features.extensions().into_iter().chain(subset).map(CStr::as_ptr));
         let info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
             .enabled_extension_names(&extensions);

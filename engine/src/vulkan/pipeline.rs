@@ -1,13 +1,15 @@
 //! Compute pipelines, made on first use and kept as long as the device.
 
 use std::collections::hash_map::Entry;
+use std::time::{Duration, Instant};
 
 use ash::vk;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use vkseq_shaders::Module;
 
-use super::{Gpu, pipeline_cache};
+use super::statistics::statistics;
+use super::{Gpu, PipelineReport, pipeline_cache};
 use crate::{Error, FastPath, Result};
 
 /// A module's address. Names will not do, since two crates may choose the same.
@@ -87,12 +89,13 @@ impl Gpu {
             return Ok(found);
         }
         // Compiling is slow, so it is done outside the lock, and a thread that loses the race discards its own.
-        let mut fresh = Pipeline::default();
+        let (mut fresh, start) = (Pipeline::default(), Instant::now());
         let kept = self.compile(module, constants, &mut fresh).map(|()| {
             match self.pipelines.made.lock().entry(id).or_default().entry(constants.to_vec()) {
                 Entry::Occupied(other) => *other.get(),
                 Entry::Vacant(slot) => {
                     self.usage.lock().pipelines += 1;
+                    self.report(module, constants, fresh, start.elapsed());
                     *slot.insert(std::mem::take(&mut fresh))
                 }
             }
@@ -100,6 +103,19 @@ impl Gpu {
         // SAFETY: whatever is still in `fresh` was never shared.
         unsafe { fresh.destroy(&self.raw) };
         kept
+    }
+
+    fn report(&self, module: &Module, constants: &[u32], made: Pipeline, compile_time: Duration) {
+        let Some(reports) = &self.reports else { return };
+        // SAFETY: where the device has these functions, `compile` has asked it to capture statistics.
+        let told =
+            self.statistics.as_ref().map(|functions| unsafe { statistics(functions, made.raw) });
+        reports.lock().push(PipelineReport {
+            kernel: module.name,
+            constants: constants.to_vec(),
+            compile_time,
+            statistics: told.unwrap_or_default(),
+        });
     }
 
     /// An application's cache keeps its own name.
@@ -146,7 +162,10 @@ impl Gpu {
                 stage = stage.push_next(&mut pinned);
             }
         }
-        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(into.layout);
+        let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(into.layout);
+        if self.statistics.is_some() {
+            info = info.flags(vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR);
+        }
         // SAFETY: all that `info` points to is alive, and a pipeline does not need its module afterwards.
         let created = unsafe {
             let created = self.raw.create_compute_pipelines(self.pipelines.cache, &[info], None);

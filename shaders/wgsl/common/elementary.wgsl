@@ -4,9 +4,6 @@
 
 const LN_2 = 0.6931471805599453;
 
-// `min`, `max` and comparisons may lose a NaN.
-fn unless_nan(x: vec4f, y: vec4f) -> vec4f { return select(y, x, are_nan(x)); }
-
 // `y`, but for those of `x` that are special: negative ones give NaN, zeros `at_zero`, and infinity and NaN themselves.
 fn on_positives(x: vec4f, y: vec4f, at_zero: u32) -> vec4f {
     let bits = bitcast<vec4u>(x);

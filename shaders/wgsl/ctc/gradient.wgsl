@@ -51,7 +51,7 @@ fn main(id: TeamInvocation) {
     let scale = d_losses[params.d_losses_at + row * bitcast<u32>(params.d_losses_stride)];
     let origin = step * params.logs_pitch + row * params.classes;
     for (var at = thread % TEAM; at < params.classes && step < params.steps; at += TEAM) {
-        d_logits[params.d_logits_at + origin + at] = select(0.0, scale * exp(logs[params.logs_at + origin + at]), is_live);
+        d_logits[params.d_logits_at + origin + at] = select(0.0, scale * exp_or_nan(vec4f(logs[params.logs_at + origin + at])).x, is_live);
     }
     storageBarrier();
 

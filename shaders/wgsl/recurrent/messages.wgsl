@@ -1,4 +1,4 @@
-// Reads the messages of the stage before, in packets of 16 bytes.
+// Reads the messages of the stage before, in packets of 16 bytes. Each path has its own `send` and `receive`.
 
 // In a row of the history, and of the weights.
 override PACKETS: u32;
@@ -13,6 +13,11 @@ struct Params { incoming_at: u32 }
 
 var<private> received: array<vec4u, LOADS>;
 
+fn load_packet(at: u32, may_be_cached: bool) -> vec4u {
+    if may_be_cached { return incoming_cached[at]; }
+    return incoming[at];
+}
+
 // The row and the packet, within a slab of the tile, of the `i`th packet that this thread moves.
 fn packet_to_load(i: u32) -> vec2u {
     if THREADS % SLAB == 0u { return vec2u(thread / SLAB + i * (THREADS / SLAB), thread % SLAB); }
@@ -26,8 +31,7 @@ fn request(first: Place, slab: u32, may_be_cached: bool) {
         let own = packet_to_load(i);
         received[i] = vec4u();
         if own.x < min(ROWS, params.batch - first.row) && own.y + slab * SLAB < PACKETS {
-            let at = origin + own.x * PACKETS + own.y;
-            if may_be_cached { received[i] = incoming_cached[at]; } else { received[i] = incoming[at]; }
+            received[i] = receive(origin + own.x * PACKETS + own.y, may_be_cached);
         }
     }
 }

@@ -18,7 +18,7 @@ struct Params {
 
 var<workgroup> exchange: array<vec2f, THREADS>;
 
-fn keep_at_hand(row: u32, column: u32, message: f32) {}
+fn send(at: Place, column: u32, message: f32) { store_outgoing(message_at(at, column), message); }
 
 fn message(at: Place, unit: u32) -> f32 { return incoming[params.incoming_at + incoming_row(at) * INCOMING_WIDTH + unit]; }
 

@@ -12,7 +12,6 @@
 #if one_workgroup
 #import recurrent/paths/one_workgroup
 #else
-fn keep_at_hand(row: u32, column: u32, message: f32) {}
 #if resident
 #if several_tiles
 #import recurrent/paths/resident_tiles

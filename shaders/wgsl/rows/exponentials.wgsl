@@ -1,5 +1,6 @@
 // The part of softmax that cross-entropy shares. It takes reductions 0 and 1, and reads by `load_x`.
 
+#import common/float
 #import rows/row
 
 const REDUCTIONS = 2u;
@@ -20,7 +21,7 @@ fn shift_and_sum() -> f32 {
     var sums = vec4f();
     for (var i = 0u; i < QUADS; i++) {
         shifted[i] -= largest;
-        sums += select(vec4f(), exp(shifted[i]), columns(i).present);
+        sums += select(vec4f(), exp_or_nan(shifted[i]), columns(i).present);
     }
     return row_sum(1u, sum_of(sums));
 }

@@ -1,5 +1,6 @@
 // The gradient of softmax or log-softmax, from its output.
 
+#import common/float
 #import common/quads_in name=y slot=0
 #import common/quads_in name=d_y slot=1
 #import common/quads_out name=d_x slot=2
@@ -31,6 +32,6 @@ fn main(id: TeamInvocation) {
     if !has_reduced(REDUCTIONS) { return; }
     for (var i = 0u; i < QUADS; i++) {
         let plain = outputs[i] * (gradients[i] - total);
-        store_d_x(row_start(), columns(i), select(plain, gradients[i] - exp(outputs[i]) * total, LOGARITHM));
+        store_d_x(row_start(), columns(i), select(plain, gradients[i] - exp_or_nan(outputs[i]) * total, LOGARITHM));
     }
 }

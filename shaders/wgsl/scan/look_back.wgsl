@@ -5,6 +5,7 @@
 // fixed, so the bits are too. Nothing promises that an earlier tile is running, so a group that has
 // waited long enough computes a late total itself (Smith, Levien and Owens, Decoupled Fallback).
 
+#import common/polling name=totals
 #import scan/tile
 
 // Two words a total, each with half of its bits, READY, and half of its exponent. The host zeroes it. [row][slot][2]
@@ -19,8 +20,8 @@ fn word_of(row: u32, slot: u32) -> u32 { return 2u + 2u * (row * slots_per_row()
 
 fn publish(row: u32, slot: u32, total: Total) {
     if thread == 0u {
-        atomicStore(&totals[word_of(row, slot)], (total.y << 17u) | READY | (total.x & 0xffffu));
-        atomicStore(&totals[word_of(row, slot) + 1u], ((total.y >> 15u) << 17u) | READY | (total.x >> 16u));
+        atomicExchange(&totals[word_of(row, slot)], (total.y << 17u) | READY | (total.x & 0xffffu));
+        atomicExchange(&totals[word_of(row, slot) + 1u], ((total.y >> 15u) << 17u) | READY | (total.x >> 16u));
     }
 }
 
@@ -32,8 +33,8 @@ struct Polled {
 fn poll(row: u32, slot: u32, wanted: bool) -> Polled {
     if !wanted { return Polled(neutral(), false); }
     for (var spin = 0u; spin < params.spins; spin++) {
-        let low = atomicLoad(&totals[word_of(row, slot)]);
-        let high = atomicLoad(&totals[word_of(row, slot) + 1u]);
+        let low = poll_totals(word_of(row, slot));
+        let high = poll_totals(word_of(row, slot) + 1u);
         let total = Total((low & 0xffffu) | (high << 16u), (low >> 17u) | ((high >> 17u) << 15u));
         if (low & high & READY) != 0u { return Polled(trimmed(total), false); }
     }

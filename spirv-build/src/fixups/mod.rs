@@ -3,10 +3,12 @@
 mod layout;
 mod memory;
 mod packets;
+mod rounding;
 mod specialise;
 mod unroll;
 
 pub use packets::{StandIn, stand_ins};
+pub use rounding::round_f16_to_nearest;
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{Decoration, Op, Word};
 

@@ -29,8 +29,18 @@ impl<'i> Context<'i> {
     pub fn new(instance: &'i Instance<'i>, options: &DeviceOptions) -> Result<Self> {
         let Candidate { physical, family, name } = choose(instance, options)?;
         // SAFETY: the device is this instance's, which is of Vulkan 1.2.
-        let enabled = unsafe { DeviceFeatures::supported(&instance.raw, physical)? };
-        let extensions = enabled.extensions().into_iter().chain([khr::swapchain::NAME]);
+        let (enabled, offered) = unsafe {
+            (
+                DeviceFeatures::supported(&instance.raw, physical)?,
+                instance.raw.enumerate_device_extension_properties(physical)?,
+            )
+        };
+        let subset = offered
+            .iter()
+            .flat_map(|own| own.extension_name_as_c_str())
+            .find(|&name| name == khr::portability_subset::NAME);
+        let extensions =
+            enabled.extensions().into_iter().chain([khr::swapchain::NAME]).chain(subset);
         let extensions = Vec::from_iter(extensions.map(|name| name.as_ptr()));
         let queue = vk::DeviceQueueCreateInfo::default().queue_family_index(family);
         let queues = [queue.queue_priorities(&[1.0])];

@@ -127,6 +127,11 @@ fn create(
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
     let mut info = vk::InstanceCreateInfo::default().application_info(&application);
 
+    if offers(entry, None, khr::portability_enumeration::NAME) {
+        extensions.push(khr::portability_enumeration::NAME.as_ptr());
+        info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+    }
+
     // Synchronisation validation is switched on in one way in current layers, and another in older ones.
     let settings = [c"validate_sync", c"syncval_shader_accesses_heuristic"].map(|name| {
         let p_values = std::ptr::from_ref::<vk::Bool32>(&vk::TRUE).cast();

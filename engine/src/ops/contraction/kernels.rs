@@ -3,12 +3,14 @@
 use vkseq_shaders::windows::{contraction, depthwise, direct, matrices, tiled};
 
 use super::{Contraction, K, M, N};
+use crate::architecture::Prices;
 use crate::ops::Precision;
 use crate::ops::matmul::{Plan, Sizes};
 use crate::ops::reduce::record_sum_to_shape;
 use crate::ops::strided::Write;
 use crate::record::Grid;
-use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
+use crate::vulkan::BUSY_THREADS;
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The most parts of k that are summed apart.
 const MOST_SPLITS: usize = 64;
@@ -45,10 +47,8 @@ impl Contraction {
             }
             _ => Plan::new(device, side, sizes),
         };
-        let is_direct = match device.kind {
-            DeviceKind::Cpu => m.min(n) < 4 || m * n * k < 1 << 12,
-            _ => teams.cycles < plan.cycles,
-        };
+        let is_small = m.min(n) < 4 || m * n * k < 1 << 12;
+        let is_direct = plan.cycles.map_or(is_small, |cycles| teams.cycles < cycles);
 
         let k_per_split = if is_direct { teams.k_per_split } else { plan.k_per_split };
         let (splits, mut dispatched) = (k.div_ceil(k_per_split).max(1), this.clone());
@@ -241,22 +241,18 @@ impl Contraction {
 }
 
 impl Teams {
-    /// As large as it takes to fill the device. The cycles compare with a tile's, and were fitted on an H100.
+    /// As large as it takes to fill the device. The cycles compare with a tile's.
     fn new(device: &Capabilities, Sizes { mnk: [m, n, k], groups, may_split, .. }: Sizes) -> Self {
-        const THREADS_A_CORE: usize = 1024;
-        const CYCLES_A_LOAD: usize = 500;
-        /// In 128ths of a core's cycle. The members of a team seldom read the same line of the cache.
-        const COST_ALONE: usize = 20;
-        const COST_IN_A_TEAM: usize = 48;
-        let (results, cores) = (groups * m * n, device.cores.unwrap_or(32));
+        let price = Prices::new(&device.architecture.costs);
+        let (results, cores) = (groups * m * n, device.cores_or_guess());
         let turns = k.div_ceil(direct::IN_FLIGHT).max(1);
-        let wanted = (cores * THREADS_A_CORE / results.max(1)).clamp(1, turns);
-        let largest = if device.kind == DeviceKind::Cpu { 8 } else { direct::THREADS };
-        let team = wanted.next_power_of_two().min(largest);
+        let wanted = (cores * BUSY_THREADS / results.max(1)).clamp(1, turns);
+        let team =
+            wanted.next_power_of_two().min(device.architecture.largest_team.min(direct::THREADS));
         let splits = if may_split { (wanted / team / 4).clamp(1, MOST_SPLITS) } else { 1 };
-        let work = results * (k + team) * if team == 1 { COST_ALONE } else { COST_IN_A_TEAM }
-            / (128 * cores);
-        let waiting = turns.div_ceil(team * splits) * CYCLES_A_LOAD;
+        let work =
+            results * (k + team) * price.gathered_products[usize::from(team > 1)] / (128 * cores);
+        let waiting = turns.div_ceil(team * splits) * price.gather;
         Self { team, k_per_split: k.div_ceil(splits).max(1), cycles: work.max(waiting) }
     }
 }

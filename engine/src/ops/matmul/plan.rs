@@ -1,64 +1,17 @@
 //! Chooses the tile of a product, and whether to split its inner axis.
 //!
-//! Each choice is priced by a model of one core's time. Its constants were fitted on an H100.
+//! Each choice is priced by a model of one core's time.
 
 use vkseq_shaders::matmul::{matrix_tile, scalar_tile};
 
 use crate::Capabilities;
+use crate::architecture::{Prices, ProductTile as Tile};
 use crate::ops::memo::{Machine, Memo};
 
-/// What a workgroup computes. In f32 its workers are threads with blocks of 4 x 4, and in f16 they
-/// are subgroups with cooperative matrices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Tile {
-    /// Down, then across.
-    pub workers: [usize; 2],
-    /// Of each worker.
-    pub blocks: [usize; 2],
-    pub depth: usize,
-    /// The multiplications of a cycle on a busy core.
-    speed: usize,
-    /// The cycles of a slab for a group that has a core to itself, where that is more than its arithmetic.
-    wait: usize,
-}
-
-const SCALAR_TILES: [Tile; 6] = [
-    Tile { workers: [16, 16], blocks: [2, 2], depth: 16, speed: 91, wait: 0 },
-    Tile { workers: [8, 8], blocks: [2, 2], depth: 16, speed: 93, wait: 1560 },
-    Tile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 91, wait: 1080 },
-    Tile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 62, wait: 990 },
-    Tile { workers: [8, 8], blocks: [1, 1], depth: 16, speed: 65, wait: 770 },
-    Tile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 50, wait: 1880 },
-];
-
-const MATRIX_TILES: [Tile; 4] = [
-    Tile { workers: [2, 2], blocks: [4, 4], depth: 32, speed: 640, wait: 1100 },
-    Tile { workers: [2, 2], blocks: [2, 4], depth: 32, speed: 430, wait: 900 },
-    Tile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 400, wait: 600 },
-    Tile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 180, wait: 300 },
-];
-
-// Operands that are gathered take registers and time, so their tiles have more threads.
-const GATHERING_SCALAR_TILES: [Tile; 6] = [
-    Tile { workers: [16, 16], blocks: [2, 1], depth: 16, speed: 86, wait: 1400 },
-    Tile { workers: [8, 32], blocks: [2, 1], depth: 16, speed: 82, wait: 1400 },
-    Tile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 78, wait: 1250 },
-    Tile { workers: [8, 16], blocks: [1, 1], depth: 32, speed: 58, wait: 1250 },
-    Tile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 48, wait: 1500 },
-    Tile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 42, wait: 1500 },
-];
-
-// They are tall, since each element that is gathered for `b` then serves more rows.
-const GATHERING_MATRIX_TILES: [Tile; 4] = [
-    Tile { workers: [8, 1], blocks: [2, 4], depth: 64, speed: 300, wait: 3000 },
-    Tile { workers: [4, 1], blocks: [2, 4], depth: 64, speed: 230, wait: 2600 },
-    Tile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 150, wait: 2200 },
-    Tile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 90, wait: 1200 },
-];
-
-// On a CPU a barrier is dear and a long unrolled loop takes seconds to compile.
-const SCALAR_CPU_TILE: Tile = Tile { workers: [4, 8], blocks: [2, 1], depth: 8, speed: 1, wait: 0 };
-const MATRIX_CPU_TILE: Tile =
+// Where no other fits, or the compiler is slow. They have no price.
+const SMALL_SCALAR_TILE: Tile =
+    Tile { workers: [4, 8], blocks: [2, 1], depth: 8, speed: 1, wait: 0 };
+const SMALL_MATRIX_TILE: Tile =
     Tile { workers: [2, 1], blocks: [1, 2], depth: 16, speed: 1, wait: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +22,8 @@ pub(in crate::ops) struct Plan {
     slabs: usize,
     pub k_per_split: usize,
     pub splits: usize,
-    /// Its price. That on a CPU means nothing.
-    pub cycles: usize,
+    /// Its price, where the tile has one.
+    pub cycles: Option<usize>,
 }
 
 /// What is multiplied.
@@ -99,38 +52,36 @@ impl Plan {
     }
 
     fn search(device: &Machine, side: Option<usize>, sizes: Sizes) -> Self {
-        let k = sizes.mnk[2];
-        let (tiles, smallest) = match side {
-            Some(_) if sizes.is_gathered => (&GATHERING_MATRIX_TILES[..], MATRIX_CPU_TILE),
-            Some(_) => (&MATRIX_TILES[..], MATRIX_CPU_TILE),
-            None if sizes.is_gathered => (&GATHERING_SCALAR_TILES[..], SCALAR_CPU_TILE),
-            None => (&SCALAR_TILES[..], SCALAR_CPU_TILE),
-        };
+        let (k, architecture) = (sizes.mnk[2], &device.architecture);
         let with = |tile: Tile, splits: usize| {
             // A driver that caps loop turns may count those of the inner loops too.
             let longest = device.loop_turns.map_or(usize::MAX, |turns| turns / 16);
             let k_per_split = k.div_ceil(splits).clamp(1, longest).next_multiple_of(tile.depth);
             let slabs = if tile.shared_bytes(side, 2) <= device.shared_bytes { 2 } else { 1 };
-            let plan = Self {
+            Self {
                 tile,
                 size: tile.size(side),
                 slabs,
                 k_per_split,
                 splits: k.div_ceil(k_per_split).max(1),
-                cycles: 0,
-            };
-            Self { cycles: plan.price(device, side, sizes), ..plan }
+                cycles: None,
+            }
         };
         let lanes = side.and(device.subgroup_size).unwrap_or(1);
-        let fitting = tiles.iter().filter(|tile| {
-            !device.is_cpu
-                && tile.shared_bytes(side, 1) <= device.shared_bytes
-                && tile.workers[0] * tile.workers[1] * lanes <= device.threads
-        });
+        let fitting =
+            Tile::priced(architecture.costs, side.is_some(), sizes.is_gathered).filter(|tile| {
+                !architecture.compiles_slowly
+                    && tile.shared_bytes(side, 1) <= device.shared_bytes
+                    && tile.workers[0] * tile.workers[1] * lanes <= device.threads
+            });
         let splits =
             if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
-        let plans = fitting.flat_map(|&tile| splits.iter().map(move |&splits| with(tile, splits)));
-        plans.min_by_key(|plan| plan.cycles).unwrap_or(with(smallest, 1))
+        let plans = fitting.flat_map(|tile| splits.iter().map(move |&splits| with(tile, splits)));
+        let prices = Prices::new(&architecture.costs);
+        let priced = plans
+            .map(|plan| Self { cycles: Some(plan.price(device, &prices, side, sizes)), ..plan });
+        let small = if side.is_some() { SMALL_MATRIX_TILE } else { SMALL_SCALAR_TILE };
+        priced.min_by_key(|plan| plan.cycles).unwrap_or(with(small, 1))
     }
 
     /// For cooperative matrices, with m and n exchanged.
@@ -185,23 +136,22 @@ impl Plan {
     fn price(
         &self,
         device: &Machine,
+        price: &Prices,
         side: Option<usize>,
         Sizes { mnk: [m, n, _], groups, .. }: Sizes,
     ) -> usize {
-        const BARRIER: usize = 5000;
-        const BYTES_A_CYCLE: usize = 30;
-        let (cores, [rows, columns]) = (device.cores.unwrap_or(32), self.size);
+        let (cores, [rows, columns]) = (device.cores, self.size);
         let mut waves =
             (groups * m.div_ceil(rows) * n.div_ceil(columns) * self.splits).div_ceil(cores);
-        // Storing a tile takes as long as this much more of the inner axis would.
-        let storing = if side.is_some() { 72 } else { 29 };
+        let storing = price.storing[usize::from(side.is_some())];
         if side.is_some() && waves > 2 {
             // Two groups share a core, and one that is left alone is hardly faster.
             waves = waves.next_multiple_of(2);
         }
         let arithmetic = waves * rows * columns * (self.k_per_split + storing) / self.tile.speed;
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
-        let summing = BARRIER + 8 * groups * m * n * self.splits / (cores * BYTES_A_CYCLE);
+        let summing =
+            price.split + 8 * groups * m * n * self.splits * price.split_sums / (1024 * cores);
         arithmetic.max(waiting)
             + arithmetic.min(waiting) / 5
             + if self.splits > 1 { summing } else { 0 }

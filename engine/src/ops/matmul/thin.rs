@@ -5,7 +5,7 @@ use vkseq_shaders::matmul::thin;
 use super::{Product, in_packets, runs_along_k};
 use crate::ops::strided::Write;
 use crate::record::Grid;
-use crate::{DType, DeviceKind, Recorder, Result, Tensor};
+use crate::{Architecture, DType, Recorder, Result, Tensor};
 
 /// Past this a tile reads less, since a team reads all rows for each column.
 const MOST_ROWS: usize = 8;
@@ -40,10 +40,9 @@ pub(super) fn record(
         b = in_packets(rec, &b, b.dtype())?.slice(1, ..k)?;
     }
     let (device, quads) = (rec.capabilities(), k.div_ceil(4).max(1));
-    let (threads, in_flight, largest_team) = match device.kind {
-        DeviceKind::Cpu => (64, 1, MOST_ROWS),
-        _ => (256, if m <= 2 { 8 } else { 4 }, 256),
-    };
+    let Architecture { largest_team, loads_in_flight, .. } = device.architecture;
+    let (threads, in_flight) =
+        (largest_team.max(64), loads_in_flight.div_ceil(if m <= 2 { 1 } else { 2 }));
     // A thread loads all its weights at once where it can. A subgroup adds up with no barrier.
     let team = quads
         .div_ceil(in_flight)

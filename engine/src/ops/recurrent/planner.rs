@@ -3,18 +3,17 @@
 use super::cell::{Stage, Sums, stages};
 use super::tiling::{Tiling, Work};
 use super::{Recurrent, RecurrentPath, RecurrentShape, SweepPlan};
+use crate::architecture::{Prices, Scheduling};
 use crate::error::within_limit;
 use crate::ops::Precision;
 use crate::record::flops_per_dispatch;
-use crate::{Capabilities, DType, DeviceKind, Error, Result};
+use crate::{Capabilities, DType, Error, Result};
 
 /// The most scratch for the chunks that are in the works at one time.
 const CHUNK_BYTES: usize = 256 << 20;
 const LONGEST_CHUNK: usize = 1024;
 /// Below this many rows most of a matrix would be padding, and f32 is faster.
 const FEWEST_F16_ROWS: usize = 5;
-/// What it costs to start a chunk, in the cycles of `Tiling`.
-const CHUNK_CYCLES: usize = 20_000;
 
 /// How one pass runs.
 #[derive(Clone, Debug)]
@@ -46,7 +45,8 @@ impl Plan {
             is_backward: false,
         };
         let (planner, alone) = scalar.or_on_matrices(side, directions)?;
-        let may_be_diagonal = directions == 1 && shape.layers > 1 && device.kind != DeviceKind::Cpu;
+        let overlaps = device.architecture.scheduling != Scheduling::InTurn;
+        let may_be_diagonal = directions == 1 && shape.layers > 1 && overlaps;
         let diagonal = if may_be_diagonal { planner.diagonal(&alone)? } else { None };
         let (side, is_diagonal) = (planner.side, diagonal.is_some());
         let (sweep, chunk_steps) = diagonal.unwrap_or((alone, shape.steps));
@@ -160,15 +160,16 @@ impl Planner<'_> {
     fn diagonal(&self, alone: &SweepPlan) -> Result<Option<(SweepPlan, usize)>> {
         let RecurrentShape { steps, layers, .. } = *self.shape;
         // The diagonal takes a chunk longer for each further layer, and pays to start each chunk.
-        let together = self.sweep(layers)?;
-        let ideal = (steps * CHUNK_CYCLES / (together.cycles() * (layers - 1))).isqrt().max(1);
+        let (together, start) =
+            (self.sweep(layers)?, Prices::new(&self.device.architecture.costs).chunk);
+        let ideal = (steps * start / (together.cycles() * (layers - 1))).isqrt().max(1);
         let chunks = steps.div_ceil(ideal).max(1);
         let chunk = steps.div_ceil(chunks);
-        let time = (chunks + layers - 1) * (CHUNK_CYCLES + chunk * together.cycles());
+        let time = (chunks + layers - 1) * (start + chunk * together.cycles());
         // Layers that crowd one another gain too little to pay for their many small products.
         let gains = together.path == alone.path
             && 3 * together.cycles() < 4 * alone.cycles()
-            && 10 * time < 9 * layers * (CHUNK_CYCLES + steps * alone.cycles());
+            && 10 * time < 9 * layers * (start + steps * alone.cycles());
         Ok(gains.then_some((together, chunk)))
     }
 
@@ -179,7 +180,7 @@ impl Planner<'_> {
         if let Some(plan) = self.wanted.and_then(|path| on(path, "it was asked for")) {
             return Ok(plan);
         }
-        let is_safe_to_reside = self.device.resident && self.device.cores.is_some();
+        let is_safe_to_reside = self.device.resides_by_default();
         let why_stepwise = match () {
             () if self.stages.len() > 1 => "a step mixes all units more than once",
             () if self.shape.steps == 1 => "there is one step",
@@ -187,13 +188,13 @@ impl Planner<'_> {
                 "f16 products loop only on the resident path, which is off"
             }
             () if self.side.is_some() && !is_safe_to_reside => {
-                "f16 products loop only on the resident path, and the driver does not tell its cores"
+                "f16 products loop only on the resident path, and its groups are not known to run together"
             }
             () if !self.device.resident => {
                 "the weights are too large for one workgroup, and the resident path is off"
             }
             () if !is_safe_to_reside => {
-                "the weights are too large for one workgroup, and the driver does not tell its cores"
+                "the weights are too large for one workgroup, and its groups are not known to run together"
             }
             () => {
                 "the weights do not fit the device's registers, or a step is long enough to hide a dispatch"

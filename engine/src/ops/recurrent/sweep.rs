@@ -8,9 +8,10 @@ use super::history::History;
 use super::stack::{Job, Stack};
 use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
+use crate::architecture::{Polling, Scheduling};
 use crate::ops::strided::record_fill;
 use crate::record::Grid;
-use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// How a resident sweep calls for its rescue.
 pub(super) struct Alarm {
@@ -114,6 +115,8 @@ impl Span {
             flag: alarm.map(|alarm| &alarm.flag),
             report: alarm.map(|alarm| &alarm.report),
             spins: spins(device),
+            is_atomic: device.architecture.polling >= Polling::Atomic,
+            polls_by_writing: device.architecture.polling == Polling::ReadModifyWrite,
             pause: work.pause(tiling),
             one_workgroup: tiling.path == Path::OneWorkgroup,
             resident: tiling.path == Path::Resident,
@@ -143,9 +146,9 @@ impl Span {
 }
 
 /// How often a resident thread looks for its messages before it calls for the rescue: about 10 ms
-/// on a GPU. A CPU driver does not run the groups together, so waiting is no use there.
+/// on a GPU, and hardly at all where groups take turns.
 fn spins(device: &Capabilities) -> usize {
-    if device.kind == DeviceKind::Cpu || device.loop_turns.is_some() {
+    if device.architecture.scheduling == Scheduling::InTurn || device.loop_turns.is_some() {
         sweep::SPINS_BETWEEN_LOOKS
     } else {
         20_000

@@ -4,6 +4,7 @@
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
 
 use super::RecurrentPath;
+use crate::architecture::Prices;
 use crate::ops::memo::{Machine, Memo};
 
 /// The products of one step: each row's `incoming` messages with `gates` rows of weights for each unit.
@@ -47,11 +48,6 @@ pub(super) struct Tiling {
     pub cycles: usize,
 }
 
-/// What a driver that does not tell is taken to have.
-const UNKNOWN_CORES: usize = 32;
-/// A core holds any one group, and any groups of this many threads together, whatever their registers.
-const THREADS_THAT_ALWAYS_FIT: usize = 256;
-
 impl Tiling {
     pub fn holds_weights(&self) -> bool {
         self.path == Path::Resident || self.path == Path::OneWorkgroup
@@ -60,7 +56,7 @@ impl Tiling {
     /// The part of the device that a resident sweep must have at once.
     pub fn share(&self, device: &Machine) -> f32 {
         let room =
-            device.cores.unwrap_or(UNKNOWN_CORES) * (THREADS_THAT_ALWAYS_FIT / self.threads).max(1);
+            device.cores * (device.architecture.threads_that_always_fit() / self.threads).max(1);
         (self.groups[0] * self.groups[1]) as f32 / room as f32
     }
 
@@ -93,11 +89,12 @@ impl Work {
     }
 
     fn search(&self, device: &Machine, path: Path, sweeps: usize) -> Option<Tiling> {
-        let mut best: Option<Tiling> = None;
+        let (mut best, prices) = (None::<Tiling>, Prices::new(&device.architecture.costs));
         self.for_each_tile(device, path, |tile| {
-            let priced = self
-                .spread(device, tile, sweeps)
-                .map(|tiling| Tiling { cycles: self.cycles(device, &tiling, sweeps), ..tiling });
+            let priced = self.spread(device, tile, sweeps).map(|tiling| Tiling {
+                cycles: self.cycles(device, &prices, &tiling, sweeps),
+                ..tiling
+            });
             best = best.into_iter().chain(priced).min_by_key(|tiling| tiling.cycles);
         });
         best
@@ -214,24 +211,26 @@ impl Work {
 
     fn fits(&self, device: &Machine, tile: &Tiling) -> bool {
         const OTHER_REGISTERS: usize = 32;
-        const CORE_REGISTERS: usize = 65_536;
+        /// The registers of a kernel that even a slow compiler gets through quickly.
+        const QUICK_TO_COMPILE: usize = 120;
+        let architecture = &device.architecture;
         if tile.path == Path::OneWorkgroup && tile.slabs > 1 {
             return false;
         }
         let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
         let (weights, sums) = match self.side {
-            Some(side) => {
-                (blocks * side * side / 2 / tile.team, tile.rows * tile.width * side / tile.team)
-            }
+            Some(side) => (
+                architecture.operand_copies * blocks * side * side / 2 / tile.team,
+                tile.rows * tile.width * side / tile.team,
+            ),
             None => (16 * blocks, 4 * tile.rows * tile.width),
         };
         let registers =
             weights + sums + 4 * self.loads(tile) + 12 * self.cells(tile) + OTHER_REGISTERS;
-        // A CPU driver takes seconds to compile a long unrolled kernel.
-        let most = if device.is_cpu && !tile.holds_weights() {
-            120
+        let most = if architecture.compiles_slowly && !tile.holds_weights() {
+            QUICK_TO_COMPILE
         } else {
-            255.min(CORE_REGISTERS / tile.threads.next_multiple_of(128))
+            architecture.registers_of(tile.threads)
         };
         let partials = 4 * self.parts(device, tile) * tile.rows * self.gates * tile.tile_units;
         let pitch = self.slab(tile) | usize::from(self.side.is_some());
@@ -264,41 +263,43 @@ impl Work {
         (room > 0).then_some(Tiling { tiles, groups: [across, down.div_ceil(tiles)], ..tile })
     }
 
-    /// The cycles of one step on the busiest core. The constants were fitted on an H100.
-    fn cycles(&self, device: &Machine, tile: &Tiling, sweeps: usize) -> usize {
-        const DISPATCH: usize = 4350;
-        const CELL: usize = 260;
-        let groups = tile.groups[0] * tile.groups[1];
-        let crowd = (groups * sweeps).div_ceil(device.cores.unwrap_or(UNKNOWN_CORES));
-        // A core issues for four subgroups at once, and this many share each of the four.
+    /// The cycles of one step on the busiest core.
+    fn cycles(&self, device: &Machine, price: &Prices, tile: &Tiling, sweeps: usize) -> usize {
+        let crowd = (tile.groups[0] * tile.groups[1] * sweeps).div_ceil(device.cores);
+        // An instruction takes a cycle for each 128 threads of a core.
         let sharing = (crowd * tile.threads).div_ceil(128);
         let cuts = tile.depth * tile.slabs;
         let products = match self.side {
-            Some(side) => tile.rows / side * (12 * cuts + sharing * tile.width * (17 * cuts + 66)),
+            Some(side) => {
+                let of_block = price.matrix_product * cuts + price.matrix_store;
+                tile.rows / side * (price.matrix_load * cuts + sharing * tile.width * of_block)
+            }
             None => {
                 let (multiplies, levels) =
                     (tile.rows * cuts * (16 * tile.width + 2), tile.team.ilog2() as usize);
                 let shuffles = tile.rows * tile.width * (8 + 3 * levels);
-                multiplies * (8 * sharing + 7) / 9 + sharing * shuffles + 22 * levels
+                multiplies * (8 * sharing + 7) / 9 + sharing * shuffles + price.shuffle * levels
             }
         };
-        let arithmetic = products + self.cells(tile) * (CELL + self.parts(device, tile));
-        let kibibytes = |rows: usize, cycles: usize| {
-            crowd * rows * self.padded_incoming() * if self.side.is_some() { 2 } else { 4 } * cycles
-                / 1024
-        };
-        let messages = kibibytes(tile.rows, 57) + 8 * sharing * tile.slabs * self.loads(tile);
-        // A small team reads less than a cache line of each row.
-        let weights = kibibytes(self.gates * tile.tile_units, if tile.team < 8 { 40 } else { 33 });
-        45 * sharing
+        let arithmetic = products + self.cells(tile) * (price.cell + self.parts(device, tile));
+        let row_bytes = self.padded_incoming() * if self.side.is_some() { 2 } else { 4 };
+        let reading = |rows: usize, kibibyte: usize| crowd * rows * row_bytes * kibibyte / 1024;
+        let messages = reading(tile.rows, price.messages)
+            + price.packet * sharing * tile.slabs * self.loads(tile);
+        let weights = if tile.team < 8 { price.scattered_weights } else { price.weights };
+        let weights = reading(self.gates * tile.tile_units, weights);
+        price.subgroup * sharing
             + match tile.path {
-                Path::OneWorkgroup => arithmetic + 200,
+                Path::OneWorkgroup => arithmetic + price.exchange,
                 Path::Resident => {
-                    tile.tiles * (arithmetic + messages + 345 * tile.slabs)
-                        + 480
-                        + 7 * tile.groups[0].min(128)
+                    tile.tiles * (arithmetic + messages + price.awaited_slab * tile.slabs)
+                        + price.trip
+                        + price.sender * tile.groups[0].min(128)
                 }
-                _ => tile.tiles * (arithmetic + messages + weights + 720 * tile.slabs) + DISPATCH,
+                _ => {
+                    let waiting = price.slab_from_memory * tile.slabs;
+                    tile.tiles * (arithmetic + messages + weights + waiting) + price.step_dispatch
+                }
             }
     }
 }

@@ -10,7 +10,7 @@ use crate::ops::Operation;
 use crate::ops::matmul::in_packets;
 use crate::ops::strided::{Write, record_copy};
 use crate::record::Grid;
-use crate::{Capabilities, DType, DeviceKind, Result, Tensor};
+use crate::{Capabilities, DType, Result, Tensor};
 
 /// One core reads this many weights in about the time of the two barriers that it saves.
 const MOST_WEIGHTS: usize = 200_000;
@@ -131,12 +131,12 @@ fn in_rows(op: &mut Operation<'_>, matrix: &Tensor) -> Result<Tensor> {
 
 /// The threads of a workgroup and of a team. Each thread takes 8 bytes of shared memory at most.
 fn workgroup(device: &Capabilities, is_spread: bool) -> (usize, usize) {
-    let (threads, team) = match device.kind {
-        DeviceKind::Cpu => (128, 8),
+    let architecture = &device.architecture;
+    let (threads, team) = match () {
         // Few units a group, so that every core gets some.
-        _ if is_spread => (128, 32),
+        () if is_spread => (128, architecture.largest_team.min(32)),
         // As many as can be had, so that many loads are in flight.
-        _ => (1024, 8),
+        () => (128 * architecture.loads_in_flight, 8),
     };
     (1 << threads.min(device.threads).ilog2(), team)
 }

@@ -12,8 +12,6 @@ use crate::ops::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
-const THREADS_TO_FILL: usize = 1 << 17;
-
 /// Sums the middle axis of dense float `x`, seen as `[outer, length, inner]`, into dense f32 `y`.
 pub(crate) fn record_sum(
     rec: &mut Recorder,
@@ -116,9 +114,10 @@ impl Pass {
         let adjacent = columns.next_power_of_two().min(if wide { 16 } else { 32 });
         let splits =
             length.div_ceil(kernel::IN_FLIGHT).next_power_of_two().min(kernel::THREADS / adjacent);
-        // Longer chunks leave less to a second pass, but there must be enough of them to fill a GPU.
-        let rounds =
-            (outer * length * columns / (kernel::IN_FLIGHT * THREADS_TO_FILL)).clamp(6, 16);
+        // Longer chunks leave less to a second pass, but there must be enough of them to fill the device.
+        let rounds = (outer * length * columns
+            / (kernel::IN_FLIGHT * rec.capabilities().threads_to_fill()))
+        .clamp(6, 16);
         let chunk = splits * kernel::IN_FLIGHT * rounds;
         let chunks = length.div_ceil(chunk).max(1);
         let partial =

@@ -67,7 +67,7 @@ impl<'a> Columns<'a> {
     /// For tensors that fit a binding.
     fn record_bound(&self, rec: &mut Recorder, sizes: [usize; 3]) -> Result<()> {
         let [outer, length, inner] = sizes;
-        let summaries = length.div_ceil(self.chunk(sizes)) - 1;
+        let summaries = length.div_ceil(self.chunk(rec, sizes)) - 1;
         if summaries == 0 {
             return self.dispatch(rec, sizes, None, false);
         }
@@ -88,13 +88,12 @@ impl<'a> Columns<'a> {
         self.state_words() * if self.d_y.is_some() { 2 } else { 1 }
     }
 
-    /// The steps that one thread takes. An axis is cut only if there are too few columns to fill a GPU.
-    fn chunk(&self, [outer, length, inner]: [usize; 3]) -> usize {
-        const THREADS_TO_FILL: usize = 1 << 16;
+    /// The steps that one thread takes. An axis is cut only if there are too few columns to fill the device.
+    fn chunk(&self, rec: &Recorder, [outer, length, inner]: [usize; 3]) -> usize {
         const LONGEST_CHUNK: usize = 4096;
         /// Keeps the summaries under 1% of the input.
         const STEPS_A_WORD: usize = 256;
-        let is_full = outer * inner.div_ceil(4) >= THREADS_TO_FILL;
+        let is_full = outer * inner.div_ceil(4) >= rec.capabilities().threads_to_fill() / 2;
         length.min(if is_full { LONGEST_CHUNK } else { STEPS_A_WORD * self.summary_words() })
     }
 
@@ -107,7 +106,7 @@ impl<'a> Columns<'a> {
     ) -> Result<()> {
         let Self { scan: Scan { exclusive, reverse, .. }, x, y, of_summaries, first, last, .. } =
             *self;
-        let ([outer, length, inner], chunk) = (sizes, self.chunk(sizes));
+        let ([outer, length, inner], chunk) = (sizes, self.chunk(rec, sizes));
         let chunks = length.div_ceil(chunk) - usize::from(summarises);
         let grid = Grid::items(outer * chunks * inner.div_ceil(4), down_columns::THREADS);
         let wide = is_wide(inner, [Some(x), Some(y), self.d_y]);

@@ -8,7 +8,7 @@ use crate::ops::strided::{Write, record_copy};
 use crate::ops::walk::Walk;
 use crate::ops::{Expression, Gradient, Operation, operation};
 use crate::record::Grid;
-use crate::{DType, DeviceKind, Recorder, Result, Tensor};
+use crate::{DType, Recorder, Result, Tensor};
 
 /// The options of [`linear_recurrence`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -203,21 +203,22 @@ struct Plan {
 
 impl Plan {
     fn new(rec: &Recorder, y: &Tensor) -> Self {
-        const THREADS_TO_FILL: usize = 1 << 17;
-        /// Below this many threads a second pass repays its reading.
-        const TOO_FEW_THREADS: usize = 1 << 15;
+        let (device, to_fill) = (rec.capabilities(), rec.capabilities().threads_to_fill());
         let (steps, columns) = (y.shape()[0], y.len() / y.shape()[0]);
-        let run = if rec.capabilities().kind == DeviceKind::Cpu { 4 } else { 16 };
+        let run = (2 * device.architecture.loads_in_flight).max(4);
         let runs_along_time = y.strides()[0].unsigned_abs() == 1;
         let adjacent = if runs_along_time { 1 } else { columns.next_power_of_two().min(32) };
-        let wanted = steps
-            .div_ceil(run)
-            .min(THREADS_TO_FILL.div_ceil(columns).max(if runs_along_time { 32 } else { 1 }));
+        let wanted = steps.div_ceil(run).min(to_fill.div_ceil(columns).max(if runs_along_time {
+            32
+        } else {
+            1
+        }));
         let splits = wanted.next_power_of_two().min(kernel::THREADS / adjacent);
         let (tile, threads) = (splits * run, columns * splits);
         let tiles = steps.div_ceil(tile);
-        let most_tiles = if threads < TOO_FEW_THREADS && tiles > 8 {
-            tiles.div_ceil(THREADS_TO_FILL / threads)
+        // With so few threads a second pass repays its reading.
+        let most_tiles = if threads < to_fill / 4 && tiles > 8 {
+            tiles.div_ceil(to_fill / threads)
         } else {
             tiles
         };

@@ -3,11 +3,12 @@
 use vkseq_shaders::scan::along_rows as kernel;
 
 use super::{Scan, ScanKind};
+use crate::architecture::{Polling, Scheduling};
 use crate::ops::fill;
 use crate::ops::operation::is_wide;
 use crate::ops::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
 use crate::record::Grid;
-use crate::{Capabilities, DType, DeviceKind, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 pub(super) struct Plan {
     /// A piece of a row is a tile.
@@ -30,8 +31,8 @@ impl Plan {
             tiles.quads = if kind == ScanKind::Sum { 16 } else { 8 };
         }
         (tiles.threads, tiles.pieces) = (tiles.team, width.div_ceil(4 * tiles.quads * tiles.team));
-        match device.kind {
-            DeviceKind::Cpu => Self { tiles, tiling: kernel::BY_TICKET, spins: 16 },
+        match device.architecture.scheduling {
+            Scheduling::InTurn => Self { tiles, tiling: kernel::BY_TICKET, spins: 16 },
             _ => Self { tiles, tiling: kernel::IN_LAUNCH_ORDER, spins: 256 },
         }
     }
@@ -63,6 +64,7 @@ pub(super) fn record(
         reverse: scan.reverse,
         tiling: plan.tiling,
         spins: plan.spins,
+        polls_by_writing: rec.capabilities().architecture.polling == Polling::ReadModifyWrite,
         subgroups: lanes.is_some(),
         lanes: lanes.unwrap_or(1),
         wide: is_wide(width, [x, y]),

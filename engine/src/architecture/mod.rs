@@ -1,0 +1,110 @@
+//! What plans know of a family of processors. This is data alone: planners never ask whose it is.
+
+mod costs;
+mod described;
+mod prices;
+
+pub use costs::Costs;
+pub(crate) use prices::{Prices, ProductTile};
+
+/// What plans know of a family of processors besides the limits that Vulkan tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Architecture {
+    /// The subgroup size that suits vkseq's kernels best. The nearest that the driver offers is used.
+    pub lanes: usize,
+    /// The 32-bit registers that a thread can have at that size, before it spills.
+    pub registers: usize,
+    /// The registers that the threads of a workgroup share.
+    pub core_registers: usize,
+    /// What things take.
+    pub costs: Costs,
+    /// How many times a subgroup holds each element of an f16 operand matrix.
+    pub(crate) operand_copies: usize,
+    /// The loads that a thread should have under way, to hide their latency.
+    pub(crate) loads_in_flight: usize,
+    /// The most threads that should share one sum.
+    pub(crate) largest_team: usize,
+    /// Whether a long unrolled kernel takes seconds to compile, and gains little.
+    pub(crate) compiles_slowly: bool,
+    pub(crate) scheduling: Scheduling,
+    pub(crate) polling: Polling,
+}
+
+/// How workgroups share the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Scheduling {
+    /// A few at a time, each to its end, and a dispatch after another. Waiting is no use.
+    InTurn,
+    /// Side by side, but one that waits may starve the one that it waits for.
+    Unfair,
+    /// All that have started make progress.
+    Fair,
+}
+
+/// How a workgroup looks for what another has written in the same dispatch. Each is safe on more
+/// drivers than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Polling {
+    /// Volatile loads of 16 bytes. They race with the stores under Vulkan's memory model, so they are
+    /// only for drivers on which they have been executed, or whose compiled code has been read.
+    Volatile,
+    /// Atomic loads and stores.
+    Atomic,
+    /// Atomics that also write, since the driver may serve an atomic load from a stale cache.
+    ReadModifyWrite,
+}
+
+impl Architecture {
+    pub(crate) const NVIDIA: Self = Self {
+        lanes: 32,
+        registers: 255,
+        core_registers: 65_536,
+        costs: Costs::H100,
+        operand_copies: 1,
+        loads_in_flight: 8,
+        largest_team: 256,
+        compiles_slowly: false,
+        scheduling: Scheduling::Fair,
+        polling: Polling::Atomic,
+    };
+
+    /// RDNA3's matrix units are rated at a quarter of the H100's for each core and cycle.
+    pub(crate) const AMD: Self = Self {
+        registers: 256,
+        costs: Costs { matrix_product: 4 * Costs::H100.matrix_product, ..Costs::H100 },
+        operand_copies: 2,
+        ..Self::NVIDIA
+    };
+
+    /// A subgroup has 128 registers as wide as the smallest size, so any larger size halves a thread's share.
+    pub(crate) const INTEL: Self =
+        Self { lanes: 8, registers: 128, polling: Polling::ReadModifyWrite, ..Self::NVIDIA };
+
+    /// Apple's and ARM's GPUs are known to starve workgroups (Sorensen et al., OOPSLA 2021), and others may.
+    pub(crate) const OTHER_GPU: Self = Self {
+        registers: 128,
+        core_registers: 32_768,
+        scheduling: Scheduling::Unfair,
+        ..Self::NVIDIA
+    };
+
+    pub(crate) const CPU: Self = Self {
+        loads_in_flight: 1,
+        largest_team: 8,
+        compiles_slowly: true,
+        scheduling: Scheduling::InTurn,
+        ..Self::NVIDIA
+    };
+
+    /// The registers that each thread of a workgroup can have.
+    pub(crate) fn registers_of(&self, threads: usize) -> usize {
+        // A core's four quarters each take whole subgroups.
+        self.registers.min(self.core_registers / threads.next_multiple_of(4 * self.lanes.max(1)))
+    }
+
+    /// A core holds any groups of this many threads together, whatever their registers.
+    pub(crate) fn threads_that_always_fit(&self) -> usize {
+        self.core_registers / self.registers.next_power_of_two()
+    }
+}
