@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use rspirv::spirv::{Op, StorageClass};
+use rspirv::spirv::{ExecutionMode, Op, StorageClass};
 use tempfile::TempDir;
 use vkseq_spirv_build::Kernels;
 
@@ -154,4 +154,16 @@ fn a_variable_may_start_from_arithmetic_on_overrides() {
     let steps = module.all_inst_iter().map(|found| found.class.opcode);
     let steps = Vec::from_iter(steps.filter(|step| [Op::IAdd, Op::Store].contains(step)));
     assert_eq!(steps, [Op::IAdd, Op::Store, Op::Store]);
+}
+
+#[test]
+fn f16_rounds_to_nearest_and_other_kernels_ask_for_nothing() {
+    let halves = kernel("enable f16;", "y[0] = u32(f16(bitcast<f32>(y[1])));");
+    let (_, out) = build(&[("halves", &halves), ("words", &kernel("", "y[0] = 1u;"))]).unwrap();
+    let rounds = |file: &str| {
+        let module = rspirv::dr::load_bytes(fs::read(out.path().join(file)).unwrap()).unwrap();
+        let wanted = [ExecutionMode::RoundingModeRTE.into(), 16u32.into()];
+        module.execution_modes.iter().any(|mode| mode.operands[1..] == wanted)
+    };
+    assert_eq!([rounds("halves.spv"), rounds("words.spv")], [true, false]);
 }

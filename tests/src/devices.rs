@@ -17,6 +17,11 @@ static IDLE: Mutex<Vec<(String, Device)>> = Mutex::new(Vec::new());
 pub fn device_options() -> DeviceOptions {
     DeviceOptions::default()
         .device(env::var("VKSEQ_TEST_DEVICE").ok())
+        .plan_like(
+            env::var("VKSEQ_TEST_PLAN_LIKE")
+                .ok()
+                .map(|name| Capabilities::described(&name).expect("a described GPU")),
+        )
         .validate(env::var("VKSEQ_TEST_VALIDATE").as_deref() != Ok("0"))
 }
 

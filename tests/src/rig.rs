@@ -180,9 +180,13 @@ impl Rig {
         rec.finish_with(&ProgramOptions::default().scratch(scratch))
     }
 
-    /// Runs a [`program`](Self::program) once.
+    /// Runs a [`program`](Self::program) once. On a GPU it must need no rescue, which would hide a
+    /// wrong resident result.
     pub fn run(&self, record: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
-        self.program(record)?.submit()?.wait()
+        let program = self.program(record)?;
+        program.submit()?.wait()?;
+        assert!(self.is_on_cpu() || program.rescues() == 0, "a resident recurrence was rescued");
+        Ok(())
     }
 
     /// Panics unless a hundred runs leave the same bits in `outputs`.

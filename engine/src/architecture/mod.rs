@@ -19,8 +19,7 @@ pub struct Architecture {
     pub core_registers: usize,
     /// What things take.
     pub costs: Costs,
-    /// How many times a subgroup holds each element of an f16 operand matrix.
-    pub(crate) operand_copies: usize,
+    pub(crate) overheads: Overheads,
     /// The loads that a thread should have under way, to hide their latency.
     pub(crate) loads_in_flight: usize,
     /// The most threads that should share one sum.
@@ -29,6 +28,22 @@ pub struct Architecture {
     pub(crate) compiles_slowly: bool,
     pub(crate) scheduling: Scheduling,
     pub(crate) polling: Polling,
+}
+
+/// The registers that a compiler takes besides those that hold a tile's weights and sums. Those of AMD
+/// and Intel are upper bounds on what RADV and ANV 25.0 report for some hundreds of tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Overheads {
+    /// Of any recurrent kernel, of a resident one, and of a resident one with several tiles.
+    pub fixed: [usize; 3],
+    /// For each packet that a thread receives, each cell that it finishes, and each packet that it multiplies.
+    pub load: usize,
+    pub cell: usize,
+    pub read: usize,
+    /// How many times its own size an f16 operand matrix takes.
+    pub operand: usize,
+    /// The most operand matrices that stay in registers from step to step.
+    pub most_held: usize,
 }
 
 /// How workgroups share the device.
@@ -61,7 +76,14 @@ impl Architecture {
         registers: 255,
         core_registers: 65_536,
         costs: Costs::H100,
-        operand_copies: 1,
+        overheads: Overheads {
+            fixed: [32; 3],
+            load: 4,
+            cell: 12,
+            read: 0,
+            operand: 1,
+            most_held: usize::MAX,
+        },
         loads_in_flight: 8,
         largest_team: 256,
         compiles_slowly: false,
@@ -73,13 +95,33 @@ impl Architecture {
     pub(crate) const AMD: Self = Self {
         registers: 256,
         costs: Costs { matrix_product: 4 * Costs::H100.matrix_product, ..Costs::H100 },
-        operand_copies: 2,
+        // RDNA3 holds each operand twice, and RADV gives each half a register of its own.
+        overheads: Overheads {
+            fixed: [44, 54, 64],
+            load: 8,
+            cell: 14,
+            read: 0,
+            operand: 4,
+            most_held: 8,
+        },
         ..Self::NVIDIA
     };
 
     /// A subgroup has 128 registers as wide as the smallest size, so any larger size halves a thread's share.
-    pub(crate) const INTEL: Self =
-        Self { lanes: 8, registers: 128, polling: Polling::ReadModifyWrite, ..Self::NVIDIA };
+    pub(crate) const INTEL: Self = Self {
+        lanes: 8,
+        registers: 128,
+        // It has no scalar registers, so every address and count takes one.
+        overheads: Overheads {
+            fixed: [44, 64, 96],
+            load: 6,
+            cell: 4,
+            read: 2,
+            ..Self::NVIDIA.overheads
+        },
+        polling: Polling::ReadModifyWrite,
+        ..Self::NVIDIA
+    };
 
     /// Apple's and ARM's GPUs are known to starve workgroups (Sorensen et al., OOPSLA 2021), and others may.
     pub(crate) const OTHER_GPU: Self = Self {

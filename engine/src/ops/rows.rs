@@ -28,7 +28,9 @@ impl RowPlan {
         let (largest_team, most_quads) = if prefers_small_kernels(device, width) {
             (64, most_quads / 4)
         } else {
-            (device.threads.min(512), most_quads)
+            // Those are for threads of 256 registers.
+            let share = most_quads * device.architecture.registers.next_power_of_two() / 256;
+            (device.threads.min(512), share.clamp(1, most_quads))
         };
         // A subgroup reduces with no barrier, so a team outgrows it only for rows that need more.
         let one_run = row_quads.next_power_of_two().min(device.subgroup_size.unwrap_or(8));

@@ -150,7 +150,7 @@ impl Probes<'_> {
         self.raise_clocks(Duration::from_millis(400))?;
 
         let time = |groups| self.time(|rec| self.launch(rec, Probe { groups, ..one }, turns));
-        let (limit, mut fitting, mut too_many) = (1.6 * time(1)?, 1, 2);
+        let (limit, mut fitting, mut too_many) = (1.4 * time(1)?, 1, 2);
         while too_many <= MOST_CORES && time(too_many)? < limit {
             (fitting, too_many) = (too_many, 2 * too_many);
         }

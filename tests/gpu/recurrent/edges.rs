@@ -6,9 +6,9 @@ use vkseq::DType::{F32, I32};
 use vkseq::ops::{
     self, Cell, CellWeights, Random, Recurrent, RecurrentPath, RecurrentShape, Reset, State, Update,
 };
-use vkseq::{ProgramOptions, Result};
+use vkseq::{Capabilities, FastPath, ProgramOptions, Result};
 use vkseq_tests::Tolerance::{OfEach, OfLargest};
-use vkseq_tests::{Array, Rig, assert_close, bytes_of, on_device};
+use vkseq_tests::{Array, Rig, assert_close, bytes_of, device_options, on_device, on_device_with};
 
 use super::PATHS;
 use super::dropout_masks::masks;
@@ -167,6 +167,28 @@ fn groups_that_do_not_run_together_are_rescued_also_when_the_state_is_replaced()
         }
         model.assert_outputs(&outputs)
     });
+}
+
+/// A group that waits for no other needs no rescue on any driver, so what it computes is what is checked.
+#[test]
+fn messages_arrive_with_the_polling_of_each_gpu() {
+    for name in Capabilities::DESCRIBED {
+        on_device_with(&device_options().plan_like(Capabilities::described(name)), |rig| {
+            let cases =
+                [(Cell::Lstm, 1, 3, false), (Cell::GRU, 2, 4, false), (Cell::GRU, 8, 7, true)];
+            rig.cases(cases, |(cell, batch, hidden, f16)| {
+                let f16 = f16 && rig.device.capabilities().has(FastPath::CooperativeMatrix);
+                let shape =
+                    RecurrentShape::new(9, batch, 5, if f16 { hidden } else { hidden.min(4) });
+                let options = Recurrent::new(cell).path(RecurrentPath::Resident);
+                let model = Model::new(rig, shape.f16(f16), options)?;
+                assert_eq!(model.plan()?.forward.path, RecurrentPath::Resident);
+                model.check()?;
+                assert!(rig.device.capabilities().has(FastPath::Resident), "it was rescued");
+                Ok(())
+            })
+        });
+    }
 }
 
 #[test]

@@ -12,3 +12,4 @@ mod refusals;
 #[cfg(unix)]
 mod signals;
 mod training;
+mod tuning;

@@ -4,9 +4,9 @@
 
 use vkseq_shaders::matmul::{matrix_tile, scalar_tile};
 
-use crate::Capabilities;
 use crate::architecture::{Prices, ProductTile as Tile};
 use crate::ops::memo::{Machine, Memo};
+use crate::{Architecture, Capabilities};
 
 // Where no other fits, or the compiler is slow. They have no price.
 const SMALL_SCALAR_TILE: Tile =
@@ -68,11 +68,14 @@ impl Plan {
             }
         };
         let lanes = side.and(device.subgroup_size).unwrap_or(1);
+        let threads = |tile: &Tile| tile.workers[0] * tile.workers[1] * lanes;
         let fitting =
             Tile::priced(architecture.costs, side.is_some(), sizes.is_gathered).filter(|tile| {
                 !architecture.compiles_slowly
                     && tile.shared_bytes(side, 1) <= device.shared_bytes
-                    && tile.workers[0] * tile.workers[1] * lanes <= device.threads
+                    && threads(tile) <= device.threads
+                    && tile.registers(architecture, side, threads(tile))
+                        <= architecture.registers_of(threads(tile))
             });
         let splits =
             if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
@@ -161,6 +164,22 @@ impl Plan {
 impl Tile {
     fn size(&self, side: Option<usize>) -> [usize; 2] {
         [0, 1].map(|axis| side.unwrap_or(4) * self.workers[axis] * self.blocks[axis])
+    }
+
+    /// Of each thread: its sums, its operands, and its part of the next slab.
+    fn registers(&self, architecture: &Architecture, side: Option<usize>, threads: usize) -> usize {
+        const ADDRESSES: usize = 24;
+        let ([rows, columns], [down, across]) = (self.size(side), self.blocks);
+        let (sums, slab) = (rows * columns / threads, (rows + columns) * self.depth);
+        ADDRESSES
+            + match side {
+                // Compilers fetch operands ahead, about as many as there are sums.
+                None => 2 * sums + 16 * slab.div_ceil(16 * threads),
+                Some(_) => {
+                    let operand = architecture.overheads.operand * sums / (2 * down * across);
+                    sums + operand * (down + across) + slab / (2 * threads)
+                }
+            }
     }
 
     fn shared_bytes(&self, side: Option<usize>, slabs: usize) -> usize {

@@ -4,7 +4,7 @@
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
 
 use super::RecurrentPath;
-use crate::architecture::Prices;
+use crate::architecture::{Overheads, Prices};
 use crate::ops::memo::{Machine, Memo};
 
 /// The products of one step: each row's `incoming` messages with `gates` rows of weights for each unit.
@@ -91,10 +91,13 @@ impl Work {
     fn search(&self, device: &Machine, path: Path, sweeps: usize) -> Option<Tiling> {
         let (mut best, prices) = (None::<Tiling>, Prices::new(&device.architecture.costs));
         self.for_each_tile(device, path, |tile| {
-            let priced = self.spread(device, tile, sweeps).map(|tiling| Tiling {
-                cycles: self.cycles(device, &prices, &tiling, sweeps),
-                ..tiling
-            });
+            let priced = self
+                .spread(device, tile, sweeps)
+                .filter(|tiling| self.fits(device, tiling))
+                .map(|tiling| Tiling {
+                    cycles: self.cycles(device, &prices, &tiling, sweeps),
+                    ..tiling
+                });
             best = best.into_iter().chain(priced).min_by_key(|tiling| tiling.cycles);
         });
         best
@@ -182,10 +185,7 @@ impl Work {
                         .filter(|rows| !too_many_rows(rows))
                         .flat_map(|rows| depths.map(|depth| (rows, depth.min(cuts))))
                     {
-                        let tile = Tiling { rows, depth, slabs: cuts.div_ceil(depth), ..tile };
-                        if self.fits(device, &tile) {
-                            visit(tile);
-                        }
+                        visit(Tiling { rows, depth, slabs: cuts.div_ceil(depth), ..tile });
                     }
                 }
             }
@@ -210,23 +210,9 @@ impl Work {
     }
 
     fn fits(&self, device: &Machine, tile: &Tiling) -> bool {
-        const OTHER_REGISTERS: usize = 32;
         /// The registers of a kernel that even a slow compiler gets through quickly.
         const QUICK_TO_COMPILE: usize = 120;
         let architecture = &device.architecture;
-        if tile.path == Path::OneWorkgroup && tile.slabs > 1 {
-            return false;
-        }
-        let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
-        let (weights, sums) = match self.side {
-            Some(side) => (
-                architecture.operand_copies * blocks * side * side / 2 / tile.team,
-                tile.rows * tile.width * side / tile.team,
-            ),
-            None => (16 * blocks, 4 * tile.rows * tile.width),
-        };
-        let registers =
-            weights + sums + 4 * self.loads(tile) + 12 * self.cells(tile) + OTHER_REGISTERS;
         let most = if architecture.compiles_slowly && !tile.holds_weights() {
             QUICK_TO_COMPILE
         } else {
@@ -234,7 +220,29 @@ impl Work {
         };
         let partials = 4 * self.parts(device, tile) * tile.rows * self.gates * tile.tile_units;
         let pitch = self.slab(tile) | usize::from(self.side.is_some());
-        registers <= most && 16 * tile.rows * pitch + partials <= device.shared_bytes
+        (tile.path != Path::OneWorkgroup || tile.slabs == 1)
+            && self.registers(&architecture.overheads, tile).is_some_and(|taken| taken <= most)
+            && 16 * tile.rows * pitch + partials <= device.shared_bytes
+    }
+
+    /// Of each thread. None if the compiler would put its weights in memory.
+    fn registers(&self, overhead: &Overheads, tile: &Tiling) -> Option<usize> {
+        let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
+        let (weights, sums) = match self.side {
+            Some(_) if tile.holds_weights() && blocks > overhead.most_held => return None,
+            Some(side) => (
+                overhead.operand * blocks * side * side / 2 / tile.team,
+                tile.rows * tile.width * side / tile.team,
+            ),
+            None => (16 * blocks, 4 * tile.rows * tile.width),
+        };
+        let fixed = match (tile.path, tile.tiles) {
+            (Path::Resident, 2..) => overhead.fixed[2],
+            (Path::Resident | Path::OneWorkgroup, _) => overhead.fixed[1],
+            _ => overhead.fixed[0],
+        };
+        let moving = overhead.load * self.loads(tile) + overhead.read * tile.rows * tile.depth;
+        Some(weights + sums + moving + overhead.cell * self.cells(tile) + fixed)
     }
 
     /// How long a resident group lets a step's messages travel before it asks for them, in the counts

@@ -27,8 +27,9 @@ impl Plan {
         if !prefers_small_kernels(device, width) {
             // Smaller groups, so that many share a core and one's wait hides behind the others' loads.
             tiles.team = 256;
-            // A product holds two words for each element.
-            tiles.quads = if kind == ScanKind::Sum { 16 } else { 8 };
+            // Looking back takes about 96 registers, and a quad 9. A product's takes twice as many.
+            let quads = (device.architecture.registers.saturating_sub(96) / 9).clamp(2, 16);
+            tiles.quads = if kind == ScanKind::Sum { quads } else { quads / 2 };
         }
         (tiles.threads, tiles.pieces) = (tiles.team, width.div_ceil(4 * tiles.quads * tiles.team));
         match device.architecture.scheduling {
