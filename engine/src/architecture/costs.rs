@@ -20,14 +20,14 @@ pub struct Costs {
 }
 
 impl Costs {
-    /// On the device that [`Prices`](super::Prices) were fitted on.
+    /// As `vkseq tune` measures them on the device that [`Prices`](super::Prices) were fitted on.
     pub(crate) const H100: Self = Self {
-        dispatch: 4350,
-        trip: 825,
-        load: 300,
-        barrier: 45,
-        kibibyte: 33,
-        matrix_product: 100,
+        dispatch: 3620,
+        trip: 534,
+        load: 253,
+        barrier: 62,
+        kibibyte: 14,
+        matrix_product: 83,
     };
 
     /// Each with the name that it has in reports and files.

@@ -28,6 +28,8 @@ pub struct Architecture {
     pub(crate) compiles_slowly: bool,
     pub(crate) scheduling: Scheduling,
     pub(crate) polling: Polling,
+    /// Whether the driver's `exp` has been seen to pass a NaN on, which Vulkan does not promise.
+    pub(crate) exp_keeps_nan: bool,
 }
 
 /// The registers that a compiler takes besides those that hold a tile's weights and sums. Those of AMD
@@ -89,6 +91,7 @@ impl Architecture {
         compiles_slowly: false,
         scheduling: Scheduling::Fair,
         polling: Polling::Atomic,
+        exp_keeps_nan: false,
     };
 
     /// RDNA3's matrix units are rated at a quarter of the H100's for each core and cycle.

@@ -57,10 +57,12 @@ impl DeviceOptions {
 
     pub(super) fn planned(&self, real: &Capabilities) -> Capabilities {
         let other = self.plan_like.as_ref().unwrap_or(real);
+        // What is needed for right results stays.
+        let exp_keeps_nan = real.architecture.exp_keeps_nan;
         let polling = other.architecture.polling.max(real.architecture.polling);
         Capabilities {
             kind: other.kind,
-            architecture: Architecture { polling, ..other.architecture },
+            architecture: Architecture { polling, exp_keeps_nan, ..other.architecture },
             cores: other.cores,
             binding_bytes: real.binding_bytes.min(other.binding_bytes.max(LEAST_BINDING_BYTES)),
             bindings: real.bindings.min(other.bindings),

@@ -1,10 +1,8 @@
 // A step of a tile whose weights are read as they are used.
 
+#import recurrent/plain_messages
+
 struct Params { slabs: u32 }
-
-fn send(at: Place, column: u32, message: f32) { store_outgoing(message_at(at, column), message); }
-
-fn receive(at: u32, may_be_cached: bool) -> vec4u { return load_packet(at, may_be_cached); }
 
 fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
     let first = place(step, corner.x, 0u);

@@ -44,11 +44,14 @@ fn output(x: f32) -> f32 { return curve_at(Curve(OUTPUT, OUTPUT_ALPHA, OUTPUT_BE
 
 fn output_gradient(x: f32, d: f32) -> f32 { return curve_gradient(Curve(OUTPUT, OUTPUT_ALPHA, OUTPUT_BETA), vec4f(x), vec4f(d)).x; }
 #else
-fn gate(x: vec4f) -> vec4f { return sigmoid(x); }
+// Every step waits for this, so it tests for NaN only where the driver's `exp` may lose one.
+override TESTS_NAN: bool;
 
-fn one_less_gate(x: vec4f) -> vec4f { return sigmoid(-x); }
+fn gate(x: vec4f) -> vec4f { return select(sigmoid_of_number(x), x, vec4(TESTS_NAN) & are_nan(x)); }
 
-fn gate_gradient(x: vec4f, d: vec4f) -> vec4f { return d * sigmoid_slope(x); }
+fn one_less_gate(x: vec4f) -> vec4f { return gate(-x); }
+
+fn gate_gradient(x: vec4f, d: vec4f) -> vec4f { return d * (gate(x) * gate(-x)); }
 
 fn candidate(x: f32) -> f32 {
     if CANDIDATE == RELU { return select(x, 0.0, are_at_most_zero(vec4f(x)).x); }
@@ -61,7 +64,7 @@ fn candidate_gradient(x: f32, d: f32) -> f32 {
     return output_gradient(x, d);
 }
 
-fn output(x: f32) -> f32 { return gate_tanh(vec4f(x)).x; }
+fn output(x: f32) -> f32 { return 2.0 * gate(vec4f(2.0 * x)).x - 1.0; }
 
-fn output_gradient(x: f32, d: f32) -> f32 { return d * tanh_slope(vec4f(x)).x; }
+fn output_gradient(x: f32, d: f32) -> f32 { return d * (4.0 * gate_gradient(vec4f(2.0 * x), vec4f(1.0)).x); }
 #endif

@@ -1,4 +1,5 @@
-// Reads the messages of the stage before, in packets of 16 bytes. Each path has its own `send` and `receive`.
+// Reads the messages of the stage before, in packets of 16 bytes. A path imports `plain_messages` or
+// `atomic_messages` to move them.
 
 // In a row of the history, and of the weights.
 override PACKETS: u32;
@@ -7,16 +8,7 @@ override LOADS = (ROWS * SLAB + THREADS - 1u) / THREADS;
 
 struct Params { incoming_at: u32 }
 
-@group(0) @binding(1) @coherent @volatile var<storage, read> incoming: array<vec4u>; // [slot][row][packet]
-// For the first look, whose loads drivers then issue together. A cache can only be behind, with the sentinel.
-@group(0) @binding(1) var<storage, read> incoming_cached: array<vec4u>;
-
 var<private> received: array<vec4u, LOADS>;
-
-fn load_packet(at: u32, may_be_cached: bool) -> vec4u {
-    if may_be_cached { return incoming_cached[at]; }
-    return incoming[at];
-}
 
 // The row and the packet, within a slab of the tile, of the `i`th packet that this thread moves.
 fn packet_to_load(i: u32) -> vec2u {
@@ -31,7 +23,7 @@ fn request(first: Place, slab: u32, may_be_cached: bool) {
         let own = packet_to_load(i);
         received[i] = vec4u();
         if own.x < min(ROWS, params.batch - first.row) && own.y + slab * SLAB < PACKETS {
-            received[i] = receive(origin + own.x * PACKETS + own.y, may_be_cached);
+            receive(i, origin + own.x * PACKETS + own.y, may_be_cached);
         }
     }
 }

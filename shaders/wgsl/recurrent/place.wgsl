@@ -69,7 +69,6 @@ fn steps_to_compute() -> vec2u {
 // A NaN loses its sign, so that no value can be taken for the sentinel.
 fn publish(at: Place, column: u32, value: f32) {
     let message = bitcast<f32>(bitcast<u32>(value) & select(~0u, ~SIGN, is_nan(value)));
-    send(at, column, message);
+    send(at.later * OUTGOING_WIDTH + column, message);
+    keep_at_hand(at.row, column, message);
 }
-
-fn message_at(at: Place, column: u32) -> u32 { return at.later * OUTGOING_WIDTH + column; }

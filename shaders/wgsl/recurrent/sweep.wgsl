@@ -12,7 +12,13 @@
 #if one_workgroup
 #import recurrent/paths/one_workgroup
 #else
+fn keep_at_hand(row: u32, column: u32, message: f32) {}
 #if resident
+#if atomic_messages
+#import recurrent/atomic_messages
+#else
+#import recurrent/plain_messages
+#endif
 #if several_tiles
 #import recurrent/paths/resident_tiles
 #else

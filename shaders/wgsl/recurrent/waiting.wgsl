@@ -5,41 +5,16 @@
 // wait is bounded. A thread that gives up raises the flag, after which nobody waits: the sweep ends
 // with wrong results, and the rescue redoes it.
 
-#import common/polling name=message_words
-
 const UNWRITTEN = 0xffffffffu;
 const SPINS_BETWEEN_LOOKS = 16u;
 
 override SPINS: u32;
-// Whether messages pass through atomics, a word at a time. Loads of whole packets race with the stores.
-override IS_ATOMIC: bool;
 
 struct Params { flag_at: u32 }
 
-// A resident sweep has one stage, so these are the messages that go out too.
-@group(0) @binding(1) var<storage, read_write> message_words: array<atomic<u32>>;
 @group(0) @binding(4) var<storage, read_write> flag: array<atomic<u32>>;
 
 var<private> gave_up = false;
-
-fn send(at: Place, column: u32, message: f32) {
-    let index = params.incoming_at + message_at(at, column);
-    if !IS_ATOMIC {
-        store_outgoing(message_at(at, column), message);
-    } else if PER_PACKET == 4u {
-        atomicAnd(&message_words[index], bitcast<u32>(message));
-    } else {
-        // The sentinel is all ones, so this leaves the neighbour's half as it is.
-        atomicAnd(&message_words[index / 2u], ~((to_f16_bits(message) ^ 0xffffu) << (index % 2u * 16u)));
-    }
-}
-
-fn receive(at: u32, may_be_cached: bool) -> vec4u {
-    if !IS_ATOMIC { return load_packet(at, may_be_cached); }
-    var packet = vec4u();
-    for (var i = 0u; i < 4u; i++) { packet[i] = poll_message_words(4u * at + i); }
-    return packet;
-}
 
 // Waits for a slab that was requested, shares it, and requests the next.
 fn receive_slab(step: u32, first: Place, slab: u32) {
@@ -63,7 +38,7 @@ fn await_all(first: Place, slab: u32) {
         if !missing { break; }
         request(first, slab, false);
         if spin % SPINS_BETWEEN_LOOKS == 0u && given(params.flag_at) {
-            if spin >= SPINS { atomicOr(&flag[params.flag_at], 1u); }
+            if spin >= SPINS { atomicStore(&flag[params.flag_at], 1u); }
             gave_up = spin >= SPINS || atomicLoad(&flag[params.flag_at]) != 0u;
         }
     }

@@ -169,19 +169,22 @@ fn groups_that_do_not_run_together_are_rescued_also_when_the_state_is_replaced()
     });
 }
 
-/// A group that waits for no other needs no rescue on any driver, so what it computes is what is checked.
+/// A CPU driver needs no rescue only where all cells are in one subgroup. A GPU never does.
 #[test]
 fn messages_arrive_with_the_polling_of_each_gpu() {
     for name in Capabilities::DESCRIBED {
         on_device_with(&device_options().plan_like(Capabilities::described(name)), |rig| {
-            let cases =
-                [(Cell::Lstm, 1, 3, false), (Cell::GRU, 2, 4, false), (Cell::GRU, 8, 7, true)];
-            rig.cases(cases, |(cell, batch, hidden, f16)| {
-                let f16 = f16 && rig.device.capabilities().has(FastPath::CooperativeMatrix);
-                let shape =
-                    RecurrentShape::new(9, batch, 5, if f16 { hidden } else { hidden.min(4) });
-                let options = Recurrent::new(cell).path(RecurrentPath::Resident);
-                let model = Model::new(rig, shape.f16(f16), options)?;
+            let cases = [
+                (Cell::Lstm, 1, 3, false),
+                (Cell::GRU, 1, 4, false),
+                (Cell::Lstm, 3, 99, false),
+                (Cell::GRU, 70, 61, true),
+            ];
+            let count = if rig.is_on_cpu() { 2 } else { cases.len() };
+            rig.cases(cases.into_iter().take(count), |(cell, batch, hidden, f16)| {
+                let shape = RecurrentShape::new(9, batch, 5, hidden).f16(f16);
+                let model =
+                    Model::new(rig, shape, Recurrent::new(cell).path(RecurrentPath::Resident))?;
                 assert_eq!(model.plan()?.forward.path, RecurrentPath::Resident);
                 model.check()?;
                 assert!(rig.device.capabilities().has(FastPath::Resident), "it was rescued");

@@ -212,7 +212,7 @@ impl<'a> Backward<'a> {
                 d_hidden: &ready.d_hidden.slots,
                 d_cells: &ready.d_cells.slots,
             };
-            let cell = stages[undone].arguments(&stack.options, own.weights);
+            let cell = stages[undone].arguments(op.capabilities(), &stack.options, own.weights);
             let place = span.place(stack, job, stages[undone].units, &d_sums[undone], d_y.as_ref());
             match span.source(op.capabilities(), &own.packed, &d_sums[span.stage], alarm.as_ref()) {
                 (Source::Products { sweep, matrices }, grid) => op.launch(

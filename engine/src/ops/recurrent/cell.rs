@@ -9,6 +9,7 @@ use std::ops::Range;
 use vkseq_shaders::recurrent::cell as kernel;
 
 use super::{Cell, CellWeights, Recurrent, RecurrentShape, Reset, Update};
+use crate::Capabilities;
 use crate::ops::Activation;
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +130,12 @@ pub(super) fn stages(shape: &RecurrentShape, options: &Recurrent<'_>) -> Vec<Sta
 
 impl Stage {
     /// What the kernels are told of it, for a layer with these weights.
-    pub fn arguments(&self, options: &Recurrent<'_>, weights: &CellWeights) -> kernel::Arguments {
+    pub fn arguments(
+        &self,
+        device: &Capabilities,
+        options: &Recurrent<'_>,
+        weights: &CellWeights,
+    ) -> kernel::Arguments {
         let (cell, first_gate) = match self.sums {
             Sums::Hidden { first_gate } => (options.cell.description(), first_gate),
             Sums::Projection | Sums::Norm => (Description { saved: 0, ..PLAIN }, 0),
@@ -155,6 +161,7 @@ impl Stage {
             takes_new: cell.takes_new,
             coupled: cell.may_couple && options.coupled_gates,
             other_activations: cell.saved > 0 && !(are_usual && options.clip.is_none()),
+            tests_nan: !device.architecture.exp_keeps_nan,
             clip: options.clip.unwrap_or(0.0),
             gate: gate.activation,
             gate_alpha: gate.alpha,

@@ -227,7 +227,7 @@ impl Sweep<'_> {
                 last_hidden,
                 last_cell,
             };
-            let cell = stage.arguments(&stack.options, &self.weights);
+            let cell = stage.arguments(op.capabilities(), &stack.options, &self.weights);
             let place = span.place(stack, job, stage.units, &histories.messages[next], Some(y));
             match span.source(
                 op.capabilities(),

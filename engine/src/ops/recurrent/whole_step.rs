@@ -92,7 +92,7 @@ pub(super) fn record(
             first_cell: first_cell.as_ref(),
             last_hidden: last_hidden.as_ref().filter(|_| late_hidden.is_none()),
             last_cell: last_cell.as_ref(),
-            cell: stage.arguments(options, own),
+            cell: stage.arguments(op.capabilities(), options, own),
             inputs: x.shape()[2],
             units: stage.units,
             group_units,

@@ -1,14 +1,13 @@
 // All steps in one dispatch. A group has a few rows and all the weights in its registers, so it waits
-// for no other. `send` leaves each step's messages in its shared memory.
+// for no other. `publish` leaves each step's messages in its shared memory.
+
+#import recurrent/plain_messages
 
 fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, false); }
 
-fn send(at: Place, column: u32, message: f32) {
-    store_outgoing(message_at(at, column), message);
-    shared_messages[at.row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message);
+fn keep_at_hand(row: u32, column: u32, message: f32) {
+    shared_messages[row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message);
 }
-
-fn receive(at: u32, may_be_cached: bool) -> vec4u { return load_packet(at, may_be_cached); }
 
 fn take_steps(steps: vec2u, tiles: Tiles) {
     let corner = tiles.first;
