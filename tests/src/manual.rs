@@ -14,6 +14,7 @@ pages!(
     architecture,
     command,
     convolution,
+    gpus,
     integration,
     kernels,
     limits,

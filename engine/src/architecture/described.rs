@@ -14,11 +14,7 @@ impl Capabilities {
         let h100 = Self {
             name: name.into(),
             kind: DeviceKind::Discrete,
-            architecture: Architecture {
-                polling: Polling::Volatile,
-                exp_keeps_nan: true,
-                ..Architecture::NVIDIA
-            },
+            architecture: Architecture { polling: Polling::Volatile, ..Architecture::NVIDIA },
             binding_bytes: u32::MAX as usize,
             binding_alignment: 16,
             bindings: 32,

@@ -28,7 +28,7 @@ pub struct Architecture {
     pub(crate) compiles_slowly: bool,
     pub(crate) scheduling: Scheduling,
     pub(crate) polling: Polling,
-    /// Whether the driver's `exp` has been seen to pass a NaN on, which Vulkan does not promise.
+    /// Whether `exp` is known to pass a NaN on, which Vulkan does not promise.
     pub(crate) exp_keeps_nan: bool,
 }
 
@@ -91,7 +91,7 @@ impl Architecture {
         compiles_slowly: false,
         scheduling: Scheduling::Fair,
         polling: Polling::Atomic,
-        exp_keeps_nan: false,
+        exp_keeps_nan: true,
     };
 
     /// RDNA3's matrix units are rated at a quarter of the H100's for each core and cycle.
@@ -131,6 +131,7 @@ impl Architecture {
         registers: 128,
         core_registers: 32_768,
         scheduling: Scheduling::Unfair,
+        exp_keeps_nan: false,
         ..Self::NVIDIA
     };
 
@@ -139,6 +140,7 @@ impl Architecture {
         largest_team: 8,
         compiles_slowly: true,
         scheduling: Scheduling::InTurn,
+        exp_keeps_nan: false,
         ..Self::NVIDIA
     };
 

@@ -149,11 +149,8 @@ impl Properties {
             _ => Architecture::OTHER_GPU,
         };
         match self.core_1_2.driver_id {
-            Driver::NVIDIA_PROPRIETARY => {
+            Driver::NVIDIA_PROPRIETARY | Driver::MESA_RADV | Driver::MESA_LLVMPIPE => {
                 Architecture { polling: Polling::Volatile, exp_keeps_nan: true, ..family }
-            }
-            Driver::MESA_RADV | Driver::MESA_LLVMPIPE => {
-                Architecture { polling: Polling::Volatile, ..family }
             }
             _ => family,
         }

@@ -72,8 +72,8 @@ fn exp_less_one(x: vec4f) -> vec4f {
 fn curve_at(curve: Curve, x: vec4f) -> vec4f {
     switch curve.kind {
         case RELU: { return select(x, vec4f(), are_at_most_zero(x)); }
-        case SIGMOID: { return sigmoid(x); }
-        case TANH: { return precise_tanh(x); }
+        case SIGMOID: { return unless_nan(x, sigmoid(x)); }
+        case TANH: { return unless_nan(x, precise_tanh(x)); }
         case GELU: { return x * normal_cdf(tamed(x)); }
         case GELU_TANH: { return x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)); }
         case SWISH: { return x * sigmoid(x); }
@@ -84,7 +84,7 @@ fn curve_at(curve: Curve, x: vec4f) -> vec4f {
         case LEAKY_RELU: { return select(x, x * curve.alpha, are_at_most_zero(x)); }
         case HARD_SIGMOID: { return unless_nan(x, saturate(curve.alpha * x + curve.beta)); }
         case AFFINE: { return curve.alpha * x + curve.beta; }
-        case SCALED_TANH: { return curve.alpha * precise_tanh(curve.beta * x); }
+        case SCALED_TANH: { return unless_nan(x, curve.alpha * precise_tanh(curve.beta * x)); }
         case THRESHOLDED_RELU: { return unless_nan(x, select(vec4f(), x, x > vec4f(curve.alpha))); }
         case ELU: { return select(x, curve.alpha * exp_less_one(x), are_at_most_zero(x)); }
         case SOFTSIGN: {

@@ -1,10 +1,6 @@
 // The logistic function and tanh, in forms that neither overflow nor cancel.
 
-#import common/float
-
-fn sigmoid_of_number(x: vec4f) -> vec4f { return 1.0 / (1.0 + exp(-x)); }
-
-fn sigmoid(x: vec4f) -> vec4f { return unless_nan(x, sigmoid_of_number(x)); }
+fn sigmoid(x: vec4f) -> vec4f { return 1.0 / (1.0 + exp(-x)); }
 
 // `1 - sigmoid(x)` would leave a rounding error where the slope is nearly zero.
 fn sigmoid_slope(x: vec4f) -> vec4f { return sigmoid(x) * sigmoid(-x); }

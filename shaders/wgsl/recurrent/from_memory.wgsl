@@ -1,7 +1,5 @@
 // A step of a tile whose weights are read as they are used.
 
-#import recurrent/plain_messages
-
 struct Params { slabs: u32 }
 
 fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {

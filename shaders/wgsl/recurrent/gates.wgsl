@@ -1,7 +1,8 @@
 // The three activations of a cell: of its gates, of its candidate, and of its cell state on the way
 // out. Each `_gradient` takes the activation's input and the gradient of its result.
 //
-// The usual ones are a variant of their own, since all others together are slow to compile.
+// The usual ones are a variant of their own, since all others together are slow to compile. That one
+// trusts the driver's `exp` to pass a NaN on.
 
 #import common/curves
 
@@ -44,14 +45,11 @@ fn output(x: f32) -> f32 { return curve_at(Curve(OUTPUT, OUTPUT_ALPHA, OUTPUT_BE
 
 fn output_gradient(x: f32, d: f32) -> f32 { return curve_gradient(Curve(OUTPUT, OUTPUT_ALPHA, OUTPUT_BETA), vec4f(x), vec4f(d)).x; }
 #else
-// Every step waits for this, so it tests for NaN only where the driver's `exp` may lose one.
-override TESTS_NAN: bool;
+fn gate(x: vec4f) -> vec4f { return sigmoid(x); }
 
-fn gate(x: vec4f) -> vec4f { return select(sigmoid_of_number(x), x, vec4(TESTS_NAN) & are_nan(x)); }
+fn one_less_gate(x: vec4f) -> vec4f { return sigmoid(-x); }
 
-fn one_less_gate(x: vec4f) -> vec4f { return gate(-x); }
-
-fn gate_gradient(x: vec4f, d: vec4f) -> vec4f { return d * (gate(x) * gate(-x)); }
+fn gate_gradient(x: vec4f, d: vec4f) -> vec4f { return d * sigmoid_slope(x); }
 
 fn candidate(x: f32) -> f32 {
     if CANDIDATE == RELU { return select(x, 0.0, are_at_most_zero(vec4f(x)).x); }
@@ -64,7 +62,7 @@ fn candidate_gradient(x: f32, d: f32) -> f32 {
     return output_gradient(x, d);
 }
 
-fn output(x: f32) -> f32 { return 2.0 * gate(vec4f(2.0 * x)).x - 1.0; }
+fn output(x: f32) -> f32 { return gate_tanh(vec4f(x)).x; }
 
-fn output_gradient(x: f32, d: f32) -> f32 { return d * (4.0 * gate_gradient(vec4f(2.0 * x), vec4f(1.0)).x); }
+fn output_gradient(x: f32, d: f32) -> f32 { return d * tanh_slope(vec4f(x)).x; }
 #endif

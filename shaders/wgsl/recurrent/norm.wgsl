@@ -18,9 +18,7 @@ struct Params {
 
 var<workgroup> exchange: array<vec2f, THREADS>;
 
-fn send(at: u32, message: f32) { store_outgoing(at, message); }
-
-fn keep_at_hand(row: u32, column: u32, message: f32) {}
+fn publish(at: Place, column: u32, value: f32) { store_outgoing(at.later * OUTGOING_WIDTH + column, value); }
 
 fn message(at: Place, unit: u32) -> f32 { return incoming[params.incoming_at + incoming_row(at) * INCOMING_WIDTH + unit]; }
 

@@ -1,4 +1,4 @@
-// Where one unit of one row lies at one step, and how its result reaches the next stage.
+// Where one unit of one row lies at one step.
 //
 // Tensors with a row for each time are [steps][batch]. Histories of states and messages have one slot
 // more: a step reads its `earlier` slot and writes its `later` one, in the order of the sweep.
@@ -64,11 +64,4 @@ fn steps_to_compute() -> vec2u {
     let live = clamp(longest, params.first_time, params.first_time + params.steps) - params.first_time;
     let steps = select(vec2u(0u, live + PADDING_COMPUTED), vec2u(params.steps - live, params.steps), params.reversed != 0u);
     return clamp(steps, params.span.xx, params.span.yy);
-}
-
-// A NaN loses its sign, so that no value can be taken for the sentinel.
-fn publish(at: Place, column: u32, value: f32) {
-    let message = bitcast<f32>(bitcast<u32>(value) & select(~0u, ~SIGN, is_nan(value)));
-    send(at.later * OUTGOING_WIDTH + column, message);
-    keep_at_hand(at.row, column, message);
 }

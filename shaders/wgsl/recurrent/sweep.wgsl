@@ -4,21 +4,24 @@
 // between, and who waits for whom. Steps past the longest row only pass the state on.
 //
 // A path is a variant and not an override: NVIDIA keeps the weights in registers only while the
-// functions that touch them are called from one place, dead code included.
+// functions that touch them are called from one place, dead code included. Its code is easily
+// upset: time any change here, even a new helper function, on the rows with f32 and batch 64.
 
 #arguments
 #import recurrent/tile
 
+#if atomic_messages
+#if several_tiles
+#import recurrent/paths/resident_tiles
+#else
+#import recurrent/paths/resident
+#endif
+#else
 #if one_workgroup
 #import recurrent/paths/one_workgroup
 #else
 fn keep_at_hand(row: u32, column: u32, message: f32) {}
 #if resident
-#if atomic_messages
-#import recurrent/atomic_messages
-#else
-#import recurrent/plain_messages
-#endif
 #if several_tiles
 #import recurrent/paths/resident_tiles
 #else
@@ -29,6 +32,7 @@ fn keep_at_hand(row: u32, column: u32, message: f32) {}
 #import recurrent/paths/rescue
 #else
 #import recurrent/paths/stepwise
+#endif
 #endif
 #endif
 #endif

@@ -115,7 +115,8 @@ impl Span {
             flag: alarm.map(|alarm| &alarm.flag),
             report: alarm.map(|alarm| &alarm.report),
             spins: spins(device),
-            atomic_messages: device.architecture.polling >= Polling::Atomic,
+            atomic_messages: tiling.path == Path::Resident
+                && device.architecture.polling >= Polling::Atomic,
             polls_by_writing: device.architecture.polling == Polling::ReadModifyWrite,
             pause: work.pause(tiling),
             one_workgroup: tiling.path == Path::OneWorkgroup,

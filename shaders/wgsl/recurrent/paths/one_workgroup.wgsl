@@ -1,8 +1,6 @@
 // All steps in one dispatch. A group has a few rows and all the weights in its registers, so it waits
 // for no other. `publish` leaves each step's messages in its shared memory.
 
-#import recurrent/plain_messages
-
 fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, false); }
 
 fn keep_at_hand(row: u32, column: u32, message: f32) {

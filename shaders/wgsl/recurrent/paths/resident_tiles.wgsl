@@ -11,9 +11,11 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
     request(place(steps.x, tiles.first.x, 0u), 0u, true);
     for (var step = steps.x; step < steps.y; step++) {
         for (var tile = 0u; tile < tiles.count; tile++) {
-            // What a cell carries is loaded by the word, whose other half a neighbour has written.
-            if IS_ATOMIC && PER_PACKET > 4u { storageBarrier(); }
             let corner = corner_of(tiles, tile);
+#if atomic_messages
+            // What a cell carries is loaded by the word, whose other half a neighbour has written.
+            if PER_PACKET > 4u { storageBarrier(); }
+#endif
             let next = select(vec2u(step, tile + 1u), vec2u(step + 1u, 0u), tile + 1u == tiles.count);
             let next_corner = corner_of(tiles, next.y);
             let is_only_tile = next_corner.x == corner.x;
