@@ -3,7 +3,8 @@
 //! A test gets a [`Rig`] from [`on_device`], takes its inputs and outputs from it, runs operations
 //! with [`Rig::run`], and [compares](assert_close) the results with a [`reference`](mod@reference).
 //!
-//! `VKSEQ_TEST_DEVICE` chooses the device, and `VKSEQ_TEST_VALIDATE=0` runs without the layers.
+//! `VKSEQ_TEST_DEVICE` chooses the device, `VKSEQ_TEST_PLAN_LIKE` a described GPU whose plans it takes,
+//! and `VKSEQ_TEST_VALIDATE=0` runs without the layers.
 
 mod array;
 mod compare;
