@@ -46,7 +46,7 @@ struct Arguments {
     /// Plans with what `vkseq tune` has written
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
-    /// Only compiles the rows and a sweep of recurrent layers, and fails if a pipeline spills
+    /// Only compiles, and fails if a pipeline spills. The row `sweep` is then many recurrent layers
     #[arg(long)]
     spills: bool,
     /// Prints the time of each kernel, with a barrier and a timestamp after every dispatch
@@ -105,9 +105,11 @@ fn main() -> Result<()> {
     device.tuning_note().map_or(Ok(()), |note| Err(anyhow!("{note}")))?;
     if arguments.spills {
         for name in names {
-            rows::prepare(&device, &options, name)?.compile()?;
+            match name {
+                "sweep" => spills::compile_sweep(&device)?,
+                _ => drop(rows::prepare(&device, &options, name)?.compile()?),
+            }
         }
-        spills::compile_sweep(&device)?;
         return spills::report(&device);
     }
     let (mut clocks, mut times) = (Clocks::new(&device)?, Map::new());
