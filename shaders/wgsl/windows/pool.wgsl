@@ -11,14 +11,14 @@ override Y_TYPE: u32;
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     if flat_thread(id) >= params.count { return; }
-    walk_to(flat_thread(id));
+    start_at(flat_thread(id));
     var total = bitcast<f32>(select(SIGN | INFINITY, 0u, AVERAGES));
     var winner = ABSENT;
     var tap = vec2u();
     for (var number = 0u; number < tap_count(); number++) {
-        let at = first_tap_of(own_place()) + tap * pair(DILATION);
+        let at = first_tap_of(own_place()) + tap * windows.dilation;
         tap = next_tap(tap);
-        if any(at >= pair(EXTENTS)) { continue; }
+        if any(at >= windows.extents) { continue; }
         let value = as_float(X_TYPE, load_x(X_TYPE, offset_of_other(at)));
         if AVERAGES {
             total += value;

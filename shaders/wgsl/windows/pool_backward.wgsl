@@ -17,14 +17,14 @@ struct Params {
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     if flat_thread(id) >= params.count { return; }
-    walk_to(flat_thread(id));
+    start_at(flat_thread(id));
     var total = 0.0;
     var tap = vec2u();
     for (var number = 0u; number < tap_count(); number++) {
-        let distance = own_place() - pair(START) - tap * pair(DILATION);
-        let window = distance / pair(STRIDE);
+        let distance = own_place() - windows.start - tap * windows.dilation;
+        let window = distance / windows.stride;
         tap = next_tap(tap);
-        if any((bitcast<vec2i>(distance) < vec2i()) | (window * pair(STRIDE) != distance) | (window >= pair(EXTENTS))) { continue; }
+        if any((bitcast<vec2i>(distance) < vec2i()) | (window * windows.stride != distance) | (window >= windows.extents)) { continue; }
         let offset = offset_of_other(window);
         if AVERAGES {
             total += d_y[params.d_y_at + offset] / counted_taps(window);
