@@ -46,7 +46,7 @@ struct Arguments {
     /// Plans with what `vkseq tune` has written
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
-    /// Only compiles, and fails if a pipeline spills. The row `sweep` is then many recurrent layers
+    /// Only compiles, and fails if a pipeline spills. The row `sweep` is then many layers and products
     #[arg(long)]
     spills: bool,
     /// Prints the time of each kernel, with a barrier and a timestamp after every dispatch

@@ -44,6 +44,8 @@ pub(crate) struct Overheads {
     pub read: usize,
     /// How many times its own size an f16 operand matrix takes.
     pub operand: usize,
+    /// For each element of a product's slab that a thread gathers.
+    pub gathered: usize,
     /// The most operand matrices that stay in registers from step to step.
     pub most_held: usize,
 }
@@ -84,6 +86,7 @@ impl Architecture {
             cell: 12,
             read: 0,
             operand: 1,
+            gathered: 0,
             most_held: usize::MAX,
         },
         loads_in_flight: 8,
@@ -105,6 +108,7 @@ impl Architecture {
             cell: 14,
             read: 0,
             operand: 4,
+            gathered: 1,
             most_held: 8,
         },
         ..Self::NVIDIA
@@ -120,6 +124,7 @@ impl Architecture {
             load: 6,
             cell: 4,
             read: 2,
+            gathered: 3,
             ..Self::NVIDIA.overheads
         },
         polling: Polling::ReadModifyWrite,

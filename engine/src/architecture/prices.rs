@@ -6,6 +6,7 @@
 
 use super::Costs;
 
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Prices {
     /// A step of the stepwise path, before any work.
     pub step_dispatch: usize,
@@ -89,6 +90,7 @@ impl Prices {
 /// What a workgroup computes of a product. In f32 its workers are threads with blocks of 4 x 4, and
 /// in f16 they are subgroups with cooperative matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct ProductTile {
     /// Down, then across.
     pub workers: [usize; 2],

@@ -56,3 +56,18 @@ impl<K: Copy + Eq + Hash, V: Copy> Memo<K, V> {
         value
     }
 }
+
+#[cfg(test)]
+impl<K: Copy + Eq + Hash, V: Copy> Memo<K, V> {
+    pub fn asked(&self) -> Vec<K> {
+        self.0.read().keys().copied().collect()
+    }
+
+    /// Gives `value` in place of the search's result, while `record` runs.
+    pub fn forcing<T>(&self, key: K, value: V, record: impl FnOnce() -> T) -> T {
+        self.0.write().insert(key, value);
+        let result = record();
+        self.0.write().remove(&key);
+        result
+    }
+}

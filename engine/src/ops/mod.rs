@@ -6,6 +6,8 @@
 mod activation;
 mod argmax;
 pub(crate) mod argument;
+#[cfg(test)]
+mod calibration;
 mod contraction;
 mod conv;
 mod copy;

@@ -113,6 +113,12 @@ impl Recorder {
         self.dispatches.len()
     }
 
+    /// Drops the dispatches of all other kernels, so that these can be timed alone.
+    #[cfg(test)]
+    pub(crate) fn keep_only(&mut self, kernels: &[&str]) {
+        self.dispatches.retain(|own| kernels.iter().any(|name| own.module.name.starts_with(name)));
+    }
+
     /// The operation that errors are reported for.
     pub(crate) fn operation_name(&self) -> &'static str {
         self.operation.map_or("record", |(name, _)| name)

@@ -17,10 +17,10 @@ const MOST_SPLITS: usize = 64;
 
 /// For a team on each element.
 #[derive(Clone, Copy)]
-struct Teams {
+pub(in crate::ops) struct Teams {
     team: usize,
     k_per_split: usize,
-    cycles: usize,
+    pub cycles: usize,
 }
 
 impl Contraction {
@@ -40,7 +40,8 @@ impl Contraction {
         let may_split = this.may_split && 4 * MOST_SPLITS * c.len() < device.binding_bytes;
         let sizes =
             Sizes { mnk: this.sizes(), groups: this.groups(), may_split, is_gathered: true };
-        let ([m, n, k], teams) = (sizes.mnk, Teams::new(device, sizes));
+        let prices = Prices::new(&device.architecture.costs);
+        let ([m, n, k], teams) = (sizes.mnk, Teams::new(device, &prices, sizes));
         let plan = match side {
             Some(_) if this.places == M => {
                 Plan::new(device, side, Sizes { mnk: [n, m, k], ..sizes }).transposed()
@@ -242,8 +243,8 @@ impl Contraction {
 
 impl Teams {
     /// As large as it takes to fill the device. The cycles compare with a tile's.
-    fn new(device: &Capabilities, Sizes { mnk: [m, n, k], groups, may_split, .. }: Sizes) -> Self {
-        let price = Prices::new(&device.architecture.costs);
+    pub fn new(device: &Capabilities, price: &Prices, sizes: Sizes) -> Self {
+        let Sizes { mnk: [m, n, k], groups, may_split, .. } = sizes;
         let (results, cores) = (groups * m * n, device.cores_or_guess());
         let turns = k.div_ceil(direct::IN_FLIGHT).max(1);
         let wanted = (cores * BUSY_THREADS / results.max(1)).clamp(1, turns);

@@ -4,6 +4,8 @@
 mod kernels;
 mod operand;
 
+#[cfg(test)]
+pub(super) use kernels::Teams;
 pub(super) use operand::Operand;
 
 use super::pieces::{Piece, axis_past_binding, halved};

@@ -1,6 +1,8 @@
 //! Matrix products.
 
 mod batch;
+#[cfg(test)]
+pub(super) mod calibration;
 mod halves;
 mod lines;
 mod matrices;

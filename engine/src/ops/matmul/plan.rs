@@ -8,15 +8,21 @@ use crate::architecture::{Prices, ProductTile as Tile};
 use crate::ops::memo::{Machine, Memo};
 use crate::{Architecture, Capabilities};
 
+pub(super) static FOUND: Memo<(Machine, Option<usize>, Sizes), Plan> = Memo::new();
+
 // Where no other fits, or the compiler is slow. They have no price.
 const SMALL_SCALAR_TILE: Tile =
     Tile { workers: [4, 8], blocks: [2, 1], depth: 8, speed: 1, wait: 0 };
+// Each thread gathers few elements for it, and so keeps few addresses.
+const FRUGAL_SCALAR_TILE: Tile =
+    Tile { workers: [16, 16], blocks: [1, 1], depth: 16, speed: 1, wait: 0 };
 const SMALL_MATRIX_TILE: Tile =
     Tile { workers: [2, 1], blocks: [1, 2], depth: 16, speed: 1, wait: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(in crate::ops) struct Plan {
-    tile: Tile,
+    pub(super) tile: Tile,
     /// The tile's rows and columns.
     pub size: [usize; 2],
     slabs: usize,
@@ -28,6 +34,7 @@ pub(in crate::ops) struct Plan {
 
 /// What is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(in crate::ops) struct Sizes {
     pub mnk: [usize; 3],
     /// How many such products there are.
@@ -46,45 +53,51 @@ impl Sizes {
 impl Plan {
     /// `side` is that of the cooperative matrices, for an f16 product.
     pub fn new(device: &Capabilities, side: Option<usize>, sizes: Sizes) -> Self {
-        static FOUND: Memo<(Machine, Option<usize>, Sizes), Plan> = Memo::new();
         let device = Machine::from(device);
-        FOUND.get((device, side, sizes), || Self::search(&device, side, sizes))
+        FOUND.get((device, side, sizes), || {
+            let small = match side {
+                Some(_) => SMALL_MATRIX_TILE,
+                None if FRUGAL_SCALAR_TILE.fits(&device, side, sizes) => FRUGAL_SCALAR_TILE,
+                None => SMALL_SCALAR_TILE,
+            };
+            let best = Self::candidates(&device, side, sizes).min_by_key(|plan| plan.cycles);
+            best.unwrap_or_else(|| Self::with(&device, side, small, sizes.mnk[2], 1))
+        })
     }
 
-    fn search(device: &Machine, side: Option<usize>, sizes: Sizes) -> Self {
+    /// All that fit the device, each with its price.
+    pub(super) fn candidates(
+        device: &Machine,
+        side: Option<usize>,
+        sizes: Sizes,
+    ) -> impl Iterator<Item = Self> {
         let (k, architecture) = (sizes.mnk[2], &device.architecture);
-        let with = |tile: Tile, splits: usize| {
-            // A driver that caps loop turns may count those of the inner loops too.
-            let longest = device.loop_turns.map_or(usize::MAX, |turns| turns / 16);
-            let k_per_split = k.div_ceil(splits).clamp(1, longest).next_multiple_of(tile.depth);
-            let slabs = if tile.shared_bytes(side, 2) <= device.shared_bytes { 2 } else { 1 };
-            Self {
-                tile,
-                size: tile.size(side),
-                slabs,
-                k_per_split,
-                splits: k.div_ceil(k_per_split).max(1),
-                cycles: None,
-            }
-        };
-        let lanes = side.and(device.subgroup_size).unwrap_or(1);
-        let threads = |tile: &Tile| tile.workers[0] * tile.workers[1] * lanes;
-        let fitting =
-            Tile::priced(architecture.costs, side.is_some(), sizes.is_gathered).filter(|tile| {
-                !architecture.compiles_slowly
-                    && tile.shared_bytes(side, 1) <= device.shared_bytes
-                    && threads(tile) <= device.threads
-                    && tile.registers(architecture, side, threads(tile))
-                        <= architecture.registers_of(threads(tile))
-            });
         let splits =
             if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
-        let plans = fitting.flat_map(|tile| splits.iter().map(move |&splits| with(tile, splits)));
         let prices = Prices::new(&architecture.costs);
-        let priced = plans
-            .map(|plan| Self { cycles: Some(plan.price(device, &prices, side, sizes)), ..plan });
-        let small = if side.is_some() { SMALL_MATRIX_TILE } else { SMALL_SCALAR_TILE };
-        priced.min_by_key(|plan| plan.cycles).unwrap_or(with(small, 1))
+        Tile::priced(architecture.costs, side.is_some(), sizes.is_gathered)
+            .filter(move |tile| tile.fits(device, side, sizes))
+            .flat_map(move |tile| {
+                splits.iter().map(move |&splits| Self::with(device, side, tile, k, splits))
+            })
+            .map(move |plan| Self {
+                cycles: Some(plan.price(device, &prices, side, sizes)),
+                ..plan
+            })
+    }
+
+    fn with(device: &Machine, side: Option<usize>, tile: Tile, k: usize, splits: usize) -> Self {
+        // A driver that caps loop turns may count those of the inner loops too.
+        let longest = device.loop_turns.map_or(usize::MAX, |turns| turns / 16);
+        let k_per_split = k.div_ceil(splits).clamp(1, longest).next_multiple_of(tile.depth);
+        Self {
+            tile,
+            size: tile.size(side),
+            slabs: if tile.shared_bytes(side, 2) <= device.shared_bytes { 2 } else { 1 },
+            k_per_split,
+            splits: k.div_ceil(k_per_split).max(1),
+            cycles: None,
+        }
     }
 
     /// For cooperative matrices, with m and n exchanged.
@@ -136,7 +149,7 @@ impl Plan {
         }
     }
 
-    fn price(
+    pub(super) fn price(
         &self,
         device: &Machine,
         price: &Prices,
@@ -166,12 +179,31 @@ impl Tile {
         [0, 1].map(|axis| side.unwrap_or(4) * self.workers[axis] * self.blocks[axis])
     }
 
+    fn fits(&self, device: &Machine, side: Option<usize>, sizes: Sizes) -> bool {
+        let (architecture, lanes) = (&device.architecture, side.and(device.subgroup_size));
+        let threads = self.workers[0] * self.workers[1] * lanes.unwrap_or(1);
+        !architecture.compiles_slowly
+            && self.shared_bytes(side, 1) <= device.shared_bytes
+            && threads <= device.threads
+            && self.registers(architecture, side, threads, sizes.is_gathered)
+                <= architecture.registers_of(threads)
+    }
+
     /// Of each thread: its sums, its operands, and its part of the next slab.
-    fn registers(&self, architecture: &Architecture, side: Option<usize>, threads: usize) -> usize {
+    fn registers(
+        &self,
+        architecture: &Architecture,
+        side: Option<usize>,
+        threads: usize,
+        is_gathered: bool,
+    ) -> usize {
         const ADDRESSES: usize = 24;
         let ([rows, columns], [down, across]) = (self.size(side), self.blocks);
         let (sums, slab) = (rows * columns / threads, (rows + columns) * self.depth);
+        let gathering =
+            if is_gathered { architecture.overheads.gathered * slab / threads } else { 0 };
         ADDRESSES
+            + gathering
             + match side {
                 // Compilers fetch operands ahead, about as many as there are sums.
                 None => 2 * sums + 16 * slab.div_ceil(16 * threads),

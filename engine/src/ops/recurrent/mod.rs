@@ -6,6 +6,8 @@
 
 mod arguments;
 mod backward;
+#[cfg(test)]
+pub(super) mod calibration;
 mod call;
 mod cell;
 mod forward;

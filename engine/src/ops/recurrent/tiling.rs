@@ -7,8 +7,11 @@ use super::RecurrentPath;
 use crate::architecture::{Overheads, Prices};
 use crate::ops::memo::{Machine, Memo};
 
+pub(super) static FOUND: Memo<(Machine, Work, Path, usize), Option<Tiling>> = Memo::new();
+
 /// The products of one step: each row's `incoming` messages with `gates` rows of weights for each unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Work {
     pub batch: usize,
     pub units: usize,
@@ -20,6 +23,7 @@ pub(super) struct Work {
 
 /// The files of `recurrent/paths/`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Path {
     #[default]
     Stepwise,
@@ -30,6 +34,7 @@ pub(super) enum Path {
 
 /// The fields are named as the kernel's overrides are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Tiling {
     pub path: Path,
     pub rows: usize,
@@ -84,23 +89,22 @@ impl Work {
             RecurrentPath::OneWorkgroup => Path::OneWorkgroup,
             RecurrentPath::Resident => Path::Resident,
         };
-        static FOUND: Memo<(Machine, Work, Path, usize), Option<Tiling>> = Memo::new();
-        FOUND.get((*device, *self, path, sweeps), || self.search(device, path, sweeps))
+        FOUND.get((*device, *self, path, sweeps), || {
+            self.candidates(device, path, sweeps).into_iter().min_by_key(|tiling| tiling.cycles)
+        })
     }
 
-    fn search(&self, device: &Machine, path: Path, sweeps: usize) -> Option<Tiling> {
-        let (mut best, prices) = (None::<Tiling>, Prices::new(&device.architecture.costs));
+    /// All that fit the device, each with its price.
+    pub fn candidates(&self, device: &Machine, path: Path, sweeps: usize) -> Vec<Tiling> {
+        let (mut all, prices) = (Vec::new(), Prices::new(&device.architecture.costs));
         self.for_each_tile(device, path, |tile| {
-            let priced = self
-                .spread(device, tile, sweeps)
-                .filter(|tiling| self.fits(device, tiling))
-                .map(|tiling| Tiling {
-                    cycles: self.cycles(device, &prices, &tiling, sweeps),
-                    ..tiling
-                });
-            best = best.into_iter().chain(priced).min_by_key(|tiling| tiling.cycles);
+            let tiling = self.spread(device, tile, sweeps).filter(|own| self.fits(device, own));
+            all.extend(tiling.map(|tiling| Tiling {
+                cycles: self.cycles(device, &prices, &tiling, sweeps),
+                ..tiling
+            }));
         });
-        best
+        all
     }
 
     /// A rescue's speed hardly matters, and it must be quick to compile and to skip.
@@ -272,7 +276,7 @@ impl Work {
     }
 
     /// The cycles of one step on the busiest core.
-    fn cycles(&self, device: &Machine, price: &Prices, tile: &Tiling, sweeps: usize) -> usize {
+    pub fn cycles(&self, device: &Machine, price: &Prices, tile: &Tiling, sweeps: usize) -> usize {
         let crowd = (tile.groups[0] * tile.groups[1] * sweeps).div_ceil(device.cores);
         // An instruction takes a cycle for each 128 threads of a core.
         let sharing = (crowd * tile.threads).div_ceil(128);

@@ -1,0 +1,115 @@
+//! The products that `ops/calibration` times.
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::{FOUND, Plan, Sizes};
+use super::{Matmul, matmul};
+use crate::architecture::ProductTile;
+use crate::ops::calibration::{Coefficients, worth_timing};
+use crate::ops::contraction::Teams;
+use crate::ops::memo::Machine;
+use crate::ops::{Conv, Window, conv};
+use crate::{Capabilities, DType, Device, Recorder, Result};
+
+/// Their m, n and k.
+const SIZES: [[usize; 3]; 9] = [
+    [32, 48, 384],
+    [64, 1000, 192],
+    [256, 1000, 768],
+    [104, 2048, 528],
+    [800, 200, 720],
+    [704, 656, 9984],
+    [256, 12_800, 768],
+    [6400, 2048, 528],
+    [4096, 4096, 1536],
+];
+/// Of the convolutions that stand for products whose operands are gathered.
+const TAPS: usize = 3;
+
+/// A product with a plan, or with none if teams compute it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::ops) struct Product {
+    side: Option<usize>,
+    sizes: Sizes,
+    plan: Option<Plan>,
+}
+
+impl Product {
+    pub fn all(device: &Device) -> Result<Vec<Self>> {
+        let kinds = [[false, false], [false, true], [true, false], [true, true]];
+        let all = kinds.iter().flat_map(|&[in_f16, is_gathered]| {
+            SIZES.map(|mnk| Self::of(device, mnk, in_f16, is_gathered))
+        });
+        Ok(all.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn of(
+        device: &Device,
+        mnk: [usize; 3],
+        in_f16: bool,
+        is_gathered: bool,
+    ) -> Result<Vec<Self>> {
+        let capabilities = device.capabilities();
+        let (machine, side) =
+            (Machine::from(&capabilities), capabilities.cooperative_matrix.filter(|_| in_f16));
+        let guess = Self { side, sizes: Sizes { is_gathered, ..Sizes::of_one(mnk) }, plan: None };
+        // Only the operation knows whether it may split.
+        guess.record_operation(&mut device.record(), 1)?;
+        let asked = FOUND.asked().into_iter().find(|&(own, own_side, sizes)| {
+            (own, own_side, sizes.mnk, sizes.is_gathered) == (machine, side, mnk, is_gathered)
+        });
+        let (.., sizes) = asked.expect("the operation plans a product of these sizes");
+        let plans = worth_timing(Plan::candidates(&machine, side, sizes).collect(), |plan| {
+            plan.cycles.unwrap_or(0)
+        });
+        let has_teams = is_gathered && mnk.iter().product::<usize>() < 1 << 28;
+        let plans = plans.into_iter().map(Some).chain(has_teams.then_some(None));
+        Ok(plans.map(|plan| Self { side, sizes, plan }).collect())
+    }
+
+    pub fn record(&self, rec: &mut Recorder, count: usize) -> Result<()> {
+        let Self { side, sizes, plan } = *self;
+        let device = rec.capabilities();
+        // Teams take a product if they are cheaper than its plan.
+        let cycles = Some(if plan.is_some() { 0 } else { usize::MAX });
+        let mut plan = plan.unwrap_or_else(|| Plan::new(device, side, sizes));
+        plan.cycles = cycles;
+        FOUND.forcing((device.into(), side, sizes), plan, || self.record_operation(rec, count))
+    }
+
+    fn record_operation(&self, rec: &mut Recorder, count: usize) -> Result<()> {
+        let ([m, n, k], dtype) =
+            (self.sizes.mnk, if self.side.is_some() { DType::F16 } else { DType::F32 });
+        let mut scratch = |shape: &[usize]| rec.scratch(dtype, shape);
+        if self.sizes.is_gathered {
+            let (x, weight) = (scratch(&[1, k / TAPS, n])?, scratch(&[m, k / TAPS, TAPS])?);
+            let (y, options) =
+                (scratch(&[1, m, n])?, Conv::new(Window::default().padding(TAPS / 2)));
+            (0..count).try_for_each(|_| conv(rec, &x, &weight, &y, &options))
+        } else {
+            let (a, b, y) = (scratch(&[m, k])?, scratch(&[k, n])?, scratch(&[m, n])?);
+            (0..count).try_for_each(|_| matmul(rec, &a, &b, &y, &Matmul::default()))
+        }
+    }
+
+    /// The name of its tile, with the built-in speed and wait.
+    pub fn tile(&self) -> Option<(String, [usize; 2])> {
+        let ProductTile { workers, blocks, depth, speed, wait } = self.plan?.tile;
+        let gathering = if self.sizes.is_gathered { "gathering " } else { "" };
+        let kind = if self.side.is_some() { "matrix" } else { "scalar" };
+        Some((format!("{gathering}{kind} {workers:?} {blocks:?} {depth}"), [speed, wait]))
+    }
+
+    /// With the dispatch, which prices leave out, since all plans have one.
+    pub fn cycles(&self, device: &Capabilities, coefficients: &Coefficients) -> usize {
+        let Coefficients { prices, tiles } = coefficients;
+        device.architecture.costs.dispatch
+            + match self.plan.zip(self.tile()) {
+                Some((mut plan, (name, _))) => {
+                    [plan.tile.speed, plan.tile.wait] = tiles[&name];
+                    plan.price(&device.into(), prices, self.side, self.sizes)
+                }
+                None => Teams::new(device, prices, self.sizes).cycles,
+            }
+    }
+}

@@ -1,0 +1,92 @@
+//! The sweeps that `ops/calibration` times.
+
+use serde::{Deserialize, Serialize};
+
+use super::tiling::{FOUND, Path, Tiling, Work};
+use super::{
+    Cell, CellWeights, Recurrence, Recurrent, RecurrentGradients, RecurrentPath, RecurrentPlan,
+    RecurrentShape, Saved, recurrent_backward,
+};
+use crate::architecture::Prices;
+use crate::ops::calibration::worth_timing;
+use crate::ops::{Gradient, Precision};
+use crate::{Capabilities, DType, Recorder, Result};
+
+/// Batch and hidden size.
+const F32_SIZES: [[usize; 2]; 9] =
+    [[1, 32], [128, 64], [1, 128], [20, 200], [1, 256], [1, 512], [64, 512], [8, 650], [1, 1024]];
+const F16_SIZES: [[usize; 2]; 5] = [[64, 256], [16, 512], [64, 512], [64, 1024], [256, 1024]];
+
+/// One pass of an LSTM layer, with a tiling.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::ops) struct Sweep {
+    is_backward: bool,
+    work: Work,
+    tiling: Tiling,
+}
+
+impl Sweep {
+    pub fn all(device: &Capabilities) -> Result<Vec<Self>> {
+        let in_f32 = F32_SIZES.iter().map(|&size| Self::of(device, size, false));
+        let in_f16 = F16_SIZES.iter().map(|&size| Self::of(device, size, true));
+        Ok(in_f32.chain(in_f16).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Both passes, on every path that fits.
+    pub fn of(
+        device: &Capabilities,
+        [batch, hidden]: [usize; 2],
+        in_f16: bool,
+    ) -> Result<Vec<Self>> {
+        let (shape, mut all) = (RecurrentShape::new(2, batch, hidden, hidden), Vec::new());
+        for path in [Path::Stepwise, Path::OneWorkgroup, Path::Resident] {
+            let plan = RecurrentPlan::new(device, &shape, &options(path, in_f16))?;
+            for (is_backward, pass) in [(false, plan.forward), (true, plan.backward)] {
+                let Some((work, _)) = pass.tilings[0].filter(|(_, best)| best.path == path) else {
+                    continue;
+                };
+                let tilings =
+                    worth_timing(work.candidates(&device.into(), path, 1), |own| own.cycles);
+                all.extend(tilings.into_iter().map(|tiling| Self { is_backward, work, tiling }));
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn record(&self, rec: &mut Recorder, steps: usize) -> Result<()> {
+        let (Self { is_backward, work, tiling }, hidden) = (*self, self.work.units);
+        let [weight, x, y] =
+            [&[4 * hidden, hidden][..], &[steps, work.batch, hidden], &[steps, work.batch, hidden]]
+                .map(|shape| rec.scratch(DType::F32, shape));
+        let (weight, x, y) = (weight?, x?, y?);
+        let (weights, mut saved) = ([CellWeights::new(weight.clone(), weight)], Saved::default());
+        let layer = Recurrence::new(&weights[..], options(tiling.path, work.side.is_some()));
+        let layer = layer.input(&x).output(&y);
+        FOUND.forcing((rec.capabilities().into(), work, tiling.path, 1), Some(tiling), || {
+            if !is_backward {
+                return layer.record(rec);
+            }
+            layer.saved(&mut saved).record(rec)?;
+            let gradients = RecurrentGradients::default().x(Gradient::Set(&x));
+            recurrent_backward(rec, &x, &weights, &saved, Some(&y), None, &gradients)
+        })?;
+        // Fills leave the sentinels that resident groups wait on.
+        let pass = if is_backward { "recurrent/backward" } else { "recurrent/forward" };
+        rec.keep_only(&[pass, "strided/copy"]);
+        Ok(())
+    }
+
+    pub fn cycles(&self, device: &Capabilities, prices: &Prices) -> usize {
+        self.work.cycles(&device.into(), prices, &self.tiling, 1)
+    }
+}
+
+fn options(path: Path, in_f16: bool) -> Recurrent<'static> {
+    let path = match path {
+        Path::OneWorkgroup => RecurrentPath::OneWorkgroup,
+        Path::Resident => RecurrentPath::Resident,
+        Path::Stepwise | Path::Rescue => RecurrentPath::Stepwise,
+    };
+    let precision = if in_f16 { Precision::F16 } else { Precision::OfInputs };
+    Recurrent::new(Cell::Lstm).path(path).precision(precision)
+}
