@@ -1,5 +1,6 @@
 //! The second stage: walks a model's nodes once with concrete shapes, and lets each operator build its primitives.
 
+mod branches;
 mod call;
 
 use std::collections::BTreeMap;
@@ -82,6 +83,11 @@ impl File {
 }
 
 impl Scope<'_> {
+    fn inner(&self) -> Scope<'_> {
+        let (attributes, depth) = (self.attributes, self.depth + 1);
+        Scope { values: FxHashMap::default(), outer: Some(self), attributes, depth }
+    }
+
     fn get(&self, name: &str) -> Result<Value, String> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
         scopes
@@ -173,12 +179,6 @@ impl Walk<'_> {
         self.within("nodes", self.nodes, limits::NODES, label)?;
         self.within("levels of branches and functions", scope.depth, limits::NESTING, label)?;
         let call = Call::new(inputs, scope.attributes_of(node), node.outputs.len(), file.opset);
-        let inner = Scope {
-            values: FxHashMap::default(),
-            outer: Some(scope),
-            attributes: scope.attributes,
-            depth: scope.depth + 1,
-        };
         if let Some(build) = operators::named(operator) {
             let outputs = build(&call)
                 .and_then(|outputs| call.finish().map(|()| outputs))
@@ -195,14 +195,15 @@ impl Walk<'_> {
             )?;
             Ok(outputs)
         } else if operator == "If" {
-            let branch = call.input(0).and_then(Value::number).and_then(|test| {
-                call.graph(if test.is_true() { "then_branch" } else { "else_branch" })
-            });
-            self.graph(branch.map_err(|problem| self.error(label, problem))?, &[], inner)
+            self.branches(&call, label, scope)
         } else if let Some(function) = file.functions.get(operator) {
             let defaults = function.defaults.iter().map(|(name, own)| (name.as_str(), own));
             let attributes = &Vec::from_iter(scope.attributes_of(node).into_iter().chain(defaults));
-            self.graph(&function.body, call.inputs(), Scope { outer: None, attributes, ..inner })
+            self.graph(
+                &function.body,
+                call.inputs(),
+                Scope { outer: None, attributes, ..scope.inner() },
+            )
         } else {
             Err(file.refusal())
         }

@@ -4,10 +4,11 @@ use std::fs;
 
 use vkseq::DType::F32;
 use vkseq_onnx::{Model, Options, limits};
+use vkseq_tests::Tolerance::OfLargest;
 use vkseq_tests::onnx::{BOOL, FLOAT, Graph, INT64, Message, integer, tensor};
-use vkseq_tests::{Array, on_device};
+use vkseq_tests::{Array, assert_close, on_device};
 
-use super::{OPSET, assert_fails, open, prepare};
+use super::{OPSET, assert_fails, open, prepare, run_frame};
 
 /// `y` is `x` plus the weight `w`.
 fn with_weight(weight: Message) -> Vec<u8> {
@@ -120,6 +121,35 @@ fn all_unsupported_operators_are_named_at_once_unless_their_branch_is_not_taken(
         assert_fails(with(Options::default().fixed("test", true)), &["Det, Hardmax"]);
         assert_fails(with(Options::default()), &["node `chooser` (If)", "`test`", "fixed"]);
         assert_eq!(with(Options::default().fixed("test", false)).unwrap().costs().dispatches, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_branch_on_a_signal_is_chosen_in_each_frame_unless_it_decides_a_shape() {
+    on_device(|rig| {
+        let with = |otherwise_formula| {
+            let [mut then, mut otherwise, mut graph] = [(); 3].map(|()| Graph::default());
+            let (root, other) =
+                (then.formula("Sqrt x", &[]), otherwise.formula(otherwise_formula, &[]));
+            then.output("a", &root);
+            otherwise.output("b", &other);
+            graph.input("x", &[2]);
+            graph.input("level", &[1]);
+            let least = graph.formula("ReduceMin x", &[]);
+            let test = graph.node("Greater", &[&least, "level"], &[]);
+            let branches = [branch("then_branch", &then), branch("else_branch", &otherwise)];
+            graph.named_node("chooser", "If", &[&test], &["chosen"], &branches);
+            graph.output("y", "chosen");
+            open(&graph).prepare(&rig.device, &Options::default())
+        };
+        assert_fails(with("ReduceMin x"), &["node `chooser` (If)", "`x`"]);
+        let model = with("Neg x").unwrap();
+        for (x, expected) in [([4.0, 9.0], [2.0, 3.0]), ([-4.0, 9.0], [4.0, -9.0])] {
+            let inputs = [&x[..], &[0.0]].map(|own| rig.input(F32, &Array::row(own)));
+            let y = &run_frame(rig, &model, &inputs, None)?[0];
+            assert_close("y", y, &Array::row(&expected), OfLargest(1e-6));
+        }
         Ok(())
     });
 }
