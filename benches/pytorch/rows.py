@@ -19,6 +19,8 @@ Run = Callable[[], object]
 TABLE = Path(__file__).parent.parent / "rows.txt"
 SIDE = 8192
 IDS, ROWS, WIDTH, BAG = 65_536, 50_257, 768, 32
+# As in `src/clocks.rs` and `src/measure.rs`, so that both sides are warmed and timed alike.
+LOAD_SIDE, LOAD_SECONDS, WARM_UP_SECONDS, MEASURING_SECONDS = 2048, 0.05, 0.02, 0.1
 
 
 @dataclass
@@ -249,23 +251,31 @@ def as_graph(run: Run) -> Run:
     return replay
 
 
+def repeat(run: Run, seconds: float) -> list[float]:
+    """Gives the microseconds of each run, by the wall clock."""
+    ends = [time.perf_counter()]
+    while ends[-1] - ends[0] < seconds:
+        run()
+        torch.cuda.synchronize()
+        ends.append(time.perf_counter())
+    return [1e6 * (b - a) for a, b in pairwise(ends)]
+
+
 def median_microseconds(run: Run, by_wall_clock: bool) -> float:
     """On the GPU's clock, runs are queued back to back, so that launching them costs nothing."""
     run()
-    torch.cuda.synchronize()
+    square = torch.zeros(LOAD_SIDE, LOAD_SIDE, device="cuda")
+    repeat(lambda: square @ square, LOAD_SECONDS)
+    warm_up = repeat(run, WARM_UP_SECONDS)
     if by_wall_clock:
-        ends = []
-        for _ in range(2000):
-            run()
-            torch.cuda.synchronize()
-            ends.append(time.perf_counter() * 1e6)
-        return statistics.median(b - a for a, b in pairwise(ends))
-    events = [torch.Event("cuda", enable_timing=True) for _ in range(31)]
+        return statistics.median(repeat(run, MEASURING_SECONDS))
+    count = max(12, round(1e6 * MEASURING_SECONDS / statistics.median(warm_up)))
+    events = [torch.Event("cuda", enable_timing=True) for _ in range(count)]
     for event in events:
         run()
         event.record()
     torch.cuda.synchronize()
-    return float(statistics.median(a.elapsed_time(b) * 1e3 for a, b in pairwise(events[5:])))
+    return float(statistics.median(a.elapsed_time(b) * 1e3 for a, b in pairwise(events[4:])))
 
 
 def best_way(row: str) -> tuple[float, str]:
@@ -289,14 +299,17 @@ def main() -> None:
         "filter", nargs="*", help="the rows of rows.txt whose names hold any of these"
     )
     parser.add_argument(
-        "--rows", nargs="+", default=[], help="more rows; `tf32` in a name allows cuDNN that type"
+        "--rows",
+        nargs="+",
+        default=[],
+        help="these instead; `tf32` in a name allows cuDNN that type",
     )
     parser.add_argument("--json", type=Path, help="also writes the times to this file")
     arguments = parser.parse_args()
     table = TABLE.read_text(encoding="utf-8").split()
     rows = [row for row in table if any(part in row for part in arguments.filter or [""])]
     times, ways = {}, {}
-    for row in rows + arguments.rows:
+    for row in arguments.rows or rows:
         microseconds, ways[row] = best_way(row)
         times[row] = round(microseconds, 1)
         print(f"{row:<40}{microseconds:>10.1f} us   {ways[row]}", flush=True)

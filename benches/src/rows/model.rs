@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use ndarray::Array1;
 use serde_json::Value;
 use vkseq::nn::Weights;
-use vkseq::{DType, Device, Program, Tensor};
+use vkseq::{DType, Device, Program, Recorder, Tensor, ops};
 use vkseq_onnx::{Array, ElementType, Model, Options, PreparedPort};
 
 use crate::data::Expected;
@@ -15,8 +15,11 @@ use crate::measure::Work;
 
 /// Two programs that round in their own ways through many layers.
 const TOLERANCE: f64 = 1e-4;
+const LARGE: usize = 1 << 14;
 
-/// Inputs are mapped, and a large one is copied to the device first. Only a streaming model's outputs are read back.
+type Named = (String, Tensor);
+
+/// Inputs are mapped, and so are outputs that are read back.
 pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
     let case = Weights::open(case)?;
     let attributes: Value = serde_json::from_str(case.metadata("attrs").context("is no case")?)?;
@@ -52,16 +55,17 @@ pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
         );
     }
 
-    let (state, is_stream) = (prepared.zero_state()?, !feeds.is_empty());
+    let (state, reads_back) =
+        (prepared.zero_state()?, case.metadata("reads_back") != Some("false"));
     let tensors = |ports: &[PreparedPort], make: fn(&Device, DType, &[usize]) -> _| {
         ports
             .iter()
             .map(|port| Ok((port.name.clone(), make(device, DType::F32, &port.shape)?)))
-            .collect::<vkseq::Result<Vec<(String, Tensor)>>>()
+            .collect::<vkseq::Result<Vec<Named>>>()
     };
     let (inputs, outputs) = (
         tensors(prepared.inputs(), Tensor::mapped)?,
-        tensors(prepared.outputs(), if is_stream { Tensor::mapped } else { Tensor::empty })?,
+        tensors(prepared.outputs(), if reads_back { Tensor::mapped } else { Tensor::empty })?,
     );
     let mut results = Vec::from_iter(outputs.iter().map(|(name, tensor)| (name.as_str(), tensor)));
     for (input, output) in feeds {
@@ -83,35 +87,40 @@ pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
         .map(|(name, tensor)| Ok((tensor.clone(), case.floats(&format!("in.{name}"))?)))
         .collect::<Result<Vec<_>>>()?;
     let read =
-        Vec::from_iter(outputs.iter().filter(|_| is_stream).map(|(_, tensor)| tensor.clone()));
+        Vec::from_iter(outputs.iter().filter(|_| reads_back).map(|(_, tensor)| tensor.clone()));
     let exchange = move |program: &Program| {
         written.iter().try_for_each(|(tensor, values)| tensor.write(values))?;
         program.submit()?.wait()?;
         read.iter().try_for_each(|tensor| tensor.to_vec::<f32>().map(drop))
     };
     let work = Work::new(device, expected, move |rec| {
-        let mut near = Vec::new();
-        for (name, tensor) in &inputs {
-            let is_large = tensor.len() > 1 << 14;
-            near.push((
-                name.as_str(),
-                if is_large { rec.scratch(DType::F32, tensor.shape())? } else { tensor.clone() },
-            ));
-            near.last()
-                .filter(|_| is_large)
-                .map_or(Ok(()), |(_, copy)| vkseq::ops::copy(rec, tensor, copy))?;
-        }
-        let inputs = Vec::from_iter(near.iter().map(|(name, tensor)| (*name, tensor)));
-        prepared.record(
-            rec,
-            &inputs,
-            &Vec::from_iter(outputs.iter().map(|(name, tensor)| (name.as_str(), tensor))),
-            &state,
-        )
+        let near_inputs = near(rec, &inputs)?;
+        let near_outputs = if reads_back { near(rec, &outputs)? } else { outputs.clone() };
+        copy_large(rec, &inputs, &near_inputs)?;
+        prepared.record(rec, &borrowed(&near_inputs), &borrowed(&near_outputs), &state)?;
+        if reads_back { copy_large(rec, &near_outputs, &outputs) } else { Ok(()) }
     });
     Ok(Work {
         first_run: Some(Box::new(exchange.clone())),
         round_trip: Some(Box::new(exchange)),
         ..work
     })
+}
+
+/// Scratch in place of the large ones, since kernels are slow on the host's memory.
+fn near(rec: &mut Recorder, mapped: &[Named]) -> vkseq::Result<Vec<Named>> {
+    let near = mapped.iter().map(|(name, tensor)| match tensor.len() > LARGE {
+        true => Ok((name.clone(), rec.scratch(DType::F32, tensor.shape())?)),
+        false => Ok((name.clone(), tensor.clone())),
+    });
+    near.collect()
+}
+
+fn copy_large(rec: &mut Recorder, from: &[Named], to: &[Named]) -> vkseq::Result<()> {
+    let mut large = from.iter().zip(to).filter(|(from, _)| from.1.len() > LARGE);
+    large.try_for_each(|(from, to)| ops::copy(rec, &from.1, &to.1))
+}
+
+fn borrowed(tensors: &[Named]) -> Vec<(&str, &Tensor)> {
+    tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect()
 }

@@ -58,10 +58,11 @@ impl Product {
         let asked = FOUND.asked().into_iter().find(|&(own, own_side, sizes)| {
             (own, own_side, sizes.mnk, sizes.is_gathered) == (machine, side, mnk, is_gathered)
         });
-        let (.., sizes) = asked.expect("the operation plans a product of these sizes");
-        let plans = worth_timing(Plan::candidates(&machine, side, sizes).collect(), |plan| {
-            plan.cycles.unwrap_or(0)
-        });
+        // It cuts one that is too large for a dispatch.
+        let Some((.., sizes)) = asked else { return Ok(Vec::new()) };
+        let plans = Plan::candidates(&machine, side, sizes)
+            .filter(|plan| 4 * plan.splits * mnk[0] * mnk[1] < capabilities.binding_bytes);
+        let plans = worth_timing(plans.collect(), |plan| plan.cycles.unwrap_or(0));
         let has_teams = is_gathered && mnk.iter().product::<usize>() < 1 << 28;
         let plans = plans.into_iter().map(Some).chain(has_teams.then_some(None));
         Ok(plans.map(|plan| Self { side, sizes, plan }).collect())
