@@ -1,8 +1,8 @@
 // The three activations of a cell: of its gates, of its candidate, and of its cell state on the way
 // out. Each `_gradient` takes the activation's input and the gradient of its result.
 //
-// The usual ones are a variant of their own, since all others together are slow to compile. That one
-// trusts the driver's `exp` to pass a NaN on.
+// The usual ones are a variant of their own, since all others together are slow to compile. Every step
+// waits for them, so they test for NaN only where the driver's `exp` may lose one.
 
 #import common/curves
 
@@ -45,13 +45,32 @@ fn output(x: f32) -> f32 { return curve_at(Curve(OUTPUT, OUTPUT_ALPHA, OUTPUT_BE
 
 fn output_gradient(x: f32, d: f32) -> f32 { return curve_gradient(Curve(OUTPUT, OUTPUT_ALPHA, OUTPUT_BETA), vec4f(x), vec4f(d)).x; }
 #else
+#if tests_nan
+fn gate(x: vec4f) -> vec4f { return unless_nan(x, sigmoid(x)); }
+
+fn one_less_gate(x: vec4f) -> vec4f { return gate(-x); }
+
+fn gate_gradient(x: vec4f, d: vec4f) -> vec4f { return unless_nan(x, d * sigmoid_slope(x)); }
+
+fn output(x: f32) -> f32 { return select(gate_tanh(vec4f(x)).x, x, is_nan(x)); }
+
+fn output_gradient(x: f32, d: f32) -> f32 { return select(d * tanh_slope(vec4f(x)).x, x, is_nan(x)); }
+#else
 fn gate(x: vec4f) -> vec4f { return sigmoid(x); }
 
 fn one_less_gate(x: vec4f) -> vec4f { return sigmoid(-x); }
 
 fn gate_gradient(x: vec4f, d: vec4f) -> vec4f { return d * sigmoid_slope(x); }
 
+fn output(x: f32) -> f32 { return gate_tanh(vec4f(x)).x; }
+
+fn output_gradient(x: f32, d: f32) -> f32 { return d * tanh_slope(vec4f(x)).x; }
+#endif
+
 fn candidate(x: f32) -> f32 {
+#if tests_nan
+    if is_nan(x) { return x; }
+#endif
     if CANDIDATE == RELU { return select(x, 0.0, are_at_most_zero(vec4f(x)).x); }
     if CANDIDATE == TANH { return precise_tanh(vec4f(x)).x; }
     return output(x);
@@ -61,8 +80,4 @@ fn candidate_gradient(x: f32, d: f32) -> f32 {
     if CANDIDATE == RELU { return select(d, 0.0, are_at_most_zero(vec4f(x)).x); }
     return output_gradient(x, d);
 }
-
-fn output(x: f32) -> f32 { return gate_tanh(vec4f(x)).x; }
-
-fn output_gradient(x: f32, d: f32) -> f32 { return d * tanh_slope(vec4f(x)).x; }
 #endif

@@ -160,9 +160,8 @@ impl Stage {
             is_followed: first_gate + self.gates < cell.gates,
             takes_new: cell.takes_new,
             coupled: cell.may_couple && options.coupled_gates,
-            other_activations: cell.saved > 0
-                && !(are_usual && options.clip.is_none() && device.architecture.exp_keeps_nan),
-
+            other_activations: cell.saved > 0 && !(are_usual && options.clip.is_none()),
+            tests_nan: !device.architecture.exp_keeps_nan,
             clip: options.clip.unwrap_or(0.0),
             gate: gate.activation,
             gate_alpha: gate.alpha,
