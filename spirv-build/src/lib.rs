@@ -17,6 +17,7 @@
 //! | A variable with a longer name on the same binding | Nothing: it is another view of the same buffer |
 //! | The push constant `x_at` | Nothing: the engine fills in where `x` starts in its binding |
 //! | Any other push constant that is read | A field; `u32` is `usize`, `i32` is `isize`, a vector is an array |
+//! | Bindings or push constants `x_0`, `x_1` and so on | One array `x`, of `Option<T>` for bindings. A variant may have only the first few |
 //! | `override NAME: u32;`, or `i32`, `f32` or `bool` | A field `name`, passed as a specialisation constant |
 //! | `override NAME: vec2u;`, a longer vector, or `array<u32, N>` | An array `name`, with a specialisation constant for each element |
 //! | `override NAME = A * B;` | Nothing: the binding computes it. It is a `u32` |

@@ -167,3 +167,19 @@ fn f16_rounds_to_nearest_and_other_kernels_ask_for_nothing() {
     };
     assert_eq!([rounds("halves.spv"), rounds("words.spv")], [true, false]);
 }
+
+#[test]
+fn bindings_and_push_constants_that_are_numbered_from_zero_become_arrays() {
+    let declarations = "struct Params { n_0: u32, n_1: u32, gate_1: f32 }
+        var<immediate> params: Params;
+        @group(0) @binding(1) var<storage> x_0: array<u32>;
+        @group(0) @binding(2) var<storage> x_1: array<u32>;
+        @group(0) @binding(3) var<storage> x: array<u32>;";
+    let body =
+        "y[0] = x_0[params.n_0] + u32(params.gate_1);\n#if both\ny[1] = x_1[params.n_1];\n#endif\n";
+    let (bindings, _) = build(&[("k", &kernel(declarations, body))]).unwrap();
+    let expected = ["both: bool", "gate_1: f32", "n: [usize; 2]", "x: [Option<T>; 2]", "y: T"];
+    assert_eq!(fields(&bindings), expected);
+    let clash = build(&[("k", &kernel(declarations, "y[0] = x[0] + x_0[0];"))]).unwrap_err();
+    assert!(clash.contains("`x` would name two fields"), "{clash}");
+}

@@ -1,6 +1,6 @@
 use super::Parameter;
 use super::parameter::Supply;
-use crate::ops::{self, AdamW, Clip, Scalar, Sgd};
+use crate::ops::{self, AdamW, Clip, Scalar, Sgd, optimise};
 use crate::{DType, Device, Error, Recorder, Result, Tensor};
 
 /// As in PyTorch's `GradScaler`.
@@ -75,6 +75,16 @@ struct Trained {
     moments: Option<[Tensor; 2]>,
 }
 
+impl Trained {
+    fn tensors(&self) -> optimise::Trained<'_> {
+        optimise::Trained {
+            parameter: self.parameter.value(),
+            gradient: Some(&self.gradient),
+            moments: self.moments.as_ref().map(<[Tensor; 2]>::each_ref),
+        }
+    }
+}
+
 impl Optimiser {
     /// A parameter that is tied to an earlier one is trained once.
     pub fn new(
@@ -89,12 +99,19 @@ impl Optimiser {
         let mut trained: Vec<Trained> = Vec::new();
         for (name, parameter) in parameters {
             if !trained.iter().any(|earlier| earlier.parameter.is_tied_to(parameter)) {
-                let zeros = || Tensor::zeros(device, DType::F32, parameter.value().shape());
-                let moments =
-                    if options.rule == Rule::AdamW { Some([zeros()?, zeros()?]) } else { None };
                 let (name, gradient) = (name.clone(), parameter.gradient_or(Tensor::zeros)?);
-                trained.push(Trained { name, parameter: parameter.clone(), gradient, moments });
+                trained.push(Trained {
+                    name,
+                    parameter: parameter.clone(),
+                    gradient,
+                    moments: None,
+                });
             }
+        }
+        if options.rule == Rule::AdamW {
+            let values = Vec::from_iter(trained.iter().map(|own| own.parameter.value()));
+            let moments = optimise::zeroed_moments(device, &values)?;
+            trained.iter_mut().zip(moments).for_each(|(own, both)| own.moments = Some(both));
         }
         let scalar = |value: f32| Tensor::from_slice(device, &[value], &[1]);
         Ok(Self {
@@ -151,30 +168,28 @@ impl Optimiser {
     /// decay: one that every backward pass since the last step [skipped](super::Accumulate::Skip), or
     /// whose gradient nothing has asked for.
     pub fn step(&self, rec: &mut Recorder) -> Result<()> {
-        let OptimiserOptions { weight_decay, betas, eps, max_norm, .. } = self.options;
+        let OptimiserOptions { rule, weight_decay, betas, eps, max_norm, .. } = self.options;
         let stepped = self.with_gradients(rec);
         let gradients = Vec::from_iter(stepped.iter().map(|trained| &trained.gradient));
         let clip =
             Clip::default().norm(&self.norm).max_norm(max_norm).loss_scale(self.loss_scale());
         rec.all_or_nothing("optimiser", |rec| {
             ops::gradient_norm(rec, &gradients, self.loss_scale(), &self.norm)?;
-            for Trained { parameter, gradient, moments, .. } in stepped {
-                match moments {
-                    Some(moments) => {
-                        let options = AdamW::new(&self.rate, &self.steps)
-                            .betas(betas)
-                            .eps(eps)
-                            .weight_decay(weight_decay)
-                            .clip(clip);
-                        ops::adamw(rec, gradient, parameter.value(), moments.each_ref(), &options)?;
-                    }
-                    None => ops::sgd(
-                        rec,
-                        gradient,
-                        parameter.value(),
-                        &Sgd::new(&self.rate).weight_decay(weight_decay).clip(clip),
-                    )?,
-                }
+            let tensors = Vec::from_iter(stepped.iter().map(|trained| trained.tensors()));
+            for together in tensors.chunks(optimise::TENSORS_AT_ONCE).flat_map(apart_if_overlapping)
+            {
+                match rule {
+                    Rule::Sgd => Sgd::new(&self.rate)
+                        .weight_decay(weight_decay)
+                        .clip(clip)
+                        .step(rec, together),
+                    Rule::AdamW => AdamW::new(&self.rate, &self.steps)
+                        .betas(betas)
+                        .eps(eps)
+                        .weight_decay(weight_decay)
+                        .clip(clip)
+                        .step(rec, together),
+                }?;
             }
             ops::advance_if_finite(rec, &self.steps, &self.norm)?;
             self.loss_scale().map_or(Ok(()), |scale| {
@@ -205,4 +220,14 @@ impl Optimiser {
     fn loss_scale(&self) -> Option<&Tensor> {
         self.options.loss_scaling.then_some(&self.loss_scale)
     }
+}
+
+/// Parameters that share memory and are not tied take their steps one after another.
+fn apart_if_overlapping<'l, 't>(
+    list: &'l [optimise::Trained<'t>],
+) -> impl Iterator<Item = &'l [optimise::Trained<'t>]> {
+    let overlaps = list.iter().enumerate().any(|(index, own)| {
+        list[..index].iter().any(|earlier| earlier.parameter.may_overlap(own.parameter))
+    });
+    list.chunks(if overlaps { 1 } else { list.len() })
 }

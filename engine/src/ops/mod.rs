@@ -31,7 +31,7 @@ mod losses;
 mod matmul;
 mod memo;
 pub(crate) mod operation;
-mod optimise;
+pub(crate) mod optimise;
 mod pieces;
 mod pool;
 mod recurrent;

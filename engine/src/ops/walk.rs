@@ -67,16 +67,10 @@ impl Walk {
         let strides = (0..self.axes[0].strides.len())
             .flat_map(|view| self.axes.iter().map(move |axis| axis.strides[view] as usize));
         extents.chain(strides).chain(own).enumerate().for_each(|(at, word)| words[at] = word);
-        let [words_0, words_4, words_8, words_12, words_16] =
-            std::array::from_fn(|quad| words.as_chunks().0[quad]);
         views::Arguments {
             rank,
             count: self.count(),
-            words_0,
-            words_4,
-            words_8,
-            words_12,
-            words_16,
+            words: std::array::from_fn(|quad| words.as_chunks().0[quad]),
             late_words: std::array::from_fn(|at| words[PUSHED_WORDS + at]),
         }
     }

@@ -61,6 +61,7 @@ impl Recorder {
             let (access, start) = self.bind(binding, tensor, &mut filler)?;
             match binding.start_word {
                 Some(word) => launch.push[word] = start,
+                None if tensor.is_none() => {}
                 None => {
                     assert_eq!(start, 0, "{} needs `{}` aligned", launch.module.name, binding.name)
                 }

@@ -1,4 +1,4 @@
-// An f32 tensor that is read in quads, with the `access` given. Absent elements read as zero.
+// An f32 tensor that is moved in quads, from `start` in its binding. Absent elements read as zero.
 
 #import common/quad
 
@@ -6,7 +6,7 @@
 @group(0) @binding($slot) var<storage, $access> $name_quads: array<vec4f>;
 
 fn load_$name(origin: u32, quad: Quad) -> vec4f {
-    let at = params.$name_at + origin + quad.at;
+    let at = $start + origin + quad.at;
     var values = vec4f();
     if WIDE {
         if quad.present.x { values = $name_quads[at.x / 4u]; }
@@ -17,3 +17,16 @@ fn load_$name(origin: u32, quad: Quad) -> vec4f {
     }
     return values;
 }
+
+#if $writes
+fn store_$name(origin: u32, quad: Quad, values: vec4f) {
+    let at = $start + origin + quad.at;
+    if WIDE {
+        if quad.present.x { $name_quads[at.x / 4u] = values; }
+    } else {
+        for (var i = 0u; i < 4u; i++) {
+            if quad.present[i] { $name[at[i]] = values[i]; }
+        }
+    }
+}
+#endif

@@ -8,14 +8,14 @@
 #import common/curves
 #import common/elements_out name=y slot=8
 #import expression/floats
-#import expression/input name=x0 slot=0
-#import expression/input name=x1 slot=1
-#import expression/input name=x2 slot=2
-#import expression/input name=x3 slot=3
-#import expression/input name=x4 slot=4
-#import expression/input name=x5 slot=5
-#import expression/input name=x6 slot=6
-#import expression/input name=x7 slot=7
+#import expression/input name=x_0 slot=0
+#import expression/input name=x_1 slot=1
+#import expression/input name=x_2 slot=2
+#import expression/input name=x_3 slot=3
+#import expression/input name=x_4 slot=4
+#import expression/input name=x_5 slot=5
+#import expression/input name=x_6 slot=6
+#import expression/input name=x_7 slot=7
 #import expression/integers
 #import strided/views
 
@@ -81,7 +81,7 @@ fn main(id: Invocation) {
     let item = flat_thread(id) * select(1u, 4u, WIDE);
     if item >= params.count { return; }
     walk_to(item);
-    take_x0(); take_x1(); take_x2(); take_x3(); take_x4(); take_x5(); take_x6(); take_x7();
+    take_x_0(); take_x_1(); take_x_2(); take_x_3(); take_x_4(); take_x_5(); take_x_6(); take_x_7();
     var steps = STEPS;
     for (var i = 0u; i < STEP_COUNT; i++) { values[INPUTS + i] = take_step(steps[i]); }
 

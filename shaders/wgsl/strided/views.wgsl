@@ -14,10 +14,10 @@ override LATE_WORDS: array<u32, 116>;
 
 struct Params {
     words_0: vec4u,
+    words_1: vec4u,
+    words_2: vec4u,
+    words_3: vec4u,
     words_4: vec4u,
-    words_8: vec4u,
-    words_12: vec4u,
-    words_16: vec4u,
     count: u32,
 }
 var<immediate> params: Params;
@@ -33,7 +33,7 @@ fn word(at: u32) -> u32 {
 
 // Comes before all else.
 fn walk_to(item: u32) {
-    early_words = array(params.words_0, params.words_4, params.words_8, params.words_12, params.words_16);
+    early_words = array(params.words_0, params.words_1, params.words_2, params.words_3, params.words_4);
     late_words = LATE_WORDS;
     var rest = item;
     for (var axis = 0u; axis < RANK - 1u; axis++) {

@@ -13,6 +13,19 @@ pub struct Field<'a> {
     pub name: &'a str,
     /// In Rust, with `T` for a tensor.
     pub ty: String,
+    /// Its place, if it is an element of the array `name`.
+    pub index: Option<usize>,
+}
+
+/// The array and the place in it, for one of the bindings or push constants `x_0`, `x_1` and so on.
+pub fn element<'a>(interface: &Interface, name: &'a str) -> Option<(&'a str, usize)> {
+    let has = |name: String| {
+        interface.bindings.iter().any(|binding| binding.name == name)
+            || interface.params.iter().any(|param| param.is_read && param.name == name)
+    };
+    let (array, index) = name.rsplit_once('_')?;
+    let index: usize = index.parse().ok().filter(|own: &usize| own.to_string() == index)?;
+    (0..=index).all(|earlier| has(format!("{array}_{earlier}"))).then_some((array, index))
 }
 
 /// The expression that reads a field of `kernel`.
@@ -22,7 +35,8 @@ pub fn fields(variant: &Variant) -> Vec<Field<'_>> {
     let Interface { bindings, params, overrides, .. } = &variant.interface;
     let flags = variant.flags.iter().map(|flag| (&flag.group, &flag.name, "bool".into()));
     let bindings = bindings.iter().map(|binding| {
-        (&binding.group, &binding.name, if binding.optional { "Option<T>" } else { "T" }.into())
+        let optional = binding.optional || element(&variant.interface, &binding.name).is_some();
+        (&binding.group, &binding.name, if optional { "Option<T>" } else { "T" }.into())
     });
     let params = params.iter().filter(|param| param.is_read).map(|param| {
         let ty = match param.components {
@@ -41,7 +55,11 @@ pub fn fields(variant: &Variant) -> Vec<Field<'_>> {
         Override::Derived(_) => None,
     });
     let all = flags.chain(bindings).chain(params).chain(overrides);
-    all.map(|(group, name, ty)| Field { group, name, ty }).collect()
+    let fields = all.map(|(group, name, ty)| {
+        let (array, index) = element(&variant.interface, name).unzip();
+        Field { group, name: array.unwrap_or(name), ty, index }
+    });
+    fields.collect()
 }
 
 fn rust_type(kind: ScalarKind) -> &'static str {

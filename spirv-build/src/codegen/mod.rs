@@ -18,6 +18,8 @@ struct Item<'a> {
     constants: BTreeMap<&'a str, u32>,
     /// All that any variant lets the host decide, with its Rust type.
     fields: BTreeMap<&'a str, String>,
+    /// Of the fields that are arrays of that type.
+    lengths: BTreeMap<&'a str, usize>,
     /// None for shared arguments.
     variants: &'a [Variant],
     groups: BTreeSet<&'a str>,
@@ -45,17 +47,23 @@ fn gather<'a>(variant: &'a Variant, items: &mut Items<'a>) -> Result<(), Error> 
         }
     }
     let mut own = BTreeSet::new();
-    for Field { group, name, ty } in fields::fields(variant) {
+    for Field { group, name, ty, index } in fields::fields(variant) {
         items.entry(kernel).or_default().groups.extend(group.as_deref());
-        let fields = &mut items.entry(group.as_deref().unwrap_or(kernel)).or_default().fields;
+        let Item { fields, lengths, .. } =
+            items.entry(group.as_deref().unwrap_or(kernel)).or_default();
+        let is_mixed = fields.contains_key(name) && lengths.contains_key(name) != index.is_some();
         let known = fields.entry(name).or_insert_with(|| ty.clone());
         // A tensor is optional only if nothing needs it.
         let are_tensors = known.contains('T') && ty.contains('T');
-        if !own.insert((group, name)) || (*known != ty && !are_tensors) {
+        if !own.insert((group, name, index)) || is_mixed || (*known != ty && !are_tensors) {
             return Err(Error::rule(kernel, format!("`{name}` would name two fields")));
         }
         if ty == "T" {
             *known = ty;
+        }
+        if let Some(index) = index {
+            let length = lengths.entry(name).or_default();
+            *length = (index + 1).max(*length);
         }
     }
     Ok(())
@@ -73,7 +81,10 @@ impl Item<'_> {
             .fields
             .clone()
             .into_iter()
-            .map(|(name, ty)| (format!("r#{name}"), ty))
+            .map(|(name, ty)| match self.lengths.get(name) {
+                Some(length) => (format!("r#{name}"), format!("[{ty}; {length}]")),
+                None => (format!("r#{name}"), ty),
+            })
             .collect::<BTreeMap<_, _>>();
         for group in &self.groups {
             let root = "super::".repeat(file.split('/').count());
@@ -108,7 +119,7 @@ impl Item<'_> {
         Ok(format!(
             "use {types}::{{Binding, FastPath, Launch, Module}};
 {declarations}impl<T> From<Kernel<T>> for Launch<T> {{
-fn from(kernel: Kernel<T>) -> Self {{ match ({flags}) {{\n{arms}}} }}
+fn from(mut kernel: Kernel<T>) -> Self {{ match ({flags}) {{\n{arms}}} }}
 }}\n"
         ))
     }
@@ -117,6 +128,10 @@ fn from(kernel: Kernel<T>) -> Self {{ match ({flags}) {{\n{arms}}} }}
 /// Turns a `Kernel` into this variant's `Launch`.
 fn launch(variant: &Variant) -> String {
     let interface = &variant.interface;
+    let path = |group: &Group, name: &str| match fields::element(interface, name) {
+        Some((array, index)) => format!("{}[{index}]", path(group, array)),
+        None => path(group, name),
+    };
     let (overrides, constants) = fields::constants(interface, &path);
     format!(
         "static MODULE: Module = {module};
@@ -126,10 +141,10 @@ fn launch(variant: &Variant) -> String {
         module = module(variant),
         words = interface.push_bytes / 4,
         stores = fields::stores(interface, &path),
-        tensors = join(&interface.bindings, |binding| format!(
-            "{}.into(),",
-            path(&binding.group, &binding.name)
-        )),
+        tensors = join(&interface.bindings, |Binding { group, name, .. }| {
+            let is_element = fields::element(interface, name).is_some();
+            format!("{}.{}(),", path(group, name), if is_element { "take" } else { "into" })
+        }),
         threads = interface.threads,
         shared_bytes = interface.shared_bytes,
     )

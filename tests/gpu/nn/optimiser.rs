@@ -1,9 +1,12 @@
 use vkseq::DType::F32;
 use vkseq::nn::{Optimiser, OptimiserOptions, Parameter, Rule, Weights, serialize};
-use vkseq::ops::Scalar;
+use vkseq::ops::{AdamW, Scalar};
 use vkseq::{Result, Tensor};
-use vkseq_tests::Tolerance::{Exact, OfEach};
-use vkseq_tests::{Array, Rig, assert_close, on_device};
+use vkseq_tests::Tolerance::{Exact, OfEach, OfLargest};
+use vkseq_tests::{
+    Array, Rig, assert_close, device_options, on_device, on_device_with, reference,
+    with_small_bindings,
+};
 
 /// Two parameters of one element each, which start at 1. The first has a second, tied name.
 struct Pair<'a> {
@@ -92,6 +95,117 @@ fn an_optimiser_restored_from_its_state_goes_on_with_the_same_bits() {
         second.both.write(&first.both.to_vec::<f32>()?)?;
         [&first, &second].into_iter().try_for_each(|pair| pair.step([-1e4, 2e3]))?;
         assert_close("weights", &second.both, &Array::read(&first.both)?, Exact);
+        Ok(())
+    });
+}
+
+fn optimiser_of(
+    rig: &Rig,
+    values: &[Tensor],
+    options: OptimiserOptions,
+) -> Result<(Vec<Parameter>, Optimiser)> {
+    let parameters = Vec::from_iter(values.iter().cloned().map(Parameter::new));
+    let named =
+        Vec::from_iter((0..).map(|number: usize| number.to_string()).zip(parameters.clone()));
+    Ok((parameters, Optimiser::new(&rig.device, &named, &options)?))
+}
+
+#[test]
+fn many_parameters_of_any_size_and_place_follow_the_reference() {
+    let test = |rig: &Rig| {
+        rig.cases([Rule::Sgd, Rule::AdamW].repeat(4), |rule| {
+            let sizes = rig.pick(&[
+                &[4, 64, 1024, 2052][..],
+                &[1, 65, 1025],
+                &[0, 3, 8, 8, 8, 5000, 40_000],
+            ]);
+            let first = Vec::from_iter(
+                (0..rig.number(13..=30))
+                    .map(|_| rig.uniform(&[rig.pick(sizes)], -1.0..1.0).rounded(F32)),
+            );
+            // Guarded tensors lie anywhere in their buffers, and the others at the start.
+            let values = first.iter().map(|host| match rig.number(0..=5) {
+                0 => Ok(rig.variable(F32, host).tensor),
+                _ => Tensor::from_slice(&rig.device, &host.map(|x| x as f32).values, &host.shape),
+            });
+            let values = values.collect::<Result<Vec<_>>>()?;
+            let options =
+                OptimiserOptions::new(rule, 0.125).weight_decay(0.25).eps(1e-3).max_norm(2.0);
+            let (parameters, optimiser) = optimiser_of(rig, &values, options)?;
+            let mut wanted = Vec::from_iter(first.into_iter().map(|parameter| {
+                let zeros = parameter.map(|_| 0.0);
+                reference::AdamW { parameter, moments: [zeros.clone(), zeros], steps: 0 }
+            }));
+            // One whose gradient nothing asks for is left out.
+            let idle = rig.number(0..=values.len() - 1);
+            for _ in 0..3 {
+                let mut slopes = Vec::new();
+                for (number, parameter) in
+                    parameters.iter().enumerate().filter(|(number, _)| *number != idle)
+                {
+                    let own = rig.uniform(parameter.value().shape(), -2.0..2.0).rounded(F32);
+                    parameter.gradient()?.write(&own.map(|slope| slope as f32).values)?;
+                    slopes.push((number, own));
+                }
+                rig.run(|rec| optimiser.step(rec))?;
+                let norm = reference::norm(slopes.iter().map(|(_, own)| own));
+                assert_close("norm", optimiser.norm(), &Array::row(&[norm]), OfEach(1e-6));
+                for (number, own) in slopes {
+                    let (want, own) = (
+                        &mut wanted[number],
+                        own.map(|slope| slope * reference::clip_factor(norm, 2.0)),
+                    );
+                    match rule {
+                        Rule::Sgd => {
+                            want.parameter =
+                                want.parameter.zip(&own, |p, g| p - 0.125 * (g + 0.25 * p))
+                        }
+                        _ => {
+                            want.step(&own, 0.125, &AdamW::new(0.0, 0).weight_decay(0.25).eps(1e-3))
+                        }
+                    }
+                }
+            }
+            for (value, want) in values.iter().zip(&wanted) {
+                assert_close("parameter", value, &want.parameter, OfLargest(1e-5));
+            }
+            Ok(())
+        })
+    };
+    on_device(test);
+    with_small_bindings(test);
+}
+
+#[test]
+fn one_dispatch_serves_twelve_parameters() {
+    on_device_with(&device_options().profile(true), |rig| {
+        rig.cases([Rule::Sgd, Rule::AdamW], |rule| {
+            let values = (1..=24).map(|rows| Tensor::zeros(&rig.device, F32, &[rows, 20]));
+            let values = values.collect::<Result<Vec<_>>>()?;
+            let (_, optimiser) = optimiser_of(rig, &values, OptimiserOptions::new(rule, 0.1))?;
+            rig.device.take_profile();
+            rig.device.run(|rec| optimiser.step(rec))?;
+            let spans = rig.device.take_profile();
+            let count =
+                |kernel| spans.iter().filter(|span| span.kernel.starts_with(kernel)).count();
+            assert_eq!([count("training/squares"), count("training/update")], [2 + 1, 2]);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn two_parameters_over_one_tensor_take_a_step_each() {
+    on_device(|rig| {
+        let value = Tensor::from_slice(&rig.device, &[1f32; 4], &[4])?;
+        let (parameters, optimiser) = optimiser_of(
+            rig,
+            &[value.clone(), value.clone()],
+            OptimiserOptions::new(Rule::Sgd, 0.5),
+        )?;
+        parameters.iter().try_for_each(|parameter| parameter.gradient()?.write(&[3f32; 4]))?;
+        rig.run(|rec| optimiser.step(rec))?;
+        assert_close("weights", &value, &Array::full(&[4], -2.0), Exact);
         Ok(())
     });
 }

@@ -182,19 +182,10 @@ impl Lowered {
         let steps =
             Vec::from_iter(cone.values.iter().filter_map(|&at| self.step(at, cone, &mut words)));
         let uses = |codes: &[usize]| steps.iter().any(|step| codes.contains(&(step & 0xff)));
-        let [x0, x1, x2, x3, x4, x5, x6, x7] =
-            std::array::from_fn(|slot| parts.get(slot)?.as_ref());
         let remainders = [kernel::REMAINDER, kernel::MODULO, kernel::DIVIDE];
         let kernel = kernel::Kernel {
             views: walk.arguments(words),
-            x0,
-            x1,
-            x2,
-            x3,
-            x4,
-            x5,
-            x6,
-            x7,
+            x: std::array::from_fn(|slot| parts.get(slot)?.as_ref()),
             y,
             y_type: y.dtype().code(),
             result_is_integer: cone.values.last().is_some_and(|&at| self.values[at].is_integer()),

@@ -1,8 +1,12 @@
 //! Gradient norms, clipping, optimiser steps and loss scaling, with no read-back.
 
-use vkseq_shaders::training::{rescale, squares, update};
+mod norm;
+mod update;
 
-use super::operation::is_wide;
+pub(crate) use update::{TENSORS_AT_ONCE, Trained, zeroed_moments};
+use vkseq_shaders::training::{rescale, update as kernel};
+
+use self::update::Update;
 use super::pieces::pieces;
 use super::{Operation, Scalar, operation};
 use crate::record::Grid;
@@ -47,6 +51,15 @@ impl<'a> Sgd<'a> {
     pub fn new(rate: impl Into<Scalar<'a>>) -> Self {
         Self { rate: rate.into(), weight_decay: 0.0, clip: Clip::default() }
     }
+
+    pub(crate) fn step(&self, rec: &mut Recorder, all: &[Trained<'_>]) -> Result<()> {
+        operation(rec, "sgd", |op| {
+            let Self { rate, weight_decay, clip } = *self;
+            let rate = Some(op.read_amount("rate", rate)?);
+            Update { rule: kernel::SGD, rate, weight_decay, clip, ..Update::default() }
+                .record(op, all.iter().map(|&trained| ("parameter", trained)))
+        })
+    }
 }
 
 /// The options of [`adamw`].
@@ -81,6 +94,19 @@ impl<'a> AdamW<'a> {
             clip: Clip::default(),
         }
     }
+
+    pub(crate) fn step(&self, rec: &mut Recorder, all: &[Trained<'_>]) -> Result<()> {
+        operation(rec, "adamw", |op| {
+            let Self { rate, steps, betas, eps, weight_decay, clip } = *self;
+            if !betas.iter().all(|beta| (0.0..1.0).contains(beta)) {
+                return Err(op.refuse("betas", format!("is {betas:?}; expected 0 to just under 1")));
+            }
+            let (rate, steps) =
+                (Some(op.read_amount("rate", rate)?), Some(op.read_scalar("steps", steps)?));
+            Update { rule: kernel::ADAMW, rate, steps, betas, eps, weight_decay, clip }
+                .record(op, all.iter().map(|&trained| ("parameter", trained)))
+        })
+    }
 }
 
 /// The L2 norm of all `gradients` together, divided by the `loss_scale` if there is one.
@@ -100,8 +126,6 @@ pub fn gradient_norm(
     loss_scale: Option<&Tensor>,
     norm: &Tensor,
 ) -> Result<()> {
-    /// Partial sums of each piece come in multiples of this, so that their ranges need no barrier.
-    const ALIGNED_GROUPS: usize = 64;
     operation(rec, "gradient_norm", |op| {
         let mut pieces = Vec::new();
         for (index, gradient) in gradients.iter().enumerate() {
@@ -111,41 +135,7 @@ pub fn gradient_norm(
         let loss_scale = single(op, "loss_scale", loss_scale)?;
         op.output("norm", norm)?.floats()?.single()?;
         let norm = &op.target(norm, DType::F32)?;
-
-        let lanes = op.capabilities().subgroup_size;
-        let team = op.capabilities().architecture.largest_team.max(lanes.unwrap_or(1));
-        let groups = |piece: &Tensor| {
-            piece
-                .len()
-                .div_ceil(4 * team * squares::IN_FLIGHT)
-                .next_multiple_of(ALIGNED_GROUPS)
-                .min(1024)
-        };
-        let partials = &op.scratch(DType::F32, &[pieces.iter().map(groups).sum()])?;
-        let kernel = |x, y, root| {
-            let (count, wide) = (Tensor::len(x), is_wide(Tensor::len(x), [x]));
-            squares::Kernel {
-                x,
-                y,
-                root,
-                count,
-                wide,
-                loss_scale: loss_scale.filter(|_| root),
-                team,
-                subgroups: lanes.is_some(),
-                lanes: lanes.unwrap_or(1),
-            }
-        };
-        let mut start = 0;
-        let slices = pieces.iter().map(|piece| {
-            start += groups(piece);
-            partials.slice(0, start - groups(piece)..start)
-        });
-        let slices = slices.collect::<Result<Vec<_>>>()?;
-        for (piece, slice) in pieces.iter().zip(&slices) {
-            op.launch(kernel(piece, slice, false), Grid::groups(slice.len()))?;
-        }
-        op.launch(kernel(partials, norm, true), Grid::groups(1))
+        norm::record(op, &pieces, loss_scale, norm)
     })
 }
 
@@ -166,10 +156,10 @@ pub fn gradient_norm(
 /// ```
 pub fn clip_gradients(rec: &mut Recorder, gradients: &[&Tensor], clip: &Clip<'_>) -> Result<()> {
     operation(rec, "clip_gradients", |op| {
-        let update = Update { rule: update::CLIP, clip: *clip, ..Update::default() };
-        gradients.iter().enumerate().try_for_each(|(index, gradient)| {
-            update.record(op, (&format!("gradients[{index}]"), gradient), None, None)
-        })
+        let named = gradients.iter().enumerate().map(|(index, &parameter)| {
+            (format!("gradients[{index}]"), Trained { parameter, gradient: None, moments: None })
+        });
+        Update { rule: kernel::CLIP, clip: *clip, ..Update::default() }.record(op, named)
     })
 }
 
@@ -189,16 +179,7 @@ pub fn sgd(
     parameter: &Tensor,
     options: &Sgd<'_>,
 ) -> Result<()> {
-    operation(rec, "sgd", |op| {
-        let Sgd { rate, weight_decay, clip } = *options;
-        let rate = Some(op.read_amount("rate", rate)?);
-        Update { rule: update::SGD, rate, weight_decay, clip, ..Update::default() }.record(
-            op,
-            ("parameter", parameter),
-            Some(gradient),
-            None,
-        )
-    })
+    options.step(rec, &[Trained { parameter, gradient: Some(gradient), moments: None }])
 }
 
 /// One step of AdamW on one parameter. `moments` are the running mean and mean square of its
@@ -224,20 +205,7 @@ pub fn adamw(
     moments: [&Tensor; 2],
     options: &AdamW<'_>,
 ) -> Result<()> {
-    operation(rec, "adamw", |op| {
-        let AdamW { rate, steps, betas, eps, weight_decay, clip } = *options;
-        if !betas.iter().all(|beta| (0.0..1.0).contains(beta)) {
-            return Err(op.refuse("betas", format!("is {betas:?}; expected 0 to just under 1")));
-        }
-        let (rate, steps) =
-            (Some(op.read_amount("rate", rate)?), Some(op.read_scalar("steps", steps)?));
-        Update { rule: update::ADAMW, rate, steps, betas, eps, weight_decay, clip }.record(
-            op,
-            ("parameter", parameter),
-            Some(gradient),
-            Some(moments),
-        )
-    })
+    options.step(rec, &[Trained { parameter, gradient: Some(gradient), moments: Some(moments) }])
 }
 
 /// Dynamic loss scaling. Halves the f32 `loss_scale` if `norm` is not finite, and doubles it when
@@ -277,75 +245,6 @@ pub fn update_loss_scale(
             Grid::groups(1),
         )
     })
-}
-
-#[derive(Default)]
-struct Update<'a> {
-    rule: usize,
-    rate: Option<Tensor>,
-    steps: Option<Tensor>,
-    betas: [f64; 2],
-    eps: f32,
-    weight_decay: f32,
-    clip: Clip<'a>,
-}
-
-impl Update<'_> {
-    fn record(
-        &self,
-        op: &mut Operation<'_>,
-        (name, parameter): (&str, &Tensor),
-        gradient: Option<&Tensor>,
-        moments: Option<[&Tensor; 2]>,
-    ) -> Result<()> {
-        let Clip { norm, max_norm, loss_scale } = self.clip;
-        if max_norm.is_nan() || max_norm <= 0.0 || (norm.is_none() && max_norm.is_finite()) {
-            return Err(op.refuse(
-                "max_norm",
-                format!("is {max_norm}; expected more than 0, and a `norm` to compare it with"),
-            ));
-        }
-        op.check_not_negative("eps", self.eps)?;
-        op.check_not_negative("weight_decay", self.weight_decay)?;
-        let (norm, loss_scale) = (single(op, "norm", norm)?, single(op, "loss_scale", loss_scale)?);
-        let shape = parameter.shape();
-        let gradient = op.read_optional("gradient", gradient, shape)?;
-        let mut updated = |name, tensor: Option<&Tensor>| {
-            let Some(tensor) = tensor else { return Ok(Vec::new()) };
-            op.output(name, tensor)?.floats()?.shaped(shape)?;
-            let target = op.target_with_contents(tensor, DType::F32)?;
-            bindable_pieces(op, &target)
-        };
-        let parameters = updated(name, Some(parameter))?;
-        let means = updated("moments[0]", moments.map(|both| both[0]))?;
-        let squares = updated("moments[1]", moments.map(|both| both[1]))?;
-        let gradients =
-            gradient.map_or(Ok(Vec::new()), |gradient| bindable_pieces(op, &gradient))?;
-
-        parameters.iter().enumerate().try_for_each(|(piece, parameter)| {
-            let (gradient, mean, square, count) =
-                (gradients.get(piece), means.get(piece), squares.get(piece), parameter.len());
-            let kernel = update::Kernel {
-                parameter,
-                gradient,
-                mean,
-                square,
-                norm,
-                loss_scale,
-                count,
-                rule: self.rule,
-                rate: self.rate.as_ref(),
-                steps: self.steps.as_ref(),
-                beta_gaps: self.betas.map(|beta| (1.0 - beta) as f32),
-                beta_logs: self.betas.map(|beta| beta.ln().max(-100.0) as f32),
-                eps: self.eps,
-                weight_decay: self.weight_decay,
-                max_norm: max_norm.min(f32::MAX),
-                wide: is_wide(count, [Some(parameter), gradient, mean, square]),
-            };
-            op.launch(kernel, Grid::items(count, 4 * update::THREADS))
-        })
-    }
 }
 
 fn single<'a>(
