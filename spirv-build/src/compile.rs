@@ -55,7 +55,7 @@ impl Variant {
 }
 
 pub fn variants(sources: &Sources, kernel: &str, options: Options) -> Result<Vec<Variant>, Error> {
-    let flags = all_flags(sources, kernel)?;
+    let flags = all_flags(sources, kernel, options)?;
     let mut variants: Vec<(String, Variant)> = Vec::new();
     for choice in 0..1 << flags.len() {
         let flags = flags.iter().zip(0..).map(|((name, group), bit)| Flag {
@@ -84,15 +84,29 @@ pub fn variants(sources: &Sources, kernel: &str, options: Options) -> Result<Vec
 
 /// A flag may guard an import that tests further flags, so link until no new one turns up. Each
 /// belongs to the first file that tests it.
-fn all_flags(sources: &Sources, kernel: &str) -> Result<BTreeMap<String, Group>, Error> {
+fn all_flags(
+    sources: &Sources,
+    kernel: &str,
+    options: Options,
+) -> Result<BTreeMap<String, Group>, Error> {
     let mut flags = BTreeMap::new();
     loop {
-        let (known, linked) =
-            (flags.len(), sources.link(kernel, &flags.keys().cloned().collect())?);
-        for (flag, &file) in &linked.flags {
-            flags.entry(flag.clone()).or_insert_with(|| linked.group_of(file));
+        let known = Vec::from_iter(flags.keys().cloned());
+        let all_set = (1usize << known.len()) - 1;
+        // The released form looks behind no `#else`, and its structs must not gain a field.
+        let choices = (if options.is_released_form { all_set } else { 0 }..=all_set).rev();
+        for choice in choices {
+            let enabled = known.iter().zip(0..).filter(|(_, bit)| choice >> bit & 1 == 1);
+            let linked =
+                sources.link(kernel, &enabled.map(|(flag, _)| String::clone(flag)).collect())?;
+            for (flag, &file) in &linked.flags {
+                flags.entry(flag.clone()).or_insert_with(|| linked.group_of(file));
+            }
+            if flags.len() > known.len() {
+                break;
+            }
         }
-        if flags.len() == known {
+        if flags.len() == known.len() {
             return Ok(flags);
         }
     }

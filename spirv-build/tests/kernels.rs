@@ -183,3 +183,11 @@ fn bindings_and_push_constants_that_are_numbered_from_zero_become_arrays() {
     let clash = build(&[("k", &kernel(declarations, "y[0] = x[0] + x_0[0];"))]).unwrap_err();
     assert!(clash.contains("`x` would name two fields"), "{clash}");
 }
+
+#[test]
+fn a_flag_is_found_in_a_file_that_only_one_mix_of_other_flags_imports() {
+    let imports = "#if a\n#if b\n#else\n#import inner\n#endif\n#endif";
+    let inner = "#if deep\nconst DEEP = 1u;\n#endif";
+    let (bindings, _) = build(&[("k", &kernel(imports, "y[0] = 1u;")), ("inner", inner)]).unwrap();
+    assert_eq!(fields(&bindings), ["a: bool", "b: bool", "deep: bool", "y: T"]);
+}
