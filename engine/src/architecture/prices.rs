@@ -14,7 +14,9 @@ pub(crate) struct Prices {
     pub chunk: usize,
     /// The exchange of a step's messages within one workgroup.
     pub exchange: usize,
-    /// The same among resident groups, and what each group that sends adds to it.
+    /// What it adds to each step there that inputs are loaded one step less ahead.
+    pub late_inputs: usize,
+    /// The exchange among resident groups, and what each group that sends adds to it.
     pub trip: usize,
     pub sender: usize,
     /// The wait for a slab of messages alone, and with its weights.
@@ -64,6 +66,7 @@ impl Prices {
             step_dispatch: dispatch(4350),
             chunk: dispatch(20_000),
             exchange: barrier(200),
+            late_inputs: load(60),
             trip: trip(480),
             sender: trip(7),
             awaited_slab: trip(345),

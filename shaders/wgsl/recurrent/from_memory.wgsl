@@ -1,5 +1,7 @@
 // A step of a tile whose weights are read as they are used.
 
+#import recurrent/tile matrices=matrices alone=false partly_held=false
+
 struct Params { slabs: u32 }
 
 fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {

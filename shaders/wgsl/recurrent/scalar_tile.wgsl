@@ -2,6 +2,8 @@
 //
 // A thread has WIDTH blocks of four columns, and of each slab DEPTH packets. TEAM neighbours share
 // their columns and take neighbouring packets; SPLITS such teams cover the slab.
+//
+// A group that is `alone` makes its own messages. Weights that are `partly_held` go on in memory.
 
 const PER_PACKET = 4u;
 
@@ -12,14 +14,32 @@ override DEPTH: u32;
 
 override BLOCKS = COLUMNS / (4u * WIDTH);
 override THREADS = TEAM * BLOCKS * SPLITS;
+#if $partly_held
+#import recurrent/streamed_weights
+override SLAB = TEAM * SPLITS * (DEPTH + STREAMED);
+#else
 override SLAB = TEAM * SPLITS * DEPTH;
+#endif
 override SHARED_PACKETS = ROWS * SLAB;
 override HELD = HELD_SLABS * DEPTH * WIDTH;
 override SUMS = ROWS * WIDTH;
 
 @group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][packet]
 
+#if $alone
+override BOTH_PAGES = 2u * SHARED_PACKETS;
+
+var<workgroup> shared_messages: array<vec4u, BOTH_PAGES>; // [page][row][packet]
+// Where the page that is multiplied starts.
+var<private> page = 0u;
+
+// With a block for each gate, a team has all gates of its four units.
+fn own_column(block: u32) -> u32 { return 4u * (block * BLOCKS + thread / TEAM % BLOCKS); }
+#else
 var<workgroup> shared_messages: array<vec4u, SHARED_PACKETS>; // [row][packet]
+
+fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH + block); }
+#endif
 
 // A column of each matrix is one k of four columns of the tile.
 var<private> held_weights: array<mat4x4f, HELD>;
@@ -28,8 +48,6 @@ var<private> tile_sums: array<vec4f, SUMS>;
 fn own_split() -> u32 { return thread / (TEAM * BLOCKS); }
 
 fn own_packet(depth: u32) -> u32 { return (depth * SPLITS + own_split()) * TEAM + thread % TEAM; }
-
-fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH + block); }
 
 fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + row) * COLUMNS + column; }
 
@@ -52,6 +70,9 @@ fn load_weights(first_unit: u32, slab: u32, held: u32) {
             held_weights[(held * DEPTH + depth) * WIDTH + block] = transpose(by_column);
         }
     }
+#if $partly_held
+    streamed_unit = first_unit;
+#endif
 }
 
 fn clear_sums() {
@@ -61,7 +82,11 @@ fn clear_sums() {
 fn multiply(held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         for (var row = 0u; row < ROWS; row++) {
+#if $alone
+            let values = bitcast<vec4f>(shared_messages[page + row * SLAB + own_packet(depth)]);
+#else
             let values = bitcast<vec4f>(shared_messages[row * SLAB + own_packet(depth)]);
+#endif
             for (var block = 0u; block < WIDTH; block++) {
                 let by_k = held_weights[(held * DEPTH + depth) * WIDTH + block];
                 let half = fma(values.yyyy, by_k[1], fma(values.xxxx, by_k[0], tile_sums[row * WIDTH + block]));
@@ -69,6 +94,9 @@ fn multiply(held: u32) {
             }
         }
     }
+#if $partly_held
+    multiply_streamed(held);
+#endif
 }
 
 #if subgroups

@@ -8,7 +8,6 @@
 // upset: time any change here, even a new helper function, on the rows with f32 and batch 64.
 
 #arguments
-#import recurrent/tile
 
 #if atomic_messages
 #if several_tiles

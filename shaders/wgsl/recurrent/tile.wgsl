@@ -5,10 +5,10 @@
 // finishes the step. The messages are multiplied a slab of packets at a time.
 
 #import recurrent/messages
-#if matrices
+#if $matrices
 #import recurrent/matrix_tile
 #else
-#import recurrent/scalar_tile
+#import recurrent/scalar_tile alone=$alone partly_held=$partly_held
 #endif
 
 override ROWS: u32;

@@ -11,7 +11,7 @@ mod streaming;
 mod variants;
 mod weights;
 
-use vkseq::ops::{Cell, RecurrentPath, Reset, Update};
+use vkseq::ops::{Cell, RecurrentPath, Reset, SweepPlan, Update};
 
 const PATHS: [RecurrentPath; 3] =
     [RecurrentPath::Stepwise, RecurrentPath::OneWorkgroup, RecurrentPath::Resident];
@@ -19,3 +19,7 @@ const PATHS: [RecurrentPath; 3] =
 /// The cells whose step is one product, which every path can run.
 const FUSED_CELLS: [Cell; 5] =
     [Cell::Lstm, Cell::GRU, Cell::Gru(Reset::After, Update::TakesNew), Cell::Tanh, Cell::Relu];
+
+fn holds_a_part(sweep: &SweepPlan) -> bool {
+    sweep.reason.starts_with("a part of the weights")
+}

@@ -71,6 +71,11 @@ impl<'r> Model<'r> {
         self
     }
 
+    pub fn with_first_state(mut self) -> Self {
+        self.first = Some(random_state(self.rig, &self.shape, &self.options));
+        self
+    }
+
     pub fn with_peepholes(mut self) -> Self {
         for own in &mut self.weights {
             own.peepholes =

@@ -4,7 +4,7 @@ use vkseq::ops::{Cell, Precision, Recurrent, RecurrentPath, RecurrentPlan, Recur
 use vkseq::{Capabilities, FastPath};
 use vkseq_tests::large_gpu;
 
-use super::PATHS;
+use super::{PATHS, holds_a_part};
 
 fn plan(
     device: &Capabilities,
@@ -44,11 +44,23 @@ fn groups_wait_for_one_another_only_where_they_are_known_to_fit() {
             [forward, backward].iter().filter(|sweep| sweep.path == RecurrentPath::Resident)
         {
             assert!(sweep.groups * sweep.threads <= 8 * 2048, "{size:?}: {sweep}");
-            assert!(16 * size[1] * size[1] <= 8 * (256 << 10), "{size:?}: {sweep}");
+            let held = 16 * size[1] * size[1] / if holds_a_part(sweep) { 3 } else { 1 };
+            assert!(held <= 8 * (256 << 10), "{size:?}: {sweep}");
         }
     }
     let forced = plan(&with_cores(None), [1, 128], lstm.path(RecurrentPath::Resident));
     assert_eq!(forced.forward.path, RecurrentPath::Resident);
+}
+
+#[test]
+fn weights_that_outgrow_the_registers_stay_resident_in_part() {
+    let passes = |hidden| {
+        let RecurrentPlan { forward, backward, .. } =
+            plan(&large_gpu(), [1, hidden], Recurrent::new(Cell::Lstm));
+        [forward, backward].map(|sweep| (sweep.path, holds_a_part(&sweep)))
+    };
+    assert_eq!(passes(1024), [(RecurrentPath::Resident, false); 2]);
+    assert_eq!(passes(1280), [(RecurrentPath::Resident, true); 2]);
 }
 
 #[test]

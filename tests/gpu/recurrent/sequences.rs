@@ -3,11 +3,11 @@
 use vkseq::ops::{
     Cell, Precision, Random, Recurrent, RecurrentPath, RecurrentPlan, RecurrentShape, Reset, Update,
 };
-use vkseq::{FastPath, Result, limits};
+use vkseq::{Capabilities, FastPath, Result, limits};
 use vkseq_tests::{Rig, device_options, large_gpu, on_device, on_device_with};
 
 use super::model::Model;
-use super::{FUSED_CELLS, PATHS};
+use super::{FUSED_CELLS, PATHS, holds_a_part};
 
 /// Adds a random choice of all the options that any cell and any path can take.
 fn check_with_random_options(
@@ -61,6 +61,44 @@ fn every_cell_is_right_in_one_workgroup() {
 #[test]
 fn every_cell_is_right_with_resident_weights() {
     check_every_cell_on(RecurrentPath::Resident);
+}
+
+/// Only a GPU's plans load inputs several steps ahead.
+#[test]
+fn one_workgroup_is_right_for_any_count_of_steps_with_each_gpus_plans() {
+    for name in Capabilities::DESCRIBED {
+        let mut gpu = Capabilities::described(name).expect("it is described");
+        // So that small batches need several rows in a group.
+        gpu.cores = Some(2);
+        on_device_with(&device_options().plan_like(gpu), |rig| {
+            rig.cases([Cell::Lstm, Cell::GRU, Cell::Tanh], |cell| {
+                let (batch, hidden) = (rig.pick(&[1, 2, 7, 23]), rig.number(1..=24));
+                let options = Recurrent::new(cell).path(RecurrentPath::OneWorkgroup);
+                let shape = RecurrentShape::new(rig.number(2..=13), batch, 5, hidden);
+                assert_takes_path(rig, &shape, &options)?;
+                check_with_random_options(rig, shape, options)
+            })
+        });
+    }
+}
+
+/// The first step waits for nobody, so on a CPU driver it is the one that no rescue redoes.
+#[test]
+fn weights_that_are_held_in_part_are_right() {
+    let cases = [(Cell::Lstm, 1, 321, 7), (Cell::GRU, 3, 370, 7), (Cell::Tanh, 2, 901, 15)];
+    for (cell, batch, hidden, cores) in cases {
+        let mut gpu = large_gpu();
+        gpu.cores = Some(cores);
+        on_device_with(&device_options().plan_like(gpu), |rig| {
+            let shape = RecurrentShape::new(if rig.is_on_cpu() { 1 } else { 5 }, batch, 3, hidden);
+            let options = Recurrent::new(cell).path(RecurrentPath::Resident);
+            let model = Model::new(rig, shape, options)?.with_first_state();
+            assert!(holds_a_part(&model.plan()?.forward), "{}", model.plan()?);
+            model.check()?;
+            assert!(rig.device.capabilities().has(FastPath::Resident), "it was rescued");
+            Ok(())
+        });
+    }
 }
 
 #[test]

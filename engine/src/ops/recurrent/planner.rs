@@ -246,9 +246,10 @@ impl Planner<'_> {
         let tilings = self.stages.iter().map(tile).collect::<Option<Vec<_>>>()?;
         let (work, tiling) = tilings[0]?;
         let rescue = (path == RecurrentPath::Resident).then(|| work.rescue(&self.device.into()));
+        let partly = "a part of the weights fits the registers of groups that can all run at once";
         let plan = SweepPlan {
             path,
-            reason,
+            reason: if tiling.streamed > 0 { partly } else { reason },
             groups: tiling.groups.iter().product(),
             threads: tiling.threads,
             tilings,

@@ -9,6 +9,9 @@ use crate::ops::memo::{Machine, Memo};
 
 pub(super) static FOUND: Memo<(Machine, Work, Path, usize), Option<Tiling>> = Memo::new();
 
+/// Loading inputs more steps ahead than this gains nothing.
+const MOST_AHEAD: usize = 4;
+
 /// The products of one step: each row's `incoming` messages with `gates` rows of weights for each unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
@@ -43,7 +46,10 @@ pub(super) struct Tiling {
     pub splits: usize,
     pub width: usize,
     pub depth: usize,
+    pub streamed: usize,
     pub slabs: usize,
+    pub ahead: usize,
+    pub teams_finish: bool,
     /// Of each group.
     pub tiles: usize,
     pub threads: usize,
@@ -67,7 +73,7 @@ impl Tiling {
 
     /// An upper guess at the loop turns of one thread in a step, for drivers that cap them.
     pub fn loop_turns(&self) -> usize {
-        32 * self.tiles * (self.slabs + 1)
+        32 * self.tiles * (self.slabs * (1 + self.streamed) + 1)
     }
 }
 
@@ -96,15 +102,48 @@ impl Work {
 
     /// All that fit the device, each with its price.
     pub fn candidates(&self, device: &Machine, path: Path, sweeps: usize) -> Vec<Tiling> {
-        let (mut all, prices) = (Vec::new(), Prices::new(&device.architecture.costs));
-        self.for_each_tile(device, path, |tile| {
-            let tiling = self.spread(device, tile, sweeps).filter(|own| self.fits(device, own));
-            all.extend(tiling.map(|tiling| Tiling {
-                cycles: self.cycles(device, &prices, &tiling, sweeps),
-                ..tiling
-            }));
+        let (mut all, side) = (Vec::new(), self.side.unwrap_or(4));
+        let all_units = match path {
+            Path::OneWorkgroup => {
+                [8, 16, 32].map(|n| self.units.max(1).next_multiple_of(n)).to_vec()
+            }
+            _ => [1, 2, 4, 8].map(|n| n * side).to_vec(),
+        };
+        self.for_each_tile(device, path, &all_units, |tile| {
+            all.extend(self.spread(device, tile, sweeps).and_then(|own| self.fitted(device, own)));
         });
+        if all.is_empty() && path == Path::Resident && self.side.is_none() {
+            // Every core's registers count now, so the sizes lie closer.
+            self.for_each_tile(device, path, &[4, 8, 12, 16, 20, 24, 32, 40, 48, 64], |tile| {
+                let tiling = self.spread(device, tile, sweeps).filter(|own| own.tiles == 1);
+                all.extend(tiling.and_then(|own| self.partly_held(device, own)));
+            });
+        }
+        let prices = Prices::new(&device.architecture.costs);
+        all.iter_mut().for_each(|own| own.cycles = self.cycles(device, &prices, own, sweeps));
         all
+    }
+
+    /// The tile if it fits, and in one workgroup with as many inputs ahead as there is room for.
+    fn fitted(&self, device: &Machine, tile: Tiling) -> Option<Tiling> {
+        if tile.path != Path::OneWorkgroup {
+            return self.fits(device, &tile).then_some(tile);
+        }
+        let teams_finish =
+            device.subgroup_size.is_some() && tile.splits == 1 && tile.width == self.gates;
+        (1..=MOST_AHEAD.min(device.architecture.loads_in_flight))
+            .rev()
+            .map(|ahead| Tiling { ahead, teams_finish, ..tile })
+            .find(|own| self.fits(device, own))
+    }
+
+    /// With as much of each slab in registers as fits. Under a third is not worth the waiting.
+    fn partly_held(&self, device: &Machine, tile: Tiling) -> Option<Tiling> {
+        let most = tile.depth.min(device.architecture.registers / 16);
+        (tile.depth.div_ceil(3)..=most)
+            .rev()
+            .map(|depth| Tiling { depth, streamed: tile.depth - depth, ..tile })
+            .find(|own| self.fits(device, own))
     }
 
     /// A rescue's speed hardly matters, and it must be quick to compile and to skip.
@@ -148,14 +187,14 @@ impl Work {
         tile.splits * if self.side.is_some() { 1 } else { tile.team }
     }
 
-    fn for_each_tile(&self, device: &Machine, path: Path, mut visit: impl FnMut(Tiling)) {
+    fn for_each_tile(
+        &self,
+        device: &Machine,
+        path: Path,
+        all_units: &[usize],
+        mut visit: impl FnMut(Tiling),
+    ) {
         let (side, lanes) = (self.side.unwrap_or(4), device.subgroup_size.unwrap_or(1));
-        let whole = self.units.max(1).next_multiple_of(8);
-        let all_units: &[usize] = if path == Path::OneWorkgroup {
-            &[whole, whole.next_multiple_of(32)]
-        } else {
-            &[1, 2, 4, 8].map(|n| n * side)
-        };
         let teams: &[usize] = if self.side.is_some() { &[lanes] } else { &[4, 8, 16, 32] };
         let all_rows: &[usize] =
             if self.side.is_some() { &[side, 2 * side] } else { &[1, 2, 3, 4, 5, 6, 8, 16] };
@@ -198,7 +237,9 @@ impl Work {
 
     /// The packets of one row of a slab.
     fn slab(&self, tile: &Tiling) -> usize {
-        self.cuts_at_once(tile) * tile.depth * self.side.map_or(1, |side| side / 8)
+        self.cuts_at_once(tile)
+            * (tile.depth + tile.streamed)
+            * self.side.map_or(1, |side| side / 8)
     }
 
     fn loads(&self, tile: &Tiling) -> usize {
@@ -224,9 +265,10 @@ impl Work {
         };
         let partials = 4 * self.parts(device, tile) * tile.rows * self.gates * tile.tile_units;
         let pitch = self.slab(tile) | usize::from(self.side.is_some());
+        let pages = if tile.path == Path::OneWorkgroup { 2 } else { 1 };
         (tile.path != Path::OneWorkgroup || tile.slabs == 1)
             && self.registers(&architecture.overheads, tile).is_some_and(|taken| taken <= most)
-            && 16 * tile.rows * pitch + partials <= device.shared_bytes
+            && 16 * pages * tile.rows * pitch + partials <= device.shared_bytes
     }
 
     /// Of each thread. None if the compiler would put its weights in memory.
@@ -246,7 +288,12 @@ impl Work {
             _ => overhead.fixed[0],
         };
         let moving = overhead.load * self.loads(tile) + overhead.read * tile.rows * tile.depth;
-        Some(weights + sums + moving + overhead.cell * self.cells(tile) + fixed)
+        // Four packets of weights, and where each lies.
+        let streaming = 20 * tile.width * tile.streamed.min(1);
+        // A step's inputs are a value a gate, or up to 7 in the backward pass, whose units have one sum.
+        let inputs = if self.gates > 1 { self.gates } else { 7 };
+        let cell = overhead.cell + inputs * (2 * tile.ahead).saturating_sub(1);
+        Some(weights + sums + moving + streaming + cell * self.cells(tile) + fixed)
     }
 
     /// How long a resident group lets a step's messages travel before it asks for them, in the counts
@@ -280,7 +327,7 @@ impl Work {
         let crowd = (tile.groups[0] * tile.groups[1] * sweeps).div_ceil(device.cores);
         // An instruction takes a cycle for each 128 threads of a core.
         let sharing = (crowd * tile.threads).div_ceil(128);
-        let cuts = tile.depth * tile.slabs;
+        let cuts = (tile.depth + tile.streamed) * tile.slabs;
         let products = match self.side {
             Some(side) => {
                 let of_block = price.matrix_product * cuts + price.matrix_store;
@@ -302,9 +349,18 @@ impl Work {
         let weights = reading(self.gates * tile.tile_units, weights);
         price.subgroup * sharing
             + match tile.path {
-                Path::OneWorkgroup => arithmetic + price.exchange,
+                Path::OneWorkgroup => {
+                    // Teams save one barrier of two, but then every subgroup issues a cell's arithmetic.
+                    let exchange = if tile.teams_finish {
+                        price.exchange / 2 + (sharing - 1) * self.cells(tile) * price.cell / 4
+                    } else {
+                        price.exchange
+                    };
+                    arithmetic + exchange + price.late_inputs * (MOST_AHEAD - tile.ahead)
+                }
                 Path::Resident => {
                     tile.tiles * (arithmetic + messages + price.awaited_slab * tile.slabs)
+                        + weights * tile.streamed / (tile.depth + tile.streamed)
                         + price.trip
                         + price.sender * tile.groups[0].min(128)
                 }

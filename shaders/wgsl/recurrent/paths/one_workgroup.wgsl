@@ -1,25 +1,80 @@
 // All steps in one dispatch. A group has a few rows and all the weights in its registers, so it waits
-// for no other. `publish` leaves each step's messages in its shared memory.
+// for no other. `publish` leaves each step's messages in the other page of its shared memory.
+
+#import recurrent/tile matrices=false alone=true partly_held=false
+
+// Whether a team has the whole sums of its units. Its members then finish those cells, and a step
+// has one barrier.
+override TEAMS_FINISH: bool;
+// A load takes longer than a step, so inputs are loaded for this many steps while as many others run.
+override AHEAD: u32;
+
+override INPUTS_AHEAD = AHEAD * CELLS;
+
+var<private> coming: array<Inputs, INPUTS_AHEAD>; // [step][cell]
+var<private> arrived: array<Inputs, INPUTS_AHEAD>; // The same, from this step on.
 
 fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, false); }
 
 fn keep_at_hand(row: u32, column: u32, message: f32) {
-    shared_messages[row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message);
+    shared_messages[page + row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message);
+}
+
+fn own_cell(i: u32) -> vec2u {
+    if TEAMS_FINISH { return vec2u((i * TEAM + thread % TEAM) / 4u, thread / TEAM * 4u + thread % 4u); }
+    return cell_in_tile(i);
+}
+
+fn sums_of(cell: vec2u) -> vec4f {
+    var sums = vec4f();
+    if TEAMS_FINISH {
+        for (var i = 0u; i < SUMS; i++) { sums[i % WIDTH] = select(sums[i % WIDTH], tile_sums[i].x, i / WIDTH == cell.x); }
+        return sums;
+    }
+    for (var gate = 0u; gate < PRODUCTS; gate++) {
+        for (var part = 0u; part < PARTS; part++) { sums[gate] += partials[partial_at(part, cell.x, gate * TILE_UNITS + cell.y)]; }
+    }
+    return sums;
+}
+
+fn load_ahead(steps: vec2u, corner: vec2u) {
+    for (var i = 0u; i < INPUTS_AHEAD; i++) {
+        let cell = own_cell(i % CELLS);
+        if exists(corner, cell) { coming[i] = load_inputs(place_in(min(steps.x + i / CELLS, steps.y - 1u), corner, cell)); }
+    }
+}
+
+fn take_step(step: u32, corner: vec2u) {
+    clear_sums();
+    workgroupBarrier();
+    multiply(0u);
+    page = SHARED_PACKETS - page;
+    share_sums();
+    if !TEAMS_FINISH { workgroupBarrier(); }
+    for (var i = 0u; i < CELLS; i++) {
+        let cell = own_cell(i);
+        if exists(corner, cell) { loaded[i].carried = finish(place_in(step, corner, cell), arrived[i], loaded[i].carried, sums_of(cell)); }
+    }
+    for (var i = CELLS; i < INPUTS_AHEAD; i++) { arrived[i - CELLS] = arrived[i]; }
 }
 
 fn take_steps(steps: vec2u, tiles: Tiles) {
     let corner = tiles.first;
     hold_all_weights(corner);
-    load_cells(steps.x, corner, true);
+    load_ahead(steps, corner);
+    for (var i = 0u; i < CELLS; i++) {
+        if exists(corner, own_cell(i)) { loaded[i].carried = load_carried(place_in(steps.x, corner, own_cell(i))); }
+    }
     // With lengths, this dispatch may have written the first messages itself.
     request(place(steps.x, corner.x, 0u), 0u, !HAS_LENGTHS);
     share_received();
-    for (var step = steps.x; step < steps.y; step++) {
-        load_cells(step, corner, false);
-        clear_sums();
-        workgroupBarrier();
-        multiply(0u);
-        gather_sums();
-        finish_cells(step, corner);
+    // Nobody publishes the padding.
+    for (var i = 0u; i < LOADS; i++) {
+        if i * THREADS + thread < SHARED_PACKETS { shared_messages[SHARED_PACKETS + i * THREADS + thread] = vec4u(); }
+    }
+    for (var first = steps.x; first < steps.y; first += AHEAD) {
+        for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }
+        load_ahead(vec2u(first + AHEAD, steps.y), corner);
+        for (var step = first; step < min(first + AHEAD, steps.y); step++) { take_step(step, corner); }
     }
 }

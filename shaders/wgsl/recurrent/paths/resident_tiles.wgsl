@@ -1,6 +1,7 @@
 // The resident path, where a group takes several tiles of rows in each step. The next tile's messages
 // are then ready early, so they and its cells load while this one's last slab is multiplied.
 
+#import recurrent/tile matrices=matrices alone=false partly_held=false
 #import recurrent/waiting
 
 fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, true); }
