@@ -210,6 +210,29 @@ fn state_lengths_and_masks_carry_from_chunk_to_chunk() {
     });
 }
 
+/// Small bindings keep a block to some chunks, so that the sequence has several.
+#[test]
+fn overlapping_layers_carry_their_gradients_from_block_to_block() {
+    let mut gpu = large_gpu();
+    gpu.binding_bytes = 256 << 10;
+    let cases = [
+        (Cell::Lstm, RecurrentPath::Resident, false, false),
+        (Cell::GRU, RecurrentPath::OneWorkgroup, true, false),
+        (Cell::Lstm, RecurrentPath::Stepwise, true, true),
+    ];
+    on_device_with(&device_options().plan_like(gpu), |rig| {
+        rig.cases(cases, |(cell, path, reverse, f16)| {
+            let options = Recurrent::new(cell).path(path).reverse(reverse);
+            let shape = RecurrentShape::new(450, 5, 8, 16).layers(3).f16(f16);
+            let model = Model::new(rig, shape, options)?;
+            let (plan, most_steps) = (model.plan()?, (256 << 10) / (5 * 4 * 16 * 4));
+            assert!(plan.diagonal && 2 * plan.chunk_steps < most_steps, "{plan}");
+            let model = if cell == Cell::Lstm { model.with_peepholes() } else { model };
+            model.with_random_lengths().check()
+        })
+    });
+}
+
 #[test]
 fn deep_stacks_are_right_over_sequences_long_enough_to_overlap_their_layers() {
     let cases = PATHS.into_iter().zip([Cell::Lstm, Cell::GRU, Cell::Lstm]).zip([false, true, true]);

@@ -1,16 +1,16 @@
 //! Records the backward pass: the forward pass's waves in reverse.
 //!
 //! Only the gradient of the hidden state is sequential. Those of the weights and of the input are
-//! large products after each chunk's sweep.
+//! large products afterwards: once for a block of chunks, but for what the layer below waits for.
 
 use vkseq_shaders::recurrent::{backward, backward_norm, clear_padding, unit_backward};
 
+use super::CellWeights;
 use super::forward::{Parts, of_sweep, state_scratch};
-use super::history::{Histories, History, Pass};
+use super::history::{Gradients, Histories, Pass};
 use super::packing::pack_stages;
 use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
-use super::{CellWeights, RecurrentPath};
 use crate::ops::linear::as_matrix;
 use crate::ops::matmul::Product;
 use crate::ops::reduce::record_sum;
@@ -33,11 +33,14 @@ pub(super) struct Targets {
 struct Sweep<'a> {
     weights: &'a CellWeights,
     d_weights: CellWeights<Target>,
+    weight_ih: Tensor,
     /// Transposed, for each stage that has weights.
     packed: Vec<Option<Tensor>>,
     /// As dense f32.
     peepholes: Option<Tensor>,
-    /// The gradient of the state after the next chunk to take.
+    /// Those of the block that is in the works.
+    block: Option<Gradients>,
+    /// The gradient of the state after the next block to take.
     d_state: Parts,
     d_first: Parts,
 }
@@ -58,14 +61,7 @@ pub(super) struct Backward<'a> {
 struct Ready {
     forward: Histories,
     d_y: Option<Tensor>,
-    /// The gradient of each stage's sums.
-    d_sums: Vec<History>,
-    /// Where the cell has such a gradient. Others share those of the first stage.
-    d_from_input: Option<Tensor>,
-    /// For each step and row, where that gradient is wanted.
-    d_peepholes: Option<Tensor>,
-    d_hidden: History,
-    d_cells: History,
+    d: Gradients,
     alarm: Option<Alarm>,
 }
 
@@ -87,6 +83,8 @@ impl<'a> Backward<'a> {
             sweeps.push(Sweep {
                 weights,
                 d_weights: targets.weights.get(sweep).cloned().unwrap_or_default(),
+                weight_ih: stack.for_all_chunks(op, &weights.weight_ih)?,
+                block: None,
                 packed: pack_stages(op, &stack, weights, true)?,
                 peepholes: weights
                     .peepholes
@@ -122,7 +120,8 @@ impl<'a> Backward<'a> {
             self.whole.iter_mut().try_for_each(|target| start_from_zero(op, target))?;
         }
         for (index, wave) in waves.iter().rev().enumerate() {
-            if index > 0 {
+            // So that a new block can have the memory of an old one.
+            if index > 0 && wave.iter().any(opens_block) {
                 op.fence();
             }
             let ready = wave
@@ -135,17 +134,14 @@ impl<'a> Backward<'a> {
             }
             op.fence();
             for (job, ready) in wave.iter().zip(&ready) {
-                op.within([&job.label, "gradients"], |op| {
-                    self.input_gradients(op, job, ready)?;
-                    self.sweeps[job.sweep].hidden_gradients(op, &self.stack, job, ready)
-                })?;
+                op.within([&job.label, "gradients"], |op| self.gradients(op, job, &ready.d))?;
             }
         }
         Ok(())
     }
 
     fn prepare(&mut self, op: &mut Operation<'_>, job: &Job) -> Result<Ready> {
-        let (stack, [d_hidden, d_cell]) = (&self.stack, &self.sweeps[job.sweep].d_state);
+        let (stack, sweep) = (&self.stack, &mut self.sweeps[job.sweep]);
         let d_y = match &self.whole[job.layer + 1] {
             Some((whole, _)) => Some(job.part_of(whole)?),
             None => self.handed_down[job.layer + 1].take(),
@@ -160,40 +156,26 @@ impl<'a> Backward<'a> {
             (d_y, _) => d_y,
         };
 
-        let (steps, batch, reversed) = (job.times.len(), stack.shape.batch, !job.reversed);
-        let cell = stack.options.cell.description();
-        let d_peepholes = matches!(self.sweeps[job.sweep].d_weights.peepholes, Some(Some(_)))
-            .then(|| stack.scratch(op, job, DType::F32, cell.peepholes * stack.shape.hidden))
-            .transpose()?;
-        let d_from_input = cell
-            .has_input_gradient
-            .then(|| stack.scratch(op, job, stack.plan.message_type(), stack.gate_width()))
-            .transpose()?;
-        let allocate = &mut |dtype, shape: &[usize]| op.scratch(dtype, shape);
-        let d_sums = stack
-            .stages()
-            .iter()
-            .map(|stage| History::of_messages(allocate, stack, steps, stage.columns(), reversed));
-        let ready = Ready {
-            forward: self.pass.histories[job.sweep].cut(job)?,
-            d_y,
-            d_from_input,
-            d_peepholes,
-            d_sums: d_sums.collect::<Result<_>>()?,
-            d_hidden: History::of_states(allocate, [steps, batch, stack.shape.output()], reversed)?,
-            d_cells: History::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
-            alarm: Alarm::new(op, &stack.plan.sweep)?,
+        let of_peepholes = matches!(sweep.d_weights.peepholes, Some(Some(_)));
+        let block = match sweep.block.take() {
+            Some(block) => block,
+            None => Gradients::new(op, stack, &job.whole_block(), of_peepholes)?,
         };
-        ready.d_sums[0].start(op, None, stack.plan.sweep.path == RecurrentPath::Resident)?;
-        ready.d_sums[1..].iter().try_for_each(|history| history.clear_padding(op))?;
-        ready.d_hidden.start(op, d_hidden.as_ref(), false)?;
-        ready.d_cells.start(op, d_cell.as_ref(), false)?;
-        Ok(ready)
+        let (d, alarm) = (sweep.block.insert(block).cut(job)?, Alarm::new(op, &stack.plan.sweep)?);
+        // Chunk by chunk, so that the sweep finds these in the cache.
+        d.sums[0].mark_unwritten(op, &stack.plan.sweep)?;
+        if opens_block(job) {
+            d.sums[0].start_from(op, None)?;
+            d.hidden.start_from(op, sweep.d_state[0].as_ref())?;
+            d.cells.start_from(op, sweep.d_state[1].as_ref())?;
+        }
+        d.sums.iter().try_for_each(|history| history.clear_padding(op))?;
+        Ok(Ready { forward: self.pass.histories[job.sweep].cut(job)?, d_y, d, alarm })
     }
 
     /// A stage's arithmetic is undone with sums that come back through the stage after it.
     fn recur(&self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
-        let (stack, Ready { forward, d_y, d_sums, alarm, .. }) = (&self.stack, ready);
+        let (stack, Ready { forward, d_y, d, alarm }) = (&self.stack, ready);
         let (stages, own) = (stack.stages(), &self.sweeps[job.sweep]);
         let order = (1..=stages.len()).rev().map(|after| after % stages.len());
         for span in stack.plan.sweep.spans(job.times.len(), order) {
@@ -206,15 +188,15 @@ impl<'a> Backward<'a> {
                 cells: &forward.cells.slots,
                 d_y: d_y.as_ref(),
                 y_is_half: d_y.as_ref().is_some_and(|d_y| d_y.dtype() == DType::F16),
-                d_from_input: ready.d_from_input.as_ref(),
+                d_from_input: d.from_input.as_ref(),
                 input_width: stack.gate_width(),
-                d_peepholes: ready.d_peepholes.as_ref(),
-                d_hidden: &ready.d_hidden.slots,
-                d_cells: &ready.d_cells.slots,
+                d_peepholes: d.peepholes.as_ref(),
+                d_hidden: &d.hidden.slots,
+                d_cells: &d.cells.slots,
             };
             let cell = stages[undone].arguments(op.capabilities(), &stack.options, own.weights);
-            let place = span.place(stack, job, stages[undone].units, &d_sums[undone], d_y.as_ref());
-            match span.source(op.capabilities(), &own.packed, &d_sums[span.stage], alarm.as_ref()) {
+            let place = span.place(stack, job, stages[undone].units, &d.sums[undone], d_y.as_ref());
+            match span.source(op.capabilities(), &own.packed, &d.sums[span.stage], alarm.as_ref()) {
                 (Source::Products { sweep, matrices }, grid) => op.launch(
                     backward::Kernel { cell, place, unit_backward, sweep, matrices },
                     grid,
@@ -231,41 +213,29 @@ impl<'a> Backward<'a> {
         Ok(())
     }
 
-    /// Those of the layer's input, of `weight_ih` and of `bias_ih`.
-    fn input_gradients(&mut self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
+    /// All that follows from a job's sweep.
+    fn gradients(&mut self, op: &mut Operation<'_>, job: &Job, d: &Gradients) -> Result<()> {
         let (stack, sweep) = (&self.stack, &mut self.sweeps[job.sweep]);
-        let padded =
-            ready.d_from_input.clone().map_or_else(|| ready.d_sums[0].by_time(true), Ok)?;
-        let d_gates = &as_matrix(op, &padded)?.slice(1, ..stack.gate_width())?;
-        let x = job
-            .steps_of(job.layer.checked_sub(1).map_or(&self.x, |below| &self.pass.inputs[below]))?;
-
+        let x = job.layer.checked_sub(1).map_or(&self.x, |below| &self.pass.inputs[below]);
         if job.layer > 0 && self.whole[job.layer].is_none() {
-            self.handed_down[job.layer] = Some(op.scratch(DType::F32, x.shape())?);
+            let d_x = stack.scratch(op, job, DType::F32, x.shape()[2])?;
+            sweep.input_gradient(
+                op,
+                stack,
+                d,
+                self.handed_down[job.layer].insert(d_x),
+                Write::Set,
+            )?;
         }
-        let d_x = match &self.whole[job.layer] {
-            Some((whole, write)) => Some((job.steps_of(whole)?, *write)),
-            None => self.handed_down[job.layer].clone().map(|chunk| (chunk, Write::Set)),
-        };
-        if let Some((d_x, write)) = d_x {
-            let product = Product::new(d_gates, &sweep.weights.weight_ih, stack.precision());
-            let matrix = [d_gates.shape()[0], d_x.shape()[2]];
-            if let Ok(d_x) = d_x.reshape(&matrix) {
-                product.record(op, &d_x, write)?;
-            } else {
-                let dense = op.scratch(DType::F32, d_x.shape())?;
-                product.record(op, &dense.reshape(&matrix)?, Write::Set)?;
-                record_copy(op, &dense, &d_x, write)?;
-            }
+        let [closes_block, _] = job.bounds(&job.block);
+        let Some(d) = &sweep.block.take_if(|_| closes_block) else { return Ok(()) };
+        let block = &job.whole_block();
+        if let Some((d_x, write)) = &self.whole[job.layer] {
+            sweep.input_gradient(op, stack, d, &block.steps_of(d_x)?, *write)?;
         }
-        if let Some((d_weight, write)) = next_write(&mut sweep.d_weights.weight_ih) {
-            let x = if job.layer == 0 { without_padding(op, stack, job, &x)? } else { x };
-            let x = as_matrix(op, &x)?;
-            Product::new(&d_gates.transpose(0, 1)?, &x, stack.precision())
-                .record(op, &d_weight, write)?;
-        }
-        let d_bias = sweep.d_weights.bias_ih.as_mut().and_then(next_write);
-        d_bias.map_or(Ok(()), |(d_bias, write)| sum_rows(op, &padded, &d_bias, write))
+        sweep.input_weight_gradients(op, stack, block, d, &block.steps_of(x)?)?;
+        let forward = self.pass.histories[job.sweep].cut(block)?;
+        sweep.hidden_gradients(op, stack, block, d, &forward)
     }
 
     /// With no step to undo, the state's gradient passes through and the others are zero.
@@ -286,18 +256,58 @@ impl<'a> Backward<'a> {
 }
 
 impl Sweep<'_> {
-    /// Those of the recurrent weights, and of the state before the chunk.
+    fn input_gradient(
+        &self,
+        op: &mut Operation<'_>,
+        stack: &Stack,
+        d: &Gradients,
+        d_x: &Tensor,
+        write: Write,
+    ) -> Result<()> {
+        let d_gates = &as_matrix(op, &d.of_gates()?)?.slice(1, ..stack.gate_width())?;
+        let product = Product::new(d_gates, &self.weight_ih, stack.precision());
+        let matrix = [d_gates.shape()[0], d_x.shape()[2]];
+        if let Ok(d_x) = d_x.reshape(&matrix) {
+            return product.record(op, &d_x, write);
+        }
+        let dense = op.scratch(DType::F32, d_x.shape())?;
+        product.record(op, &dense.reshape(&matrix)?, Write::Set)?;
+        record_copy(op, &dense, d_x, write)
+    }
+
+    /// Those of `weight_ih` and of `bias_ih`.
+    fn input_weight_gradients(
+        &mut self,
+        op: &mut Operation<'_>,
+        stack: &Stack,
+        block: &Job,
+        d: &Gradients,
+        x: &Tensor,
+    ) -> Result<()> {
+        let padded = &d.of_gates()?;
+        if let Some((d_weight, write)) = next_write(&mut self.d_weights.weight_ih) {
+            let d_gates = as_matrix(op, padded)?.slice(1, ..stack.gate_width())?.transpose(0, 1)?;
+            let x = if block.layer == 0 { &without_padding(op, stack, block, x)? } else { x };
+            let x = as_matrix(op, x)?;
+            Product::new(&d_gates, &x, stack.precision()).record(op, &d_weight, write)?;
+        }
+        let d_bias = self.d_weights.bias_ih.as_mut().and_then(next_write);
+        d_bias.map_or(Ok(()), |(d_bias, write)| sum_rows(op, padded, &d_bias, write))
+    }
+
+    /// Those of the recurrent weights, and of the state before the block.
     fn hidden_gradients(
         &mut self,
         op: &mut Operation<'_>,
         stack: &Stack,
-        job: &Job,
-        ready: &Ready,
+        block: &Job,
+        d: &Gradients,
+        forward: &Histories,
     ) -> Result<()> {
         let d_weights = self.d_weights.clone();
-        for (index, (stage, d_sums)) in stack.stages().iter().zip(&ready.d_sums).enumerate() {
+        for (index, (stage, d_sums)) in stack.stages().iter().zip(&d.sums).enumerate() {
             if let Some(Some((d_matrix, write))) = stage.matrix(&d_weights) {
-                let incoming = ready.forward.messages[index].as_matrix(index > 0)?;
+                let incoming = forward.messages[index].as_matrix(index > 0)?;
                 let d_sums = d_sums.as_matrix(true)?.transpose(0, 1)?;
                 Product::new(&d_sums, &incoming, stack.precision()).record(
                     op,
@@ -310,7 +320,7 @@ impl Sweep<'_> {
             }
         }
         if let (Some(by_step), Some(Some((d_peepholes, write)))) =
-            (&ready.d_peepholes, &d_weights.peepholes)
+            (&d.peepholes, &d_weights.peepholes)
         {
             sum_rows(op, by_step, d_peepholes, *write)?;
         }
@@ -320,19 +330,18 @@ impl Sweep<'_> {
             .flatten()
             .for_each(|target| drop(next_write(target)));
 
-        let is_first_chunk =
-            if job.reversed { job.times.end == stack.shape.steps } else { job.times.start == 0 };
-        let (d_hidden, d_cell) = (ready.d_hidden.last()?, ready.d_cells.last()?);
-        if !is_first_chunk || self.d_first[0].is_some() {
+        let [is_first_block, _] = block.bounds(&(0..stack.shape.steps));
+        let (d_hidden, d_cell) = (d.hidden.last()?, d.cells.last()?);
+        if !is_first_block || self.d_first[0].is_some() {
             let weights = self.weights.weight_hh.slice(0, stack.stages()[0].rows())?;
-            Product::new(&ready.d_sums[0].last()?, &weights, stack.precision()).record(
+            Product::new(&d.sums[0].last()?, &weights, stack.precision()).record(
                 op,
                 &d_hidden,
                 Write::Add,
             )?;
         }
         // Copies, so that the histories can go.
-        let next = if is_first_chunk { self.d_first.clone() } else { state_scratch(op, stack)? };
+        let next = if is_first_block { self.d_first.clone() } else { state_scratch(op, stack)? };
         for (part, next) in [d_hidden, d_cell].iter().zip(&next) {
             next.iter().try_for_each(|next| record_copy(op, part, next, Write::Set))?;
         }
@@ -341,7 +350,12 @@ impl Sweep<'_> {
     }
 }
 
-/// How to write a gradient now. Later chunks add to it.
+/// The backward pass starts a block where the forward pass ended it.
+fn opens_block(job: &Job) -> bool {
+    job.bounds(&job.block)[1]
+}
+
+/// How to write a gradient now. Later blocks add to it.
 fn next_write(target: &mut Target) -> Target {
     target.as_mut().map(|(tensor, write)| (tensor.clone(), std::mem::replace(write, Write::Add)))
 }

@@ -8,7 +8,7 @@ use super::history::{Histories, Pass};
 use super::packing::{pack_stages, with_dense_vectors};
 use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
-use super::{CellWeights, RecurrentPath, RecurrentShape};
+use super::{CellWeights, RecurrentShape};
 use crate::ops::Operation;
 use crate::ops::fill;
 use crate::ops::linear::as_matrix;
@@ -23,6 +23,7 @@ pub(super) type Parts = [Option<Tensor>; 2];
 struct Sweep<'a> {
     /// With its vectors as dense f32.
     weights: Cow<'a, CellWeights>,
+    weight_ih: Tensor,
     /// For each stage that has weights.
     packed: Vec<Option<Tensor>>,
     /// What its next chunk starts from.
@@ -62,6 +63,7 @@ impl<'a> Forward<'a> {
         for (sweep, own) in weights.iter().enumerate() {
             sweeps.push(Sweep {
                 weights: with_dense_vectors(op, own)?,
+                weight_ih: stack.for_all_chunks(op, &own.weight_ih)?,
                 packed: pack_stages(op, stack, own, false)?,
                 state: of_sweep(&first, sweep)?,
                 last: of_sweep(&last, sweep)?,
@@ -110,7 +112,7 @@ impl<'a> Forward<'a> {
     }
 
     fn project(&mut self, op: &mut Operation<'_>, job: &Job) -> Result<Ready> {
-        let (stack, Sweep { weights, state: [hidden, cell], .. }) =
+        let (stack, Sweep { weights, weight_ih, state: [hidden, cell], .. }) =
             (self.stack, &self.sweeps[job.sweep]);
         let x = match self.handed_up[job.layer].take() {
             Some(chunk) => chunk,
@@ -125,7 +127,7 @@ impl<'a> Forward<'a> {
             .as_ref()
             .map(|lengths| lengths.slice(0, stack.shape.batch..))
             .transpose()?;
-        Product::new(&x, &weights.weight_ih.transpose(0, 1)?, stack.precision())
+        Product::new(&x, &weight_ih.transpose(0, 1)?, stack.precision())
             .plus(weights.bias_ih.as_ref())
             .up_to_row(live_rows.as_ref(), job.times.start * stack.shape.batch)
             .record(op, &projected, Write::Set)?;
@@ -140,13 +142,10 @@ impl<'a> Forward<'a> {
                 false,
             )?,
         };
-        histories.messages[0].start(
-            op,
-            hidden.as_ref(),
-            stack.plan.sweep.path == RecurrentPath::Resident,
-        )?;
-        histories.messages[1..].iter().try_for_each(|history| history.clear_padding(op))?;
-        histories.cells.start(op, cell.as_ref(), false)?;
+        histories.messages[0].mark_unwritten(op, &stack.plan.sweep)?;
+        histories.messages[0].start_from(op, hidden.as_ref())?;
+        histories.messages.iter().try_for_each(|history| history.clear_padding(op))?;
+        histories.cells.start_from(op, cell.as_ref())?;
         Ok(Ready { from_input, histories, alarm: Alarm::new(op, &stack.plan.sweep)? })
     }
 

@@ -1,6 +1,9 @@
 //! The memory that a sweep runs along, and what training keeps of it.
 
+use std::ops::Range;
+
 use super::stack::{Job, Stack};
+use super::{RecurrentPath, SweepPlan};
 use crate::ops::strided::{Write, record_copy, record_fill};
 use crate::{DType, Recorder, Result, Tensor, f16};
 
@@ -91,24 +94,21 @@ impl History {
         self.by_time(written)?.reshape(&[rows, self.pitch()])?.slice(1, ..self.width)
     }
 
-    /// Readies the history for a sweep from `state`, or from zeros. If the sweep waits for its
-    /// messages, they start as the sentinel of `recurrent/waiting.wgsl`.
-    pub fn start(
-        &self,
-        rec: &mut Recorder,
-        state: Option<&Tensor>,
-        is_awaited: bool,
-    ) -> Result<()> {
+    /// Fills the messages that a resident sweep waits for with the sentinel of `recurrent/waiting.wgsl`.
+    pub fn mark_unwritten(&self, rec: &mut Recorder, plan: &SweepPlan) -> Result<()> {
         match self.slots.dtype() {
-            _ if !is_awaited => {}
-            DType::F16 => record_fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX))?,
-            _ => record_fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX))?,
+            _ if plan.path != RecurrentPath::Resident => Ok(()),
+            DType::F16 => record_fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX)),
+            _ => record_fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX)),
         }
+    }
+
+    /// Sets the first slot to `state`, or to zeros.
+    pub fn start_from(&self, rec: &mut Recorder, state: Option<&Tensor>) -> Result<()> {
         match state {
-            Some(state) if self.width > 0 => record_copy(rec, state, &self.first()?, Write::Set)?,
-            _ => record_fill(rec, &self.first()?, 0u8)?,
+            Some(state) if self.width > 0 => record_copy(rec, state, &self.first()?, Write::Set),
+            _ => record_fill(rec, &self.first()?, 0u8),
         }
-        self.clear_padding(rec)
     }
 
     pub fn clear_padding(&self, rec: &mut Recorder) -> Result<()> {
@@ -118,8 +118,8 @@ impl History {
         record_fill(rec, &self.slots.slice(2, self.width..)?, 0u8)
     }
 
-    fn cut(&self, job: &Job) -> Result<Self> {
-        Ok(Self { slots: self.slots.slice(0, job.times.start..=job.times.end)?, ..*self })
+    pub fn cut(&self, times: &Range<usize>) -> Result<Self> {
+        Ok(Self { slots: self.slots.slice(0, times.start..=times.end)?, ..*self })
     }
 }
 
@@ -161,10 +161,68 @@ impl Histories {
             messages: self
                 .messages
                 .iter()
-                .map(|history| history.cut(job))
+                .map(|history| history.cut(&job.times))
                 .collect::<Result<_>>()?,
-            cells: self.cells.cut(job)?,
+            cells: self.cells.cut(&job.times)?,
             saved: self.saved.as_ref().map(|saved| job.steps_of(saved)).transpose()?,
         })
+    }
+}
+
+/// The histories of a backward sweep over a block.
+#[derive(Clone, Debug)]
+pub(super) struct Gradients {
+    /// Of each stage's sums.
+    pub sums: Vec<History>,
+    /// Where the cell has such a gradient. Others share that of the first stage's sums.
+    pub from_input: Option<Tensor>,
+    /// For each step and row, where that gradient is wanted.
+    pub peepholes: Option<Tensor>,
+    pub hidden: History,
+    pub cells: History,
+}
+
+impl Gradients {
+    pub fn new(rec: &mut Recorder, stack: &Stack, block: &Job, of_peepholes: bool) -> Result<Self> {
+        let (steps, batch, reversed) = (block.times.len(), stack.shape.batch, !block.reversed);
+        let cell = stack.options.cell.description();
+        let peepholes = of_peepholes
+            .then(|| stack.scratch(rec, block, DType::F32, cell.peepholes * stack.shape.hidden))
+            .transpose()?;
+        let from_input = cell
+            .has_input_gradient
+            .then(|| stack.scratch(rec, block, stack.plan.message_type(), stack.gate_width()))
+            .transpose()?;
+        let allocate = &mut |dtype, shape: &[usize]| rec.scratch(dtype, shape);
+        let sums = stack
+            .stages()
+            .iter()
+            .map(|stage| History::of_messages(allocate, stack, steps, stage.columns(), reversed));
+        Ok(Self {
+            sums: sums.collect::<Result<_>>()?,
+            from_input,
+            peepholes,
+            hidden: History::of_states(allocate, [steps, batch, stack.shape.output()], reversed)?,
+            cells: History::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
+        })
+    }
+
+    /// The part of one of the block's jobs.
+    pub fn cut(&self, job: &Job) -> Result<Self> {
+        let times = &(job.times.start - job.block.start..job.times.end - job.block.start);
+        let [from_input, peepholes] = [&self.from_input, &self.peepholes]
+            .map(|by_time| by_time.as_ref().map(|own| own.slice(0, times.clone())).transpose());
+        Ok(Self {
+            sums: self.sums.iter().map(|history| history.cut(times)).collect::<Result<_>>()?,
+            from_input: from_input?,
+            peepholes: peepholes?,
+            hidden: self.hidden.cut(times)?,
+            cells: self.cells.cut(times)?,
+        })
+    }
+
+    /// Of the projected inputs, as `[steps, batch, padded width]`.
+    pub fn of_gates(&self) -> Result<Tensor> {
+        self.from_input.clone().map_or_else(|| self.sums[0].by_time(true), Ok)
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Plan {
     pub side: Option<usize>,
     pub sweep: SweepPlan,
     pub chunk_steps: usize,
+    /// The most steps whose histories scratch may hold at one time.
+    pub most_steps_held: usize,
     pub is_diagonal: bool,
 }
 
@@ -50,7 +52,7 @@ impl Plan {
         let diagonal = if may_be_diagonal { planner.diagonal(&alone)? } else { None };
         let (side, is_diagonal) = (planner.side, diagonal.is_some());
         let (sweep, chunk_steps) = diagonal.unwrap_or((alone, shape.steps));
-        let plan = Self { stages, side, sweep, chunk_steps, is_diagonal };
+        let plan = Self { stages, side, sweep, chunk_steps, most_steps_held: 0, is_diagonal };
 
         // The projected inputs and the saved values are the widest rows that a step binds.
         let width = (4 * shape.hidden).max(shape.input).max(directions * shape.output());
@@ -59,11 +61,8 @@ impl Plan {
         let what = "the size in bytes of two steps, which one binding must hold,";
         within_limit("recurrent", what, 2 * widest, bindable)?;
         let fitting = CHUNK_BYTES / plan.step_bytes(shape, options).max(1);
-        Ok(plan.in_chunks(
-            device,
-            shape,
-            LONGEST_CHUNK.min(fitting).min(bindable / widest.max(1) - 1),
-        ))
+        let most_steps_held = LONGEST_CHUNK.min(fitting).min(bindable / widest.max(1) - 1);
+        Ok(Self { most_steps_held, ..plan }.in_chunks(device, shape))
     }
 
     /// The plan that undoes this one.
@@ -82,14 +81,21 @@ impl Plan {
             is_backward: true,
         };
         let sweep = planner.sweep(self.sweeps(shape, options))?;
-        Ok(Self { sweep, ..self.clone() }.in_chunks(device, shape, usize::MAX))
+        Ok(Self { sweep, ..self.clone() }.in_chunks(device, shape))
     }
 
-    /// With chunks of equal length, and no longer than `longest` or than one dispatch may take.
-    fn in_chunks(self, device: &Capabilities, shape: &RecurrentShape, longest: usize) -> Self {
-        let longest = longest.min(self.chunk_steps).min(self.sweep.most_steps(device)).max(1);
+    /// With chunks of equal length, and no longer than scratch may hold or than one dispatch may take.
+    fn in_chunks(self, device: &Capabilities, shape: &RecurrentShape) -> Self {
+        let longest =
+            self.most_steps_held.min(self.chunk_steps).min(self.sweep.most_steps(device)).max(1);
         let chunks = shape.steps.div_ceil(longest).max(1);
         Self { chunk_steps: shape.steps.div_ceil(chunks).max(1), ..self }
+    }
+
+    /// A diagonal's chunks are short for the sake of the overlap alone, so several make a block.
+    pub fn block_steps(&self) -> usize {
+        let chunks = if self.is_diagonal { self.most_steps_held / self.chunk_steps } else { 1 };
+        chunks.max(1) * self.chunk_steps
     }
 
     /// How many run side by side.

@@ -7,6 +7,7 @@ use super::planner::Plan;
 use super::{Recurrent, RecurrentShape};
 use crate::ops::Precision;
 use crate::ops::dropout::Mask;
+use crate::ops::matmul::in_packets;
 use crate::{DType, Recorder, Result, Tensor};
 
 #[derive(Clone, Debug)]
@@ -27,6 +28,8 @@ pub(super) struct Job {
     /// The index of its weights and of its state.
     pub sweep: usize,
     pub times: Range<usize>,
+    /// The times of the chunks that the backward pass keeps together.
+    pub block: Range<usize>,
     /// Whether the forward pass takes the last step first.
     pub reversed: bool,
     /// Its direction's part of the layer's output.
@@ -41,6 +44,7 @@ impl Stack {
         let (RecurrentShape { steps, layers, batch, .. }, output) =
             (self.shape, self.shape.output());
         let (chunk_steps, directions) = (self.plan.chunk_steps, self.options.directions());
+        let block_steps = self.plan.block_steps();
         let chunks =
             if batch * output * self.shape.hidden == 0 { 0 } else { steps.div_ceil(chunk_steps) };
         let mut waves = vec![Vec::new(); chunks * layers];
@@ -55,10 +59,12 @@ impl Stack {
                 1 => chunk * layers + layer,
                 _ => layer * chunks + chunk,
             };
+            let block = start - start % block_steps;
             waves[wave].push(Job {
                 layer,
                 sweep,
                 times: start..steps.min(start + chunk_steps),
+                block: block..steps.min(block + block_steps),
                 reversed,
                 columns: direction * output..(direction + 1) * output,
                 is_last_of_sweep: chunk + 1 == chunks,
@@ -102,6 +108,17 @@ impl Stack {
         if self.shape.f16 { Precision::F16 } else { self.options.precision }
     }
 
+    /// A matrix that each chunk multiplies by, converted once for all of them.
+    pub fn for_all_chunks(&self, rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
+        let is_converted = self.precision() == Precision::F16
+            && rec.capabilities().cooperative_matrix.is_some()
+            && matrix.is_aligned_to(8);
+        if is_converted && self.plan.chunk_steps < self.shape.steps {
+            return in_packets(rec, matrix, DType::F16);
+        }
+        Ok(matrix.clone())
+    }
+
     /// Whether a kernel can read or write this view of a chunk of outputs as it is.
     pub fn is_direct(&self, rec: &Recorder, y: &Tensor) -> bool {
         let has_type = [DType::F32, self.plan.message_type()].contains(&y.dtype());
@@ -121,6 +138,17 @@ impl Stack {
 }
 
 impl Job {
+    /// Whether the forward pass takes it first of these times, and whether last.
+    pub fn bounds(&self, times: &Range<usize>) -> [bool; 2] {
+        let (is_earliest, is_latest) =
+            (self.times.start == times.start, self.times.end == times.end);
+        if self.reversed { [is_latest, is_earliest] } else { [is_earliest, is_latest] }
+    }
+
+    pub fn whole_block(&self) -> Self {
+        Self { times: self.block.clone(), ..self.clone() }
+    }
+
     /// Its steps of a whole sequence.
     pub fn steps_of(&self, sequence: &Tensor) -> Result<Tensor> {
         sequence.slice(0, self.times.clone())
