@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Read, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
 use vkseq_onnx::{Array, ElementType};
 use zip::write::SimpleFileOptions;
@@ -25,8 +25,16 @@ const TYPES: [(ElementType, &str); 12] = [
     (ElementType::F64, "f8"),
 ];
 
+/// NumPy too refuses a longer one.
+const MOST_HEADER_BYTES: u64 = 10_000;
+
 pub fn array(mut file: impl Read) -> Result<Array> {
-    let header = NpyHeader::from_reader(&mut file).context("is no NumPy array")?;
+    let mut start = Vec::new();
+    file.by_ref().take(MOST_HEADER_BYTES).read_to_end(&mut start)?;
+    // The parser's time doubles with each bracket within another. Numbers need two, and records more.
+    ensure!(brackets_of_header(&start) <= 2, "holds records, not numbers");
+    let mut start = &start[..];
+    let header = NpyHeader::from_reader(&mut start).context("is no NumPy array")?;
     let DType::Plain(kind) = header.dtype() else { bail!("holds records, not numbers") };
     let (element_type, _) = TYPES
         .into_iter()
@@ -35,7 +43,7 @@ pub fn array(mut file: impl Read) -> Result<Array> {
     let (shape, size) =
         (Vec::from_iter(header.shape().iter().map(|&extent| extent as usize)), element_type.size());
     let mut bytes = Vec::new();
-    file.take(header.len().saturating_mul(size as u64)).read_to_end(&mut bytes)?;
+    start.chain(file).take(header.len().saturating_mul(size as u64)).read_to_end(&mut bytes)?;
     if kind.endianness() == Endianness::Big {
         bytes.chunks_mut(size).for_each(<[u8]>::reverse);
     }
@@ -56,6 +64,15 @@ pub fn array(mut file: impl Read) -> Result<Array> {
     let by_rows =
         (0..header.len() as usize).flat_map(|index| &stored.bytes()[place(index) * size..][..size]);
     Ok(Array::new(element_type, &shape, by_rows.copied().collect())?)
+}
+
+fn brackets_of_header(file: &[u8]) -> usize {
+    let (length, text) = match file.strip_prefix(b"\x93NUMPY") {
+        Some(&[1, _, a, b, ref text @ ..]) => (u32::from_le_bytes([a, b, 0, 0]), text),
+        Some(&[_, _, a, b, c, d, ref text @ ..]) => (u32::from_le_bytes([a, b, c, d]), text),
+        _ => return 0,
+    };
+    text.iter().take(length as usize).filter(|byte| b"{[(".contains(byte)).count()
 }
 
 pub fn arrays(bytes: Vec<u8>) -> Result<Arrays> {

@@ -109,6 +109,9 @@ fn infer_refuses_what_does_not_fit_and_leaves_its_files_alone() {
     infer("x.npy --out m.onnx").refused(&["m.onnx", "something else"]);
     infer("short.npy --out o.npz").refused(&["short.npy", "cut short"]);
     infer("huge.npy --out o.npz").refused(&["huge.npy"]);
+    let nested = format!("{}1{},", "{".repeat(40), "}".repeat(40));
+    desk.write("nested.npy", npy("<f4", false, &nested, &[]));
+    infer("nested.npy --out o.npz").refused(&["nested.npy", "not numbers"]);
     infer("x.npy x.npy --out o.npz").refused(&["`x` is given a second time"]);
     infer("x.npy --out o.npy").refused(&["2 outputs", ".npz"]);
     infer("x.npy --fix shape=2 --out o.npz").failed(&["`total`", "not given"]);
