@@ -15,8 +15,8 @@ pub enum RecurrentPath {
     Stepwise,
     /// One dispatch, in which each workgroup has all the weights in its registers and a few rows.
     OneWorkgroup,
-    /// One dispatch, with the weights spread over workgroups that wait for one another. If they do
-    /// not run at the same time, a slow rescue that is recorded after it redoes the work.
+    /// One dispatch, with the weights, or as many as fit, spread over workgroups that wait for one another.
+    /// If they do not run at the same time, a slow rescue that is recorded after it redoes the work.
     Resident,
 }
 
