@@ -3,7 +3,9 @@
 use vkseq::DType::U32;
 use vkseq::ops::{Cell, Precision, Recurrent, RecurrentPath, RecurrentShape, Reset, Update};
 use vkseq::{Result, ops};
-use vkseq_tests::{Array, Rig, on_device, with_small_bindings};
+use vkseq_tests::{
+    Array, Rig, device_options, large_gpu, on_device, on_device_with, with_small_bindings,
+};
 
 use super::PATHS;
 use super::model::Model;
@@ -62,6 +64,22 @@ fn the_longest_row_may_end_in_any_chunk() {
             .chunk_steps;
             assert!(3 * chunk <= shape.steps + 2, "chunks of {chunk} steps");
             check(rig, shape, options, chunk + more - 1)
+        })
+    });
+}
+
+#[test]
+fn the_longest_row_may_end_between_two_chunks_of_overlapping_layers() {
+    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
+        let cases =
+            [false, true].into_iter().flat_map(|reverse| [0, 1, 2].map(|more| (reverse, more)));
+        rig.cases(cases, |(reverse, more)| {
+            let options = Recurrent::new(Cell::GRU).reverse(reverse);
+            let model = Model::new(rig, RecurrentShape::new(150, 2, 4, 8).layers(4), options)?;
+            let plan = model.plan()?;
+            assert!(plan.diagonal && plan.chunk_steps < 149, "{plan}");
+            let lengths = Array::row(&[3.0, (plan.chunk_steps - 1 + more) as f64]);
+            model.with_lengths(U32, &lengths).check()
         })
     });
 }
