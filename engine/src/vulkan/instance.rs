@@ -41,11 +41,6 @@ impl Instance {
         let application =
             vk::ApplicationInfo::default().engine_name(c"vkseq").api_version(vk::API_VERSION_1_2);
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
-        // The loader hides a driver such as MoltenVK from those who do not ask for it.
-        if offers(None, khr::portability_enumeration::NAME) {
-            extensions.push(khr::portability_enumeration::NAME.as_ptr());
-            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
-        }
         let layers = [(renderdoc, RENDERDOC_LAYER), (validate, VALIDATION_LAYER)];
         let layers = layers.iter().filter(|(wanted, _)| *wanted).map(|(_, name)| name.as_ptr());
         let layers = Vec::from_iter(layers);
@@ -65,9 +60,20 @@ impl Instance {
                 info = info.push_next(&mut older);
             }
         }
-        // SAFETY: all that `info` points to lives until the call returns.
-        let created =
-            unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) };
+        let create = |flags, more: &[_]| {
+            let extensions = [&extensions, more].concat();
+            let info = info.flags(flags).enabled_extension_names(&extensions);
+            // SAFETY: all that `info` points to lives until the call returns.
+            unsafe { entry.create_instance(&info, None) }
+        };
+        // The loader hides a driver such as MoltenVK from those who do not ask for it. An old loader
+        // refuses the question, and so does RenderDoc's layer where the loader lists the extension.
+        let portability = [khr::portability_enumeration::NAME.as_ptr()];
+        let created = match create(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR, &portability)
+        {
+            Err(vk::Result::ERROR_EXTENSION_NOT_PRESENT) => create(Default::default(), &[]),
+            created => created,
+        };
         let raw = created.map_err(|result| match result {
             vk::Result::ERROR_INCOMPATIBLE_DRIVER => Error::NoDriver("the loader has none".into()),
             vk::Result::ERROR_LAYER_NOT_PRESENT if validate => no_validation_layer(),

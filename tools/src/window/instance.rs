@@ -127,11 +127,6 @@ fn create(
     let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_2);
     let mut info = vk::InstanceCreateInfo::default().application_info(&application);
 
-    if offers(entry, None, khr::portability_enumeration::NAME) {
-        extensions.push(khr::portability_enumeration::NAME.as_ptr());
-        info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
-    }
-
     // Synchronisation validation is switched on in one way in current layers, and another in older ones.
     let settings = [c"validate_sync", c"syncval_shader_accesses_heuristic"].map(|name| {
         let p_values = std::ptr::from_ref::<vk::Bool32>(&vk::TRUE).cast();
@@ -150,9 +145,20 @@ fn create(
         extensions.push(ext::validation_features::NAME.as_ptr());
         info = info.push_next(&mut older);
     }
-    let info = info.enabled_layer_names(&layers).enabled_extension_names(&extensions);
-    // SAFETY: all that `info` points to is alive.
-    unsafe { entry.create_instance(&info, None) }.context("no Vulkan driver can draw in a window")
+    let create = |flags, more: &[_]| {
+        let extensions = [&extensions, more].concat();
+        let info =
+            info.flags(flags).enabled_layer_names(&layers).enabled_extension_names(&extensions);
+        // SAFETY: all that `info` points to is alive.
+        unsafe { entry.create_instance(&info, None) }
+    };
+    // Old loaders and RenderDoc's layer refuse the extension that shows portability drivers.
+    let portability = [khr::portability_enumeration::NAME.as_ptr()];
+    let created = match create(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR, &portability) {
+        Err(vk::Result::ERROR_EXTENSION_NOT_PRESENT) => create(Default::default(), &[]),
+        created => created,
+    };
+    created.context("no Vulkan driver can draw in a window")
 }
 
 fn offers(entry: &ash::Entry, layer: Option<&CStr>, extension: &CStr) -> bool {
