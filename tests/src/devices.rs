@@ -47,7 +47,7 @@ pub fn with_and_without(path: FastPath, test: impl Fn(&Rig) -> Result<()>) {
 /// Runs a test with bindings of 256 KiB, so that operations cut tensors of over 32,000 elements.
 #[track_caller]
 pub fn with_small_bindings(test: impl FnOnce(&Rig) -> Result<()>) {
-    let mut small = real_device().clone();
+    let mut small = device_options().plan_like.unwrap_or_else(|| real_device().clone());
     small.binding_bytes = 256 << 10;
     on_device_with(&device_options().plan_like(small), test);
 }
@@ -79,7 +79,7 @@ pub fn on_device_with(options: &DeviceOptions, test: impl FnOnce(&Rig) -> Result
 /// What the tests run on, whatever they plan for.
 pub(crate) fn real_device() -> &'static Capabilities {
     static REAL: LazyLock<Capabilities> = LazyLock::new(|| {
-        let options = device_options().validate(false);
+        let options = device_options().validate(false).plan_like(None);
         Device::new(&options).expect("a device").capabilities()
     });
     &REAL
