@@ -70,6 +70,11 @@ fn the_gradient_may_replace_logits_that_are_huge_masked_or_long() {
 }
 
 #[test]
+fn a_row_that_is_all_masked_gives_nan() {
+    on_device(|rig| run_in_place(rig, &Array::full(&[1, 3], f64::NEG_INFINITY), &[1.0]));
+}
+
+#[test]
 fn with_every_target_ignored_the_loss_is_nan_and_the_gradient_zero() {
     on_device(|rig| run_in_place(rig, &rig.uniform(&[2, 3], -1.0..1.0), &[-100.0; 2]));
 }

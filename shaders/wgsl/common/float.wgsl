@@ -31,8 +31,6 @@ fn unless_nan(x: vec4f, y: vec4f) -> vec4f { return select(y, x, are_nan(x)); }
 
 fn exp_or_nan(x: vec4f) -> vec4f { return unless_nan(x, exp(x)); }
 
-fn log_or_nan(x: f32) -> f32 { return select(log(x), x, is_nan(x)); }
-
 fn are_zero(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) & vec4u(~SIGN)) == vec4u(); }
 
 // False for NaN, so that a ReLU passes it on and a diverged run shows.

@@ -44,7 +44,7 @@ fn main(id: TeamInvocation) {
     for (var i = 0u; i < QUADS; i++) {
         let quad = columns(i);
         let is_label = (quad.at == vec4u(label.x)) & vec4(counts);
-        if any(is_label) { losses[params.losses_at + row] = (log_or_nan(total) - sum_of(select(vec4f(), shifted[i], is_label))) / counted[0]; }
+        if any(is_label) { losses[params.losses_at + row] = (log_of_sum(total) - sum_of(select(vec4f(), shifted[i], is_label))) / counted[0]; }
         if given(params.d_x_at) {
             let gradient = (exp_or_nan(shifted[i]) * (1.0 / total) - vec4f(is_label)) * scale;
             store_d_x(row_start(), quad, select(vec4f(), gradient, counts));

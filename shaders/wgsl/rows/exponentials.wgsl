@@ -25,3 +25,8 @@ fn shift_and_sum() -> f32 {
     }
     return row_sum(1u, sum_of(sums));
 }
+
+// NaN for a row that holds one or is all masked. A driver's `log` may give anything for NaN and zero.
+fn log_of_sum(sum: f32) -> f32 {
+    return bitcast<f32>(select(bitcast<u32>(log(sum)), NAN, is_nan(sum) || sum == 0.0));
+}

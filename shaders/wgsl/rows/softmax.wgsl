@@ -19,6 +19,6 @@ fn main(id: TeamInvocation) {
     let total = shift_and_sum();
     if !has_reduced(REDUCTIONS) { return; }
     for (var i = 0u; i < QUADS; i++) {
-        store_y(row_start(), columns(i), select(exp_or_nan(shifted[i]) / total, shifted[i] - log_or_nan(total), LOGARITHM));
+        store_y(row_start(), columns(i), select(exp_or_nan(shifted[i]) / total, shifted[i] - log_of_sum(total), LOGARITHM));
     }
 }
