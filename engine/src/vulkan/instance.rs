@@ -29,10 +29,14 @@ impl Instance {
             let all = unsafe { entry.enumerate_instance_extension_properties(layer) };
             all.is_ok_and(|all| all.iter().any(|found| found.extension_name_as_c_str() == Ok(name)))
         };
-        if validate && !offers(Some(VALIDATION_LAYER), ext::debug_utils::NAME) {
+        // SAFETY: the call has no preconditions.
+        let installed = unsafe { entry.enumerate_instance_layer_properties() }.unwrap_or_default();
+        let has_layer =
+            |name| installed.iter().any(|found| found.layer_name_as_c_str() == Ok(name));
+        if validate && !has_layer(VALIDATION_LAYER) {
             return Err(no_validation_layer());
         }
-        if renderdoc && !offers(Some(RENDERDOC_LAYER), ext::debug_utils::NAME) {
+        if renderdoc && !has_layer(RENDERDOC_LAYER) {
             return Err(no_renderdoc_layer());
         }
         let debug_utils = validate || renderdoc || offers(None, ext::debug_utils::NAME);

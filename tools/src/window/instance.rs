@@ -111,12 +111,14 @@ fn create(
     mut extensions: Vec<*const std::ffi::c_char>,
     options: &DeviceOptions,
 ) -> Result<ash::Instance> {
+    // SAFETY: the call has no preconditions.
+    let installed = unsafe { entry.enumerate_instance_layer_properties() }.unwrap_or_default();
     let mut layers = Vec::new();
     for (wanted, layer, option) in [
         (options.renderdoc, RENDERDOC_LAYER, "--capture"),
         (options.validate, VALIDATION_LAYER, "--validate"),
     ] {
-        let is_there = || offers(entry, Some(layer), ext::debug_utils::NAME);
+        let is_there = || installed.iter().any(|found| found.layer_name_as_c_str() == Ok(layer));
         ensure!(
             !wanted || is_there(),
             "{option} needs {}, which is missing",
