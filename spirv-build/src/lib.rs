@@ -49,6 +49,7 @@ mod overrides;
 mod params;
 mod reflect;
 mod rules;
+mod text;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -6,12 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
 use walkdir::WalkDir;
 
 use crate::Error;
+use crate::text::without_comments;
 
 const BUILT_IN: [(&str, &str); 2] = [
     ("vkseq/fault", include_str!("../wgsl/fault.wgsl")),
@@ -173,20 +172,6 @@ impl Linked {
         let mut groups = (0..self.files.len()).filter(|&group| self.files[group].is_group);
         groups.find(holds_file).map(|group| file_of(&self.files[group].import).to_owned())
     }
-}
-
-/// With a space for each byte of a comment but its line ends, so that all else keeps its place.
-pub fn without_comments(text: &str) -> String {
-    static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"//.*|/\*(?s:.*?)\*/"));
-    COMMENT.replace_all(text, |found: &Captures<'_>| blank(&found[0])).into_owned()
-}
-
-pub fn blank(text: &str) -> String {
-    text.bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect()
-}
-
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("our patterns are valid")
 }
 
 fn file_of(import: &str) -> &str {

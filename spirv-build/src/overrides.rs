@@ -11,7 +11,7 @@ use naga::{
     Span, Statement, TypeInner,
 };
 
-use crate::link::{pattern, without_comments};
+use crate::text::{Pattern, replace_word, without_comments};
 
 /// Placeholders must be valid as workgroup and array sizes, so they cannot be huge.
 pub const FIRST_PLACEHOLDER: u32 = 0x3e41;
@@ -42,7 +42,9 @@ fn split_lists(text: &mut String) -> BTreeMap<String, Declared> {
     let code = without_comments(text);
     let list = r"(vec([234])u|array\s*<\s*u32\s*,\s*(\d{1,3})\s*>)";
     let mut parts = BTreeMap::new();
-    for found in pattern(&format!(r"\boverride\s+(\w+)\s*:\s*{list}\s*;")).captures_iter(&code) {
+    for (_, found) in
+        Pattern::new("override", &format!(r"\s+(\w+)\s*:\s*{list}\s*;")).matches(&code)
+    {
         let (name, digits) = (&found[1], found.get(3).or(found.get(4)));
         let length = digits.and_then(|digits| digits.as_str().parse().ok()).unwrap_or(0);
         let names = Vec::from_iter((0..length).map(|index| format!("{name}_part_{index}")));
@@ -51,7 +53,7 @@ fn split_lists(text: &mut String) -> BTreeMap<String, Declared> {
         let whole = format!("{}({})", found[2].replace('\n', " "), names.join(", "));
         let lines = "\n".repeat(found[0].matches('\n').count());
         *text = text.replace(&found[0], &(declarations + &lines));
-        *text = pattern(&format!(r"\b{name}\b")).replace_all(text, whole).into_owned();
+        replace_word(text, name, &whole);
         parts.extend(names.into_iter().enumerate().map(|(index, part)| {
             (
                 part,
@@ -64,19 +66,23 @@ fn split_lists(text: &mut String) -> BTreeMap<String, Declared> {
 
 fn cast_scalars(text: &mut String) -> BTreeMap<String, Declared> {
     let code = without_comments(text);
-    let declaration = pattern(r"\boverride\s+(\w+)\s*:\s*(bool|f32|i32)\s*;");
+    let declaration = Pattern::new("override", r"\s+(\w+)\s*:\s*(bool|f32|i32)\s*;");
     let mut widened = BTreeMap::new();
-    for found in declaration.captures_iter(&code) {
+    for (_, found) in declaration.matches(&code) {
         let (kind, cast) = match &found[2] {
             "bool" => (ScalarKind::Bool, "bool"),
             "f32" => (ScalarKind::Float, "bitcast<f32>"),
             _ => (ScalarKind::Sint, "bitcast<i32>"),
         };
         let name = &found[1];
-        let used = pattern(&format!(r"\b{name}\b")).replace_all(text, format!("{cast}({name})"));
-        let declared = pattern(&format!(r"\boverride(\s+){cast}\({name}\)(\s*:\s*)\w+"));
-        *text = declared.replace_all(&used, format!("override${{1}}{name}${{2}}u32")).into_owned();
+        replace_word(text, name, &format!("{cast}({name})"));
         widened.insert(name.to_owned(), Declared { name: name.into(), kind, part: None });
+    }
+    // The declarations have got casts too.
+    let cast = Pattern::new("override", r"(\s+)[\w<>]+\((\w+)\)(\s*:\s*)\w+");
+    for (start, found) in Vec::from_iter(cast.matches(&text.clone())).into_iter().rev() {
+        let declared = format!("override{}{}{}u32", &found[1], &found[2], &found[3]);
+        text.replace_range(start..start + found[0].len(), &declared);
     }
     widened
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use crate::link::Linked;
+use crate::text::{Pattern, blank, without_comments};
 
-use crate::link::{Linked, blank, pattern, without_comments};
-
-static STRUCT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bstruct\s+Params\s*\{([^}]*)\}"));
-static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"\bvar<immediate>\s+params\s*:\s*Params\s*;"));
+static STRUCT: LazyLock<Pattern> =
+    LazyLock::new(|| Pattern::new("struct", r"\s+Params\s*\{([^}]*)\}"));
+static VARIABLE: LazyLock<Pattern> =
+    LazyLock::new(|| Pattern::new("var<immediate>", r"\s+params\s*:\s*Params\s*;"));
 
 struct Member {
     /// Such as `size: vec2u`.
@@ -20,8 +20,9 @@ struct Member {
 /// The members of each `struct Params` in the text, which has no comments.
 fn members(code: &str, linked: &Linked) -> Vec<Member> {
     let mut members = Vec::new();
-    for body in STRUCT.captures_iter(code).filter_map(|found| found.get(1)) {
-        let mut line = code[..body.start()].matches('\n').count();
+    for (start, found) in STRUCT.matches(code) {
+        let Some(body) = found.get(1) else { continue };
+        let mut line = code[..start + body.start()].matches('\n').count();
         for text in body.as_str().split(',') {
             let own_line = line + text.trim_end().matches('\n').count();
             line += text.matches('\n').count();
@@ -37,7 +38,7 @@ fn members(code: &str, linked: &Linked) -> Vec<Member> {
 /// A lone struct stays as it is.
 pub fn join(linked: &mut Linked) {
     let code = without_comments(&linked.text);
-    if STRUCT.find_iter(&code).count() < 2 {
+    if STRUCT.matches(&code).count() < 2 {
         return;
     }
     let mut members = members(&code, linked);
@@ -45,8 +46,8 @@ pub fn join(linked: &mut Linked) {
     members.sort_by_key(|member| {
         ["vec4", "vec3", "vec2", ""].iter().position(|ty| member.text.contains(ty))
     });
-    for found in STRUCT.find_iter(&code).chain(VARIABLE.find_iter(&code).skip(1)) {
-        linked.text.replace_range(found.range(), &blank(found.as_str()));
+    for range in STRUCT.ranges(&code).chain(VARIABLE.ranges(&code).skip(1)) {
+        linked.text.replace_range(range.clone(), &blank(&code[range]));
     }
     let mut lines = vec![("struct Params {".to_owned(), (0, 1))];
     for Member { text, origin } in members {
