@@ -29,10 +29,11 @@ impl Instance {
             let all = unsafe { entry.enumerate_instance_extension_properties(layer) };
             all.is_ok_and(|all| all.iter().any(|found| found.extension_name_as_c_str() == Ok(name)))
         };
-        // SAFETY: the call has no preconditions.
-        let installed = unsafe { entry.enumerate_instance_layer_properties() }.unwrap_or_default();
-        let has_layer =
-            |name| installed.iter().any(|found| found.layer_name_as_c_str() == Ok(name));
+        let has_layer = |name| {
+            // SAFETY: the call has no preconditions.
+            let all = unsafe { entry.enumerate_instance_layer_properties() };
+            all.is_ok_and(|all| all.iter().any(|found| found.layer_name_as_c_str() == Ok(name)))
+        };
         if validate && !has_layer(VALIDATION_LAYER) {
             return Err(no_validation_layer());
         }

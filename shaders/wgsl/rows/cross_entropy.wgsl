@@ -37,8 +37,7 @@ fn main(id: TeamInvocation) {
     let label = load_targets(row);
     let counts = any(label != params.ignored) && is_below(label, params.width);
     // With no target at all the mean is NaN, as in PyTorch.
-    let quiet_nan = 0x7fc00000u;
-    if !counts && leads_row() { losses[params.losses_at + row] = bitcast<f32>(select(0u, quiet_nan, counted[0] == 0.0)); }
+    if !counts && leads_row() { losses[params.losses_at + row] = bitcast<f32>(select(0u, NAN, counted[0] == 0.0)); }
 
     let scale = d_loss[params.d_loss_at] / counted[0];
     for (var i = 0u; i < QUADS; i++) {

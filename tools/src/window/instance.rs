@@ -111,16 +111,18 @@ fn create(
     mut extensions: Vec<*const std::ffi::c_char>,
     options: &DeviceOptions,
 ) -> Result<ash::Instance> {
-    // SAFETY: the call has no preconditions.
-    let installed = unsafe { entry.enumerate_instance_layer_properties() }.unwrap_or_default();
+    let has_layer = |name| {
+        // SAFETY: the call has no preconditions.
+        let all = unsafe { entry.enumerate_instance_layer_properties() };
+        all.is_ok_and(|all| all.iter().any(|found| found.layer_name_as_c_str() == Ok(name)))
+    };
     let mut layers = Vec::new();
     for (wanted, layer, option) in [
         (options.renderdoc, RENDERDOC_LAYER, "--capture"),
         (options.validate, VALIDATION_LAYER, "--validate"),
     ] {
-        let is_there = || installed.iter().any(|found| found.layer_name_as_c_str() == Ok(layer));
         ensure!(
-            !wanted || is_there(),
+            !wanted || has_layer(layer),
             "{option} needs {}, which is missing",
             layer.to_string_lossy()
         );
