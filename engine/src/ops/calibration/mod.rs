@@ -59,7 +59,7 @@ impl Coefficients {
 
 /// The cheapest few, since the choice is among those, and a few more of up to three times the price.
 pub(super) fn worth_timing<T: Copy>(mut plans: Vec<T>, price: impl Fn(&T) -> usize) -> Vec<T> {
-    const FEW: usize = 3;
+    const FEW: usize = 4;
     plans.sort_by_key(&price);
     plans.dedup_by_key(|plan| price(plan));
     let most = plans.first().map_or(0, |cheapest| 3 * price(cheapest));
@@ -99,7 +99,7 @@ fn time_plans() -> anyhow::Result<()> {
     samples.extend(Product::all(&device)?.into_iter().map(Sample::Product));
 
     let mut text = serde_json::to_string(&header)? + "\n";
-    for samples in samples.chunks(std::thread::available_parallelism()?.get()) {
+    for samples in samples.chunks(4 * std::thread::available_parallelism()?.get()) {
         for (sample, time) in timing::turns(&device, samples)? {
             let cycles = (1e9 * time.as_secs_f64() / cycle_nanoseconds).round() as usize;
             text += &(serde_json::to_string(&(sample, cycles))? + "\n");

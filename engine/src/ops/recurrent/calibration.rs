@@ -13,9 +13,23 @@ use crate::ops::{Gradient, Precision};
 use crate::{Capabilities, DType, Recorder, Result};
 
 /// Batch and hidden size.
-const F32_SIZES: [[usize; 2]; 9] =
-    [[1, 32], [128, 64], [1, 128], [20, 200], [1, 256], [1, 512], [64, 512], [8, 650], [1, 1024]];
-const F16_SIZES: [[usize; 2]; 5] = [[64, 256], [16, 512], [64, 512], [64, 1024], [256, 1024]];
+const F32_SIZES: [[usize; 2]; 13] = [
+    [1, 32],
+    [128, 32],
+    [1, 64],
+    [128, 64],
+    [1, 96],
+    [1, 128],
+    [20, 200],
+    [1, 256],
+    [1, 512],
+    [64, 512],
+    [20, 650],
+    [1, 1024],
+    [1, 1280],
+];
+const F16_SIZES: [[usize; 2]; 8] =
+    [[8, 128], [64, 256], [16, 512], [64, 512], [20, 650], [3, 1024], [64, 1024], [256, 1024]];
 
 /// One pass of an LSTM layer, with a tiling.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
