@@ -32,6 +32,9 @@ pub struct DeviceFeatures {
     /// `pipelineExecutableInfo` of `VK_KHR_pipeline_executable_properties`. Only
     /// [`DeviceOptions::statistics`](crate::DeviceOptions::statistics) uses it.
     pub pipeline_statistics: bool,
+    /// `pipelineRobustness` of `VK_EXT_pipeline_robustness` or Vulkan 1.4. With it, no pipeline that
+    /// vkseq makes checks the bounds of buffers. NVIDIA's driver otherwise does, on any device.
+    pub pipeline_robustness: bool,
 }
 
 /// A feature bit's place: a structure's type and a byte offset in it.
@@ -51,8 +54,12 @@ macro_rules! bit {
     };
 }
 
+/// The 19th bit of `VkPhysicalDeviceVulkan14Features`, which ash does not have.
+const PIPELINE_ROBUSTNESS_IN_1_4: Place =
+    (vk::StructureType::from_raw(55), offset_of!(Link, bits) + 18 * size_of::<vk::Bool32>());
+
 #[rustfmt::skip]
-const FEATURES: [Feature; 6] = [
+const FEATURES: [Feature; 7] = [
     Feature { field: |all| &mut all.timeline_semaphore, extension: None, bits: &[
         bit!(timeline_semaphore in PhysicalDeviceTimelineSemaphoreFeatures, PhysicalDeviceVulkan12Features),
     ] },
@@ -76,6 +83,9 @@ const FEATURES: [Feature; 6] = [
     ] },
     Feature { field: |all| &mut all.pipeline_statistics, extension: Some(khr::pipeline_executable_properties::NAME), bits: &[
         bit!(pipeline_executable_info in PhysicalDevicePipelineExecutablePropertiesFeaturesKHR),
+    ] },
+    Feature { field: |all| &mut all.pipeline_robustness, extension: Some(ext::pipeline_robustness::NAME), bits: &[
+        &[bit!(pipeline_robustness in PhysicalDevicePipelineRobustnessFeaturesEXT)[0], PIPELINE_ROBUSTNESS_IN_1_4],
     ] },
 ];
 

@@ -41,6 +41,7 @@ pub(crate) struct Gpu {
     pub(super) clock: (f64, u32),
     /// The size to require of subgroups, where there are several.
     pub(super) pinned_subgroup_size: Option<u32>,
+    pub(super) omits_bounds_checks: bool,
     pub(super) statistics: Option<khr::pipeline_executable_properties::Device>,
     /// Of every pipeline, if they were asked for.
     pub reports: Option<Mutex<Vec<PipelineReport>>>,
@@ -118,6 +119,7 @@ impl Gpu {
                 .subgroup_size
                 .map(|size| size as u32)
                 .filter(|_| properties.has_several_sizes()),
+            omits_bounds_checks: used.pipeline_robustness,
             statistics: (used.pipeline_statistics)
                 .then(|| khr::pipeline_executable_properties::Device::new(instance, device)),
             reports: options.statistics.then(Mutex::default),

@@ -149,8 +149,10 @@ impl Instance {
                 offered_extensions(&self.raw, physical)?,
             )
         };
-        let pipeline_statistics = supported.allowed_by(options).pipeline_statistics;
-        let features = DeviceFeatures { pipeline_statistics, ..capabilities.features() };
+        let DeviceFeatures { pipeline_statistics, pipeline_robustness, .. } =
+            supported.allowed_by(options);
+        let features =
+            DeviceFeatures { pipeline_statistics, pipeline_robustness, ..capabilities.features() };
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(family)
             .queue_priorities(&[1.0])];

@@ -163,6 +163,12 @@ impl Gpu {
             }
         }
         let mut info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(into.layout);
+        let mut unchecked = vk::PipelineRobustnessCreateInfoEXT::default()
+            .storage_buffers(vk::PipelineRobustnessBufferBehaviorEXT::DISABLED)
+            .uniform_buffers(vk::PipelineRobustnessBufferBehaviorEXT::DISABLED);
+        if self.omits_bounds_checks {
+            info = info.push_next(&mut unchecked);
+        }
         if self.statistics.is_some() {
             info = info.flags(vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR);
         }

@@ -49,6 +49,24 @@ fn a_feature_counts_as_enabled_only_with_all_its_bits() {
 }
 
 #[test]
+fn a_feature_of_vulkan_1_4_is_set_in_its_structure() {
+    #[repr(C)]
+    struct Vulkan14Features(vk::StructureType, *mut std::ffi::c_void, [vk::Bool32; 21]);
+    let mut own = Vulkan14Features(vk::StructureType::from_raw(55), std::ptr::null_mut(), [0; 21]);
+    let head = (&raw mut own).cast_const().cast();
+    let mut wanted = DeviceFeatures::default();
+    wanted.pipeline_robustness = true;
+    let mut chain = wanted.chain();
+    // SAFETY: the chain is `own`, which is laid out as in Vulkan's header.
+    unsafe {
+        let info = chain.attach(vk::DeviceCreateInfo { p_next: head, ..Default::default() });
+        assert_eq!((info.p_next, DeviceFeatures::enabled_by(&info)), (head, wanted));
+    }
+    // Only hostImageCopy and pushDescriptor follow it.
+    assert_eq!((own.2.iter().sum::<u32>(), &own.2[18..]), (1, &[1, 0, 0][..]));
+}
+
+#[test]
 fn an_adoption_that_cannot_work_is_refused() {
     in_app(Setup::Bare, |app| {
         let with = |family, enabled| {
