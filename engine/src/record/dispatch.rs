@@ -30,6 +30,8 @@ pub(super) struct Dispatch {
     pub starts_operation: bool,
     pub after_fence: bool,
     pub residency: f32,
+    /// Whether arithmetic bounds it.
+    pub computes: bool,
     pub estimate: Duration,
 }
 
@@ -82,6 +84,7 @@ impl Recorder {
                 .is_none_or(|(_, first)| first == self.dispatches.len()),
             after_fence: std::mem::take(&mut self.fenced),
             residency: grid.residency,
+            computes: grid.flops.is_some(),
             estimate: estimate(&self.capabilities, grid.flops, bytes),
         });
         Ok(())

@@ -261,6 +261,16 @@ mod tests {
     }
 
     #[test]
+    fn a_product_starts_its_phase() {
+        let device = Device::new(&DeviceOptions::default()).unwrap();
+        let [a, b, y] = [(); 3].map(|()| Tensor::empty(&device, DType::F32, &[32, 32]).unwrap());
+        let mut rec = device.record();
+        ops::copy(&mut rec, &a, &b).unwrap();
+        ops::matmul(&mut rec, &a, &a, &y, &ops::Matmul::default()).unwrap();
+        assert_eq!(crate::record::schedule::phases(&rec.dispatches)[0][..], [1, 0]);
+    }
+
+    #[test]
     fn independent_operations_share_a_phase() {
         let device = Device::new(&DeviceOptions::default()).unwrap();
         let all = Tensor::empty(&device, DType::F32, &[4, 256]).unwrap();

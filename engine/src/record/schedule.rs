@@ -51,6 +51,10 @@ pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Phase> {
         }
         phases[phase].push(index);
     }
+    // On NVIDIA a product that starts behind a light kernel takes up to twice as long.
+    for phase in &mut phases {
+        phase.sort_by_key(|&index| !dispatches[index].computes);
+    }
     phases
 }
 
