@@ -248,11 +248,12 @@ fn check_linear(rig: &Rig, arithmetic: Arithmetic, shape: &[usize], outputs: usi
 
 #[test]
 fn a_linear_layer_takes_any_leading_axes() {
-    let layers: [(&[usize], usize); 9] = [
+    let layers: [(&[usize], usize); 10] = [
         (&[5], 3),
         (&[2, 3, 8], 16),
         (&[4, 1, 2, 33], 35),
         (&[40, 16], 8),
+        (&[8, 9, 64], 72),
         (&[0, 4], 3),
         (&[3, 0], 4),
         (&[3, 4], 0),

@@ -1,4 +1,4 @@
-use super::matmul::Product;
+use super::matmul::{Product, converted_once};
 use super::reduce::record_sum;
 use super::strided::Write;
 use super::{Activation, Gradient, Operation, Precision, activate_backward, operation};
@@ -92,26 +92,51 @@ pub fn linear_backward(
             )?;
             d_y = d_sums;
         }
-        let d_y = &d_y;
-        if let Some((d_x, write)) = op.accumulate_gradient("d_x", d_x, x.shape())? {
-            let d_x = as_matrix(op, &d_x)?;
-            Product::new(d_y, weight, options.precision).record(op, &d_x, write)?;
+        let d_x = op.accumulate_gradient("d_x", d_x, x.shape())?;
+        let d_weight = op.accumulate_gradient("d_weight", d_weight, weight.shape())?;
+        let x = if d_weight.is_some() { &as_matrix(op, x)? } else { x };
+        let mut operands = [&d_y, weight, x].map(Tensor::clone);
+        if d_x.is_some() && d_weight.is_some() {
+            convert_for_both(op, &mut operands, options.precision)?;
         }
-        if let Some((d_weight, write)) =
-            op.accumulate_gradient("d_weight", d_weight, weight.shape())?
-        {
-            let x = as_matrix(op, x)?;
-            Product::new(&d_y.transpose(0, 1)?, &x, options.precision)
+        let [d_sums, weight_used, x] = &operands;
+        if let Some((d_x, write)) = d_x {
+            let d_x = as_matrix(op, &d_x)?;
+            Product::new(d_sums, weight_used, options.precision).record(op, &d_x, write)?;
+        }
+        if let Some((d_weight, write)) = d_weight {
+            Product::new(&d_sums.transpose(0, 1)?, x, options.precision)
                 .record(op, &d_weight, write)?;
         }
         if let Some((d_bias, write)) =
             op.accumulate_gradient("d_bias", d_bias, &weight.shape()[..1])?
         {
-            let d_y = op.dense(d_y, d_y.dtype())?;
+            let d_y = op.dense(&d_y, d_y.dtype())?;
             record_sum(op, &d_y, &d_bias, [1, d_y.shape()[0], d_bias.len()], write)?;
         }
         Ok(())
     })
+}
+
+/// Converts `d_y` once, and lets both products start together: each fills the cores that the other leaves.
+fn convert_for_both(
+    op: &mut Operation<'_>,
+    operands: &mut [Tensor; 3],
+    precision: Precision,
+) -> Result<()> {
+    /// A product of fewer rows may read f32 as it lies.
+    const FEWEST_ROWS: usize = 64;
+    if operands.iter().any(|own| own.shape()[0] < FEWEST_ROWS || !op.can_bind(own)) {
+        return Ok(());
+    }
+    let before = op.dispatches();
+    for own in operands {
+        *own = converted_once(op, own, precision)?;
+    }
+    if op.dispatches() > before {
+        op.fence();
+    }
+    Ok(())
 }
 
 /// The shape of the result.

@@ -52,11 +52,13 @@ fn tile_of(id: TileInvocation) -> vec2u {
 struct Columns {
     quad: Quad,
     bias: vec4f,
+    // In the first row. A result in f16 is never split.
+    in_halves: u32,
 }
 
 fn columns_from(first: u32) -> Columns {
     let quad = neighbours(first / 4u, params.n);
-    return Columns(quad, load_bias(0u, only_if(quad, given(params.bias_at) && split == 0u)));
+    return Columns(quad, load_bias(0u, only_if(quad, given(params.bias_at) && split == 0u)), (params.c_at + first) / 4u);
 }
 
 fn bias_in(row: u32, columns: Columns) -> vec4f { return columns.bias; }
@@ -69,7 +71,7 @@ fn store(row: u32, columns: Columns, product: vec4f) {
     if !C_IS_HALF {
         store_c(origin, quad, values);
     } else if quad.present.x {
-        c_halves[(params.c_at + origin + quad.at.x) / 4u] = vec4<f16>(values);
+        c_halves[columns.in_halves + row * (params.c_row_stride / 4u)] = vec4<f16>(values);
     }
 }
 

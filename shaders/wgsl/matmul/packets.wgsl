@@ -13,15 +13,18 @@ fn $name_packet(index: u32) -> vec2u {
     return vec2u(line, index % $upper_PACKETS);
 }
 
-// What lies past `end` is zero.
+fn $name_offset(place: vec2u) -> u32 { return $name_in_memory(place).x * params.$name_pitch + $name_in_memory(place).y / PER_PACKET; }
+
+// Past `end`, k has zeros. Rows and columns there repeat the last, since their results are not stored.
 fn fetch_$name(thread: u32, corner: vec2u, end: vec2u) {
+    // The part that changes from slab to slab is the same for all packets.
+    let depth = $name_offset(vec2u(0u, corner.y));
     for (var i = 0u; i < $upper_FETCHES; i++) {
         let index = i * THREADS + thread;
-        let place = $name_in_memory(corner) + $name_packet(index) * vec2u(1u, PER_PACKET);
+        let own = $name_in_memory($name_packet(index) * vec2u(1u, PER_PACKET));
+        let at = params.$name_at / PER_PACKET + $name_offset(vec2u(min(corner.x + own.x, end.x - 1u), own.y));
         $name_fetched[i] = vec4f();
-        if $name_is_in_slab(index) && all(place < $name_in_memory(end)) {
-            $name_fetched[i] = $name[params.$name_at / PER_PACKET + place.x * params.$name_pitch + place.y / PER_PACKET];
-        }
+        if $name_is_in_slab(index) && corner.y + own.y < end.y { $name_fetched[i] = $name[at + depth]; }
     }
 }
 

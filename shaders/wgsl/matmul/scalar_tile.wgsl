@@ -48,14 +48,16 @@ fn multiply(slab: u32, own: vec2u) {
     }
 }
 
+// Only the last slab can be cut short. It is taken first, so that the loop's loads need no tests.
 fn sum_products(thread: u32, corner: vec2u, k_start: u32, k_end: u32) {
     for (var i = 0u; i < SUMS; i++) { sums[i] = vec4f(); }
     var slab = 0u;
-    fetch(thread, corner, k_start, k_end);
+    let last = k_start + (max(k_end, k_start + 1u) - k_start - 1u) / DEPTH * DEPTH;
+    fetch(thread, corner, last, k_end, false);
     stash(thread, slab);
-    for (var k = k_start; k < k_end; k += DEPTH) {
+    for (var k = k_start; k <= last; k += DEPTH) {
         workgroupBarrier();
-        fetch(thread, corner, k + DEPTH, k_end);
+        fetch(thread, corner, k, last, true);
         multiply(slab, own_block(thread));
         if SLABS == 2u { slab = SLAB - slab; } else { workgroupBarrier(); }
         stash(thread, slab);

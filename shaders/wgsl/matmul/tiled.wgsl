@@ -45,15 +45,18 @@ fn block_place(index: u32, quads: u32, along_k: bool) -> vec2u {
     return select(vec2u(index % quads, index / quads), vec2u(index / LAYERS, index % LAYERS), along_k);
 }
 
-fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32) {
+fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32, is_whole: bool) {
+    // Without the zeros, NVIDIA keeps copies of the old values for a turn that loads nothing.
+    for (var i = 0u; i < FETCHES; i++) { fetched[i] = mat4x4f(); }
+    if is_whole && k >= k_end { return; }
     for (var i = 0u; i < FETCHES; i++) {
         let index = i * THREADS + thread;
         if index < A_QUADS * LAYERS {
             let place = block_place(index, A_QUADS, A_ALONG_K);
-            fetched[i] = fetch_a(vec2u(corner.x, k) + 4u * place, vec2u(params.m, k_end));
+            fetched[i] = fetch_a(vec2u(corner.x, k) + 4u * place, vec2u(params.m, k_end), is_whole);
         } else if index < LINE * LAYERS {
             let place = block_place(index - A_QUADS * LAYERS, B_QUADS, B_ALONG_K);
-            fetched[i] = fetch_b(vec2u(corner.y, k) + 4u * place, vec2u(params.n, k_end));
+            fetched[i] = fetch_b(vec2u(corner.y, k) + 4u * place, vec2u(params.n, k_end), is_whole);
         }
     }
 }

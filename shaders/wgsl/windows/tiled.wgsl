@@ -17,7 +17,7 @@ override SLAB = DEPTH * (LINE + 1u);
 
 fn line_start(line: u32) -> u32 { return line * (LINE + 1u); }
 
-fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32) {
+fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32, is_whole: bool) {
     fetch_a(thread, k, k_end);
     fetch_b(thread, k, k_end);
 }

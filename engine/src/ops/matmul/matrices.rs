@@ -17,7 +17,11 @@ pub(super) fn record(
     side: usize,
 ) -> Result<()> {
     let [m, n, k] = [c.shape()[0], c.shape()[1], product.a.shape()[1]];
-    let plan = Plan::new(rec.capabilities(), Some(side), Sizes::of_one([m, n, k]));
+    let sizes = Sizes::of_one([m, n, k]);
+    let mut plan = Plan::new(rec.capabilities(), Some(side), sizes);
+    if runs_along_k(product.a) && runs_along_k(&product.b.transpose(0, 1)?) {
+        plan = plan.deepened(rec.capabilities(), side, sizes);
+    }
     let Plan { size: [rows, columns], k_per_split, splits, .. } = plan;
     if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves

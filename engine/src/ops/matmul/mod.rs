@@ -204,6 +204,18 @@ impl<'a> Product<'a> {
     }
 }
 
+/// A matrix that several products use, in the type that each would otherwise convert it to.
+pub(super) fn converted_once(
+    rec: &mut Recorder,
+    matrix: &Tensor,
+    precision: Precision,
+) -> Result<Tensor> {
+    let is_converted = precision == Precision::F16
+        && rec.capabilities().cooperative_matrix.is_some()
+        && matrix.is_aligned_to(8);
+    if is_converted { in_packets(rec, matrix, DType::F16) } else { Ok(matrix.clone()) }
+}
+
 /// Whether the memory of an operand of `[m or n, k]` runs along k. The stride of an axis with one
 /// element, or of a broadcast one, says nothing.
 fn runs_along_k(operand: &Tensor) -> bool {

@@ -100,6 +100,16 @@ impl Plan {
         }
     }
 
+    /// For f16 operands that both run along k, where a shallow slab reads only halves of the cache's lines.
+    pub fn deepened(self, device: &Capabilities, side: usize, sizes: Sizes) -> Self {
+        const LINE: usize = 64;
+        let (device, tile) = (Machine::from(device), Tile { depth: LINE, ..self.tile });
+        if self.tile.depth >= LINE || !tile.fits(&device, Some(side), sizes) {
+            return self;
+        }
+        Self::with(&device, Some(side), tile, sizes.mnk[2], self.splits)
+    }
+
     /// For cooperative matrices, with m and n exchanged.
     pub fn transposed(mut self) -> Self {
         [&mut self.tile.workers, &mut self.tile.blocks, &mut self.size]

@@ -7,7 +7,7 @@ use super::planner::Plan;
 use super::{Recurrent, RecurrentShape};
 use crate::ops::Precision;
 use crate::ops::dropout::Mask;
-use crate::ops::matmul::in_packets;
+use crate::ops::matmul::converted_once;
 use crate::{DType, Recorder, Result, Tensor};
 
 #[derive(Clone, Debug)]
@@ -110,11 +110,8 @@ impl Stack {
 
     /// A matrix that each chunk multiplies by, converted once for all of them.
     pub fn for_all_chunks(&self, rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
-        let is_converted = self.precision() == Precision::F16
-            && rec.capabilities().cooperative_matrix.is_some()
-            && matrix.is_aligned_to(8);
-        if is_converted && self.plan.chunk_steps < self.shape.steps {
-            return in_packets(rec, matrix, DType::F16);
+        if self.plan.chunk_steps < self.shape.steps {
+            return converted_once(rec, matrix, self.precision());
         }
         Ok(matrix.clone())
     }
