@@ -1,6 +1,6 @@
 //! The coefficients of the planners' models, in cycles.
 //!
-//! They are least-squares fits to timings of tiles on an H100. For another device each is scaled by
+//! They are least-squares fits to timings of tiles on the H100's cores. For another device each is scaled by
 //! the one of its [`Costs`] that it is made of. Those that are only arithmetic stay, since that is
 //! what a cycle is measured by.
 
@@ -12,30 +12,28 @@ pub(crate) struct Prices {
     pub step_dispatch: usize,
     /// The dispatches that start a chunk of steps.
     pub chunk: usize,
-    /// The exchange of a step's messages within one workgroup.
+    /// A barrier in the exchange of a step's messages within one workgroup.
     pub exchange: usize,
-    /// What it adds to each step there that inputs are loaded one step less ahead.
-    pub late_inputs: usize,
-    /// The exchange among resident groups, and what each group that sends adds to it.
+    /// Where teams finish their own cells there, each four members that have none.
+    pub idle_members: usize,
+    /// The exchange among resident groups, and what it adds that a tile sends under 64 bytes of a row.
     pub trip: usize,
-    pub sender: usize,
+    pub narrow_tile: usize,
     /// The wait for a slab of messages alone, and with its weights.
     pub awaited_slab: usize,
     pub slab_from_memory: usize,
     /// What each subgroup that shares a quarter of a core adds to a step's barriers.
     pub subgroup: usize,
-    /// Reading a KiB of messages, of weights, and of weights in less than whole lines of the cache.
+    /// Reading a KiB of messages, and of weights.
     pub messages: usize,
     pub weights: usize,
-    pub scattered_weights: usize,
-    /// Moving a packet into shared memory.
+    /// What each packet that a thread asks for at once adds to a trip.
     pub packet: usize,
-    /// The arithmetic of a cell.
-    pub cell: usize,
-    /// The wait for a shuffle.
-    pub shuffle: usize,
-    /// Loading, multiplying and storing a cooperative matrix.
+    /// The arithmetic of a cell, forward and backward.
+    pub cell: [usize; 2],
+    /// Loading a cooperative matrix from shared memory and from a buffer, multiplying and storing one.
     pub matrix_load: usize,
+    pub matrix_from_memory: usize,
     pub matrix_product: usize,
     pub matrix_store: usize,
     /// The dispatch that adds up the parts of a split product, and each KiB that it moves.
@@ -63,29 +61,28 @@ impl Prices {
         let barrier = |price| scaled(price, costs, |costs| costs.barrier);
         let reading = |price| scaled(price, costs, |costs| costs.kibibyte);
         Self {
-            step_dispatch: dispatch(4350),
+            step_dispatch: dispatch(4150),
             chunk: dispatch(20_000),
-            exchange: barrier(200),
-            late_inputs: load(60),
-            trip: trip(480),
-            sender: trip(7),
-            awaited_slab: trip(345),
-            slab_from_memory: load(720),
-            subgroup: barrier(45),
-            messages: reading(57),
-            weights: reading(33),
-            scattered_weights: reading(40),
-            packet: 8,
-            cell: 260,
-            shuffle: 22,
-            matrix_load: 12,
-            matrix_product: scaled(17, costs, |costs| costs.matrix_product),
-            matrix_store: 66,
-            split: dispatch(5000),
-            split_sums: reading(34),
-            storing: [29, 72],
+            exchange: barrier(84),
+            idle_members: 45,
+            trip: trip(343),
+            narrow_tile: trip(172),
+            awaited_slab: trip(377),
+            slab_from_memory: load(365),
+            subgroup: barrier(67),
+            messages: reading(23),
+            weights: reading(23),
+            packet: 32,
+            cell: [110, 239],
+            matrix_load: 17,
+            matrix_from_memory: load(78),
+            matrix_product: scaled(10, costs, |costs| costs.matrix_product),
+            matrix_store: 80,
+            split: dispatch(7137),
+            split_sums: reading(50),
+            storing: [1, 137],
             gather: load(500),
-            gathered_products: [20, 48],
+            gathered_products: [29, 38],
         }
     }
 }
@@ -130,35 +127,35 @@ impl ProductTile {
 }
 
 const SCALAR_TILES: [ProductTile; 6] = [
-    ProductTile { workers: [16, 16], blocks: [2, 2], depth: 16, speed: 91, wait: 0 },
-    ProductTile { workers: [8, 8], blocks: [2, 2], depth: 16, speed: 93, wait: 1560 },
-    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 91, wait: 1080 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 62, wait: 990 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 16, speed: 65, wait: 770 },
-    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 50, wait: 1880 },
+    ProductTile { workers: [16, 16], blocks: [2, 2], depth: 16, speed: 100, wait: 1 },
+    ProductTile { workers: [8, 8], blocks: [2, 2], depth: 16, speed: 99, wait: 1328 },
+    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 95, wait: 36 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 64, wait: 729 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 16, speed: 70, wait: 14 },
+    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 54, wait: 1289 },
 ];
 
 const MATRIX_TILES: [ProductTile; 4] = [
-    ProductTile { workers: [2, 2], blocks: [4, 4], depth: 32, speed: 640, wait: 1100 },
-    ProductTile { workers: [2, 2], blocks: [2, 4], depth: 32, speed: 430, wait: 900 },
-    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 400, wait: 600 },
-    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 180, wait: 300 },
+    ProductTile { workers: [2, 2], blocks: [4, 4], depth: 32, speed: 846, wait: 959 },
+    ProductTile { workers: [2, 2], blocks: [2, 4], depth: 32, speed: 620, wait: 958 },
+    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 465, wait: 670 },
+    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 266, wait: 669 },
 ];
 
 // Operands that are gathered take registers and time, so their tiles have more threads.
 const GATHERING_SCALAR_TILES: [ProductTile; 6] = [
-    ProductTile { workers: [16, 16], blocks: [2, 1], depth: 16, speed: 86, wait: 1400 },
-    ProductTile { workers: [8, 32], blocks: [2, 1], depth: 16, speed: 82, wait: 1400 },
-    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 78, wait: 1250 },
-    ProductTile { workers: [8, 16], blocks: [1, 1], depth: 32, speed: 58, wait: 1250 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 48, wait: 1500 },
-    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 42, wait: 1500 },
+    ProductTile { workers: [16, 16], blocks: [2, 1], depth: 16, speed: 86, wait: 846 },
+    ProductTile { workers: [8, 32], blocks: [2, 1], depth: 16, speed: 83, wait: 548 },
+    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 84, wait: 930 },
+    ProductTile { workers: [8, 16], blocks: [1, 1], depth: 32, speed: 45, wait: 510 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 45, wait: 1214 },
+    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 33, wait: 1488 },
 ];
 
 // They are tall, since each element that is gathered for `b` then serves more rows.
 const GATHERING_MATRIX_TILES: [ProductTile; 4] = [
-    ProductTile { workers: [8, 1], blocks: [2, 4], depth: 64, speed: 300, wait: 3000 },
-    ProductTile { workers: [4, 1], blocks: [2, 4], depth: 64, speed: 230, wait: 2600 },
-    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 150, wait: 2200 },
-    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 90, wait: 1200 },
+    ProductTile { workers: [8, 1], blocks: [2, 4], depth: 64, speed: 386, wait: 254 },
+    ProductTile { workers: [4, 1], blocks: [2, 4], depth: 64, speed: 283, wait: 689 },
+    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 167, wait: 1 },
+    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 93, wait: 1 },
 ];

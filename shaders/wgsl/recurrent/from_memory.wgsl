@@ -8,10 +8,12 @@ fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
     let first = place(step, corner.x, 0u);
     load_cells(step, corner, true);
     request(first, 0u, may_be_cached);
+    free_shared_memory();
     clear_sums();
     for (var slab = 0u; slab < params.slabs; slab++) {
         load_weights(corner.y, slab, 0u);
-        share_slab(slab);
+        put_slab(slab);
+        slab_barrier();
         if slab + 1u < params.slabs { request(first, slab + 1u, may_be_cached); }
         multiply(0u);
     }

@@ -2,8 +2,13 @@
 //
 // On the resident path plain loads race with the stores, by Vulkan's memory model. Atomics do not.
 
-// In a row of the history, and of the weights.
+// Of a binding, whose size in bytes is a u32.
+const MOST_PACKETS = 1u << 28u;
+
+// In a row of the history, and of f32 weights.
 override PACKETS: u32;
+// Whether the batch is a multiple of ROWS, which spares each load a test.
+override FULL_TILES: bool;
 
 override LOADS = (ROWS * SLAB + THREADS - 1u) / THREADS;
 
@@ -22,20 +27,17 @@ struct Params { incoming_at: u32 }
 
 var<private> received: array<vec4u, LOADS>;
 
-// The row and the packet, within a slab of the tile, of the `i`th packet that this thread moves.
-fn packet_to_load(i: u32) -> vec2u {
-    if THREADS % SLAB == 0u { return vec2u(thread / SLAB + i * (THREADS / SLAB), thread % SLAB); }
-    return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB);
-}
+fn packet_offset(i: u32) -> u32 { return dot(packet_to_load(i), vec2u(PACKETS, 1u)); }
 
 // Starts to fill `received` for the tile whose first row is `first`. What lies outside the history is zero.
 fn request(first: Place, slab: u32, may_be_cached: bool) {
-    let origin = params.incoming_at / PER_PACKET + incoming_row(first) * PACKETS + slab * SLAB;
+    // The remainder tells the compiler that no sum wraps, so that all loads can share one address.
+    let origin = (params.incoming_at / PER_PACKET + incoming_row(first) * PACKETS + slab * SLAB + packet_offset(0u)) % MOST_PACKETS;
     for (var i = 0u; i < LOADS; i++) {
         let own = packet_to_load(i);
         received[i] = vec4u();
-        if own.x < min(ROWS, params.batch - first.row) && own.y + slab * SLAB < PACKETS {
-            let at = origin + own.x * PACKETS + own.y;
+        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + slab * SLAB < PACKETS {
+            let at = origin + (packet_offset(i) - packet_offset(0u));
 #if atomic_messages
             for (var word = 0u; word < 4u; word++) { received[i][word] = poll_incoming(4u * at + word); }
 #else
@@ -54,7 +56,7 @@ fn publish(at: Place, column: u32, value: f32) {
     let half = ~((to_f16_bits(message) ^ 0xffffu) << (index % 2u * 16u));
     atomicAnd(&incoming[index / (PER_PACKET / 4u)], select(half, bitcast<u32>(message), PER_PACKET == 4u));
 #else
+    keep_at_hand(at.row, column, value);
     store_outgoing(at.later * OUTGOING_WIDTH + column, message);
-    keep_at_hand(at.row, column, message);
 #endif
 }

@@ -55,7 +55,7 @@ fn length_of(row: u32) -> u32 {
     return ABSENT;
 }
 
-fn is_live(at: Place, length: u32) -> bool { return params.first_time + at.time < length; }
+fn is_live(at: Place, length: u32) -> bool { return !HAS_LENGTHS || params.first_time + at.time < length; }
 
 // The steps of the span in which any row is live, and the PADDING_COMPUTED after them.
 fn steps_to_compute() -> vec2u {

@@ -23,6 +23,7 @@ override SLAB = TEAM * SPLITS * DEPTH;
 override SHARED_PACKETS = ROWS * SLAB;
 override HELD = HELD_SLABS * DEPTH * WIDTH;
 override SUMS = ROWS * WIDTH;
+override PARTIALS = PARTS * ROWS * COLUMNS;
 
 @group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][packet]
 
@@ -41,6 +42,8 @@ var<workgroup> shared_messages: array<vec4u, SHARED_PACKETS>; // [row][packet]
 fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH + block); }
 #endif
 
+var<workgroup> partials: array<f32, PARTIALS>; // [part][row][column]
+
 // A column of each matrix is one k of four columns of the tile.
 var<private> held_weights: array<mat4x4f, HELD>;
 var<private> tile_sums: array<vec4f, SUMS>;
@@ -51,11 +54,26 @@ fn own_packet(depth: u32) -> u32 { return (depth * SPLITS + own_split()) * TEAM 
 
 fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + row) * COLUMNS + column; }
 
+fn partial_sum(part: u32, cell: vec2u, gate: u32) -> f32 { return partials[partial_at(0u, cell.x, cell.y) + partial_at(part, 0u, gate * TILE_UNITS)]; }
+
+// The row and the packet, within a slab of the tile, of the `i`th packet that this thread moves.
+fn packet_to_load(i: u32) -> vec2u {
+    if THREADS % SLAB == 0u { return vec2u(thread / SLAB + i * (THREADS / SLAB), thread % SLAB); }
+    return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB);
+}
+
 fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
         if i * THREADS + thread < SHARED_PACKETS { shared_messages[i * THREADS + thread] = received[i]; }
     }
 }
+
+fn put_slab(slab: u32) {
+    if slab > 0u { workgroupBarrier(); }
+    share_received();
+}
+
+fn slab_barrier() { workgroupBarrier(); }
 
 fn load_weights(first_unit: u32, slab: u32, held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
@@ -74,6 +92,8 @@ fn load_weights(first_unit: u32, slab: u32, held: u32) {
     streamed_unit = first_unit;
 #endif
 }
+
+fn free_shared_memory() {}
 
 fn clear_sums() {
     for (var i = 0u; i < SUMS; i++) { tile_sums[i] = vec4f(); }
@@ -124,8 +144,12 @@ fn team_sum(own: vec4f) -> f32 {
     return sum;
 }
 
-fn share_sums() {
+fn sum_within_teams() {
     for (var i = 0u; i < SUMS; i++) { tile_sums[i].x = team_sum(tile_sums[i]); }
+}
+
+fn share_sums() {
+    sum_within_teams();
     if thread % TEAM < 4u {
         for (var i = 0u; i < SUMS; i++) {
             partials[partial_at(own_split(), i / WIDTH, own_column(i % WIDTH) + thread % TEAM)] = tile_sums[i].x;
@@ -138,6 +162,8 @@ override PARTS = SPLITS * TEAM;
 alias TileInvocation = Invocation;
 
 fn thread_of(id: TileInvocation) -> u32 { return id.thread; }
+
+fn sum_within_teams() {}
 
 fn share_sums() {
     for (var i = 0u; i < SUMS; i++) {

@@ -2,7 +2,8 @@
 //
 // A workgroup's threads split its products (`scalar_tile` or `matrix_tile`) and leave PARTS partial
 // sums in shared memory. Then one thread for each cell, which is a row and a unit, adds those and
-// finishes the step. The messages are multiplied a slab of packets at a time.
+// finishes the step. The messages are multiplied a slab of packets at a time, which `put_slab` and `slab_barrier` move
+// from the threads that received it to those that need it.
 
 #import recurrent/messages
 #if $matrices
@@ -20,15 +21,12 @@ override WEIGHT_UNITS: u32;
 
 override COLUMNS = PRODUCTS * TILE_UNITS;
 override CELLS = (ROWS * TILE_UNITS + THREADS - 1u) / THREADS;
-override PARTIALS = PARTS * ROWS * COLUMNS;
 
 struct Params {
     // Of a group.
     tiles: u32,
     weights_at: u32,
 }
-
-var<workgroup> partials: array<f32, PARTIALS>; // See `partial_at`.
 
 struct Loaded { inputs: Inputs, carried: Carried }
 
@@ -52,7 +50,9 @@ fn corner_of(tiles: Tiles, tile: u32) -> vec2u { return tiles.first + tile * til
 // The row and the unit of a thread's cell within the tile.
 fn cell_in_tile(i: u32) -> vec2u { return vec2u((i * THREADS + thread) / TILE_UNITS, (i * THREADS + thread) % TILE_UNITS); }
 
-fn exists(corner: vec2u, cell: vec2u) -> bool { return cell.x < ROWS && all(corner + cell < vec2u(params.batch, UNITS)); }
+fn exists(corner: vec2u, cell: vec2u) -> bool {
+    return cell.x < ROWS && (FULL_TILES || corner.x + cell.x < params.batch) && (UNITS % TILE_UNITS == 0u || corner.y + cell.y < UNITS);
+}
 
 fn place_in(step: u32, corner: vec2u, cell: vec2u) -> Place { return place(step, corner.x + cell.x, corner.y + cell.y); }
 
@@ -71,28 +71,24 @@ fn hold_all_weights(corner: vec2u) {
     for (var slab = 0u; slab < HELD_SLABS; slab++) { load_weights(corner.y, slab, slab); }
 }
 
-// Moves a slab of messages from the threads that received it to all. The one before it must be done with.
-fn share_slab(slab: u32) {
-    if slab > 0u { workgroupBarrier(); }
-    share_received();
-    workgroupBarrier();
-}
-
 fn gather_sums() {
     share_sums();
     workgroupBarrier();
+}
+
+fn gathered_sums(cell: vec2u) -> vec4f {
+    var sums = vec4f();
+    for (var gate = 0u; gate < PRODUCTS; gate++) {
+        for (var part = 0u; part < PARTS; part++) { sums[gate] += partial_sum(part, cell, gate); }
+    }
+    return sums;
 }
 
 // Gives what the thread's `i`th cell carries into the next step.
 fn finish_cell(step: u32, corner: vec2u, i: u32, own: Loaded) -> Carried {
     let cell = cell_in_tile(i);
     if !exists(corner, cell) { return own.carried; }
-    let first = partial_at(0u, cell.x, cell.y);
-    var sums = vec4f();
-    for (var gate = 0u; gate < PRODUCTS; gate++) {
-        for (var part = 0u; part < PARTS; part++) { sums[gate] += partials[first + partial_at(part, 0u, gate * TILE_UNITS)]; }
-    }
-    return finish(place_in(step, corner, cell), own.inputs, own.carried, sums);
+    return finish(place_in(step, corner, cell), own.inputs, own.carried, gathered_sums(cell));
 }
 
 // For a group that takes the same tile again.

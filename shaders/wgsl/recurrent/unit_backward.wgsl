@@ -70,7 +70,7 @@ fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
     let d_state = sums.x + select(0.0, carried.d_hidden, OPENS);
     var upstream = Upstream(d_state + widen_d_y(inputs.d_y, output_at(at)), carried.d_cell, vec4f());
     for (var gate = 0u; gate < INPUT_GRADIENTS; gate++) {
-        if IS_FOLLOWED { upstream.from_input[gate] = load_d_from_input(gate_at(at, gate)); }
+        if IS_FOLLOWED && given(params.d_from_input_at) { upstream.from_input[gate] = load_d_from_input(gate_at(at, gate)); }
     }
     var d = cell_backward(upstream, Unit(widen_hidden(inputs.hidden, hidden_at(at)), inputs.cell, inputs.saved, carried.peepholes));
     if !is_live(at, carried.length) { d = Gradients(vec4f(), vec4f(), select(0.0, d_state, OPENS), carried.d_cell, vec4f()); }
@@ -86,9 +86,7 @@ fn pass_over(at: Place, carried: Carried, ends_run: bool) {
 // `d_old_hidden` includes the parts of the stages that were undone before.
 fn store_gradients(at: Place, d: Gradients, d_old_hidden: f32) {
     for (var gate = 0u; gate < GATES; gate++) { publish(at, gate * UNITS + at.unit, d.from_hidden[gate]); }
-    for (var gate = 0u; gate < INPUT_GRADIENTS; gate++) {
-        if given(params.d_from_input_at) { store_d_from_input(gate_at(at, gate), d.from_input[gate]); }
-    }
+    for (var gate = 0u; gate < INPUT_GRADIENTS; gate++) { store_d_from_input(gate_at(at, gate), d.from_input[gate]); }
     for (var i = 0u; i < PEEPHOLES; i++) {
         if given(params.d_peepholes_at) { d_peepholes[params.d_peepholes_at + (at.now * PEEPHOLES + i) * UNITS + at.unit] = d.peepholes[i]; }
     }

@@ -16,6 +16,8 @@ override INPUT_WIDTH: u32;
 override Y_IS_HALF: bool;
 // Whether this stage's value is the new hidden state.
 override CLOSES: bool;
+// Whether `saved` is given. A test at run time would lengthen every step.
+override SAVES: bool;
 
 struct Params {
     bias_at: u32,
@@ -51,7 +53,7 @@ fn load_inputs(at: Place) -> Inputs {
     for (var gate = 0u; gate < GATES; gate++) {
         if SAVED > 0u { inputs.from_input[gate] = load_word_from_input(gate_at(at, gate)); }
     }
-    if FOLLOWS { inputs.saved = load_saved(at); }
+    if FOLLOWS && given(params.saved_at) { inputs.saved = load_saved(at); }
     return inputs;
 }
 
@@ -74,28 +76,27 @@ fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
     let hidden = select(carried.hidden, next.value, live);
     let cell = select(carried.cell, next.cell, live);
     store_results(at, select(0.0, next.value, live), hidden, cell);
-    if given(params.saved_at) { store_saved(at, next.saved); }
+    if SAVES { store_saved(at, next.saved); }
     return Carried(carried.bias, carried.peepholes, rounded_hidden(hidden), cell, carried.length);
 }
 
 // `finish` for a step that is past the row's length. Of a run of those, inference reads the last state alone.
 fn pass_over(at: Place, carried: Carried, ends_run: bool) {
-    if ends_run || given(params.saved_at) {
+    if ends_run || SAVES {
         store_results(at, 0.0, carried.hidden, carried.cell);
-    } else if CLOSES && given(params.y_at) {
+    } else if CLOSES {
         store_y(output_at(at), 0.0);
     }
 }
 
 fn store_results(at: Place, value: f32, hidden: f32, cell: f32) {
     publish(at, at.unit, select(value, hidden, CLOSES));
+    if HAS_CELL_STATE { cells[params.cells_at + at.later * UNITS + at.unit] = cell; }
+    if CLOSES { store_y(output_at(at), value); }
+    if !at.is_last { return; }
     let in_state = at.row * UNITS + at.unit;
-    if HAS_CELL_STATE {
-        cells[params.cells_at + at.later * UNITS + at.unit] = cell;
-        if at.is_last && given(params.last_cell_at) { last_cell[params.last_cell_at + in_state] = cell; }
-    }
-    if CLOSES && given(params.y_at) { store_y(output_at(at), value); }
-    if CLOSES && at.is_last && given(params.last_hidden_at) { last_hidden[params.last_hidden_at + in_state] = hidden; }
+    if HAS_CELL_STATE && given(params.last_cell_at) { last_cell[params.last_cell_at + in_state] = cell; }
+    if CLOSES && given(params.last_hidden_at) { last_hidden[params.last_hidden_at + in_state] = hidden; }
 }
 
 fn store_saved(at: Place, values: vec4f) {

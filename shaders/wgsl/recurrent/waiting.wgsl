@@ -16,13 +16,6 @@ struct Params { flag_at: u32 }
 
 var<private> gave_up = false;
 
-// Waits for a slab that was requested, shares it, and requests the next.
-fn receive_slab(step: u32, first: Place, slab: u32) {
-    if step > params.span.x { await_all(first, slab); }
-    share_slab(slab);
-    if slab + 1u < HELD_SLABS { request(first, slab + 1u, true); }
-}
-
 fn is_unwritten(packet: vec4u) -> bool {
     if PER_PACKET == 4u { return any(packet == vec4u(UNWRITTEN)); }
     // Subtracting 1 from a half of the complement borrows only where that half was all ones.
@@ -30,16 +23,22 @@ fn is_unwritten(packet: vec4u) -> bool {
     return ((borrows.x | borrows.y | borrows.z | borrows.w) & 0x80008000u) != 0u;
 }
 
-// Asks again until all has come. Asking only for what is missing would take a trip for each packet.
-fn await_all(first: Place, slab: u32) {
-    for (var spin = 1u; !gave_up; spin++) {
-        var missing = false;
-        for (var i = 0u; i < LOADS; i++) { missing |= is_unwritten(received[i]); }
-        if !missing { break; }
-        request(first, slab, false);
-        if spin % SPINS_BETWEEN_LOOKS == 0u && given(params.flag_at) {
-            if spin >= SPINS { atomicStore(&flag[params.flag_at], 1u); }
-            gave_up = spin >= SPINS || atomicLoad(&flag[params.flag_at]) != 0u;
-        }
+fn is_any_missing() -> bool {
+    // Most values are under 2, and so lack a bit that the sentinel has. That is quicker to see.
+    var bits = 0u;
+    for (var i = 0u; i < LOADS; i++) { bits |= received[i].x | received[i].y | received[i].z | received[i].w; }
+    if (bits & select(0x40004000u, 0x40000000u, PER_PACKET == 4u)) == 0u { return false; }
+    var missing = false;
+    for (var i = 0u; i < LOADS; i++) { missing |= is_unwritten(received[i]); }
+    return missing;
+}
+
+// Asks for all of a slab, since asking only for what is missing would take a trip for each packet.
+// A dispatch's first step does not wait: its messages were there before, and may hold any bits.
+fn ask_again(first: Place, slab: u32, spin: u32) {
+    request(first, slab, false);
+    if spin % SPINS_BETWEEN_LOOKS == 0u && given(params.flag_at) {
+        if spin >= SPINS { atomicStore(&flag[params.flag_at], 1u); }
+        gave_up = spin >= SPINS || atomicLoad(&flag[params.flag_at]) != 0u;
     }
 }

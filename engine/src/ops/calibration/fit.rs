@@ -57,7 +57,8 @@ fn numbers(value: &mut Value) -> Vec<&mut Value> {
 #[test]
 fn the_prices_that_made_some_timings_are_found_again() -> anyhow::Result<()> {
     let device = Capabilities::described("h100").unwrap();
-    let sweeps = [[1, 64], [1, 512], [64, 256]].map(|size| super::Sweep::of(&device, size, false));
+    let sweeps = [[1, 64], [1, 512], [64, 256]]
+        .map(|size| super::Sweep::of(&device, crate::ops::Cell::Lstm, size, false));
     let samples = Vec::from_iter(sweeps.into_iter().flatten().flatten().map(Sample::Sweep));
     let [built_in, mut true_ones] = [(); 2].map(|()| Coefficients::built_in(samples.iter()));
     (true_ones.prices.step_dispatch, true_ones.prices.trip) = (9000, 1500);

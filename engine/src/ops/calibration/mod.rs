@@ -58,14 +58,18 @@ impl Coefficients {
 }
 
 /// The cheapest few, since the choice is among those, and a few more of up to three times the price.
-pub(super) fn worth_timing<T: Copy>(mut plans: Vec<T>, price: impl Fn(&T) -> usize) -> Vec<T> {
-    const FEW: usize = 4;
+pub(super) fn worth_timing<T: Copy + PartialEq>(
+    mut plans: Vec<T>,
+    price: impl Fn(&T) -> usize,
+) -> Vec<T> {
+    const CHEAPEST: usize = 7;
+    const OTHERS: usize = 3;
     plans.sort_by_key(&price);
-    plans.dedup_by_key(|plan| price(plan));
+    plans.dedup();
     let most = plans.first().map_or(0, |cheapest| 3 * price(cheapest));
     plans.retain(|plan| price(plan) <= most);
-    let (cheapest, others) = plans.split_at(FEW.min(plans.len()));
-    let others = others.iter().rev().step_by(others.len().div_ceil(FEW).max(1));
+    let (cheapest, others) = plans.split_at(CHEAPEST.min(plans.len()));
+    let others = others.iter().rev().step_by(others.len().div_ceil(OTHERS).max(1));
     cheapest.iter().chain(others).copied().collect()
 }
 

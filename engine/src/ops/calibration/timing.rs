@@ -47,10 +47,10 @@ fn median(program: &Program) -> Result<Duration> {
 /// They fall while pipelines compile.
 fn raise_clocks(device: &Device) -> Result<()> {
     let side = if device.capabilities().kind == DeviceKind::Cpu { 1 } else { 2048 };
-    let (mut rec, start) = (device.record(), Instant::now());
+    let mut rec = device.record();
     let (a, y) = (rec.scratch(DType::F32, &[side; 2])?, rec.scratch(DType::F32, &[side; 2])?);
     matmul(&mut rec, &a, &a, &y, &Matmul::default())?;
-    let load = rec.finish()?;
+    let (load, start) = (rec.finish()?, Instant::now());
     while start.elapsed() < Duration::from_millis(400) {
         load.submit()?.wait()?;
     }
@@ -65,7 +65,7 @@ fn each_kind_of_sample_is_timed_with_its_own_plan() -> Result<()> {
     // Its own count of cores keeps other tests from the plans that are forced here.
     let gpu = Capabilities::described("h100").map(|h100| Capabilities { cores: Some(7), ..h100 });
     let device = Device::new(&DeviceOptions::default().plan_like(gpu).statistics(true))?;
-    let sweeps = Sweep::of(&device.capabilities(), [1, 32], false)?;
+    let sweeps = Sweep::of(&device.capabilities(), crate::ops::Cell::Lstm, [1, 32], false)?;
     let kinds = [
         ("recurrent/forward", Vec::from_iter(sweeps.into_iter().map(Sample::Sweep))),
         (

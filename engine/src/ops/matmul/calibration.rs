@@ -12,13 +12,15 @@ use crate::ops::{Conv, Window, conv};
 use crate::{Capabilities, DType, Device, Recorder, Result};
 
 /// Their m, n and k.
-const SIZES: [[usize; 3]; 9] = [
+const SIZES: [[usize; 3]; 11] = [
     [32, 48, 384],
     [64, 1000, 192],
     [256, 1000, 768],
     [104, 2048, 528],
     [800, 200, 720],
     [704, 656, 9984],
+    [704, 9984, 192],
+    [2048, 512, 6384],
     [256, 12_800, 768],
     [6400, 2048, 528],
     [4096, 4096, 1536],
@@ -60,8 +62,9 @@ impl Product {
         });
         // It cuts one that is too large for a dispatch.
         let Some((.., sizes)) = asked else { return Ok(Vec::new()) };
+        // The parts of several turns share one buffer of scratch.
         let plans = Plan::candidates(&machine, side, sizes)
-            .filter(|plan| 4 * plan.splits * mnk[0] * mnk[1] < capabilities.binding_bytes);
+            .filter(|plan| 16 * plan.splits * mnk[0] * mnk[1] < capabilities.binding_bytes);
         let plans = worth_timing(plans.collect(), |plan| plan.cycles.unwrap_or(0));
         let has_teams = is_gathered && mnk.iter().product::<usize>() < 1 << 28;
         let plans = plans.into_iter().map(Some).chain(has_teams.then_some(None));
@@ -86,10 +89,10 @@ impl Product {
             let (x, weight) = (scratch(&[1, k / TAPS, n])?, scratch(&[m, k / TAPS, TAPS])?);
             let (y, options) =
                 (scratch(&[1, m, n])?, Conv::new(Window::default().padding(TAPS / 2)));
-            (0..count).try_for_each(|_| conv(rec, &x, &weight, &y, &options))
+            in_turn(rec, count, |rec| conv(rec, &x, &weight, &y, &options))
         } else {
             let (a, b, y) = (scratch(&[m, k])?, scratch(&[k, n])?, scratch(&[m, n])?);
-            (0..count).try_for_each(|_| matmul(rec, &a, &b, &y, &Matmul::default()))
+            in_turn(rec, count, |rec| matmul(rec, &a, &b, &y, &Matmul::default()))
         }
     }
 
@@ -113,4 +116,16 @@ impl Product {
                 None => Teams::new(device, prices, self.sizes).cycles,
             }
     }
+}
+
+/// One product would otherwise start beside the sums of the one before.
+fn in_turn(
+    rec: &mut Recorder,
+    count: usize,
+    record: impl Fn(&mut Recorder) -> Result<()>,
+) -> Result<()> {
+    (0..count).try_for_each(|_| {
+        rec.fence();
+        record(rec)
+    })
 }

@@ -31,9 +31,14 @@ const F32_SIZES: [[usize; 2]; 13] = [
 const F16_SIZES: [[usize; 2]; 8] =
     [[8, 128], [64, 256], [16, 512], [64, 512], [20, 650], [3, 1024], [64, 1024], [256, 1024]];
 
-/// One pass of an LSTM layer, with a tiling.
+/// Those of GRUs, whose three gates divide tiles differently, and whether in f16.
+const GRU_SIZES: [([usize; 2], bool); 4] =
+    [([128, 32], false), ([1, 96], false), ([64, 512], false), ([64, 512], true)];
+
+/// One pass of a layer, with a tiling.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(in crate::ops) struct Sweep {
+    is_gru: bool,
     is_backward: bool,
     work: Work,
     tiling: Tiling,
@@ -41,40 +46,52 @@ pub(in crate::ops) struct Sweep {
 
 impl Sweep {
     pub fn all(device: &Capabilities) -> Result<Vec<Self>> {
-        let in_f32 = F32_SIZES.iter().map(|&size| Self::of(device, size, false));
-        let in_f16 = F16_SIZES.iter().map(|&size| Self::of(device, size, true));
-        Ok(in_f32.chain(in_f16).collect::<Result<Vec<_>>>()?.concat())
+        let in_f32 = F32_SIZES.iter().map(|&size| Self::of(device, Cell::Lstm, size, false));
+        let in_f16 = F16_SIZES.iter().map(|&size| Self::of(device, Cell::Lstm, size, true));
+        let of_grus =
+            GRU_SIZES.iter().map(|&(size, in_f16)| Self::of(device, Cell::GRU, size, in_f16));
+        Ok(in_f32.chain(in_f16).chain(of_grus).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Both passes, on every path that fits.
     pub fn of(
         device: &Capabilities,
+        cell: Cell,
         [batch, hidden]: [usize; 2],
         in_f16: bool,
     ) -> Result<Vec<Self>> {
         let (shape, mut all) = (RecurrentShape::new(2, batch, hidden, hidden), Vec::new());
         for path in [Path::Stepwise, Path::OneWorkgroup, Path::Resident] {
-            let plan = RecurrentPlan::new(device, &shape, &options(path, in_f16))?;
+            let plan = RecurrentPlan::new(device, &shape, &options(cell, path, in_f16))?;
             for (is_backward, pass) in [(false, plan.forward), (true, plan.backward)] {
                 let Some((work, _)) = pass.tilings[0].filter(|(_, best)| best.path == path) else {
                     continue;
                 };
                 let tilings =
                     worth_timing(work.candidates(&device.into(), path, 1), |own| own.cycles);
-                all.extend(tilings.into_iter().map(|tiling| Self { is_backward, work, tiling }));
+                all.extend(tilings.into_iter().map(|tiling| Self {
+                    is_gru: cell == Cell::GRU,
+                    is_backward,
+                    work,
+                    tiling,
+                }));
             }
         }
         Ok(all)
     }
 
     pub fn record(&self, rec: &mut Recorder, steps: usize) -> Result<()> {
-        let (Self { is_backward, work, tiling }, hidden) = (*self, self.work.units);
-        let [weight, x, y] =
-            [&[4 * hidden, hidden][..], &[steps, work.batch, hidden], &[steps, work.batch, hidden]]
-                .map(|shape| rec.scratch(DType::F32, shape));
+        let (Self { is_gru, is_backward, work, tiling }, hidden) = (*self, self.work.units);
+        let cell = if is_gru { Cell::GRU } else { Cell::Lstm };
+        let [weight, x, y] = [
+            &[cell.gates() * hidden, hidden][..],
+            &[steps, work.batch, hidden],
+            &[steps, work.batch, hidden],
+        ]
+        .map(|shape| rec.scratch(DType::F32, shape));
         let (weight, x, y) = (weight?, x?, y?);
         let (weights, mut saved) = ([CellWeights::new(weight.clone(), weight)], Saved::default());
-        let layer = Recurrence::new(&weights[..], options(tiling.path, work.side.is_some()));
+        let layer = Recurrence::new(&weights[..], options(cell, tiling.path, work.side.is_some()));
         let layer = layer.input(&x).output(&y);
         FOUND.forcing((rec.capabilities().into(), work, tiling.path, 1), Some(tiling), || {
             if !is_backward {
@@ -95,12 +112,12 @@ impl Sweep {
     }
 }
 
-fn options(path: Path, in_f16: bool) -> Recurrent<'static> {
+fn options(cell: Cell, path: Path, in_f16: bool) -> Recurrent<'static> {
     let path = match path {
         Path::OneWorkgroup => RecurrentPath::OneWorkgroup,
         Path::Resident => RecurrentPath::Resident,
         Path::Stepwise | Path::Rescue => RecurrentPath::Stepwise,
     };
     let precision = if in_f16 { Precision::F16 } else { Precision::OfInputs };
-    Recurrent::new(Cell::Lstm).path(path).precision(precision)
+    Recurrent::new(cell).path(path).precision(precision)
 }

@@ -36,6 +36,9 @@ fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Re
         return dense(rec, &packets, DType::F32)?.reshape(&[gates, work.units, incoming]);
     };
     let matrix = &matrix.reshape(&[gates, work.units, work.incoming])?;
+    // Weights that are read in every step fill whole slabs.
+    let slab = if tiling.holds_weights() { 1 } else { side * tiling.splits * tiling.depth };
+    let incoming = incoming.next_multiple_of(slab);
     let shape = [gates, work.units.next_multiple_of(tiling.tile_units), incoming];
     derived(rec, matrix, ("weights in matrices", DType::F16, &shape), |rec, packed| {
         let mut whole = matrix.clone();

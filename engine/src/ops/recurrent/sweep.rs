@@ -110,6 +110,7 @@ impl Span {
         let sweep = sweep::Arguments {
             weights,
             weight_units: weights.shape()[1],
+            weight_packets: weights.shape()[2] * weights.dtype().size() / 16,
             incoming: &incoming.slots,
             packets: incoming.pitch() * incoming.slots.dtype().size() / 16,
             flag: alarm.map(|alarm| &alarm.flag),
@@ -124,6 +125,7 @@ impl Span {
             rescue: tiling.path == Path::Rescue,
             several_tiles: tiling.tiles > 1,
             rows: tiling.rows,
+            full_tiles: work.batch.is_multiple_of(tiling.rows),
             tile_units: tiling.tile_units,
             team: tiling.team,
             splits: tiling.splits,

@@ -196,8 +196,10 @@ impl Work {
     ) {
         let (side, lanes) = (self.side.unwrap_or(4), device.subgroup_size.unwrap_or(1));
         let teams: &[usize] = if self.side.is_some() { &[lanes] } else { &[4, 8, 16, 32] };
-        let all_rows: &[usize] =
-            if self.side.is_some() { &[side, 2 * side] } else { &[1, 2, 3, 4, 5, 6, 8, 16] };
+        let all_rows: &[usize] = match self.side {
+            Some(_) => &[side / 4, side / 2, side, 2 * side],
+            None => &[1, 2, 3, 4, 5, 6, 8, 16],
+        };
         let too_many_rows = |&&rows: &&usize| rows > all_rows[0] && rows >= 2 * self.batch;
         for &tile_units in all_units {
             let blocks = self.gates * tile_units / side;
@@ -263,12 +265,20 @@ impl Work {
         } else {
             architecture.registers_of(tile.threads)
         };
-        let partials = 4 * self.parts(device, tile) * tile.rows * self.gates * tile.tile_units;
-        let pitch = self.slab(tile) | usize::from(self.side.is_some());
-        let pages = if tile.path == Path::OneWorkgroup { 2 } else { 1 };
         (tile.path != Path::OneWorkgroup || tile.slabs == 1)
             && self.registers(&architecture.overheads, tile).is_some_and(|taken| taken <= most)
-            && 16 * pages * tile.rows * pitch + partials <= device.shared_bytes
+            && self.shared_bytes(device, tile) <= device.shared_bytes
+    }
+
+    fn shared_bytes(&self, device: &Machine, tile: &Tiling) -> usize {
+        let (parts, sums) = (self.parts(device, tile), 4 * self.gates * tile.tile_units);
+        let Some(side) = self.side else {
+            let pages = if tile.path == Path::OneWorkgroup { 2 } else { 1 };
+            return tile.rows * (16 * pages * self.slab(tile) + parts * sums);
+        };
+        let (packets, height) = (self.slab(tile) / tile.splits, tile.rows.max(side));
+        let pitch = packets.div_ceil(height / tile.rows) | 1;
+        tile.splits * (height * sums).max(16 * ((height - 1) * pitch + packets))
     }
 
     /// Of each thread. None if the compiler would put its weights in memory.
@@ -278,7 +288,7 @@ impl Work {
             Some(_) if tile.holds_weights() && blocks > overhead.most_held => return None,
             Some(side) => (
                 overhead.operand * blocks * side * side / 2 / tile.team,
-                tile.rows * tile.width * side / tile.team,
+                tile.rows.max(side) * tile.width * side / tile.team,
             ),
             None => (16 * blocks, 4 * tile.rows * tile.width),
         };
@@ -300,10 +310,12 @@ impl Work {
     /// of `recurrent/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
         let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
-        if tile.path != Path::Resident || kibibytes < 384 {
-            return 0;
+        match kibibytes {
+            _ if tile.path != Path::Resident || tile.tiles > 1 => 0,
+            ..400 => 0,
+            400..1000 => 1,
+            _ => (kibibytes / 400).min(7),
         }
-        (kibibytes.isqrt() / 7 + tile.groups[0] / 64).min(7)
     }
 
     /// Gives a tile its grid. A resident sweep takes several tiles of rows a group until it fits.
@@ -331,43 +343,51 @@ impl Work {
         let products = match self.side {
             Some(side) => {
                 let of_block = price.matrix_product * cuts + price.matrix_store;
-                tile.rows / side * (price.matrix_load * cuts + sharing * tile.width * of_block)
+                tile.rows.div_ceil(side)
+                    * sharing
+                    * (price.matrix_load * cuts + tile.width * of_block)
             }
             None => {
                 let (multiplies, levels) =
                     (tile.rows * cuts * (16 * tile.width + 2), tile.team.ilog2() as usize);
                 let shuffles = tile.rows * tile.width * (8 + 3 * levels);
-                multiplies * (8 * sharing + 7) / 9 + sharing * shuffles + price.shuffle * levels
+                multiplies * (8 * sharing + 7) / 9 + sharing * shuffles
             }
         };
-        let arithmetic = products + self.cells(tile) * (price.cell + self.parts(device, tile));
-        let row_bytes = self.padded_incoming() * if self.side.is_some() { 2 } else { 4 };
-        let reading = |rows: usize, kibibyte: usize| crowd * rows * row_bytes * kibibyte / 1024;
-        let messages = reading(tile.rows, price.messages)
-            + price.packet * sharing * tile.slabs * self.loads(tile);
-        let weights = if tile.team < 8 { price.scattered_weights } else { price.weights };
-        let weights = reading(self.gates * tile.tile_units, weights);
-        price.subgroup * sharing
-            + match tile.path {
-                Path::OneWorkgroup => {
-                    // Teams save one barrier of two, but then every subgroup issues a cell's arithmetic.
-                    let exchange = if tile.teams_finish {
-                        price.exchange / 2 + (sharing - 1) * self.cells(tile) * price.cell / 4
-                    } else {
-                        price.exchange
-                    };
-                    arithmetic + exchange + price.late_inputs * (MOST_AHEAD - tile.ahead)
-                }
-                Path::Resident => {
-                    tile.tiles * (arithmetic + messages + price.awaited_slab * tile.slabs)
-                        + weights * tile.streamed / (tile.depth + tile.streamed)
-                        + price.trip
-                        + price.sender * tile.groups[0].min(128)
-                }
-                _ => {
-                    let waiting = price.slab_from_memory * tile.slabs;
-                    tile.tiles * (arithmetic + messages + weights + waiting) + price.step_dispatch
-                }
+        // Only in the backward pass has a unit one sum.
+        let is_backward = self.gates == 1 && self.incoming > self.units;
+        let cells =
+            self.cells(tile) * (price.cell[usize::from(is_backward)] + self.parts(device, tile));
+        let size = if self.side.is_some() { 2 } else { 4 };
+        let reading = |rows: usize, kibibyte: usize| {
+            crowd * rows * self.padded_incoming() * size * kibibyte / 1024
+        };
+        let messages = reading(tile.rows, price.messages);
+        let weights = reading(self.gates * tile.tile_units, price.weights);
+        let of_path = match tile.path {
+            Path::OneWorkgroup => {
+                let is_one_subgroup = device.subgroup_size == Some(tile.threads);
+                let barriers = if is_one_subgroup { 0 } else { 2 - usize::from(tile.teams_finish) };
+                // Teams save a barrier, but then every subgroup issues a cell's arithmetic.
+                let idle = tile.team / 4 - 1 + usize::from(is_backward);
+                let finishing = (sharing - 1) * self.cells(tile) * price.cell[0] / 4
+                    + idle * price.idle_members;
+                barriers * price.exchange + if tile.teams_finish { finishing } else { 0 }
             }
+            Path::Resident => {
+                tile.tiles * (messages + price.awaited_slab * tile.slabs)
+                    + weights * tile.streamed / (tile.depth + tile.streamed)
+                    + price.trip
+                    + price.packet * self.loads(tile)
+                    + if tile.tile_units * size < 64 { price.narrow_tile } else { 0 }
+            }
+            _ => {
+                let matrices = self.side.map_or(0, |_| cuts * tile.width * crowd.div_ceil(2));
+                let waiting =
+                    price.slab_from_memory * tile.slabs + price.matrix_from_memory * matrices;
+                tile.tiles * (messages + weights + waiting) + price.step_dispatch
+            }
+        };
+        price.subgroup * sharing + tile.tiles * (products + cells) + of_path
     }
 }

@@ -26,21 +26,18 @@ fn own_cell(i: u32) -> vec2u {
 }
 
 fn sums_of(cell: vec2u) -> vec4f {
+    if !TEAMS_FINISH { return gathered_sums(cell); }
     var sums = vec4f();
-    if TEAMS_FINISH {
-        for (var i = 0u; i < SUMS; i++) { sums[i % WIDTH] = select(sums[i % WIDTH], tile_sums[i].x, i / WIDTH == cell.x); }
-        return sums;
-    }
-    for (var gate = 0u; gate < PRODUCTS; gate++) {
-        for (var part = 0u; part < PARTS; part++) { sums[gate] += partials[partial_at(part, cell.x, gate * TILE_UNITS + cell.y)]; }
-    }
+    for (var i = 0u; i < SUMS; i++) { sums[i % WIDTH] = select(sums[i % WIDTH], tile_sums[i].x, i < WIDTH || i / WIDTH == cell.x); }
     return sums;
 }
 
 fn load_ahead(steps: vec2u, corner: vec2u) {
-    for (var i = 0u; i < INPUTS_AHEAD; i++) {
-        let cell = own_cell(i % CELLS);
-        if exists(corner, cell) { coming[i] = load_inputs(place_in(min(steps.x + i / CELLS, steps.y - 1u), corner, cell)); }
+    for (var i = 0u; i < CELLS; i++) {
+        if !exists(corner, own_cell(i)) { continue; }
+        for (var turn = 0u; turn < AHEAD; turn++) {
+            coming[turn * CELLS + i] = load_inputs(place_in(min(steps.x + turn, steps.y - 1u), corner, own_cell(i)));
+        }
     }
 }
 
@@ -49,8 +46,7 @@ fn take_step(step: u32, corner: vec2u) {
     workgroupBarrier();
     multiply(0u);
     page = SHARED_PACKETS - page;
-    share_sums();
-    if !TEAMS_FINISH { workgroupBarrier(); }
+    if TEAMS_FINISH { sum_within_teams(); } else { gather_sums(); }
     for (var i = 0u; i < CELLS; i++) {
         let cell = own_cell(i);
         if exists(corner, cell) { loaded[i].carried = finish(place_in(step, corner, cell), arrived[i], loaded[i].carried, sums_of(cell)); }

@@ -15,10 +15,17 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
     for (var step = steps.x; step < steps.y; step++) {
         let first = place(step, corner.x, 0u);
         load_cells(step, corner, false);
+        // The pause counts from when this group has sent its own messages. This also frees shared memory.
+        workgroupBarrier();
         request(first, zero_after_a_pause(step), true);
         clear_sums();
         for (var slab = 0u; slab < HELD_SLABS; slab++) {
-            receive_slab(step, first, slab);
+            if step > params.span.x {
+                for (var spin = 1u; !gave_up && is_any_missing(); spin++) { ask_again(first, slab, spin); }
+            }
+            put_slab(slab);
+            if slab + 1u < HELD_SLABS { request(first, slab + 1u, false); }
+            slab_barrier();
             multiply(slab);
         }
         gather_sums();

@@ -13,6 +13,7 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
     for (var step = steps.x; step < steps.y; step++) {
         for (var tile = 0u; tile < tiles.count; tile++) {
             let corner = corner_of(tiles, tile);
+            let first = place(step, corner.x, 0u);
 #if atomic_messages
             // What a cell carries is loaded by the word, whose other half a neighbour has written.
             if PER_PACKET > 4u { storageBarrier(); }
@@ -21,12 +22,18 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
             let next_corner = corner_of(tiles, next.y);
             let is_only_tile = next_corner.x == corner.x;
             var current: array<Loaded, CELLS>;
+            free_shared_memory();
             clear_sums();
             for (var slab = 0u; slab < HELD_SLABS; slab++) {
-                receive_slab(step, place(step, corner.x, 0u), slab);
-                if slab + 1u == HELD_SLABS {
+                // With any test before the first, NVIDIA copies all that was received.
+                for (var spin = 1u; is_any_missing() && !gave_up && step > params.span.x; spin++) { ask_again(first, slab, spin); }
+                put_slab(slab);
+                // Before the barrier and past the cache, since the compiler would move any other load behind the products.
+                let is_last = slab + 1u == HELD_SLABS;
+                if is_last { request(place(next.x, next_corner.x, 0u), 0u, false); } else { request(first, slab + 1u, false); }
+                slab_barrier();
+                if is_last {
                     for (var i = 0u; i < CELLS; i++) { current[i] = loaded[i]; }
-                    request(place(next.x, next_corner.x, 0u), 0u, true);
                     if next.x < steps.y { load_cells(next.x, next_corner, !is_only_tile); }
                 }
                 multiply(slab);
