@@ -57,6 +57,6 @@ fn publish(at: Place, column: u32, value: f32) {
     atomicAnd(&incoming[index / (PER_PACKET / 4u)], select(half, bitcast<u32>(message), PER_PACKET == 4u));
 #else
     keep_at_hand(at.row, column, value);
-    store_outgoing(at.later * OUTGOING_WIDTH + column, message);
+    if at.is_stored { store_outgoing(at.later * OUTGOING_WIDTH + column, message); }
 #endif
 }

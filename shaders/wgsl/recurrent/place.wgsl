@@ -37,13 +37,15 @@ struct Place {
     earlier: u32,
     later: u32,
     is_last: bool,
+    // Whether the step's state goes into the histories.
+    is_stored: bool,
 }
 
 fn place(step: u32, row: u32, unit: u32) -> Place {
     let time = select(step, params.steps - 1u - step, params.reversed != 0u);
     let now = time * params.batch + row;
     let shift = params.reversed * params.batch;
-    return Place(time, row, unit, now, now + shift, now + params.batch - shift, step + 1u == params.steps);
+    return Place(time, row, unit, now, now + shift, now + params.batch - shift, step + 1u == params.steps, true);
 }
 
 fn incoming_row(at: Place) -> u32 { return select(at.later, at.earlier, OPENS); }

@@ -47,15 +47,17 @@ struct Carried {
     length: u32,
 }
 
+fn needs_history() -> bool { return true; }
+
 fn hidden_at(at: Place) -> u32 { return at.later * HIDDEN_WIDTH + at.unit; }
 
 fn gate_at(at: Place, gate: u32) -> u32 { return at.now * INPUT_WIDTH + gate * UNITS + at.unit; }
 
 fn load_inputs(at: Place) -> Inputs {
     var inputs = Inputs(load_saved(at), 0u, 0.0, 0u);
-    if READS_HIDDEN { inputs.hidden = load_word_hidden(hidden_at(at)); }
+    if READS_HIDDEN { inputs.hidden = load_word_hidden(hidden_at(at), 0u); }
     if HAS_CELL_STATE { inputs.cell = cells[params.cells_at + at.later * UNITS + at.unit]; }
-    if OPENS && given(params.d_y_at) { inputs.d_y = load_word_d_y(output_at(at)); }
+    if OPENS && given(params.d_y_at) { inputs.d_y = load_word_d_y(output_at(at), 0u); }
     return inputs;
 }
 
@@ -82,6 +84,8 @@ fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
 fn pass_over(at: Place, carried: Carried, ends_run: bool) {
     store_gradients(at, Gradients(vec4f(), vec4f(), 0.0, carried.d_cell, vec4f()), carried.d_hidden);
 }
+
+fn store_carried(at: Place, carried: Carried) {}
 
 // `d_old_hidden` includes the parts of the stages that were undone before.
 fn store_gradients(at: Place, d: Gradients, d_old_hidden: f32) {

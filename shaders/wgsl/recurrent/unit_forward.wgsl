@@ -46,12 +46,14 @@ struct Carried {
     length: u32,
 }
 
+fn needs_history() -> bool { return SAVES; }
+
 fn gate_at(at: Place, gate: u32) -> u32 { return at.now * INPUT_WIDTH + gate * UNITS + at.unit; }
 
 fn load_inputs(at: Place) -> Inputs {
     var inputs = Inputs();
     for (var gate = 0u; gate < GATES; gate++) {
-        if SAVED > 0u { inputs.from_input[gate] = load_word_from_input(gate_at(at, gate)); }
+        if SAVED > 0u { inputs.from_input[gate] = load_word_from_input(gate_at(at, 0u), gate * UNITS); }
     }
     if FOLLOWS && given(params.saved_at) { inputs.saved = load_saved(at); }
     return inputs;
@@ -91,8 +93,18 @@ fn pass_over(at: Place, carried: Carried, ends_run: bool) {
 
 fn store_results(at: Place, value: f32, hidden: f32, cell: f32) {
     publish(at, at.unit, select(value, hidden, CLOSES));
-    if HAS_CELL_STATE { cells[params.cells_at + at.later * UNITS + at.unit] = cell; }
     if CLOSES { store_y(output_at(at), value); }
+    if at.is_stored { store_state(at, hidden, cell); }
+}
+
+// For a path that has stored no step's state.
+fn store_carried(at: Place, carried: Carried) {
+    publish(at, at.unit, carried.hidden);
+    store_state(at, carried.hidden, carried.cell);
+}
+
+fn store_state(at: Place, hidden: f32, cell: f32) {
+    if HAS_CELL_STATE { cells[params.cells_at + at.later * UNITS + at.unit] = cell; }
     if !at.is_last { return; }
     let in_state = at.row * UNITS + at.unit;
     if HAS_CELL_STATE && given(params.last_cell_at) { last_cell[params.last_cell_at + in_state] = cell; }

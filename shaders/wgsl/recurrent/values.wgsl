@@ -13,14 +13,15 @@ fn is_half_$name() -> bool { return $half; }
 fn is_half_$name() -> bool { return false; }
 #endif
 
-fn load_word_$name(index: u32) -> u32 { return $name[(params.$name_at + index) >> u32(is_half_$name())]; }
+// The remainder tells the compiler that the sum does not wrap, so that loads from one `first` share an address.
+fn load_word_$name(first: u32, further: u32) -> u32 { return $name[((params.$name_at + first) % (1u << 31u) + further) >> u32(is_half_$name())]; }
 
 fn widen_$name(word: u32, index: u32) -> f32 {
     if is_half_$name() { return unpack2x16float(word >> ((params.$name_at + index) % 2u * 16u)).x; }
     return bitcast<f32>(word);
 }
 
-fn load_$name(index: u32) -> f32 { return widen_$name(load_word_$name(index), index); }
+fn load_$name(index: u32) -> f32 { return widen_$name(load_word_$name(index, 0u), index); }
 
 // What a store and a load would give.
 fn rounded_$name(value: f32) -> f32 {

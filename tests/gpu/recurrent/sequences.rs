@@ -214,7 +214,7 @@ fn state_lengths_and_masks_carry_from_chunk_to_chunk() {
 #[test]
 fn overlapping_layers_carry_their_gradients_from_block_to_block() {
     let mut gpu = large_gpu();
-    gpu.binding_bytes = 256 << 10;
+    gpu.binding_bytes = 384 << 10;
     let cases = [
         (Cell::Lstm, RecurrentPath::Resident, false, false),
         (Cell::GRU, RecurrentPath::OneWorkgroup, true, false),
@@ -225,7 +225,8 @@ fn overlapping_layers_carry_their_gradients_from_block_to_block() {
             let options = Recurrent::new(cell).path(path).reverse(reverse);
             let shape = RecurrentShape::new(450, 5, 8, 16).layers(3).f16(f16);
             let model = Model::new(rig, shape, options)?;
-            let (plan, most_steps) = (model.plan()?, (256 << 10) / (5 * 4 * 16 * 4));
+            let (plan, most_steps) = (model.plan()?, (384 << 10) / (5 * 4 * 16 * 4));
+            assert!(most_steps < shape.steps);
             assert!(plan.diagonal && 2 * plan.chunk_steps < most_steps, "{plan}");
             let model = if cell == Cell::Lstm { model.with_peepholes() } else { model };
             model.with_random_lengths().check()

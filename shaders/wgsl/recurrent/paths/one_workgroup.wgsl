@@ -49,7 +49,9 @@ fn take_step(step: u32, corner: vec2u) {
     if TEAMS_FINISH { sum_within_teams(); } else { gather_sums(); }
     for (var i = 0u; i < CELLS; i++) {
         let cell = own_cell(i);
-        if exists(corner, cell) { loaded[i].carried = finish(place_in(step, corner, cell), arrived[i], loaded[i].carried, sums_of(cell)); }
+        var at = place_in(step, corner, cell);
+        at.is_stored = needs_history();
+        if exists(corner, cell) { loaded[i].carried = finish(at, arrived[i], loaded[i].carried, sums_of(cell)); }
     }
     for (var i = CELLS; i < INPUTS_AHEAD; i++) { arrived[i - CELLS] = arrived[i]; }
 }
@@ -72,5 +74,8 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
         for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }
         load_ahead(vec2u(first + AHEAD, steps.y), corner);
         for (var step = first; step < min(first + AHEAD, steps.y); step++) { take_step(step, corner); }
+    }
+    for (var i = 0u; i < CELLS; i++) {
+        if !needs_history() && exists(corner, own_cell(i)) { store_carried(place_in(steps.y - 1u, corner, own_cell(i)), loaded[i].carried); }
     }
 }

@@ -21,7 +21,11 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
         clear_sums();
         for (var slab = 0u; slab < HELD_SLABS; slab++) {
             if step > params.span.x {
-                for (var spin = 1u; !gave_up && is_any_missing(); spin++) { ask_again(first, slab, spin); }
+                // As one condition, these two tests cost NVIDIA up to 4%.
+                for (var spin = 1u; !gave_up; spin++) {
+                    if !is_any_missing() { break; }
+                    ask_again(first, slab, spin);
+                }
             }
             put_slab(slab);
             if slab + 1u < HELD_SLABS { request(first, slab + 1u, false); }
