@@ -17,6 +17,7 @@ enable wgpu_cooperative_matrix;
 
 override ACCUMULATE: bool;
 override C_IS_HALF: bool;
+override BIAS_IS_HALF: bool;
 
 // Groups that start together cover this many tiles down before they move across, to share the cache.
 const BAND = 16u;
@@ -37,6 +38,7 @@ struct Params {
 }
 var<immediate> params: Params;
 
+@group(0) @binding(2) var<storage, read> bias_halves: array<f16>;
 @group(0) @binding(3) var<storage, read_write> c_halves: array<vec4<f16>>;
 
 var<private> split: u32;
@@ -56,9 +58,18 @@ struct Columns {
     in_halves: u32,
 }
 
+fn bias_of(quad: Quad) -> vec4f {
+    if !BIAS_IS_HALF { return load_bias(0u, quad); }
+    var values = vec4f();
+    for (var i = 0u; i < 4u; i++) {
+        if quad.present[i] { values[i] = f32(bias_halves[params.bias_at + quad.at[i]]); }
+    }
+    return values;
+}
+
 fn columns_from(first: u32) -> Columns {
     let quad = neighbours(first / 4u, params.n);
-    return Columns(quad, load_bias(0u, only_if(quad, given(params.bias_at) && split == 0u)), (params.c_at + first) / 4u);
+    return Columns(quad, bias_of(only_if(quad, given(params.bias_at) && split == 0u)), (params.c_at + first) / 4u);
 }
 
 fn bias_in(row: u32, columns: Columns) -> vec4f { return columns.bias; }

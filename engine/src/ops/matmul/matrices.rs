@@ -49,6 +49,7 @@ pub(super) fn record(
         a_pitch: a.strides()[0] as usize / matrices::PER_PACKET,
         b_pitch: b.strides()[0] as usize / matrices::PER_PACKET,
         c_row_stride: target.strides()[0] as usize,
+        bias_is_half: product.bias.is_some_and(|bias| bias.dtype() == DType::F16),
         c_is_half: target.dtype() == DType::F16,
         matrix_tile: plan.matrix_tile(rec.capabilities(), side, [a_along_k, b_along_k]),
         activation: product.activation_before_sums(splits).arguments(),

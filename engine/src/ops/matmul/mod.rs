@@ -120,7 +120,7 @@ fn check(op: &mut Operation<'_>, a: &Tensor, b: &Tensor) -> Result<Vec<usize>> {
 pub(super) struct Product<'a> {
     a: &'a Tensor,
     b: &'a Tensor,
-    /// Dense f32, added to each row.
+    /// Dense, and added to each row.
     bias: Option<&'a Tensor>,
     activation: Activation,
     precision: Precision,
@@ -167,6 +167,11 @@ impl<'a> Product<'a> {
         Self { needed_rows: count.map(|count| (count, first)), ..self }
     }
 
+    /// Only the f16 product reads an f16 bias as it lies.
+    fn bias_in_f32(&self, rec: &mut Recorder) -> Result<Option<Tensor>> {
+        self.bias.map(|bias| as_f32(rec, bias)).transpose()
+    }
+
     fn needed(&self) -> needed::Arguments<&'a Tensor> {
         let (needed_rows, first_row) = self.needed_rows.unzip();
         needed::Arguments { needed_rows, first_row: first_row.unwrap_or(0) }
@@ -191,15 +196,16 @@ impl<'a> Product<'a> {
         {
             return matrices::record(rec, self, c, write, side);
         }
-        let (a, b) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?);
+        let (a, b, bias) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?, self.bias_in_f32(rec)?);
+        let in_f32 = &Product { a, b, bias: bias.as_ref(), ..*self };
         if c.dtype() == DType::F32
             && (c.strides()[1] == 1 || c.shape()[1] == 1)
             && c.strides()[0] >= 0
         {
-            return tiled::record(rec, &Product { a, b, ..*self }, c, write);
+            return tiled::record(rec, in_f32, c, write);
         }
         let rows = rec.scratch(DType::F32, c.shape())?;
-        tiled::record(rec, &Product { a, b, ..*self }, &rows, Write::Set)?;
+        tiled::record(rec, in_f32, &rows, Write::Set)?;
         record_copy(rec, &rows, c, write)
     }
 }
@@ -226,6 +232,6 @@ fn runs_along_k(operand: &Tensor) -> bool {
     along <= across
 }
 
-fn as_f32(rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
-    if matrix.dtype() == DType::F32 { Ok(matrix.clone()) } else { dense(rec, matrix, DType::F32) }
+fn as_f32(rec: &mut Recorder, tensor: &Tensor) -> Result<Tensor> {
+    if tensor.dtype() == DType::F32 { Ok(tensor.clone()) } else { dense(rec, tensor, DType::F32) }
 }

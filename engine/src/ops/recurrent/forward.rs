@@ -21,7 +21,7 @@ pub(super) type Parts = [Option<Tensor>; 2];
 
 /// One direction of one layer.
 struct Sweep<'a> {
-    /// With its vectors as dense f32.
+    /// With its vectors dense.
     weights: Cow<'a, CellWeights>,
     weight_ih: Tensor,
     /// For each stage that has weights.
@@ -62,7 +62,8 @@ impl<'a> Forward<'a> {
         let mut sweeps = Vec::with_capacity(weights.len());
         for (sweep, own) in weights.iter().enumerate() {
             sweeps.push(Sweep {
-                weights: with_dense_vectors(op, own)?,
+                // The projection then waits for no conversion, and runs beside the fills.
+                weights: with_dense_vectors(op, own, &["bias_ih"])?,
                 weight_ih: stack.for_all_chunks(op, &own.weight_ih)?,
                 packed: pack_stages(op, stack, own, false)?,
                 state: of_sweep(&first, sweep)?,

@@ -54,19 +54,21 @@ fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Re
     })
 }
 
-/// With the biases and the peepholes as dense f32.
+/// With the biases and the peepholes dense, and in f32 but for those that a kernel `takes_in_f16`.
 pub(super) fn with_dense_vectors<'w>(
     rec: &mut Recorder,
     weights: &'w CellWeights,
+    takes_in_f16: &[&str],
 ) -> Result<Cow<'w, CellWeights>> {
-    let is_ready = |tensor: &Tensor| {
-        tensor.shape().len() != 1 || (tensor.is_dense() && tensor.dtype() == DType::F32)
+    let is_ready = |name, tensor: &Tensor| {
+        let has_type = tensor.dtype() == DType::F32 || takes_in_f16.contains(&name);
+        tensor.shape().len() != 1 || (tensor.is_dense() && has_type)
     };
-    if weights.named().all(|(_, tensor)| is_ready(tensor)) {
+    if weights.named().all(|(name, tensor)| is_ready(name, tensor)) {
         return Ok(Cow::Borrowed(weights));
     }
-    let ready = |_, tensor: &Tensor| {
-        if is_ready(tensor) { Ok(tensor.clone()) } else { dense(rec, tensor, DType::F32) }
+    let ready = |name, tensor: &Tensor| {
+        if is_ready(name, tensor) { Ok(tensor.clone()) } else { dense(rec, tensor, DType::F32) }
     };
     weights.try_map(ready).map(Cow::Owned)
 }

@@ -60,7 +60,7 @@ pub(super) fn record(
     let direct = output.as_ref().filter(|output| output.is_dense() && output.dtype() == DType::F32);
     let mut x = op.dense(&x, DType::F32)?;
     for (layer, own) in weights.iter().enumerate() {
-        let weights = with_dense_vectors(op, own)?;
+        let weights = with_dense_vectors(op, own, &[])?;
         let (weight_ih, weight_hh) =
             (&in_rows(op, &weights.weight_ih)?, &in_rows(op, &weights.weight_hh)?);
         let [first_hidden, first_cell] = of_sweep(&first, layer)?
