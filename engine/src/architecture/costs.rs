@@ -20,14 +20,14 @@ pub struct Costs {
 }
 
 impl Costs {
-    /// As `vkseq tune` measures them on the device that [`Prices`](super::Prices) were fitted on.
+    /// As `vkseq tune` measures them. [`Prices`](super::Prices) are given for these.
     pub(crate) const H100: Self = Self {
         dispatch: 3620,
-        trip: 534,
+        trip: 436,
         load: 253,
         barrier: 62,
         kibibyte: 14,
-        matrix_product: 83,
+        matrix_product: 79,
     };
 
     /// Each with the name that it has in reports and files.
