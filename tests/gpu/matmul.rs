@@ -6,7 +6,8 @@ use vkseq::{FastPath, Result, Tensor};
 use vkseq_tests::Tolerance::OfLargest;
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    Array, Known, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, with_small_bindings,
+    Array, Known, PAST_A_BINDING, Rig, assert_close, assert_refused, device_options, large_gpu,
+    on_device, on_device_with, with_small_bindings,
 };
 
 /// The type of the operands, and the precision asked for.
@@ -85,6 +86,16 @@ fn every_remainder_of_a_tile_is_right() {
                 check(rig, arithmetic, sizes, [false, true])
             })
         })
+    });
+}
+
+/// Those get deeper slabs, if both run along k.
+#[test]
+fn f16_operands_that_crowd_the_device_are_right() {
+    let mut gpu = large_gpu();
+    gpu.cores = Some(1);
+    on_device_with(&device_options().plan_like(gpu), |rig| {
+        check(rig, ARITHMETICS[1], [264, 136, 296], [false, true])
     });
 }
 

@@ -100,14 +100,18 @@ impl Plan {
         }
     }
 
-    /// For f16 operands that both run along k, where a shallow slab reads only halves of the cache's lines.
+    /// For f16 operands that both run along k, where a shallow slab reads only halves of the cache's
+    /// lines. A deep one waits longer, which only a product that crowds the device hides.
     pub fn deepened(self, device: &Capabilities, side: usize, sizes: Sizes) -> Self {
         const LINE: usize = 64;
         let (device, tile) = (Machine::from(device), Tile { depth: LINE, ..self.tile });
-        if self.tile.depth >= LINE || !tile.fits(&device, Some(side), sizes) {
+        let [m, n, k] = sizes.mnk;
+        let groups = m.div_ceil(self.size[0]) * n.div_ceil(self.size[1]);
+        let gains = self.tile.depth < LINE && k >= 4 * LINE && groups > 2 * device.cores;
+        if !gains || !tile.fits(&device, Some(side), sizes) {
             return self;
         }
-        Self::with(&device, Some(side), tile, sizes.mnk[2], self.splits)
+        Self::with(&device, Some(side), tile, k, self.splits)
     }
 
     /// For cooperative matrices, with m and n exchanged.

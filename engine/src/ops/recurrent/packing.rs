@@ -36,10 +36,13 @@ fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Re
         return dense(rec, &packets, DType::F32)?.reshape(&[gates, work.units, incoming]);
     };
     let matrix = &matrix.reshape(&[gates, work.units, work.incoming])?;
-    // Weights that are read in every step fill whole slabs.
-    let slab = if tiling.holds_weights() { 1 } else { side * tiling.splits * tiling.depth };
-    let incoming = incoming.next_multiple_of(slab);
-    let shape = [gates, work.units.next_multiple_of(tiling.tile_units), incoming];
+    let mut shape = [gates, work.units.next_multiple_of(tiling.tile_units), incoming];
+    // Weights that are read in every step come faster in whole slabs.
+    let in_slabs = incoming.next_multiple_of(side * tiling.splits * tiling.depth);
+    let fits = 2 * gates * shape[1] * in_slabs <= rec.capabilities().binding_bytes;
+    if !tiling.holds_weights() && fits {
+        shape[2] = in_slabs;
+    }
     derived(rec, matrix, ("weights in matrices", DType::F16, &shape), |rec, packed| {
         let mut whole = matrix.clone();
         if matrix.shape() != shape {
@@ -48,7 +51,7 @@ fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Re
             record_copy(rec, matrix, &whole.view(matrix.shape(), whole.strides(), 0)?, Write::Set)?;
         }
         let tiles = whole
-            .reshape(&[gates, shape[1] / side, side, incoming / side, side])?
+            .reshape(&[gates, shape[1] / side, side, shape[2] / side, side])?
             .transpose(2, 3)?;
         record_copy(rec, &tiles, &packed.reshape(tiles.shape())?, Write::Set)
     })
