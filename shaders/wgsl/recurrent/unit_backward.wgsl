@@ -72,6 +72,7 @@ fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
     let d_state = sums.x + select(0.0, carried.d_hidden, OPENS);
     var upstream = Upstream(d_state + widen_d_y(inputs.d_y, output_at(at)), carried.d_cell, vec4f());
     for (var gate = 0u; gate < INPUT_GRADIENTS; gate++) {
+        // It is then always given. Asking is what makes the binding optional for the other cells.
         if IS_FOLLOWED && given(params.d_from_input_at) { upstream.from_input[gate] = load_d_from_input(gate_at(at, gate)); }
     }
     var d = cell_backward(upstream, Unit(widen_hidden(inputs.hidden, hidden_at(at)), inputs.cell, inputs.saved, carried.peepholes));

@@ -55,6 +55,7 @@ fn load_inputs(at: Place) -> Inputs {
     for (var gate = 0u; gate < GATES; gate++) {
         if SAVED > 0u { inputs.from_input[gate] = load_word_from_input(gate_at(at, 0u), gate * UNITS); }
     }
+    // It is then always given. Asking is what makes the binding optional for the other cells.
     if FOLLOWS && given(params.saved_at) { inputs.saved = load_saved(at); }
     return inputs;
 }

@@ -59,11 +59,14 @@ impl<'a> Forward<'a> {
         (x, y): (Tensor, Option<Tensor>),
         [first, last]: [Parts; 2],
     ) -> Result<Self> {
+        // The f16 product then waits for no conversion, and runs beside the fills. Any other would
+        // convert this bias again for each chunk.
+        let has_matrices = op.capabilities().cooperative_matrix.is_some();
+        let left_in_f16: &[&str] = if has_matrices { &["bias_ih"] } else { &[] };
         let mut sweeps = Vec::with_capacity(weights.len());
         for (sweep, own) in weights.iter().enumerate() {
             sweeps.push(Sweep {
-                // The projection then waits for no conversion, and runs beside the fills.
-                weights: with_dense_vectors(op, own, &["bias_ih"])?,
+                weights: with_dense_vectors(op, own, left_in_f16)?,
                 weight_ih: stack.for_all_chunks(op, &own.weight_ih)?,
                 packed: pack_stages(op, stack, own, false)?,
                 state: of_sweep(&first, sweep)?,

@@ -311,7 +311,7 @@ impl Work {
     pub fn pause(&self, tile: &Tiling) -> usize {
         let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
         match kibibytes {
-            _ if tile.path != Path::Resident || tile.tiles > 1 => 0,
+            _ if tile.path != Path::Resident => 0,
             ..400 => 0,
             400..1000 => 1,
             _ => (kibibytes / 400).min(7),
