@@ -4,8 +4,8 @@ use vkseq::{FastPath, Result};
 use vkseq_tests::Tolerance::OfLargest;
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths,
-    with_and_without, with_small_bindings,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, device_options, large_gpu, on_device,
+    on_device_with, row_widths, with_and_without, with_small_bindings,
 };
 
 fn check(rig: &Rig, rows: &[usize], classes: usize) -> Result<()> {
@@ -35,6 +35,13 @@ fn check(rig: &Rig, rows: &[usize], classes: usize) -> Result<()> {
 fn any_number_of_classes_is_right() {
     with_and_without(FastPath::Subgroups, |rig| {
         rig.cases(row_widths(rig), |n| check(rig, &[4], n))
+    });
+}
+
+#[test]
+fn a_row_that_fills_the_largest_team_is_right() {
+    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
+        rig.cases([16_385, 32_768, 32_769], |classes| check(rig, &[2], classes))
     });
 }
 

@@ -77,7 +77,8 @@ pub fn cross_entropy(
         let counted = &count_targets(op, targets, classes, options.ignore_id)?;
         let losses = &op.scratch(DType::F32, &[rows])?;
         let wide = is_wide(classes, [Some(x), d_x.as_ref()]);
-        let plan = RowPlan::new(op.capabilities(), rows, classes, MOST_QUADS);
+        let plan =
+            RowPlan::new(op.capabilities(), rows, classes, MOST_QUADS).widened(op.capabilities());
         for pass in plan.passes(op, kernel::REDUCTIONS)? {
             let (x, d_x) = (&pass.of(x)?, pass.of_optional(d_x.as_ref())?);
             let (targets, losses) = (&pass.of_rows(targets)?, &pass.of_rows(losses)?);

@@ -52,6 +52,23 @@ impl RowPlan {
         }
     }
 
+    /// For a kernel that keeps little but the row in its registers: twice the team, if that holds a row
+    /// whole and so reads it only once.
+    pub fn widened(self, device: &Capabilities) -> Self {
+        const BESIDES_THE_ROW: usize = 32;
+        let team = 2 * self.team;
+        let has_registers =
+            4 * self.quads + BESIDES_THE_ROW <= device.architecture.registers_of(team);
+        if self.pieces != 2
+            || team > device.threads
+            || !has_registers
+            || prefers_small_kernels(device, self.width)
+        {
+            return self;
+        }
+        Self { team, threads: team.max(self.threads), pieces: 1, ..self }
+    }
+
     /// The dispatches of a kernel with that many reductions, for each block of rows that fits a binding.
     pub fn blocks(&self, rec: &mut Recorder, reductions: usize) -> Result<Vec<Vec<RowPass>>> {
         let (numbers, partials) =

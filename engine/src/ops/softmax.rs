@@ -41,7 +41,8 @@ pub fn softmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Softmax) ->
         let width = x.shape()[axis];
         let x = &op.dense(&axis_last(x, axis)?, DType::F32)?;
         let y = &op.target_in_place(&axis_last(y, axis)?, DType::F32, &[x])?;
-        let plan = RowPlan::new(op.capabilities(), x.len() / width.max(1), width, MOST_QUADS);
+        let plan = RowPlan::new(op.capabilities(), x.len() / width.max(1), width, MOST_QUADS)
+            .widened(op.capabilities());
         let (logarithm, wide) = (options.log, is_wide(width, [x, y]));
         plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
             let (x, y) = (&pass.of(x)?, &pass.of(y)?);
