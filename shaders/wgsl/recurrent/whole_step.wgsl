@@ -5,6 +5,10 @@
 // with all its gates.
 
 #aliased
+#import common/elements_in name=x slot=0
+#import common/elements_in name=bias_ih slot=3
+#import common/elements_in name=bias_hh slot=4
+#import common/elements_out name=y slot=7
 #import common/team
 #import recurrent/cell
 #import recurrent/matrix_row name=weight_ih upper=WEIGHT_IH slot=1 width=INPUTS first=0u
@@ -13,31 +17,26 @@
 override THREADS: u32;
 override UNITS: u32;
 override INPUTS: u32;
+override X_TYPE: u32;
+override BIAS_IH_TYPE: u32;
+override BIAS_HH_TYPE: u32;
+override Y_TYPE: u32;
 
 // Both are padded to whole quads in shared memory.
 override INPUT_QUADS = (INPUTS + 3u) / 4u;
 override VECTOR_QUADS = INPUT_QUADS + (UNITS + 3u) / 4u;
 
 struct Params {
-    x_at: u32,
-    bias_ih_at: u32,
-    bias_hh_at: u32,
     peepholes_at: u32,
     first_hidden_at: u32,
     first_cell_at: u32,
-    y_at: u32,
     last_hidden_at: u32,
     last_cell_at: u32,
     group_units: u32,
 }
-var<immediate> params: Params;
 
-@group(0) @binding(0) var<storage, read> x: array<f32>; // [row][input]
-@group(0) @binding(3) var<storage, read> bias_ih: array<f32>; // [gate][unit]
-@group(0) @binding(4) var<storage, read> bias_hh: array<f32>;
 @group(0) @binding(5) var<storage, read> first_hidden: array<f32>; // [row][unit], as are the rest
 @group(0) @binding(6) var<storage, read> first_cell: array<f32>;
-@group(0) @binding(7) var<storage, read_write> y: array<f32>;
 @group(0) @binding(8) var<storage, read_write> last_hidden: array<f32>;
 @group(0) @binding(9) var<storage, read_write> last_cell: array<f32>;
 @group(0) @binding(10) var<storage, read> peepholes: array<f32>; // [peephole][unit]
@@ -50,14 +49,14 @@ fn unaligned_quad(at: u32) -> vec4f { return vec4f(element(at), element(at + 1u)
 
 fn load_vector(row: u32) {
     for (var quad = thread; quad < VECTOR_QUADS; quad += THREADS) {
-        var values = vec4f();
+        var bits = vec4u();
         for (var i = 0u; i < 4u; i++) {
             let column = 4u * quad + i;
             let unit = column - 4u * INPUT_QUADS;
-            if column < INPUTS { values[i] = x[params.x_at + row * INPUTS + column]; }
-            if unit < UNITS && given(params.first_hidden_at) { values[i] = first_hidden[params.first_hidden_at + row * UNITS + unit]; }
+            if column < INPUTS { bits[i] = load_x(X_TYPE, row * INPUTS + column).x; }
+            if unit < UNITS && given(params.first_hidden_at) { bits[i] = bitcast<u32>(first_hidden[params.first_hidden_at + row * UNITS + unit]); }
         }
-        vector[quad] = values;
+        vector[quad] = as_floats(select(F32, X_TYPE, quad < INPUT_QUADS), bits);
     }
     storageBarrier();
     workgroupBarrier();
@@ -65,10 +64,11 @@ fn load_vector(row: u32) {
 
 // A gate's product with the input and its product with the hidden state, each with its bias.
 fn products(gate_row: u32) -> vec2f {
-    var sums = vec2f();
-    if thread % TEAM == 0u && given(params.bias_ih_at) { sums.x = bias_ih[params.bias_ih_at + gate_row]; }
-    if thread % TEAM == 0u && given(params.bias_hh_at) { sums.y = bias_hh[params.bias_hh_at + gate_row]; }
-    sums += vec2f(times_weight_ih(gate_row), times_weight_hh(gate_row));
+    var biases = vec2u();
+    if thread % TEAM == 0u && given(params.bias_ih_at) { biases.x = load_bias_ih(BIAS_IH_TYPE, gate_row).x; }
+    if thread % TEAM == 0u && given(params.bias_hh_at) { biases.y = load_bias_hh(BIAS_HH_TYPE, gate_row).x; }
+    var sums = vec2f(times_weight_ih(gate_row), times_weight_hh(gate_row));
+    sums += vec2f(as_float(BIAS_IH_TYPE, biases.xx), as_float(BIAS_HH_TYPE, biases.yy));
     return bitcast<vec2f>(team_reduce(SUM, bitcast<vec2u>(sums)));
 }
 
@@ -97,7 +97,7 @@ fn main(id: TeamInvocation) {
         }
         if leads {
             let next = cell_forward(from_input, from_hidden, before);
-            y[params.y_at + at] = next.value;
+            store_y(Y_TYPE, at, vec2u(float_bits(Y_TYPE, next.value), 0u));
             if given(params.last_hidden_at) { last_hidden[params.last_hidden_at + at] = next.value; }
             if given(params.last_cell_at) { last_cell[params.last_cell_at + at] = next.cell; }
         }

@@ -3,7 +3,7 @@
 use vkseq::DType::F32;
 use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape, Reset, Update};
 use vkseq::{FastPath, Result, Tensor, limits};
-use vkseq_tests::{Array, Rig, on_device, with_and_without};
+use vkseq_tests::{Array, Rig, Tolerance, assert_close, on_device, with_and_without};
 
 use super::PATHS;
 use super::model::{Model, random_state};
@@ -71,6 +71,37 @@ fn one_step_of_a_small_stack_is_one_dispatch_a_layer_and_may_replace_its_state()
             rig.run(|rec| model.forward(rec, &in_place, None))?;
             model.assert_outputs(&in_place)
         })
+    });
+}
+
+#[test]
+fn one_step_in_f16_is_one_dispatch_a_layer_and_keeps_its_state_in_f32() {
+    on_device(|rig| {
+        rig.cases(
+            [[1, 64, 32], [3, 7, 21], [2, 70, 333], [1, 1024, 64]],
+            |[batch, input, hidden]| {
+                let shape = RecurrentShape::new(1, batch, input, hidden).layers(2).f16(true);
+                let mut model = Model::new(rig, shape, Recurrent::new(Cell::Lstm))?;
+                assert!(model.plan()?.one_dispatch);
+                let first = random_state(rig, &shape, &model.options())
+                    .map(|part| rig.variable(F32, &part.host));
+                let in_place =
+                    [model.outputs()[0].clone(), first[0].tensor.clone(), first[1].tensor.clone()];
+                model.first = Some(first);
+                let apart = model.outputs();
+                rig.run(|rec| model.forward(rec, &apart, None))?;
+                model.assert_outputs(&apart)?;
+                rig.run(|rec| model.forward(rec, &in_place, None))?;
+                model.assert_outputs(&in_place)?;
+                assert_close(
+                    "h_n",
+                    &in_place[1],
+                    &Array::read(&apart[1])?,
+                    Tolerance::OfLargest(1e-6),
+                );
+                Ok(())
+            },
+        )
     });
 }
 

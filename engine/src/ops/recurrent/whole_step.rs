@@ -31,7 +31,6 @@ pub(super) fn suits(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
     let has_work = (1..=most_rows).contains(&shape.batch) && shape.hidden * shape.input > 0;
     shape.steps == 1
         && options.path.is_none()
-        && !shape.f16
         && is_plain
         && is_one_stage
         && columns <= MOST_COLUMNS
@@ -55,30 +54,41 @@ pub(super) fn record(
 ) -> Result<()> {
     let (stage, device) = (stages(shape, options)[0], op.capabilities());
     let (is_spread, lanes) = (is_spread(shape, options), device.subgroup_size);
-    let (threads, team) = workgroup(device, is_spread);
+    let (threads, team) = workgroup(device, shape, is_spread);
     let group_units = if is_spread { threads / team } else { shape.hidden };
-    let direct = output.as_ref().filter(|output| output.is_dense() && output.dtype() == DType::F32);
-    let mut x = op.dense(&x, DType::F32)?;
+    let mut direct = output.as_ref().filter(|output| output.is_dense());
+    let mut x = op.dense(&x, x.dtype())?;
     for (layer, own) in weights.iter().enumerate() {
-        let weights = with_dense_vectors(op, own, &[])?;
+        let weights = with_dense_vectors(op, own, &["bias_ih", "bias_hh"])?;
         let (weight_ih, weight_hh) =
             (&in_rows(op, &weights.weight_ih)?, &in_rows(op, &weights.weight_hh)?);
         let [first_hidden, first_cell] = of_sweep(&first, layer)?
             .map(|part| part.map(|part| op.dense(&part, DType::F32)).transpose());
         let [last_hidden, last_cell] = of_sweep(&last, layer)?;
-        let y = match direct.filter(|_| layer + 1 == shape.layers) {
-            Some(output) => output.clone(),
-            None => op.scratch(DType::F32, &[1, shape.batch, shape.hidden])?,
-        };
         let (first_hidden, first_cell) = (first_hidden?, first_cell?);
         // Other groups may still be reading the old state.
         let is_still_read = |last: &&Tensor| {
             is_spread && first_hidden.as_ref().is_some_and(|first| first.may_overlap(last))
         };
         let late_hidden = last_hidden.as_ref().filter(is_still_read);
+        // The state that is copied from there must not be rounded.
+        let is_exact = |output: &&Tensor| late_hidden.is_none() || output.dtype() == DType::F32;
+        direct = direct.filter(|output| layer + 1 < shape.layers || is_exact(output));
+        let y = match direct.filter(|_| layer + 1 == shape.layers) {
+            Some(output) => output.clone(),
+            None => op.scratch(DType::F32, &[1, shape.batch, shape.hidden])?,
+        };
+        let type_of =
+            |bias: &Option<Tensor>| bias.as_ref().map_or(DType::F32, Tensor::dtype).code();
         let kernel = kernel::Kernel {
             x: &x,
+            x_type: x.dtype().code(),
             y: &y,
+            y_type: y.dtype().code(),
+            weight_ih_type: weight_ih.dtype().code(),
+            weight_hh_type: weight_hh.dtype().code(),
+            bias_ih_type: type_of(&weights.bias_ih),
+            bias_hh_type: type_of(&weights.bias_hh),
             weight_ih,
             weight_hh,
             weight_ih_in_quads: weight_ih.is_aligned_to(4) && x.shape()[2].is_multiple_of(4),
@@ -115,14 +125,11 @@ pub(super) fn record(
         .try_for_each(|output| record_copy(op, &x, output, Write::Set))
 }
 
-/// A matrix with rows of f32. One that is transposed or f16 is copied, which takes less time than the
-/// kernel would lose on it.
+/// A transposed matrix is copied, which takes less time than the kernel would lose on it.
 fn in_rows(op: &mut Operation<'_>, matrix: &Tensor) -> Result<Tensor> {
-    let has_rows =
-        matrix.dtype() == DType::F32 && (matrix.strides()[1] == 1 || matrix.shape()[1] == 1);
     if !op.can_bind(matrix) {
-        op.dense(matrix, DType::F32)
-    } else if has_rows {
+        op.dense(matrix, matrix.dtype())
+    } else if matrix.strides()[1] == 1 || matrix.shape()[1] == 1 {
         Ok(matrix.clone())
     } else {
         in_packets(op, matrix, DType::F32)
@@ -130,13 +137,16 @@ fn in_rows(op: &mut Operation<'_>, matrix: &Tensor) -> Result<Tensor> {
 }
 
 /// The threads of a workgroup and of a team. Each thread takes 8 bytes of shared memory at most.
-fn workgroup(device: &Capabilities, is_spread: bool) -> (usize, usize) {
+fn workgroup(device: &Capabilities, shape: &RecurrentShape, is_spread: bool) -> (usize, usize) {
     let architecture = &device.architecture;
-    let (threads, team) = match () {
-        // Few units a group, so that every core gets some.
-        () if is_spread => (128, architecture.largest_team.min(32)),
+    let (threads, team) = if is_spread {
+        // Few units a group, so that every core gets some, and all loads of a gate in flight at once.
+        let loads = (shape.hidden + shape.input).div_ceil(4);
+        let team = loads.div_ceil(architecture.loads_in_flight).next_power_of_two().clamp(32, 64);
+        (128, team.min(architecture.largest_team))
+    } else {
         // As many as can be had, so that many loads are in flight.
-        () => (128 * architecture.loads_in_flight, 8),
+        (128 * architecture.loads_in_flight, 8)
     };
     (1 << threads.min(device.threads).ilog2(), team)
 }
