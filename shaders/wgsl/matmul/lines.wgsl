@@ -1,4 +1,4 @@
-// Copies an f32 matrix into aligned lines that are padded with zeros, as f32 or as f16.
+// Copies a float matrix into aligned lines that are padded with zeros, as f32 or as f16.
 
 #if halves
 enable f16;
@@ -8,19 +8,21 @@ alias Element = f32;
 #endif
 
 #import vkseq/launch
-#import common/quads_in name=x slot=0
+#import common/elements_in name=x slot=0
 
 const THREADS = 256u;
 
+override X_TYPE: u32;
+// Whether its lines are aligned quads.
+override WIDE: bool;
+
 struct Params {
-    x_at: u32,
     y_at: u32,
     lines: u32,
     width: u32,
     x_pitch: u32,
     line_quads: u32,
 }
-var<immediate> params: Params;
 
 @group(0) @binding(1) var<storage, read_write> y: array<vec4<Element>>;
 
@@ -28,6 +30,11 @@ var<immediate> params: Params;
 fn main(id: Invocation) {
     let line = flat_thread(id) / params.line_quads;
     if line >= params.lines { return; }
-    let values = load_x(line * params.x_pitch, neighbours(flat_thread(id) % params.line_quads, params.width));
-    y[params.y_at / 4u + flat_thread(id)] = vec4<Element>(values);
+    let column = flat_thread(id) % params.line_quads * 4u;
+    var bits = vec4u();
+    if WIDE && column < params.width { bits = load_quad_x(X_TYPE, line * params.x_pitch + column); }
+    for (var i = 0u; i < 4u; i++) {
+        if !WIDE && column + i < params.width { bits[i] = load_x(X_TYPE, line * params.x_pitch + column + i).x; }
+    }
+    y[params.y_at / 4u + flat_thread(id)] = vec4<Element>(as_floats(X_TYPE, bits));
 }

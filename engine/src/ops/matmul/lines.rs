@@ -20,13 +20,14 @@ pub(in crate::ops) fn in_packets(
     let [lines, width] = [matrix.shape()[0], matrix.shape()[1]];
     let shape = [lines, width.next_multiple_of(per_packet)];
     derived(rec, matrix, ("rows in packets", dtype, &shape), |rec, packed| {
-        let has_lines = matrix.dtype() == DType::F32 && matrix.strides()[1] == 1 && is_forward;
+        let has_lines = matrix.strides()[1] == 1 && is_forward;
         if !has_lines || !rec.can_bind(matrix) || !rec.can_bind(packed) {
             record_fill(rec, &packed.slice(1, width..)?, 0u8)?;
             return record_copy(rec, matrix, &packed.slice(1, ..width)?, Write::Set);
         }
         let kernel = kernel::Kernel {
             x: matrix,
+            x_type: matrix.dtype().code(),
             y: packed,
             lines,
             width,

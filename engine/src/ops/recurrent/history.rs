@@ -72,11 +72,6 @@ impl History {
         self.slots.shape()[0] - 1
     }
 
-    /// The slot that the first step reads, without its padding.
-    fn first(&self) -> Result<Tensor> {
-        self.slots.select(0, if self.reversed { self.steps() } else { 0 })?.slice(1, ..self.width)
-    }
-
     /// The slot that the last step writes, without its padding.
     pub fn last(&self) -> Result<Tensor> {
         self.slots.select(0, if self.reversed { 0 } else { self.steps() })?.slice(1, ..self.width)
@@ -105,17 +100,20 @@ impl History {
 
     /// Sets the first slot to `state`, or to zeros.
     pub fn start_from(&self, rec: &mut Recorder, state: Option<&Tensor>) -> Result<()> {
-        match state {
-            Some(state) if self.width > 0 => record_copy(rec, state, &self.first()?, Write::Set),
-            _ => record_fill(rec, &self.first()?, 0u8),
-        }
+        let first = self.slots.select(0, if self.reversed { self.steps() } else { 0 })?;
+        let Some(state) = state.filter(|_| self.width > 0) else {
+            return record_fill(rec, &first, 0u8);
+        };
+        record_fill(rec, &first.slice(1, self.width..)?, 0u8)?;
+        record_copy(rec, state, &first.slice(1, ..self.width)?, Write::Set)
     }
 
+    /// Of the slots that steps write.
     pub fn clear_padding(&self, rec: &mut Recorder) -> Result<()> {
         if self.width == self.pitch() {
             return Ok(());
         }
-        record_fill(rec, &self.slots.slice(2, self.width..)?, 0u8)
+        record_fill(rec, &self.by_time(true)?.slice(2, self.width..)?, 0u8)
     }
 
     pub fn cut(&self, times: &Range<usize>) -> Result<Self> {
