@@ -57,16 +57,11 @@ fn slab_barrier() {
 }
 
 // The row, and the packet among the crew's.
-fn packet_of_crew(i: u32) -> vec2u {
-    let member = thread % CREW;
-    if CREW % CREW_PACKETS == 0u { return vec2u(member / CREW_PACKETS + i * (CREW / CREW_PACKETS), member % CREW_PACKETS); }
-    return vec2u((i * CREW + member) / CREW_PACKETS, (i * CREW + member) % CREW_PACKETS);
-}
+fn packet_of_crew(i: u32) -> vec2u { return dealt_packet(i, CREW, CREW_PACKETS); }
 
 fn packet_to_load(i: u32) -> vec2u { return packet_of_crew(i) + vec2u(0u, own_crew() * CREW_PACKETS); }
 
-fn put_slab(slab: u32) {
-    if slab > 0u { slab_barrier(); }
+fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
         let own = packet_of_crew(i);
         if own.x < ROWS { regions[own_crew() * REGION + own.x * SPREAD * PITCH + own.y] = bitcast<vec4f>(received[i]); }

@@ -57,20 +57,12 @@ fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + r
 fn partial_sum(part: u32, cell: vec2u, gate: u32) -> f32 { return partials[partial_at(0u, cell.x, cell.y) + partial_at(part, 0u, gate * TILE_UNITS)]; }
 
 // The row and the packet, within a slab of the tile, of the `i`th packet that this thread moves.
-fn packet_to_load(i: u32) -> vec2u {
-    if THREADS % SLAB == 0u { return vec2u(thread / SLAB + i * (THREADS / SLAB), thread % SLAB); }
-    return vec2u((i * THREADS + thread) / SLAB, (i * THREADS + thread) % SLAB);
-}
+fn packet_to_load(i: u32) -> vec2u { return dealt_packet(i, THREADS, SLAB); }
 
 fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
         if i * THREADS + thread < SHARED_PACKETS { shared_messages[i * THREADS + thread] = received[i]; }
     }
-}
-
-fn put_slab(slab: u32) {
-    if slab > 0u { workgroupBarrier(); }
-    share_received();
 }
 
 fn slab_barrier() { workgroupBarrier(); }

@@ -67,6 +67,18 @@ fn load_cells(step: u32, corner: vec2u, with_carried: bool) {
     }
 }
 
+// The row and the packet that a thread takes in its `i`th turn, where so many `members` share rows of `packets`.
+fn dealt_packet(i: u32, members: u32, packets: u32) -> vec2u {
+    let member = thread % members;
+    if members % packets == 0u { return vec2u(member / packets + i * (members / packets), member % packets); }
+    return vec2u((i * members + member) / packets, (i * members + member) % packets);
+}
+
+fn put_slab(slab: u32) {
+    if slab > 0u { slab_barrier(); }
+    share_received();
+}
+
 fn hold_all_weights(corner: vec2u) {
     for (var slab = 0u; slab < HELD_SLABS; slab++) { load_weights(corner.y, slab, slab); }
 }

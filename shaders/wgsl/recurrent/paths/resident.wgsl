@@ -17,7 +17,7 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
         load_cells(step, corner, false);
         // The pause counts from when this group has sent its own messages. This also frees shared memory.
         workgroupBarrier();
-        request(first, zero_after_a_pause(step), true);
+        request(first, zero_after_a_pause(step), false);
         clear_sums();
         for (var slab = 0u; slab < HELD_SLABS; slab++) {
             if step > params.span.x {
