@@ -59,8 +59,9 @@ fn distinct_arithmetics(rig: &Rig) -> &'static [Arithmetic] {
 fn every_transposition_is_right_aligned_or_not() {
     on_device(|rig| {
         distinct_arithmetics(rig).iter().try_for_each(|&arithmetic| {
-            rig.cases(0..16, |case| {
-                let sizes = if case < 8 { [136, 72, 40] } else { [67, 131, 37] };
+            rig.cases(0..24, |case| {
+                // In quads, in pairs, and not at all.
+                let sizes = [[136, 72, 40], [70, 134, 38], [67, 131, 37]][case / 8];
                 check(rig, arithmetic, sizes, [case & 2 != 0, case & 4 != 0])
             })
         })

@@ -79,8 +79,8 @@ impl Prices {
             matrix_product: scaled(10, costs, |costs| costs.matrix_product),
             matrix_store: 80,
             split: dispatch(7137),
-            split_sums: reading(50),
-            storing: [1, 137],
+            split_sums: reading(69),
+            storing: [1, 172],
             gather: load(500),
             gathered_products: [29, 38],
         }
@@ -127,19 +127,19 @@ impl ProductTile {
 }
 
 const SCALAR_TILES: [ProductTile; 6] = [
-    ProductTile { workers: [16, 16], blocks: [2, 2], depth: 16, speed: 100, wait: 1 },
-    ProductTile { workers: [8, 8], blocks: [2, 2], depth: 16, speed: 99, wait: 1328 },
-    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 95, wait: 36 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 64, wait: 729 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 16, speed: 70, wait: 14 },
-    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 54, wait: 1289 },
+    ProductTile { workers: [16, 16], blocks: [2, 2], depth: 16, speed: 92, wait: 1 },
+    ProductTile { workers: [8, 8], blocks: [2, 2], depth: 16, speed: 91, wait: 1466 },
+    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 90, wait: 1007 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 57, wait: 1192 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 16, speed: 63, wait: 835 },
+    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 48, wait: 1604 },
 ];
 
 const MATRIX_TILES: [ProductTile; 4] = [
-    ProductTile { workers: [2, 2], blocks: [4, 4], depth: 32, speed: 846, wait: 959 },
-    ProductTile { workers: [2, 2], blocks: [2, 4], depth: 32, speed: 620, wait: 958 },
-    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 465, wait: 670 },
-    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 266, wait: 669 },
+    ProductTile { workers: [2, 2], blocks: [4, 4], depth: 32, speed: 841, wait: 1044 },
+    ProductTile { workers: [2, 2], blocks: [2, 4], depth: 32, speed: 593, wait: 822 },
+    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 473, wait: 781 },
+    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 255, wait: 640 },
 ];
 
 // Operands that are gathered take registers and time, so their tiles have more threads.

@@ -96,16 +96,20 @@ pub fn linear_backward(
         let d_weight = op.accumulate_gradient("d_weight", d_weight, weight.shape())?;
         let x = if d_weight.is_some() { &as_matrix(op, x)? } else { x };
         let mut operands = [&d_y, weight, x].map(Tensor::clone);
-        if d_x.is_some() && d_weight.is_some() {
+        let has_both = d_x.is_some() && d_weight.is_some();
+        if has_both {
             convert_for_both(op, &mut operands, options.precision)?;
         }
         let [d_sums, weight_used, x] = &operands;
         if let Some((d_x, write)) = d_x {
             let d_x = as_matrix(op, &d_x)?;
-            Product::new(d_sums, weight_used, options.precision).record(op, &d_x, write)?;
+            Product::new(d_sums, weight_used, options.precision)
+                .beside(has_both.into())
+                .record(op, &d_x, write)?;
         }
         if let Some((d_weight, write)) = d_weight {
             Product::new(&d_sums.transpose(0, 1)?, x, options.precision)
+                .beside(has_both.into())
                 .record(op, &d_weight, write)?;
         }
         if let Some((d_bias, write)) =
@@ -124,14 +128,10 @@ fn convert_for_both(
     operands: &mut [Tensor; 3],
     precision: Precision,
 ) -> Result<()> {
-    /// A product of fewer rows may read f32 as it lies.
-    const FEWEST_ROWS: usize = 64;
-    if operands.iter().any(|own| own.shape()[0] < FEWEST_ROWS || !op.can_bind(own)) {
-        return Ok(());
-    }
+    let rows = operands.iter().map(|own| own.shape()[0]).fold(usize::MAX, usize::min);
     let before = op.dispatches();
     for own in operands {
-        *own = converted_once(op, own, precision)?;
+        *own = converted_once(op, own, precision, rows)?;
     }
     if op.dispatches() > before {
         op.fence();

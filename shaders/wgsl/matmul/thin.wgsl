@@ -3,6 +3,7 @@
 #import common/activation
 #import common/elements_in name=a slot=0
 #import common/elements_in name=b slot=1
+#import common/elements_in name=bias slot=2
 #import common/elements_out name=c slot=3
 #import common/team
 
@@ -12,6 +13,7 @@ override ROWS: u32;
 override IN_FLIGHT: u32;
 override A_TYPE: u32;
 override B_TYPE: u32;
+override BIAS_TYPE: u32;
 override C_TYPE: u32;
 // Whether both operands lie in aligned quads along k.
 override WIDE: bool;
@@ -26,13 +28,10 @@ struct Params {
     // Along m, then along n.
     c_strides: vec2i,
     bias_strides: vec2i,
-    bias_at: u32,
     m: u32,
     n: u32,
     k: u32,
 }
-
-@group(0) @binding(2) var<storage, read> bias: array<f32>;
 
 // Of a quad, for the threads of a team side by side.
 fn depths(first: u32) -> vec4u {
@@ -53,7 +52,7 @@ fn quad_of(is_a: bool, line: u32, k: vec4u) -> vec4u {
 
 fn store(at: vec2u, product: f32) {
     var value = product;
-    if given(params.bias_at) { value += bias[params.bias_at + dot(at, bitcast<vec2u>(params.bias_strides))]; }
+    if given(params.bias_at) { value += as_float(BIAS_TYPE, load_bias(BIAS_TYPE, dot(at, bitcast<vec2u>(params.bias_strides)))); }
     value = activate(vec4f(value)).x;
     let offset = dot(at, bitcast<vec2u>(params.c_strides));
     if ACCUMULATE { value += bitcast<f32>(c[params.c_at + offset]); }

@@ -2,6 +2,7 @@
 
 mod dropout_masks;
 mod edges;
+mod large_steps;
 mod model;
 mod padding;
 mod planner;

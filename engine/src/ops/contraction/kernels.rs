@@ -38,8 +38,13 @@ impl Contraction {
         let are_f16 = [a.dtype(), b.dtype()] == [DType::F16; 2] || this.precision == Precision::F16;
         let side = device.cooperative_matrix.filter(|_| are_f16);
         let may_split = this.may_split && 4 * MOST_SPLITS * c.len() < device.binding_bytes;
-        let sizes =
-            Sizes { mnk: this.sizes(), groups: this.groups(), may_split, is_gathered: true };
+        let sizes = Sizes {
+            mnk: this.sizes(),
+            groups: this.groups(),
+            beside: 0,
+            may_split,
+            is_gathered: true,
+        };
         let prices = Prices::new(&device.architecture.costs);
         let ([m, n, k], teams) = (sizes.mnk, Teams::new(device, &prices, sizes));
         let plan = match side {

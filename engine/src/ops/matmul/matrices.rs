@@ -16,8 +16,7 @@ pub(super) fn record(
     write: Write,
     side: usize,
 ) -> Result<()> {
-    let [m, n, k] = [c.shape()[0], c.shape()[1], product.a.shape()[1]];
-    let sizes = Sizes::of_one([m, n, k]);
+    let sizes @ Sizes { mnk: [m, n, k], .. } = product.sizes();
     let mut plan = Plan::new(rec.capabilities(), Some(side), sizes);
     if runs_along_k(product.a) && runs_along_k(&product.b.transpose(0, 1)?) {
         plan = plan.deepened(rec.capabilities(), side, sizes);

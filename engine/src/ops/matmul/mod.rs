@@ -126,15 +126,34 @@ pub(super) struct Product<'a> {
     precision: Precision,
     /// A u32 on the device that counts the rows that are needed, and the number of the first row here.
     needed_rows: Option<(&'a Tensor, usize)>,
+    /// How many others of about this size run at the same time.
+    beside: usize,
 }
 
 impl<'a> Product<'a> {
     pub fn new(a: &'a Tensor, b: &'a Tensor, precision: Precision) -> Self {
-        Self { a, b, bias: None, activation: Activation::None, precision, needed_rows: None }
+        Self {
+            a,
+            b,
+            bias: None,
+            activation: Activation::None,
+            precision,
+            needed_rows: None,
+            beside: 0,
+        }
     }
 
     pub fn plus(self, bias: Option<&'a Tensor>) -> Self {
         Self { bias, ..self }
+    }
+
+    pub fn beside(self, others: usize) -> Self {
+        Self { beside: others, ..self }
+    }
+
+    fn sizes(&self) -> Sizes {
+        let ([m, k], [_, n]) = (self.a.sizes(), self.b.sizes());
+        Sizes { beside: self.beside, ..Sizes::of_one([m, n, k]) }
     }
 
     /// Of a product that is set, and not added.
@@ -167,11 +186,6 @@ impl<'a> Product<'a> {
         Self { needed_rows: count.map(|count| (count, first)), ..self }
     }
 
-    /// Only the f16 product reads an f16 bias as it lies.
-    fn bias_in_f32(&self, rec: &mut Recorder) -> Result<Option<Tensor>> {
-        self.bias.map(|bias| as_f32(rec, bias)).transpose()
-    }
-
     fn needed(&self) -> needed::Arguments<&'a Tensor> {
         let (needed_rows, first_row) = self.needed_rows.unzip();
         needed::Arguments { needed_rows, first_row: first_row.unwrap_or(0) }
@@ -196,7 +210,8 @@ impl<'a> Product<'a> {
         {
             return matrices::record(rec, self, c, write, side);
         }
-        let (a, b, bias) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?, self.bias_in_f32(rec)?);
+        let (a, b) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?);
+        let bias = self.bias.map(|bias| as_f32(rec, bias)).transpose()?;
         let in_f32 = &Product { a, b, bias: bias.as_ref(), ..*self };
         if c.dtype() == DType::F32
             && (c.strides()[1] == 1 || c.shape()[1] == 1)
@@ -210,13 +225,18 @@ impl<'a> Product<'a> {
     }
 }
 
-/// A matrix that several products use, in the type that each would otherwise convert it to.
+/// A matrix that products over so many `rows` use, in the type that each would otherwise convert it to.
 pub(super) fn converted_once(
     rec: &mut Recorder,
     matrix: &Tensor,
     precision: Precision,
+    rows: usize,
 ) -> Result<Tensor> {
+    /// A product of fewer may read f32 as it lies.
+    const FEWEST_ROWS: usize = 64;
     let is_converted = precision == Precision::F16
+        && rows >= FEWEST_ROWS
+        && rec.can_bind(matrix)
         && rec.capabilities().cooperative_matrix.is_some()
         && matrix.is_aligned_to(8);
     if is_converted { in_packets(rec, matrix, DType::F16) } else { Ok(matrix.clone()) }

@@ -39,6 +39,9 @@ pub(in crate::ops) struct Sizes {
     pub mnk: [usize; 3],
     /// How many such products there are.
     pub groups: usize,
+    /// How many other dispatches of about this size fill the device with it.
+    #[cfg_attr(test, serde(default))]
+    pub beside: usize,
     pub may_split: bool,
     /// Whether the operands are fetched element by element.
     pub is_gathered: bool,
@@ -46,14 +49,17 @@ pub(in crate::ops) struct Sizes {
 
 impl Sizes {
     pub fn of_one(mnk: [usize; 3]) -> Self {
-        Self { mnk, groups: 1, may_split: true, is_gathered: false }
+        Self { mnk, groups: 1, beside: 0, may_split: true, is_gathered: false }
     }
 }
 
 impl Plan {
     /// `side` is that of the cooperative matrices, for an f16 product.
     pub fn new(device: &Capabilities, side: Option<usize>, sizes: Sizes) -> Self {
-        let device = Machine::from(device);
+        Self::on(&device.into(), side, sizes)
+    }
+
+    pub fn on(&device: &Machine, side: Option<usize>, sizes: Sizes) -> Self {
         FOUND.get((device, side, sizes), || {
             let small = match side {
                 Some(_) => SMALL_MATRIX_TILE,
@@ -101,13 +107,16 @@ impl Plan {
     }
 
     /// For f16 operands that both run along k, where a shallow slab reads only halves of the cache's
-    /// lines. A deep one waits longer, which only a product that crowds the device hides.
+    /// lines. A deep one waits longer, which pays only where the product crowds the device or
+    /// its operands outgrow the cache.
     pub fn deepened(self, device: &Capabilities, side: usize, sizes: Sizes) -> Self {
         const LINE: usize = 64;
+        const CACHED_BYTES: usize = 24 << 20;
         let (device, tile) = (Machine::from(device), Tile { depth: LINE, ..self.tile });
         let [m, n, k] = sizes.mnk;
         let groups = m.div_ceil(self.size[0]) * n.div_ceil(self.size[1]);
-        let gains = self.tile.depth < LINE && k >= 4 * LINE && groups > 2 * device.cores;
+        let pays = groups > 2 * device.cores || 2 * (m + n) * k > CACHED_BYTES;
+        let gains = self.tile.depth < LINE && k >= 4 * LINE && pays;
         if !gains || !tile.fits(&device, Some(side), sizes) {
             return self;
         }
@@ -168,20 +177,24 @@ impl Plan {
         device: &Machine,
         price: &Prices,
         side: Option<usize>,
-        Sizes { mnk: [m, n, _], groups, .. }: Sizes,
+        Sizes { mnk: [m, n, _], groups, beside, .. }: Sizes,
     ) -> usize {
-        let (cores, [rows, columns]) = (device.cores, self.size);
-        let mut waves =
-            (groups * m.div_ceil(rows) * n.div_ceil(columns) * self.splits).div_ceil(cores);
-        let storing = price.storing[usize::from(side.is_some())];
-        if side.is_some() && waves > 2 {
+        let (cores, [rows, columns], products) = (device.cores, self.size, groups * (1 + beside));
+        let tiles = products * m.div_ceil(rows) * n.div_ceil(columns) * self.splits;
+        // The cores that are idle at the end count too.
+        let busy = match () {
+            // Products of other shapes end at other times.
+            () if beside > 0 => (tiles + cores / 2).max(cores),
             // Two groups share a core, and one that is left alone is hardly faster.
-            waves = waves.next_multiple_of(2);
-        }
-        let arithmetic = waves * rows * columns * (self.k_per_split + storing) / self.tile.speed;
+            () if side.is_some() && tiles > 2 * cores => tiles.next_multiple_of(2 * cores),
+            () => tiles.next_multiple_of(cores),
+        };
+        let storing = price.storing[usize::from(side.is_some())];
+        let arithmetic =
+            busy * rows * columns * (self.k_per_split + storing) / (cores * self.tile.speed);
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
         let summing =
-            price.split + 8 * groups * m * n * self.splits * price.split_sums / (1024 * cores);
+            price.split + 8 * products * m * n * self.splits * price.split_sums / (1024 * cores);
         arithmetic.max(waiting)
             + arithmetic.min(waiting) / 5
             + if self.splits > 1 { summing } else { 0 }

@@ -39,7 +39,6 @@ pub(super) fn record(
     if b.is_frozen() && !runs_along_k(&b) {
         b = in_packets(rec, &b, b.dtype())?.slice(1, ..k)?;
     }
-    let bias = product.bias_in_f32(rec)?;
     let (device, quads) = (rec.capabilities(), k.div_ceil(4).max(1));
     let Architecture { largest_team, loads_in_flight, .. } = device.architecture;
     let (threads, in_flight) =
@@ -60,7 +59,8 @@ pub(super) fn record(
         c: &c,
         c_type: c.dtype().code(),
         c_strides: [c.strides()[0], c.strides()[1]],
-        bias: bias.as_ref(),
+        bias: product.bias,
+        bias_type: product.bias.map_or(DType::F32, Tensor::dtype).code(),
         bias_strides,
         activation: product.activation.arguments(),
         accumulate: write == Write::Add && c.dtype() == DType::F32,

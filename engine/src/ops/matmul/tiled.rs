@@ -17,8 +17,8 @@ pub(super) fn record(
     write: Write,
 ) -> Result<()> {
     let (a, b) = (product.a, &product.b.transpose(0, 1)?);
-    let [m, n, k] = [c.shape()[0], c.shape()[1], a.shape()[1]];
-    let plan = Plan::new(rec.capabilities(), None, Sizes::of_one([m, n, k]));
+    let sizes @ Sizes { mnk: [m, n, k], .. } = product.sizes();
+    let plan = Plan::new(rec.capabilities(), None, sizes);
     let [rows, columns] = plan.size;
     if let Some(halves) = product.halve(rec, c, write, [rows, columns])? {
         return halves
@@ -29,8 +29,7 @@ pub(super) fn record(
     let partial =
         (plan.splits > 1).then(|| rec.scratch(DType::F32, &[plan.splits * m, n])).transpose()?;
     let target = partial.as_ref().unwrap_or(c);
-    let ((a, a_along_k, a_wide), (b, b_along_k, b_wide)) =
-        (lay_out(rec, a, n)?, lay_out(rec, b, m)?);
+    let ((a, a_along_k, a_run), (b, b_along_k, b_run)) = (lay_out(rec, a, n)?, lay_out(rec, b, m)?);
     let kernel = tiled::Kernel {
         a: &a,
         b: &b,
@@ -38,9 +37,9 @@ pub(super) fn record(
         n,
         k,
         a_along_k,
-        a_wide,
+        a_run,
         b_along_k,
-        b_wide,
+        b_run,
         c: target,
         bias: product.bias,
         needed: product.needed(),
@@ -77,25 +76,23 @@ pub(super) fn sum_splits(
 }
 
 /// An operand of `[m or n, k]` whose elements are each multiplied `uses` times, whether its memory
-/// runs along k, and whether it does so in quads. A large or frozen one that does not is copied first.
-fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor, bool, bool)> {
+/// runs along k, and in how many aligned neighbours. One that has none is copied first if it is large,
+/// and a frozen one unless it has quads.
+fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor, bool, usize)> {
     const FEWEST_USES: usize = 32;
     const FEWEST_MULTIPLICATIONS: usize = 1 << 23;
     let transposed = operand.transpose(0, 1)?;
     if transposed.is_aligned_to(4) {
-        return Ok((operand.clone(), false, true));
+        return Ok((operand.clone(), false, 4));
     }
-    let (along_k, is_wide) = (runs_along_k(operand), operand.is_aligned_to(4));
+    let along_k = runs_along_k(operand);
+    let lines = if along_k { operand } else { &transposed };
+    let run = [4, 2].into_iter().find(|&run| lines.is_aligned_to(run)).unwrap_or(1);
     // Padding may make a copy four times as large.
     let copy_fits = 16 * operand.len() <= rec.capabilities().binding_bytes;
-    let repays = uses >= FEWEST_USES && uses * operand.len() >= FEWEST_MULTIPLICATIONS;
-    if is_wide || !(repays || operand.is_frozen()) || !copy_fits {
-        return Ok((operand.clone(), along_k, is_wide));
+    let repays = run == 1 && uses >= FEWEST_USES && uses * operand.len() >= FEWEST_MULTIPLICATIONS;
+    if run == 4 || !(repays || operand.is_frozen()) || !copy_fits {
+        return Ok((operand.clone(), along_k, run));
     }
-    let padded = if along_k {
-        in_packets(rec, operand, DType::F32)?
-    } else {
-        in_packets(rec, &transposed, DType::F32)?.transpose(0, 1)?
-    };
-    Ok((padded, along_k, true))
+    Ok((in_packets(rec, lines, DType::F32)?.transpose(0, (!along_k).into())?, along_k, 4))
 }

@@ -1,48 +1,32 @@
 //! Records the backward pass: the forward pass's waves in reverse.
 //!
-//! Only the gradient of the hidden state is sequential. Those of the weights and of the input are
-//! large products afterwards: once for a block of chunks, but for what the layer below waits for.
+//! Only the gradient of the hidden state is sequential. The others follow in `gradients`.
 
-use vkseq_shaders::recurrent::{backward, backward_norm, clear_padding, unit_backward};
+use vkseq_shaders::recurrent::{
+    backward, backward_cells, backward_norm, clear_padding, unit_backward,
+};
 
 use super::CellWeights;
-use super::forward::{Parts, of_sweep, state_scratch};
+use super::forward::{Parts, of_sweep};
+use super::gradients::{Sweep, Target, next_write};
 use super::history::{Gradients, Histories, Pass};
 use super::packing::pack_stages;
 use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
 use crate::ops::linear::as_matrix;
-use crate::ops::matmul::Product;
-use crate::ops::reduce::record_sum;
 use crate::ops::strided::{Write, record_copy};
 use crate::ops::{Operation, fill};
 use crate::record::Grid;
 use crate::{DType, Result, Tensor};
 
-/// A gradient that is wanted, as dense f32, and whether it is still to be set.
-pub(super) type Target = Option<(Tensor, Write)>;
+/// Of the scratch of a block, of which two may be held at once.
+const SMALL_BLOCK_BYTES: usize = 16 << 20;
 
 pub(super) struct Targets {
     /// Time first, and any view.
     pub x: Target,
     pub first: Parts,
     pub weights: Vec<CellWeights<Target>>,
-}
-
-/// One direction of one layer.
-struct Sweep<'a> {
-    weights: &'a CellWeights,
-    d_weights: CellWeights<Target>,
-    weight_ih: Tensor,
-    /// Transposed, for each stage that has weights.
-    packed: Vec<Option<Tensor>>,
-    /// As dense f32.
-    peepholes: Option<Tensor>,
-    /// Those of the block that is in the works.
-    block: Option<Gradients>,
-    /// The gradient of the state after the next block to take.
-    d_state: Parts,
-    d_first: Parts,
 }
 
 pub(super) struct Backward<'a> {
@@ -62,6 +46,8 @@ struct Ready {
     forward: Histories,
     d_y: Option<Tensor>,
     d: Gradients,
+    /// The input of the block that it closes, if the weights' gradient is wanted.
+    x: Option<Tensor>,
     alarm: Option<Alarm>,
 }
 
@@ -83,7 +69,11 @@ impl<'a> Backward<'a> {
             sweeps.push(Sweep {
                 weights,
                 d_weights: targets.weights.get(sweep).cloned().unwrap_or_default(),
-                weight_ih: stack.for_all_chunks(op, &weights.weight_ih)?,
+                weight_ih: if sweep >= options.directions() || targets.x.is_some() {
+                    stack.converted(op, &weights.weight_ih)?
+                } else {
+                    weights.weight_ih.clone()
+                },
                 block: None,
                 packed: pack_stages(op, &stack, weights, true)?,
                 peepholes: weights
@@ -119,9 +109,11 @@ impl<'a> Backward<'a> {
         if self.stack.options.bidirectional {
             self.whole.iter_mut().try_for_each(|target| start_from_zero(op, target))?;
         }
+        let Stack { shape, options, plan, .. } = &self.stack;
+        let is_large = plan.block_steps() * plan.step_bytes(shape, options) > SMALL_BLOCK_BYTES;
         for (index, wave) in waves.iter().rev().enumerate() {
-            // So that a new block can have the memory of an old one.
-            if index > 0 && wave.iter().any(opens_block) {
+            // So that a new block can have the memory of an old one, where that is worth a barrier.
+            if index > 0 && is_large && wave.iter().any(opens_block) {
                 op.fence();
             }
             let ready = wave
@@ -134,7 +126,7 @@ impl<'a> Backward<'a> {
             }
             op.fence();
             for (job, ready) in wave.iter().zip(&ready) {
-                op.within([&job.label, "gradients"], |op| self.gradients(op, job, &ready.d))?;
+                op.within([&job.label, "gradients"], |op| self.gradients(op, job, ready))?;
             }
         }
         Ok(())
@@ -170,12 +162,24 @@ impl<'a> Backward<'a> {
             d.cells.start_from(op, sweep.d_state[1].as_ref())?;
         }
         d.sums.iter().try_for_each(|history| history.clear_padding(op))?;
-        Ok(Ready { forward: self.pass.histories[job.sweep].cut(job)?, d_y, d, alarm })
+        let needs_input = closes_block(job) && sweep.d_weights.weight_ih.is_some();
+        let x = needs_input.then(|| self.input(op, &job.whole_block())).transpose()?;
+        Ok(Ready { forward: self.pass.histories[job.sweep].cut(job)?, d_y, d, x, alarm })
+    }
+
+    /// A block's input as its product reads it, so that this starts together with the others.
+    fn input(&self, op: &mut Operation<'_>, block: &Job) -> Result<Tensor> {
+        let x = match block.layer.checked_sub(1) {
+            Some(below) => block.steps_of(&self.pass.inputs[below])?,
+            None => without_padding(op, &self.stack, block, &block.steps_of(&self.x)?)?,
+        };
+        let x = as_matrix(op, &x)?;
+        self.stack.converted(op, &x)
     }
 
     /// A stage's arithmetic is undone with sums that come back through the stage after it.
     fn recur(&self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
-        let (stack, Ready { forward, d_y, d, alarm }) = (&self.stack, ready);
+        let (stack, Ready { forward, d_y, d, alarm, .. }) = (&self.stack, ready);
         let (stages, own) = (stack.stages(), &self.sweeps[job.sweep]);
         let order = (1..=stages.len()).rev().map(|after| after % stages.len());
         for span in stack.plan.sweep.spans(job.times.len(), order) {
@@ -196,7 +200,19 @@ impl<'a> Backward<'a> {
             };
             let cell = stages[undone].arguments(op.capabilities(), &stack.options, own.weights);
             let place = span.place(stack, job, stages[undone].units, &d.sums[undone], d_y.as_ref());
-            match span.source(op.capabilities(), &own.packed, &d.sums[span.stage], alarm.as_ref()) {
+            let incoming = &d.sums[span.stage];
+            let sums = span.product(op, stack, job, &own.packed, incoming)?;
+            match span.source(
+                op.capabilities(),
+                &own.packed,
+                incoming,
+                alarm.as_ref(),
+                sums.as_ref(),
+            ) {
+                (Source::Given { sums, needed, halves }, grid) => op.launch(
+                    backward_cells::Kernel { cell, place, unit_backward, sums, needed, halves },
+                    grid,
+                )?,
                 (Source::Products { sweep, matrices }, grid) => op.launch(
                     backward::Kernel { cell, place, unit_backward, sweep, matrices },
                     grid,
@@ -214,11 +230,11 @@ impl<'a> Backward<'a> {
     }
 
     /// All that follows from a job's sweep.
-    fn gradients(&mut self, op: &mut Operation<'_>, job: &Job, d: &Gradients) -> Result<()> {
+    fn gradients(&mut self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
         let (stack, sweep) = (&self.stack, &mut self.sweeps[job.sweep]);
-        let x = job.layer.checked_sub(1).map_or(&self.x, |below| &self.pass.inputs[below]);
+        let Ready { d, x, .. } = ready;
         if job.layer > 0 && self.whole[job.layer].is_none() {
-            let d_x = stack.scratch(op, job, DType::F32, x.shape()[2])?;
+            let d_x = stack.scratch(op, job, DType::F32, sweep.weights.weight_ih.shape()[1])?;
             sweep.input_gradient(
                 op,
                 stack,
@@ -227,13 +243,12 @@ impl<'a> Backward<'a> {
                 Write::Set,
             )?;
         }
-        let [closes_block, _] = job.bounds(&job.block);
-        let Some(d) = &sweep.block.take_if(|_| closes_block) else { return Ok(()) };
+        let Some(d) = &sweep.block.take_if(|_| closes_block(job)) else { return Ok(()) };
         let block = &job.whole_block();
         if let Some((d_x, write)) = &self.whole[job.layer] {
             sweep.input_gradient(op, stack, d, &block.steps_of(d_x)?, *write)?;
         }
-        sweep.input_weight_gradients(op, stack, block, d, &block.steps_of(x)?)?;
+        sweep.input_weight_gradients(op, stack, d, x.as_ref())?;
         let forward = self.pass.histories[job.sweep].cut(block)?;
         sweep.hidden_gradients(op, stack, block, d, &forward)
     }
@@ -255,109 +270,13 @@ impl<'a> Backward<'a> {
     }
 }
 
-impl Sweep<'_> {
-    fn input_gradient(
-        &self,
-        op: &mut Operation<'_>,
-        stack: &Stack,
-        d: &Gradients,
-        d_x: &Tensor,
-        write: Write,
-    ) -> Result<()> {
-        let d_gates = &as_matrix(op, &d.of_gates()?)?.slice(1, ..stack.gate_width())?;
-        let product = Product::new(d_gates, &self.weight_ih, stack.precision());
-        let matrix = [d_gates.shape()[0], d_x.shape()[2]];
-        if let Ok(d_x) = d_x.reshape(&matrix) {
-            return product.record(op, &d_x, write);
-        }
-        let dense = op.scratch(DType::F32, d_x.shape())?;
-        product.record(op, &dense.reshape(&matrix)?, Write::Set)?;
-        record_copy(op, &dense, d_x, write)
-    }
-
-    /// Those of `weight_ih` and of `bias_ih`.
-    fn input_weight_gradients(
-        &mut self,
-        op: &mut Operation<'_>,
-        stack: &Stack,
-        block: &Job,
-        d: &Gradients,
-        x: &Tensor,
-    ) -> Result<()> {
-        let padded = &d.of_gates()?;
-        if let Some((d_weight, write)) = next_write(&mut self.d_weights.weight_ih) {
-            let d_gates = as_matrix(op, padded)?.slice(1, ..stack.gate_width())?.transpose(0, 1)?;
-            let x = if block.layer == 0 { &without_padding(op, stack, block, x)? } else { x };
-            let x = as_matrix(op, x)?;
-            Product::new(&d_gates, &x, stack.precision()).record(op, &d_weight, write)?;
-        }
-        let d_bias = self.d_weights.bias_ih.as_mut().and_then(next_write);
-        d_bias.map_or(Ok(()), |(d_bias, write)| sum_rows(op, padded, &d_bias, write))
-    }
-
-    /// Those of the recurrent weights, and of the state before the block.
-    fn hidden_gradients(
-        &mut self,
-        op: &mut Operation<'_>,
-        stack: &Stack,
-        block: &Job,
-        d: &Gradients,
-        forward: &Histories,
-    ) -> Result<()> {
-        let d_weights = self.d_weights.clone();
-        for (index, (stage, d_sums)) in stack.stages().iter().zip(&d.sums).enumerate() {
-            if let Some(Some((d_matrix, write))) = stage.matrix(&d_weights) {
-                let incoming = forward.messages[index].as_matrix(index > 0)?;
-                let d_sums = d_sums.as_matrix(true)?.transpose(0, 1)?;
-                Product::new(&d_sums, &incoming, stack.precision()).record(
-                    op,
-                    &d_matrix.slice(0, stage.rows())?,
-                    *write,
-                )?;
-            }
-            if let Some(Some((d_bias, write))) = stage.bias(&d_weights) {
-                sum_rows(op, &d_sums.by_time(true)?, &d_bias.slice(0, stage.rows())?, *write)?;
-            }
-        }
-        if let (Some(by_step), Some(Some((d_peepholes, write)))) =
-            (&d.peepholes, &d_weights.peepholes)
-        {
-            sum_rows(op, by_step, d_peepholes, *write)?;
-        }
-        let CellWeights { weight_hh, bias_hh, weight_hr, peepholes, .. } = &mut self.d_weights;
-        [Some(weight_hh), bias_hh.as_mut(), weight_hr.as_mut(), peepholes.as_mut()]
-            .into_iter()
-            .flatten()
-            .for_each(|target| drop(next_write(target)));
-
-        let [is_first_block, _] = block.bounds(&(0..stack.shape.steps));
-        let (d_hidden, d_cell) = (d.hidden.last()?, d.cells.last()?);
-        if !is_first_block || self.d_first[0].is_some() {
-            let weights = self.weights.weight_hh.slice(0, stack.stages()[0].rows())?;
-            Product::new(&d.sums[0].last()?, &weights, stack.precision()).record(
-                op,
-                &d_hidden,
-                Write::Add,
-            )?;
-        }
-        // Copies, so that the histories can go.
-        let next = if is_first_block { self.d_first.clone() } else { state_scratch(op, stack)? };
-        for (part, next) in [d_hidden, d_cell].iter().zip(&next) {
-            next.iter().try_for_each(|next| record_copy(op, part, next, Write::Set))?;
-        }
-        self.d_state = next;
-        Ok(())
-    }
-}
-
 /// The backward pass starts a block where the forward pass ended it.
 fn opens_block(job: &Job) -> bool {
     job.bounds(&job.block)[1]
 }
 
-/// How to write a gradient now. Later blocks add to it.
-fn next_write(target: &mut Target) -> Target {
-    target.as_mut().map(|(tensor, write)| (tensor.clone(), std::mem::replace(write, Write::Add)))
+fn closes_block(job: &Job) -> bool {
+    job.bounds(&job.block)[0]
 }
 
 fn start_from_zero(op: &mut Operation<'_>, target: &mut Target) -> Result<()> {
@@ -365,17 +284,6 @@ fn start_from_zero(op: &mut Operation<'_>, target: &mut Target) -> Result<()> {
         Some((tensor, Write::Set)) => fill(op, &tensor, 0u8),
         _ => Ok(()),
     }
-}
-
-/// Sums dense `[steps, batch, padded width]` into a bias's gradient.
-fn sum_rows(op: &mut Operation<'_>, padded: &Tensor, d_bias: &Tensor, write: Write) -> Result<()> {
-    let sizes = [1, padded.shape()[0] * padded.shape()[1], padded.shape()[2]];
-    if sizes[2] == d_bias.len() {
-        return record_sum(op, padded, d_bias, sizes, write);
-    }
-    let sums = op.scratch(DType::F32, &sizes[2..])?;
-    record_sum(op, padded, &sums, sizes, Write::Set)?;
-    record_copy(op, &sums.slice(0, ..d_bias.len())?, d_bias, write)
 }
 
 fn without_padding(op: &mut Operation<'_>, stack: &Stack, job: &Job, x: &Tensor) -> Result<Tensor> {

@@ -116,7 +116,7 @@ fn options(cell: Cell, path: Path, in_f16: bool) -> Recurrent<'static> {
     let path = match path {
         Path::OneWorkgroup => RecurrentPath::OneWorkgroup,
         Path::Resident => RecurrentPath::Resident,
-        Path::Stepwise | Path::Rescue => RecurrentPath::Stepwise,
+        Path::Stepwise | Path::Rescue | Path::Product => RecurrentPath::Stepwise,
     };
     let precision = if in_f16 { Precision::F16 } else { Precision::OfInputs };
     Recurrent::new(cell).path(path).precision(precision)

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use vkseq_shaders::recurrent::{forward, forward_norm, unit_forward};
+use vkseq_shaders::recurrent::{forward, forward_cells, forward_norm, unit_forward};
 
 use super::history::{Histories, Pass};
 use super::packing::{pack_stages, with_dense_vectors};
@@ -67,7 +67,7 @@ impl<'a> Forward<'a> {
         for (sweep, own) in weights.iter().enumerate() {
             sweeps.push(Sweep {
                 weights: with_dense_vectors(op, own, left_in_f16)?,
-                weight_ih: stack.for_all_chunks(op, &own.weight_ih)?,
+                weight_ih: stack.converted(op, &own.weight_ih)?,
                 packed: pack_stages(op, stack, own, false)?,
                 state: of_sweep(&first, sweep)?,
                 last: of_sweep(&last, sweep)?,
@@ -126,14 +126,9 @@ impl<'a> Forward<'a> {
         };
         let from_input = stack.scratch(op, job, stack.plan.message_type(), stack.gate_width())?;
         let (x, projected) = (as_matrix(op, &x)?, as_matrix(op, &from_input)?);
-        let live_rows = stack
-            .lengths
-            .as_ref()
-            .map(|lengths| lengths.slice(0, stack.shape.batch..))
-            .transpose()?;
         Product::new(&x, &weight_ih.transpose(0, 1)?, stack.precision())
             .plus(weights.bias_ih.as_ref())
-            .up_to_row(live_rows.as_ref(), job.times.start * stack.shape.batch)
+            .up_to_row(stack.live_rows()?.as_ref(), job.times.start * stack.shape.batch)
             .record(op, &projected, Write::Set)?;
 
         let histories = match self.saved {
@@ -233,12 +228,19 @@ impl Sweep<'_> {
             };
             let cell = stage.arguments(op.capabilities(), &stack.options, &self.weights);
             let place = span.place(stack, job, stage.units, &histories.messages[next], Some(y));
+            let incoming = &histories.messages[span.stage];
+            let sums = span.product(op, stack, job, &self.packed, incoming)?;
             match span.source(
                 op.capabilities(),
                 &self.packed,
-                &histories.messages[span.stage],
+                incoming,
                 alarm.as_ref(),
+                sums.as_ref(),
             ) {
+                (Source::Given { sums, needed, halves }, grid) => op.launch(
+                    forward_cells::Kernel { cell, place, unit_forward, sums, needed, halves },
+                    grid,
+                )?,
                 (Source::Products { sweep, matrices }, grid) => {
                     op.launch(forward::Kernel { cell, place, unit_forward, sweep, matrices }, grid)?
                 }

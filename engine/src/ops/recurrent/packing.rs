@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::CellWeights;
 use super::stack::Stack;
-use super::tiling::{Tiling, Work};
+use super::tiling::{Path, Tiling, Work};
 use crate::ops::derived::{dense, derived};
 use crate::ops::matmul::in_packets;
 use crate::ops::strided::{Write, record_copy, record_fill};
@@ -28,8 +28,18 @@ pub(super) fn pack_stages(
     packed.collect()
 }
 
-/// `[gates, units, incoming]` in f32, and in f16 with each cooperative matrix in one piece.
+/// `[gates, units, incoming]` in f32, and in f16 with each cooperative matrix in one piece. For the
+/// general product it stays a matrix.
 fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Result<Tensor> {
+    if tiling.path == Path::Product {
+        let dtype = if work.side.is_some() { DType::F16 } else { DType::F32 };
+        // It reads either way round, which spares the backward pass a transposition.
+        let (turned, per_packet) = (matrix.transpose(0, 1)?, 16 / dtype.size());
+        if turned.is_aligned_to(per_packet) && work.incoming.is_multiple_of(per_packet) {
+            return in_packets(rec, &turned, dtype)?.transpose(0, 1);
+        }
+        return in_packets(rec, matrix, dtype);
+    }
     let (gates, incoming) = (work.gates, work.padded_incoming());
     let Some(side) = work.side else {
         let packets = in_packets(rec, matrix, DType::F32)?;

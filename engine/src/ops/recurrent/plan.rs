@@ -11,7 +11,8 @@ use crate::{Capabilities, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RecurrentPath {
-    /// A dispatch a step, or more for a projection, a norm or a GRU that resets before. It runs everywhere.
+    /// A dispatch a step, or more for a large step, a projection, a norm or a GRU that resets before. It
+    /// runs everywhere.
     Stepwise,
     /// One dispatch, in which each workgroup has all the weights in its registers and a few rows.
     OneWorkgroup,

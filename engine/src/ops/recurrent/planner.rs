@@ -99,7 +99,7 @@ impl Plan {
     }
 
     /// How many run side by side.
-    fn sweeps(&self, shape: &RecurrentShape, options: &Recurrent<'_>) -> usize {
+    pub fn sweeps(&self, shape: &RecurrentShape, options: &Recurrent<'_>) -> usize {
         if self.is_diagonal { shape.layers } else { options.directions() }
     }
 

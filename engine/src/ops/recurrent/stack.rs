@@ -83,6 +83,11 @@ impl Stack {
         job.layer + 1 == self.shape.layers
     }
 
+    /// Where there are lengths, the count of the rows of all steps up to the longest.
+    pub fn live_rows(&self) -> Result<Option<Tensor>> {
+        self.lengths.as_ref().map(|lengths| lengths.slice(0, self.shape.batch..)).transpose()
+    }
+
     /// The dropout on a job's output.
     pub fn mask(&self, job: &Job) -> Option<&Mask> {
         self.mask.as_ref().filter(|_| !self.is_top(job))
@@ -108,12 +113,9 @@ impl Stack {
         if self.shape.f16 { Precision::F16 } else { self.options.precision }
     }
 
-    /// A matrix that each chunk multiplies by, converted once for all of them.
-    pub fn for_all_chunks(&self, rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
-        if self.plan.chunk_steps < self.shape.steps {
-            return converted_once(rec, matrix, self.precision());
-        }
-        Ok(matrix.clone())
+    /// An operand in the type that its products would otherwise convert it to, each for itself.
+    pub fn converted(&self, rec: &mut Recorder, matrix: &Tensor) -> Result<Tensor> {
+        converted_once(rec, matrix, self.precision(), self.shape.steps * self.shape.batch)
     }
 
     /// Whether a kernel can read or write this view of a chunk of outputs as it is.

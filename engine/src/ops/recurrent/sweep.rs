@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use vkseq_shaders::matmul::needed;
 use vkseq_shaders::recurrent::{norm, place, sweep};
 
 use super::history::History;
@@ -9,7 +10,9 @@ use super::stack::{Job, Stack};
 use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::architecture::{Polling, Scheduling};
-use crate::ops::strided::record_fill;
+use crate::ops::Precision;
+use crate::ops::matmul::Product;
+use crate::ops::strided::{Write, record_fill};
 use crate::record::Grid;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
@@ -59,9 +62,17 @@ impl SweepPlan {
     }
 }
 
+/// What the general product has made of a step, unless that is past the rows that are live.
+pub(super) struct Sums {
+    values: Tensor,
+    live_rows: Option<Tensor>,
+    first_row: usize,
+}
+
 /// How a dispatch gets its sums.
 pub(super) enum Source<'a> {
     Products { sweep: sweep::Arguments<&'a Tensor>, matrices: bool },
+    Given { sums: &'a Tensor, needed: needed::Arguments<&'a Tensor>, halves: bool },
     Norm(norm::Arguments<&'a Tensor>),
 }
 
@@ -91,6 +102,36 @@ impl Span {
         }
     }
 
+    /// Records the step's product, if that is a dispatch of its own.
+    pub fn product(
+        &self,
+        rec: &mut Recorder,
+        stack: &Stack,
+        job: &Job,
+        packed: &[Option<Tensor>],
+        incoming: &History,
+    ) -> Result<Option<Sums>> {
+        let is_general = self.products.is_some_and(|(_, tiling)| tiling.path == Path::Product);
+        let Some(weights) = packed[self.stage].as_ref().filter(|_| is_general) else {
+            return Ok(None);
+        };
+        let ([columns, width], batch) = (weights.sizes(), stack.shape.batch);
+        let time =
+            if incoming.reversed { job.times.len() - self.steps.end } else { self.steps.start };
+        let messages = incoming.by_time(self.stage > 0)?.select(0, time)?.slice(1, ..width)?;
+        let sums = Sums {
+            values: rec.scratch(DType::F32, &[batch, columns])?,
+            live_rows: stack.live_rows()?,
+            // In the backward pass, a live step still sends to the one after it.
+            first_row: (job.times.start + time).saturating_sub(1) * batch,
+        };
+        Product::new(&messages, &weights.transpose(0, 1)?, Precision::default())
+            .beside(stack.plan.sweeps(&stack.shape, &stack.options) - 1)
+            .up_to_row(sums.live_rows.as_ref(), sums.first_row)
+            .record(rec, &sums.values, Write::Set)?;
+        Ok(Some(sums))
+    }
+
     /// `packed` has the weights of each stage.
     pub fn source<'a>(
         &self,
@@ -98,6 +139,7 @@ impl Span {
         packed: &'a [Option<Tensor>],
         incoming: &'a History,
         alarm: Option<&'a Alarm>,
+        sums: Option<&'a Sums>,
     ) -> (Source<'a>, Grid) {
         let (Some((work, tiling)), Some(weights)) = (&self.products, &packed[self.stage]) else {
             let norm = norm::Arguments {
@@ -107,6 +149,14 @@ impl Span {
             };
             return (Source::Norm(norm), Grid::groups(incoming.slots.shape()[1]));
         };
+        if let Some(Sums { values, live_rows, first_row }) = sums {
+            let needed =
+                needed::Arguments { needed_rows: live_rows.as_ref(), first_row: *first_row };
+            return (
+                Source::Given { sums: values, needed, halves: work.side.is_some() },
+                Grid::groups(tiling.groups[0]),
+            );
+        }
         let sweep = sweep::Arguments {
             weights,
             weight_units: weights.shape()[1],

@@ -1,6 +1,6 @@
 //! How `recurrent/sweep.wgsl` divides a stage's products among workgroups and threads.
 //!
-//! Every tiling that fits the device is priced by a rough model of one step, and the cheapest wins.
+//! Every tiling that fits the device is priced by the model of `price`, and the cheapest wins.
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
 
 use super::RecurrentPath;
@@ -24,7 +24,7 @@ pub(super) struct Work {
     pub side: Option<usize>,
 }
 
-/// The files of `recurrent/paths/`.
+/// The files of `recurrent/paths/`, and steps that are left to the general product.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Path {
@@ -33,6 +33,7 @@ pub(super) enum Path {
     OneWorkgroup,
     Resident,
     Rescue,
+    Product,
 }
 
 /// The fields are named as the kernel's overrides are.
@@ -83,6 +84,11 @@ impl Work {
         self.incoming.next_multiple_of(self.side.unwrap_or(4))
     }
 
+    /// Only there has a unit one sum.
+    pub fn is_backward(&self) -> bool {
+        self.gates == 1 && self.incoming > self.units
+    }
+
     pub fn flops(&self) -> usize {
         2 * self.batch * self.units * self.gates * self.incoming
     }
@@ -96,7 +102,16 @@ impl Work {
             RecurrentPath::Resident => Path::Resident,
         };
         FOUND.get((*device, *self, path, sweeps), || {
-            self.candidates(device, path, sweeps).into_iter().min_by_key(|tiling| tiling.cycles)
+            let tiling =
+                self.candidates(device, path, sweeps).into_iter().min_by_key(|own| own.cycles);
+            let product =
+                (path == Path::Stepwise).then(|| self.as_product(device, sweeps)).flatten();
+            // At the sizes where the two are close, f32 tiles take a quarter longer than their price.
+            let quarters = if self.side.is_some() { 4 } else { 5 };
+            let wins = |own: &Tiling| {
+                tiling.is_none_or(|tiling| 4 * own.cycles < quarters * tiling.cycles)
+            };
+            product.filter(wins).or(tiling)
         })
     }
 
@@ -244,15 +259,15 @@ impl Work {
             * self.side.map_or(1, |side| side / 8)
     }
 
-    fn loads(&self, tile: &Tiling) -> usize {
+    pub fn loads(&self, tile: &Tiling) -> usize {
         (tile.rows * self.slab(tile)).div_ceil(tile.threads)
     }
 
-    fn parts(&self, device: &Machine, tile: &Tiling) -> usize {
+    pub fn parts(&self, device: &Machine, tile: &Tiling) -> usize {
         tile.splits * if device.subgroup_size.is_some() { 1 } else { tile.team }
     }
 
-    fn cells(&self, tile: &Tiling) -> usize {
+    pub fn cells(&self, tile: &Tiling) -> usize {
         (tile.rows * tile.tile_units).div_ceil(tile.threads)
     }
 
@@ -310,12 +325,10 @@ impl Work {
     /// of `recurrent/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
         let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
-        match kibibytes {
-            _ if tile.path != Path::Resident => 0,
-            ..400 => 0,
-            400..1000 => 1,
-            _ => (kibibytes / 400).min(7),
-        }
+        // A backward step goes on storing for a while after it has sent its messages.
+        let fewest = if self.is_backward() { 1200 } else { 240 };
+        let waits = tile.path == Path::Resident && kibibytes >= fewest;
+        if waits { (kibibytes / 400).clamp(1, 7) } else { 0 }
     }
 
     /// Gives a tile its grid. A resident sweep takes several tiles of rows a group until it fits.
@@ -332,62 +345,5 @@ impl Work {
         };
         let tiles = down.div_ceil(room.max(1));
         (room > 0).then_some(Tiling { tiles, groups: [across, down.div_ceil(tiles)], ..tile })
-    }
-
-    /// The cycles of one step on the busiest core.
-    pub fn cycles(&self, device: &Machine, price: &Prices, tile: &Tiling, sweeps: usize) -> usize {
-        let crowd = (tile.groups[0] * tile.groups[1] * sweeps).div_ceil(device.cores);
-        // An instruction takes a cycle for each 128 threads of a core.
-        let sharing = (crowd * tile.threads).div_ceil(128);
-        let cuts = (tile.depth + tile.streamed) * tile.slabs;
-        let products = match self.side {
-            Some(side) => {
-                let of_block = price.matrix_product * cuts + price.matrix_store;
-                tile.rows.div_ceil(side)
-                    * sharing
-                    * (price.matrix_load * cuts + tile.width * of_block)
-            }
-            None => {
-                let (multiplies, levels) =
-                    (tile.rows * cuts * (16 * tile.width + 2), tile.team.ilog2() as usize);
-                let shuffles = tile.rows * tile.width * (8 + 3 * levels);
-                multiplies * (8 * sharing + 7) / 9 + sharing * shuffles
-            }
-        };
-        // Only in the backward pass has a unit one sum.
-        let is_backward = self.gates == 1 && self.incoming > self.units;
-        let cells =
-            self.cells(tile) * (price.cell[usize::from(is_backward)] + self.parts(device, tile));
-        let size = if self.side.is_some() { 2 } else { 4 };
-        let reading = |rows: usize, kibibyte: usize| {
-            crowd * rows * self.padded_incoming() * size * kibibyte / 1024
-        };
-        let messages = reading(tile.rows, price.messages);
-        let weights = reading(self.gates * tile.tile_units, price.weights);
-        let of_path = match tile.path {
-            Path::OneWorkgroup => {
-                let is_one_subgroup = device.subgroup_size == Some(tile.threads);
-                let barriers = if is_one_subgroup { 0 } else { 2 - usize::from(tile.teams_finish) };
-                // Teams save a barrier, but then every subgroup issues a cell's arithmetic.
-                let idle = tile.team / 4 - 1 + usize::from(is_backward);
-                let finishing = (sharing - 1) * self.cells(tile) * price.cell[0] / 4
-                    + idle * price.idle_members;
-                barriers * price.exchange + if tile.teams_finish { finishing } else { 0 }
-            }
-            Path::Resident => {
-                tile.tiles * (messages + price.awaited_slab * tile.slabs)
-                    + weights * tile.streamed / (tile.depth + tile.streamed)
-                    + price.trip
-                    + price.packet * self.loads(tile)
-                    + if tile.tile_units * size < 64 { price.narrow_tile } else { 0 }
-            }
-            _ => {
-                let matrices = self.side.map_or(0, |_| cuts * tile.width * crowd.div_ceil(2));
-                let waiting =
-                    price.slab_from_memory * tile.slabs + price.matrix_from_memory * matrices;
-                tile.tiles * (messages + weights + waiting) + price.step_dispatch
-            }
-        };
-        price.subgroup * sharing + tile.tiles * (products + cells) + of_path
     }
 }
