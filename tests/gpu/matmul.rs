@@ -90,6 +90,24 @@ fn every_remainder_of_a_tile_is_right() {
     });
 }
 
+#[test]
+fn frozen_f16_weights_are_packed_on_a_device_without_f16() {
+    on_device_with(&device_options().without([FastPath::F16]), |rig| {
+        rig.cases([1, 5], |k| {
+            let a = operand(rig, ARITHMETICS[1], &[2, k]);
+            let host = rig.uniform(&[k, 9], -1.0..1.0).rounded(F16);
+            let halves = host.map(vkseq::f16::from_f64).values;
+            let b = Tensor::from_slice(&rig.device, &halves, &[9, k])?.frozen()?;
+            let b = if k == 1 { b.transpose(0, 1)? } else { b.reshape(&[k, 9])? };
+            let y = rig.output(F32, &[2, 9]);
+            rig.run(|rec| ops::matmul(rec, &a, &b, &y, &Matmul::default()))?;
+            let want = reference::matmul(&a.host.constant(), &host.constant());
+            assert_close("y", &y, &want.plain(), OfLargest(1e-5));
+            Ok(())
+        })
+    });
+}
+
 /// Those get deeper slabs, if both run along k.
 #[test]
 fn f16_operands_that_crowd_the_device_are_right() {

@@ -24,6 +24,8 @@ pub struct Architecture {
     pub(crate) loads_in_flight: usize,
     /// The most threads that should share one sum.
     pub(crate) largest_team: usize,
+    /// What the cache that all cores share keeps of data that they all read.
+    pub(crate) cached_bytes: usize,
     /// Whether a long unrolled kernel takes seconds to compile, and gains little.
     pub(crate) compiles_slowly: bool,
     pub(crate) scheduling: Scheduling,
@@ -91,6 +93,7 @@ impl Architecture {
         },
         loads_in_flight: 8,
         largest_team: 256,
+        cached_bytes: 24 << 20,
         compiles_slowly: false,
         scheduling: Scheduling::Fair,
         polling: Polling::Atomic,

@@ -21,7 +21,8 @@ pub(in crate::ops) fn in_packets(
     let shape = [lines, width.next_multiple_of(per_packet)];
     derived(rec, matrix, ("rows in packets", dtype, &shape), |rec, packed| {
         let has_lines = matrix.strides()[1] == 1 && is_forward;
-        if !has_lines || !rec.can_bind(matrix) || !rec.can_bind(packed) {
+        let has_type = dtype == DType::F32 || rec.capabilities().f16;
+        if !has_lines || !has_type || !rec.can_bind(matrix) || !rec.can_bind(packed) {
             record_fill(rec, &packed.slice(1, width..)?, 0u8)?;
             return record_copy(rec, matrix, &packed.slice(1, ..width)?, Write::Set);
         }

@@ -111,11 +111,10 @@ impl Plan {
     /// its operands outgrow the cache.
     pub fn deepened(self, device: &Capabilities, side: usize, sizes: Sizes) -> Self {
         const LINE: usize = 64;
-        const CACHED_BYTES: usize = 24 << 20;
         let (device, tile) = (Machine::from(device), Tile { depth: LINE, ..self.tile });
         let [m, n, k] = sizes.mnk;
         let groups = m.div_ceil(self.size[0]) * n.div_ceil(self.size[1]);
-        let pays = groups > 2 * device.cores || 2 * (m + n) * k > CACHED_BYTES;
+        let pays = groups > 2 * device.cores || 2 * (m + n) * k > device.architecture.cached_bytes;
         let gains = self.tile.depth < LINE && k >= 4 * LINE && pays;
         if !gains || !tile.fits(&device, Some(side), sizes) {
             return self;
