@@ -232,6 +232,39 @@ fn few_rows_and_many_take_an_activation() {
 }
 
 #[test]
+fn an_infinity_at_the_end_of_a_short_line_stays_one() {
+    on_device(|rig| {
+        rig.cases(
+            [F32, F16].into_iter().flat_map(|dtype| [(dtype, 5), (dtype, 12)]),
+            |(dtype, k)| {
+                let ones = |rows| Array::from_fn(&[rows, k], |_| 1.0);
+                let mut x = ones(2);
+                x.values[k - 1] = f64::INFINITY;
+                let (x, weight) = (rig.input(dtype, &x), rig.input(dtype, &ones(3)));
+                let y = rig.output(F32, &[2, 3]);
+                rig.run(|rec| ops::linear(rec, &x, &weight, &y, &Linear::default()))?;
+                assert_eq!(y.to_vec::<f32>()?, [[f32::INFINITY; 3], [k as f32; 3]].concat());
+                Ok(())
+            },
+        )
+    });
+}
+
+#[test]
+fn a_linear_layer_of_few_rows_is_one_dispatch_in_either_type() {
+    on_device(|rig| {
+        rig.cases([F32, F16], |dtype| {
+            let [x, weight, bias, y] = [&[2, 8][..], &[4, 8], &[4], &[2, 4]]
+                .map(|shape| Tensor::empty(&rig.device, dtype, shape));
+            let mut rec = rig.device.record();
+            ops::linear(&mut rec, &x?, &weight?, &y?, &Linear::default().bias(&bias?))?;
+            assert_eq!(rec.dispatches(), 1);
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn both_gradients_of_a_product_are_set_or_added() {
     on_device(|rig| {
         rig.cases(0..12, |case| {

@@ -39,7 +39,11 @@ pub fn linear(
 ) -> Result<()> {
     operation(rec, "linear", |op| {
         let shape = check(op, x, weight)?;
-        let bias = op.read_optional("bias", options.bias, &weight.shape()[..1])?;
+        let bias = options.bias.map(|bias| {
+            op.input("bias", bias)?.floats()?.shaped(&weight.shape()[..1])?;
+            op.dense(bias, bias.dtype())
+        });
+        let bias = bias.transpose()?;
         op.output("y", y)?.floats()?.shaped(&shape)?;
         let (x, y) = (as_matrix(op, x)?, op.target(y, y.dtype())?);
         let y = as_matrix(op, &y)?;

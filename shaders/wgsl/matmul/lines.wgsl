@@ -34,7 +34,9 @@ fn main(id: Invocation) {
     var bits = vec4u();
     if WIDE && column < params.width { bits = load_quad_x(X_TYPE, line * params.x_pitch + column); }
     for (var i = 0u; i < 4u; i++) {
-        if !WIDE && column + i < params.width { bits[i] = load_x(X_TYPE, line * params.x_pitch + column + i).x; }
+        // With no branch, the four loads are in flight together.
+        let at = line * params.x_pitch + min(column + i, params.width - 1u);
+        if !WIDE { bits[i] = select(0u, load_x(X_TYPE, at).x, column + i < params.width); }
     }
     y[params.y_at / 4u + flat_thread(id)] = vec4<Element>(as_floats(X_TYPE, bits));
 }

@@ -1,19 +1,16 @@
 // c = activation(a b + bias) (+ c) for a few rows of a. A team takes a column of b, and reads it once.
 
 #import common/activation
-#import common/elements_in name=a slot=0
-#import common/elements_in name=b slot=1
-#import common/elements_in name=bias slot=2
 #import common/elements_out name=c slot=3
+#import common/operands_in name=a upper=A slot=0
+#import common/operands_in name=b upper=B slot=1
+#import common/operands_in name=bias upper=BIAS slot=2
 #import common/team
 
 override THREADS: u32;
 override ROWS: u32;
 // The quads of b that a thread loads before it uses any.
 override IN_FLIGHT: u32;
-override A_TYPE: u32;
-override B_TYPE: u32;
-override BIAS_TYPE: u32;
 override C_TYPE: u32;
 // Whether both operands lie in aligned quads along k.
 override WIDE: bool;
@@ -38,21 +35,26 @@ fn depths(first: u32) -> vec4u {
     return select(first + thread % TEAM + vec4u(0u, 1u, 2u, 3u) * TEAM, first + 4u * (thread % TEAM) + vec4u(0u, 1u, 2u, 3u), WIDE);
 }
 
-fn quad_of(is_a: bool, line: u32, k: vec4u) -> vec4u {
+// Past the end of a line it repeats the last elements.
+fn quad_of(is_a: bool, line: u32, k: vec4u) -> vec4f {
     let strides = bitcast<vec2u>(select(params.b_strides, params.a_strides, is_a));
-    var bits = vec4u();
-    for (var i = 0u; i < 4u; i++) {
-        if k[i] >= params.k || (WIDE && i > 0u) { continue; }
-        let at = line * strides.x + k[i] * strides.y;
-        if WIDE && is_a { bits = load_quad_a(A_TYPE, at); } else if WIDE { bits = load_quad_b(B_TYPE, at); }
-        if !WIDE && is_a { bits[i] = load_a(A_TYPE, at).x; } else if !WIDE { bits[i] = load_b(B_TYPE, at).x; }
-    }
-    return bits;
+    let inside = min(k, vec4u(params.k - 1u));
+    if WIDE && is_a { return quad_of_a(line * strides.x, inside.x / 4u); }
+    if WIDE { return quad_of_b(line * strides.x, inside.x / 4u); }
+    let at = line * strides.x + inside * strides.y;
+    if is_a { return vec4f(element_of_a(at.x), element_of_a(at.y), element_of_a(at.z), element_of_a(at.w)); }
+    return vec4f(element_of_b(at.x), element_of_b(at.y), element_of_b(at.z), element_of_b(at.w));
+}
+
+// Of the elements that are inside their lines.
+fn dot_at(k: vec4u, a: vec4f, b: vec4f) -> f32 {
+    if WIDE { return select(0.0, dot(a, b), k.x < params.k); }
+    return dot(select(vec4f(), a * b, k < vec4u(params.k)), vec4f(1.0));
 }
 
 fn store(at: vec2u, product: f32) {
     var value = product;
-    if given(params.bias_at) { value += as_float(BIAS_TYPE, load_bias(BIAS_TYPE, dot(at, bitcast<vec2u>(params.bias_strides)))); }
+    if given(params.bias_at) { value += element_of_bias(dot(at, bitcast<vec2u>(params.bias_strides))); }
     value = activate(vec4f(value)).x;
     let offset = dot(at, bitcast<vec2u>(params.c_strides));
     if ACCUMULATE { value += bitcast<f32>(c[params.c_at + offset]); }
@@ -65,13 +67,11 @@ fn main(id: TeamInvocation) {
     var sums: array<vec2f, PAIRS>;
     for (var pair = 0u; pair < PAIRS; pair++) { sums[pair] = vec2f(); }
     for (var first = 0u; first < params.k; first += 4u * TEAM * IN_FLIGHT) {
-        var weights: array<vec4u, IN_FLIGHT>;
+        var weights: array<vec4f, IN_FLIGHT>;
         for (var i = 0u; i < IN_FLIGHT; i++) { weights[i] = quad_of(false, min(column, params.n - 1u), depths(first + 4u * TEAM * i)); }
         for (var i = 0u; i < IN_FLIGHT; i++) {
-            for (var row = 0u; row < ROWS; row++) {
-                let values = quad_of(true, min(row, params.m - 1u), depths(first + 4u * TEAM * i));
-                sums[row / 2u][row % 2u] += dot(as_floats(A_TYPE, values), as_floats(B_TYPE, weights[i]));
-            }
+            let k = depths(first + 4u * TEAM * i);
+            for (var row = 0u; row < ROWS; row++) { sums[row / 2u][row % 2u] += dot_at(k, quad_of(true, min(row, params.m - 1u), k), weights[i]); }
         }
     }
     // A team has a thread for each row.

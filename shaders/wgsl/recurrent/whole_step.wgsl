@@ -5,10 +5,10 @@
 // with all its gates.
 
 #aliased
-#import common/elements_in name=x slot=0
-#import common/elements_in name=bias_ih slot=3
-#import common/elements_in name=bias_hh slot=4
 #import common/elements_out name=y slot=7
+#import common/operands_in name=x upper=X slot=0
+#import common/operands_in name=bias_ih upper=BIAS_IH slot=3
+#import common/operands_in name=bias_hh upper=BIAS_HH slot=4
 #import common/team
 #import recurrent/cell
 #import recurrent/matrix_row name=weight_ih upper=WEIGHT_IH slot=1 width=INPUTS first=0u
@@ -17,9 +17,6 @@
 override THREADS: u32;
 override UNITS: u32;
 override INPUTS: u32;
-override X_TYPE: u32;
-override BIAS_IH_TYPE: u32;
-override BIAS_HH_TYPE: u32;
 override Y_TYPE: u32;
 
 // Both are padded to whole quads in shared memory.
@@ -49,14 +46,14 @@ fn unaligned_quad(at: u32) -> vec4f { return vec4f(element(at), element(at + 1u)
 
 fn load_vector(row: u32) {
     for (var quad = thread; quad < VECTOR_QUADS; quad += THREADS) {
-        var bits = vec4u();
+        var values = vec4f();
         for (var i = 0u; i < 4u; i++) {
             let column = 4u * quad + i;
             let unit = column - 4u * INPUT_QUADS;
-            if column < INPUTS { bits[i] = load_x(X_TYPE, row * INPUTS + column).x; }
-            if unit < UNITS && given(params.first_hidden_at) { bits[i] = bitcast<u32>(first_hidden[params.first_hidden_at + row * UNITS + unit]); }
+            values[i] = select(0.0, element_of_x(row * INPUTS + min(column, INPUTS - 1u)), column < INPUTS);
+            if unit < UNITS && given(params.first_hidden_at) { values[i] = first_hidden[params.first_hidden_at + row * UNITS + unit]; }
         }
-        vector[quad] = as_floats(select(F32, X_TYPE, quad < INPUT_QUADS), bits);
+        vector[quad] = values;
     }
     storageBarrier();
     workgroupBarrier();
@@ -65,10 +62,10 @@ fn load_vector(row: u32) {
 // A gate's product with the input and its product with the hidden state, each with its bias.
 fn products(gate_row: u32) -> vec2f {
     var biases = vec2u();
-    if thread % TEAM == 0u && given(params.bias_ih_at) { biases.x = load_bias_ih(BIAS_IH_TYPE, gate_row).x; }
-    if thread % TEAM == 0u && given(params.bias_hh_at) { biases.y = load_bias_hh(BIAS_HH_TYPE, gate_row).x; }
+    if thread % TEAM == 0u && given(params.bias_ih_at) { biases.x = word_of_bias_ih(gate_row); }
+    if thread % TEAM == 0u && given(params.bias_hh_at) { biases.y = word_of_bias_hh(gate_row); }
     var sums = vec2f(times_weight_ih(gate_row), times_weight_hh(gate_row));
-    sums += vec2f(as_float(BIAS_IH_TYPE, biases.xx), as_float(BIAS_HH_TYPE, biases.yy));
+    sums += vec2f(widen_bias_ih(biases.x, gate_row), widen_bias_hh(biases.y, gate_row));
     return bitcast<vec2f>(team_reduce(SUM, bitcast<vec2u>(sums)));
 }
 

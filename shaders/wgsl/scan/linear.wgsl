@@ -90,9 +90,13 @@ fn main(id: Invocation) {
     for (var tile = 0u; tile < own_word(VIEWS, CHUNK); tile += SPLITS * RUN) {
         let start = tile + split * RUN;
         var loaded: array<vec4u, RUN>;
-        for (var i = 0u; i < RUN; i++) {
-            loaded[i] = vec4u();
-            if start + i < end { loaded[i] = vec4u(load_a(A_TYPE, at_step(1u, start + i)), load_b(B_TYPE, at_step(2u, start + i))); }
+        for (var i = 0u; i < RUN; i++) { loaded[i] = vec4u(); }
+        // One branch for all loads, so that none waits for the one before it.
+        if start < end {
+            for (var i = 0u; i < RUN; i++) {
+                let step = min(start + i, end - 1u);
+                loaded[i] = vec4u(load_a(A_TYPE, at_step(1u, step)), load_b(B_TYPE, at_step(2u, step)));
+            }
         }
         var own = no_steps();
         for (var i = 0u; i < RUN; i++) {
