@@ -201,15 +201,8 @@ impl<'a> Backward<'a> {
             let cell = stages[undone].arguments(op.capabilities(), &stack.options, own.weights);
             let place = span.place(stack, job, stages[undone].units, &d.sums[undone], d_y.as_ref());
             let incoming = &d.sums[span.stage];
-            let sums = span.product(op, stack, job, &own.packed, incoming)?;
-            match span.source(
-                op.capabilities(),
-                &own.packed,
-                incoming,
-                alarm.as_ref(),
-                sums.as_ref(),
-            ) {
-                (Source::Given { sums, needed, halves }, grid) => op.launch(
+            match span.source(op, stack, job, &own.packed, incoming, alarm.as_ref())? {
+                (Source::Given { ref sums, needed, halves }, grid) => op.launch(
                     backward_cells::Kernel { cell, place, unit_backward, sums, needed, halves },
                     grid,
                 )?,
@@ -235,18 +228,16 @@ impl<'a> Backward<'a> {
         let Ready { d, x, .. } = ready;
         if job.layer > 0 && self.whole[job.layer].is_none() {
             let d_x = stack.scratch(op, job, DType::F32, sweep.weights.weight_ih.shape()[1])?;
-            sweep.input_gradient(
-                op,
-                stack,
-                d,
-                self.handed_down[job.layer].insert(d_x),
-                Write::Set,
-            )?;
+            let d_x = &*self.handed_down[job.layer].insert(d_x);
+            // On a diagonal, most chunks close no block.
+            let company = if stack.plan.is_diagonal { 0 } else { sweep.company(stack) };
+            sweep.input_gradient(op, stack, d, (d_x, Write::Set), company)?;
         }
         let Some(d) = &sweep.block.take_if(|_| closes_block(job)) else { return Ok(()) };
         let block = &job.whole_block();
         if let Some((d_x, write)) = &self.whole[job.layer] {
-            sweep.input_gradient(op, stack, d, &block.steps_of(d_x)?, *write)?;
+            let target = (&block.steps_of(d_x)?, *write);
+            sweep.input_gradient(op, stack, d, target, sweep.company(stack))?;
         }
         sweep.input_weight_gradients(op, stack, d, x.as_ref())?;
         let forward = self.pass.histories[job.sweep].cut(block)?;
@@ -292,7 +283,7 @@ fn without_padding(op: &mut Operation<'_>, stack: &Stack, job: &Job, x: &Tensor)
     record_copy(op, x, &cleared, Write::Set)?;
     let kernel = clear_padding::Kernel {
         x: &cleared,
-        lengths,
+        lengths: &lengths.checked,
         count: x.len(),
         batch: x.shape()[1],
         width: x.shape()[2],

@@ -6,7 +6,7 @@ use super::forward::Forward;
 use super::history::{Allocate, Histories, Pass};
 use super::planner::Plan;
 use super::shape::{self, time_first};
-use super::stack::Stack;
+use super::stack::{Lengths, Stack};
 use super::{CellWeights, Recurrent, RecurrentShape, Saved, State, whole_step};
 use crate::ops::dropout::{Mask, check_rate};
 use crate::ops::lengths::checked_lengths;
@@ -145,7 +145,7 @@ fn read_stack(
 ) -> Result<Stack> {
     let lengths =
         options.lengths.map(|lengths| checked_lengths(op, lengths, [shape.steps, shape.batch]));
-    let lengths = lengths.transpose()?;
+    let lengths = lengths.transpose()?.map(Lengths::new).transpose()?;
     options.dropout.iter().try_for_each(|&(rate, _)| check_rate(op, "dropout", rate))?;
     let mask = match options.dropout {
         Some((rate, random)) if rate > 0.0 && shape.layers > 1 => Some(Mask {
@@ -178,10 +178,15 @@ fn keep(
         memory.push(tensor.clone());
         Ok(tensor)
     };
-    for small in stack.lengths.iter_mut().chain(stack.mask.as_mut().map(|mask| &mut mask.counter)) {
+    let mut copied = |small: &Tensor| {
         let kept = allocate(small.dtype(), small.shape())?;
-        record_copy(op, small, &kept, Write::Set)?;
-        *small = kept;
+        record_copy(op, small, &kept, Write::Set).map(|()| kept)
+    };
+    if let Some(lengths) = &mut stack.lengths {
+        *lengths = Lengths::new(copied(&lengths.checked)?)?;
+    }
+    if let Some(mask) = &mut stack.mask {
+        mask.counter = copied(&mask.counter)?;
     }
     let (RecurrentShape { steps, batch, layers, .. }, directions) =
         (stack.shape, stack.options.directions());

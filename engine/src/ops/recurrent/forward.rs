@@ -59,8 +59,8 @@ impl<'a> Forward<'a> {
         (x, y): (Tensor, Option<Tensor>),
         [first, last]: [Parts; 2],
     ) -> Result<Self> {
-        // The f16 product then waits for no conversion, and runs beside the fills. Any other would
-        // convert this bias again for each chunk.
+        // The projection then waits for no conversion, and runs beside the fills. Without matrices
+        // it would convert this bias again for each chunk.
         let has_matrices = op.capabilities().cooperative_matrix.is_some();
         let left_in_f16: &[&str] = if has_matrices { &["bias_ih"] } else { &[] };
         let mut sweeps = Vec::with_capacity(weights.len());
@@ -128,7 +128,7 @@ impl<'a> Forward<'a> {
         let (x, projected) = (as_matrix(op, &x)?, as_matrix(op, &from_input)?);
         Product::new(&x, &weight_ih.transpose(0, 1)?, stack.precision())
             .plus(weights.bias_ih.as_ref())
-            .up_to_row(stack.live_rows()?.as_ref(), job.times.start * stack.shape.batch)
+            .up_to_row(stack.live_rows(), job.times.start * stack.shape.batch)
             .record(op, &projected, Write::Set)?;
 
         let histories = match self.saved {
@@ -229,15 +229,8 @@ impl Sweep<'_> {
             let cell = stage.arguments(op.capabilities(), &stack.options, &self.weights);
             let place = span.place(stack, job, stage.units, &histories.messages[next], Some(y));
             let incoming = &histories.messages[span.stage];
-            let sums = span.product(op, stack, job, &self.packed, incoming)?;
-            match span.source(
-                op.capabilities(),
-                &self.packed,
-                incoming,
-                alarm.as_ref(),
-                sums.as_ref(),
-            ) {
-                (Source::Given { sums, needed, halves }, grid) => op.launch(
+            match span.source(op, stack, job, &self.packed, incoming, alarm.as_ref())? {
+                (Source::Given { ref sums, needed, halves }, grid) => op.launch(
                     forward_cells::Kernel { cell, place, unit_forward, sums, needed, halves },
                     grid,
                 )?,

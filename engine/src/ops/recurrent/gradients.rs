@@ -19,6 +19,7 @@ pub(super) type Target = Option<(Tensor, Write)>;
 pub(super) struct Sweep<'a> {
     pub weights: &'a CellWeights,
     pub d_weights: CellWeights<Target>,
+    /// In the type of its product, if the gradient of the input is wanted.
     pub weight_ih: Tensor,
     /// Transposed, for each stage that has weights.
     pub packed: Vec<Option<Tensor>>,
@@ -32,12 +33,15 @@ pub(super) struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    /// A product that follows a block. Those of the input and of both weights run side by side.
-    fn product<'t>(&self, stack: &Stack, a: &'t Tensor, b: &'t Tensor) -> Product<'t> {
+    /// How many products run beside each that follows a block: those of the input and of both weights.
+    pub fn company(&self, stack: &Stack) -> usize {
         let of_weights =
             [&self.d_weights.weight_ih, &self.d_weights.weight_hh].into_iter().flatten();
-        Product::new(a, b, stack.precision())
-            .beside(stack.options.directions() * (1 + of_weights.count()) - 1)
+        stack.options.directions() * (1 + of_weights.count()) - 1
+    }
+
+    fn product<'t>(&self, stack: &Stack, a: &'t Tensor, b: &'t Tensor) -> Product<'t> {
+        Product::new(a, b, stack.precision()).beside(self.company(stack))
     }
 
     pub fn input_gradient(
@@ -45,15 +49,11 @@ impl Sweep<'_> {
         op: &mut Operation<'_>,
         stack: &Stack,
         d: &Gradients,
-        d_x: &Tensor,
-        write: Write,
+        (d_x, write): (&Tensor, Write),
+        company: usize,
     ) -> Result<()> {
         let d_gates = &as_matrix(op, &d.of_gates()?)?.slice(1, ..stack.gate_width())?;
-        let mut product = self.product(stack, d_gates, &self.weight_ih);
-        // On a diagonal, each chunk hands its own down.
-        if stack.plan.is_diagonal && d_x.shape()[0] <= stack.plan.chunk_steps {
-            product = product.beside(0);
-        }
+        let product = self.product(stack, d_gates, &self.weight_ih).beside(company);
         let matrix = [d_gates.shape()[0], d_x.shape()[2]];
         if let Ok(d_x) = d_x.reshape(&matrix) {
             return product.record(op, &d_x, write);

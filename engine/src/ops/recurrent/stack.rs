@@ -16,9 +16,22 @@ pub(super) struct Stack {
     /// Without the lengths and the dropout, which follow.
     pub options: Recurrent<'static>,
     pub plan: Plan,
-    /// As `recurrent/lengths.wgsl` leaves them.
-    pub lengths: Option<Tensor>,
+    pub lengths: Option<Lengths>,
     pub mask: Option<Mask>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Lengths {
+    /// As `recurrent/lengths.wgsl` leaves them.
+    pub checked: Tensor,
+    /// The last of those, which counts the rows of all steps up to the longest.
+    live_rows: Tensor,
+}
+
+impl Lengths {
+    pub fn new(checked: Tensor) -> Result<Self> {
+        Ok(Self { live_rows: checked.slice(0, checked.len() - 1..)?, checked })
+    }
 }
 
 /// One direction of one layer over one chunk of steps.
@@ -83,9 +96,8 @@ impl Stack {
         job.layer + 1 == self.shape.layers
     }
 
-    /// Where there are lengths, the count of the rows of all steps up to the longest.
-    pub fn live_rows(&self) -> Result<Option<Tensor>> {
-        self.lengths.as_ref().map(|lengths| lengths.slice(0, self.shape.batch..)).transpose()
+    pub fn live_rows(&self) -> Option<&Tensor> {
+        self.lengths.as_ref().map(|lengths| &lengths.live_rows)
     }
 
     /// The dropout on a job's output.

@@ -62,17 +62,18 @@ impl SweepPlan {
     }
 }
 
-/// What the general product has made of a step, unless that is past the rows that are live.
-pub(super) struct Sums {
-    values: Tensor,
-    live_rows: Option<Tensor>,
-    first_row: usize,
-}
-
 /// How a dispatch gets its sums.
 pub(super) enum Source<'a> {
-    Products { sweep: sweep::Arguments<&'a Tensor>, matrices: bool },
-    Given { sums: &'a Tensor, needed: needed::Arguments<&'a Tensor>, halves: bool },
+    Products {
+        sweep: sweep::Arguments<&'a Tensor>,
+        matrices: bool,
+    },
+    /// The general product has made them, unless the step is past the rows that are live.
+    Given {
+        sums: Tensor,
+        needed: needed::Arguments<&'a Tensor>,
+        halves: bool,
+    },
     Norm(norm::Arguments<&'a Tensor>),
 }
 
@@ -94,7 +95,7 @@ impl Span {
             batch: stack.shape.batch,
             units,
             opens: self.stage == 0,
-            lengths: stack.lengths.as_ref(),
+            lengths: stack.lengths.as_ref().map(|lengths| &lengths.checked),
             has_lengths: stack.lengths.is_some(),
             outgoing: &outgoing.slots,
             outgoing_width: outgoing.pitch(),
@@ -102,61 +103,30 @@ impl Span {
         }
     }
 
-    /// Records the step's product, if that is a dispatch of its own.
-    pub fn product(
-        &self,
-        rec: &mut Recorder,
-        stack: &Stack,
-        job: &Job,
-        packed: &[Option<Tensor>],
-        incoming: &History,
-    ) -> Result<Option<Sums>> {
-        let is_general = self.products.is_some_and(|(_, tiling)| tiling.path == Path::Product);
-        let Some(weights) = packed[self.stage].as_ref().filter(|_| is_general) else {
-            return Ok(None);
-        };
-        let ([columns, width], batch) = (weights.sizes(), stack.shape.batch);
-        let time =
-            if incoming.reversed { job.times.len() - self.steps.end } else { self.steps.start };
-        let messages = incoming.by_time(self.stage > 0)?.select(0, time)?.slice(1, ..width)?;
-        let sums = Sums {
-            values: rec.scratch(DType::F32, &[batch, columns])?,
-            live_rows: stack.live_rows()?,
-            // In the backward pass, a live step still sends to the one after it.
-            first_row: (job.times.start + time).saturating_sub(1) * batch,
-        };
-        Product::new(&messages, &weights.transpose(0, 1)?, Precision::default())
-            .beside(stack.plan.sweeps(&stack.shape, &stack.options) - 1)
-            .up_to_row(sums.live_rows.as_ref(), sums.first_row)
-            .record(rec, &sums.values, Write::Set)?;
-        Ok(Some(sums))
-    }
-
-    /// `packed` has the weights of each stage.
+    /// Records the step's product too, if that is a dispatch of its own. `packed` has the weights of each stage.
     pub fn source<'a>(
         &self,
-        device: &Capabilities,
+        rec: &mut Recorder,
+        stack: &'a Stack,
+        job: &Job,
         packed: &'a [Option<Tensor>],
         incoming: &'a History,
         alarm: Option<&'a Alarm>,
-        sums: Option<&'a Sums>,
-    ) -> (Source<'a>, Grid) {
+    ) -> Result<(Source<'a>, Grid)> {
         let (Some((work, tiling)), Some(weights)) = (&self.products, &packed[self.stage]) else {
             let norm = norm::Arguments {
                 incoming: &incoming.slots,
                 incoming_width: incoming.pitch(),
                 unit_count: incoming.width,
             };
-            return (Source::Norm(norm), Grid::groups(incoming.slots.shape()[1]));
+            return Ok((Source::Norm(norm), Grid::groups(incoming.slots.shape()[1])));
         };
-        if let Some(Sums { values, live_rows, first_row }) = sums {
-            let needed =
-                needed::Arguments { needed_rows: live_rows.as_ref(), first_row: *first_row };
-            return (
-                Source::Given { sums: values, needed, halves: work.side.is_some() },
-                Grid::groups(tiling.groups[0]),
-            );
+        if tiling.path == Path::Product {
+            let (sums, needed) = self.product(rec, stack, job, weights, incoming)?;
+            let source = Source::Given { sums, needed, halves: work.side.is_some() };
+            return Ok((source, Grid::groups(tiling.groups[0])));
         }
+        let device = rec.capabilities();
         let sweep = sweep::Arguments {
             weights,
             weight_units: weights.shape()[1],
@@ -198,7 +168,29 @@ impl Span {
         let flops = self.steps.len() * Work { batch: work.batch.max(FEWEST_ROWS), ..*work }.flops();
         let share = if tiling.path == Path::Resident { tiling.share(&device.into()) } else { 0.0 };
         let grid = Grid::new(tiling.groups[0], tiling.groups[1], 1).flops(flops).resident(share);
-        (Source::Products { sweep, matrices: work.side.is_some() }, grid)
+        Ok((Source::Products { sweep, matrices: work.side.is_some() }, grid))
+    }
+
+    fn product<'a>(
+        &self,
+        rec: &mut Recorder,
+        stack: &'a Stack,
+        job: &Job,
+        weights: &Tensor,
+        incoming: &History,
+    ) -> Result<(Tensor, needed::Arguments<&'a Tensor>)> {
+        let ([columns, width], batch) = (weights.sizes(), stack.shape.batch);
+        let time =
+            if incoming.reversed { job.times.len() - self.steps.end } else { self.steps.start };
+        let messages = incoming.by_time(self.stage > 0)?.select(0, time)?.slice(1, ..width)?;
+        let sums = rec.scratch(DType::F32, &[batch, columns])?;
+        // In the backward pass, a live step still sends to the one after it.
+        let first_row = (job.times.start + time).saturating_sub(1) * batch;
+        Product::new(&messages, &weights.transpose(0, 1)?, Precision::default())
+            .beside(stack.plan.sweeps(&stack.shape, &stack.options) - 1)
+            .up_to_row(stack.live_rows(), first_row)
+            .record(rec, &sums, Write::Set)?;
+        Ok((sums, needed::Arguments { needed_rows: stack.live_rows(), first_row }))
     }
 }
 
