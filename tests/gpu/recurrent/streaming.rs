@@ -3,7 +3,10 @@
 use vkseq::DType::F32;
 use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape, Reset, Update};
 use vkseq::{FastPath, Result, Tensor, limits};
-use vkseq_tests::{Array, Rig, Tolerance, assert_close, on_device, with_and_without};
+use vkseq_tests::{
+    Array, Rig, Tolerance, assert_close, device_options, large_gpu, on_device, on_device_with,
+    with_and_without,
+};
 
 use super::PATHS;
 use super::model::{Model, random_state};
@@ -52,7 +55,7 @@ fn chunks_and_single_steps_give_the_result_of_the_whole_sequence() {
 #[test]
 fn one_step_of_a_small_stack_is_one_dispatch_a_layer_and_may_replace_its_state() {
     let cells = [Cell::Lstm, Cell::GRU, Cell::Gru(Reset::After, Update::TakesNew), Cell::Relu];
-    // The last is spread over workgroups.
+    // The last is spread over workgroups even where it replaces its state.
     let sizes = [[1, 64, 32], [3, 7, 21], [2, 70, 333]];
     with_and_without(FastPath::Subgroups, |rig| {
         rig.cases(cells.iter().flat_map(|&cell| sizes.map(|size| (cell, size))), |(cell, size)| {
@@ -71,6 +74,17 @@ fn one_step_of_a_small_stack_is_one_dispatch_a_layer_and_may_replace_its_state()
             rig.run(|rec| model.forward(rec, &in_place, None))?;
             model.assert_outputs(&in_place)
         })
+    });
+}
+
+#[test]
+fn one_step_of_many_rows_is_one_dispatch_on_a_large_gpu() {
+    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
+        let model = Model::new(rig, RecurrentShape::new(1, 37, 7, 21), Recurrent::new(Cell::Lstm))?;
+        assert!(model.plan()?.one_dispatch);
+        let outputs = model.outputs();
+        rig.run(|rec| model.forward(rec, &outputs, None))?;
+        model.assert_outputs(&outputs)
     });
 }
 

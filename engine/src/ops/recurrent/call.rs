@@ -102,7 +102,8 @@ impl<'a> Recurrence<'a> {
             let x = x.ok_or_else(|| op.refuse("x", "is not given; call `input`"))?;
             let shape = RecurrentShape::read(op, weights, x, options)?;
             let first = shape.read_state(op, ["h0", "c0"], first, options)?;
-            let is_one_dispatch = saved.is_none() && whole_step::suits(&shape, options);
+            let is_one_dispatch =
+                saved.is_none() && whole_step::suits(op.capabilities(), &shape, options);
             let stack = (!is_one_dispatch).then(|| read_stack(op, shape, options)).transpose()?;
 
             let y = y.map(|y| {

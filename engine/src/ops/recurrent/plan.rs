@@ -84,7 +84,7 @@ impl RecurrentPlan {
             f16: plan.side.is_some(),
             chunk_steps: plan.chunk_steps,
             diagonal: plan.is_diagonal,
-            one_dispatch: whole_step::suits(shape, options),
+            one_dispatch: whole_step::suits(device, shape, options),
             scratch_bytes: (plan.chunk_steps + 1) * plan.step_bytes(shape, options),
             forward: plan.sweep,
         })

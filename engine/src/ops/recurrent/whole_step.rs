@@ -12,35 +12,49 @@ use crate::ops::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{Capabilities, DType, Result, Tensor};
 
-/// One core reads this many weights in about the time of the two barriers that it saves.
-const MOST_WEIGHTS: usize = 200_000;
-/// Each row reads all the weights for itself.
-const MOST_ROWS: usize = 16;
-/// The same for a layer that is spread over the device, whose weights no core's cache holds.
-const MOST_SPREAD_ROWS: usize = 2;
+/// One core reads this many weights in about the time that a copy of the state takes.
+const FEW_WEIGHTS: usize = 200_000;
+/// Each row reads all the weights for itself. Any device takes this many rows of few weights,
+const FEW_ROWS: usize = 16;
+/// this many of more,
+const FEWEST_ROWS: usize = 2;
+/// and as many as leave each core this many reads, which take as long as a second dispatch.
+const MOST_READS: usize = 1 << 17;
+/// A gate of fewer columns takes as long as one of so many.
+const FEWEST_COLUMNS: usize = 512;
 /// Of the input and the hidden state together. They fit any device's shared memory.
 const MOST_COLUMNS: usize = 2048;
 
-pub(super) fn suits(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
-    let columns = shape.hidden + shape.input.max(shape.hidden);
+pub(super) fn suits(
+    device: &Capabilities,
+    shape: &RecurrentShape,
+    options: &Recurrent<'_>,
+) -> bool {
     let is_plain = !options.bidirectional && options.lengths.is_none() && options.dropout.is_none();
     let is_one_stage = options.cell.description().stages.len() == 1
         && shape.projection.is_none()
         && !options.norm_hidden;
-    let most_rows = if is_spread(shape, options) { MOST_SPREAD_ROWS } else { MOST_ROWS };
-    let has_work = (1..=most_rows).contains(&shape.batch) && shape.hidden * shape.input > 0;
+    let reads =
+        shape.batch * options.cell.gates() * shape.hidden * columns(shape).max(FEWEST_COLUMNS);
+    let on_any_device = if has_few_weights(shape, options) { FEW_ROWS } else { FEWEST_ROWS };
+    let has_few_rows =
+        shape.batch <= on_any_device || reads <= device.cores.unwrap_or(0) * MOST_READS;
     shape.steps == 1
         && options.path.is_none()
         && is_plain
         && is_one_stage
-        && columns <= MOST_COLUMNS
-        && has_work
+        && columns(shape) <= MOST_COLUMNS
+        && shape.batch.min(shape.hidden).min(shape.input) > 0
+        && has_few_rows
 }
 
-/// Whether a row's units are shared among workgroups.
-fn is_spread(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
-    options.cell.gates() * shape.hidden * (shape.hidden + shape.input.max(shape.hidden))
-        > MOST_WEIGHTS
+/// Of the widest layer.
+fn columns(shape: &RecurrentShape) -> usize {
+    shape.hidden + shape.input.max(shape.hidden)
+}
+
+fn has_few_weights(shape: &RecurrentShape, options: &Recurrent<'_>) -> bool {
+    options.cell.gates() * shape.hidden * columns(shape) <= FEW_WEIGHTS
 }
 
 /// The last state is dense f32, and either is the first or overlaps nothing that is read.
@@ -49,14 +63,10 @@ pub(super) fn record(
     shape: &RecurrentShape,
     options: &Recurrent<'_>,
     weights: &[CellWeights],
-    (x, output): (Tensor, Option<Tensor>),
+    (x, mut output): (Tensor, Option<Tensor>),
     [first, last]: [Parts; 2],
 ) -> Result<()> {
-    let (stage, device) = (stages(shape, options)[0], op.capabilities());
-    let (is_spread, lanes) = (is_spread(shape, options), device.subgroup_size);
-    let (threads, team) = workgroup(device, shape, is_spread);
-    let group_units = if is_spread { threads / team } else { shape.hidden };
-    let mut direct = output.as_ref().filter(|output| output.is_dense());
+    let (stage, lanes) = (stages(shape, options)[0], op.capabilities().subgroup_size);
     let mut x = op.dense(&x, x.dtype())?;
     for (layer, own) in weights.iter().enumerate() {
         let weights = with_dense_vectors(op, own, &["bias_ih", "bias_hh"])?;
@@ -66,16 +76,20 @@ pub(super) fn record(
             .map(|part| part.map(|part| op.dense(&part, DType::F32)).transpose());
         let [last_hidden, last_cell] = of_sweep(&last, layer)?;
         let (first_hidden, first_cell) = (first_hidden?, first_cell?);
-        // Other groups may still be reading the old state.
-        let is_still_read = |last: &&Tensor| {
-            is_spread && first_hidden.as_ref().is_some_and(|first| first.may_overlap(last))
-        };
-        let late_hidden = last_hidden.as_ref().filter(is_still_read);
+        let is_replaced =
+            first_hidden.iter().zip(&last_hidden).any(|(old, new)| old.may_overlap(new));
+        // Where a row's units are spread over workgroups, others may still be reading the old state.
+        let is_spread = !(is_replaced && has_few_weights(shape, options));
+        let late_hidden = last_hidden.as_ref().filter(|_| is_replaced && is_spread);
+        let (threads, team) = workgroup(op.capabilities(), shape, is_spread);
+        let group_units = if is_spread { threads / team } else { shape.hidden };
         // The state that is copied from there must not be rounded.
-        let is_exact = |output: &&Tensor| late_hidden.is_none() || output.dtype() == DType::F32;
-        direct = direct.filter(|output| layer + 1 < shape.layers || is_exact(output));
-        let y = match direct.filter(|_| layer + 1 == shape.layers) {
-            Some(output) => output.clone(),
+        let is_direct = |output: &mut Tensor| {
+            let is_exact = late_hidden.is_none() || output.dtype() == DType::F32;
+            layer + 1 == shape.layers && output.is_dense() && is_exact
+        };
+        let y = match output.take_if(is_direct) {
+            Some(output) => output,
             None => op.scratch(DType::F32, &[1, shape.batch, shape.hidden])?,
         };
         let type_of =
@@ -119,10 +133,7 @@ pub(super) fn record(
             .try_for_each(|last| record_copy(op, &y.select(0, 0)?, last, Write::Set))?;
         x = y;
     }
-    output
-        .iter()
-        .filter(|_| direct.is_none())
-        .try_for_each(|output| record_copy(op, &x, output, Write::Set))
+    output.iter().try_for_each(|output| record_copy(op, &x, output, Write::Set))
 }
 
 /// A transposed matrix is copied, which takes less time than the kernel would lose on it.
