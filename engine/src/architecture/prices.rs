@@ -27,6 +27,8 @@ pub(crate) struct Prices {
     /// Reading a KiB of messages, and of weights.
     pub messages: usize,
     pub weights: usize,
+    /// What each KiB of weights adds that the cache has no room for.
+    pub uncached: usize,
     /// What each packet that a thread asks for at once adds to a trip.
     pub packet: usize,
     /// The arithmetic of a cell, forward and backward.
@@ -72,6 +74,7 @@ impl Prices {
             subgroup: barrier(67),
             messages: reading(23),
             weights: reading(23),
+            uncached: reading(90),
             packet: 32,
             cell: [110, 239],
             matrix_load: 17,

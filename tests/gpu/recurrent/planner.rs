@@ -74,6 +74,28 @@ fn f16_is_planned_only_where_it_is_asked_for_and_the_device_has_it() {
 }
 
 #[test]
+fn one_row_takes_f16_where_f32_would_outgrow_the_cache_or_not_repay_its_conversions() {
+    let is_f16 = |steps, hidden| {
+        let shape = RecurrentShape::new(steps, 1, hidden, hidden).f16(true);
+        RecurrentPlan::new(&large_gpu(), &shape, &Recurrent::new(Cell::Lstm)).expect("a plan").f16
+    };
+    assert_eq!([is_f16(100, 256), is_f16(100, 2048), is_f16(2, 256)], [false, true, true]);
+}
+
+#[test]
+fn one_step_is_one_dispatch_for_as_many_rows_as_the_cores_read_quickly() {
+    let is_one = |(cores, batch, hidden)| {
+        let (mut device, shape) = (large_gpu(), RecurrentShape::new(1, batch, hidden, hidden));
+        device.cores = cores;
+        let plan = RecurrentPlan::new(&device, &shape, &Recurrent::new(Cell::Lstm));
+        plan.expect("a plan").one_dispatch
+    };
+    let quick = [(Some(132), 64, 128), (Some(132), 8, 512), (None, 16, 128), (None, 2, 1024)];
+    let slow = [(Some(132), 256, 128), (Some(132), 16, 512), (Some(28), 64, 128), (None, 3, 256)];
+    assert_eq!([quick.map(is_one), slow.map(is_one)], [[true; 4], [false; 4]]);
+}
+
+#[test]
 fn a_plan_says_which_path_why_and_how_much_scratch() {
     let plan = plan(&large_gpu().without(FastPath::Resident), [1, 512], Recurrent::new(Cell::Lstm));
     let text = plan.to_string();

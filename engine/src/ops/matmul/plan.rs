@@ -192,8 +192,9 @@ impl Plan {
         let arithmetic =
             busy * rows * columns * (self.k_per_split + storing) / (cores * self.tile.speed);
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
-        let summing =
-            price.split + 8 * products * m * n * self.splits * price.split_sums / (1024 * cores);
+        // In company, the sum also waits for the last of the others.
+        let summing = price.split * (2 + beside.min(1)) / 2
+            + 8 * products * m * n * self.splits * price.split_sums / (1024 * cores);
         arithmetic.max(waiting)
             + arithmetic.min(waiting) / 5
             + if self.splits > 1 { summing } else { 0 }

@@ -156,10 +156,24 @@ impl Planner<'_> {
         if side.is_none() || self.device.cores.is_none() || self.wanted.is_some() {
             return planned(if self.shape.batch >= FEWEST_F16_ROWS { on_matrices } else { self });
         }
+        let cycles = |(planner, plan): &(Self, SweepPlan)| {
+            self.shape.steps * plan.cycles() + planner.converting()
+        };
         match (planned(on_matrices), planned(self)) {
-            (Ok(matrices), Ok(scalar)) if scalar.1.cycles() < matrices.1.cycles() => Ok(scalar),
+            (Ok(matrices), Ok(scalar)) if cycles(&scalar) < cycles(&matrices) => Ok(scalar),
             (matrices, scalar) => matrices.or(scalar),
         }
+    }
+
+    /// The time of the dispatches that a layer waits for in this precision, and not in the other.
+    fn converting(&self) -> usize {
+        let dispatches = match self.side {
+            // The weights are cleared and padded before they are packed.
+            Some(side) => 2 * usize::from(!self.shape.hidden.is_multiple_of(side)),
+            // The output is rounded afterwards.
+            None => usize::from(self.shape.f16),
+        };
+        dispatches * Prices::new(&self.device.architecture.costs).step_dispatch
     }
 
     /// The sweep and the chunk of layers that run side by side, if that beats one after another.

@@ -27,6 +27,20 @@ impl Work {
         })
     }
 
+    /// What a step adds for weights that it reads again, where the cache does not hold them all.
+    pub fn uncached(&self, device: &Machine, tile: &Tiling, sweeps: usize) -> usize {
+        let mut bytes = sweeps * self.gates * self.units * self.incoming * self.element_bytes();
+        if tile.holds_weights() {
+            bytes = bytes * tile.streamed / (tile.depth + tile.streamed);
+        }
+        let kibibytes = bytes.saturating_sub(device.architecture.cached_bytes) / 1024;
+        kibibytes * Prices::new(&device.architecture.costs).uncached / device.cores
+    }
+
+    fn element_bytes(&self) -> usize {
+        if self.side.is_some() { 2 } else { 4 }
+    }
+
     /// The cycles of one step on the busiest core.
     pub fn cycles(&self, device: &Machine, price: &Prices, tile: &Tiling, sweeps: usize) -> usize {
         let crowd = (tile.groups[0] * tile.groups[1] * sweeps).div_ceil(device.cores);
@@ -50,7 +64,7 @@ impl Work {
         let is_backward = self.is_backward();
         let cells =
             self.cells(tile) * (price.cell[usize::from(is_backward)] + self.parts(device, tile));
-        let size = if self.side.is_some() { 2 } else { 4 };
+        let size = self.element_bytes();
         let reading = |rows: usize, kibibyte: usize| {
             crowd * rows * self.padded_incoming() * size * kibibyte / 1024
         };

@@ -111,7 +111,8 @@ impl Work {
             let wins = |own: &Tiling| {
                 tiling.is_none_or(|tiling| 4 * own.cycles < quarters * tiling.cycles)
             };
-            product.filter(wins).or(tiling)
+            let best = product.filter(wins).or(tiling)?;
+            Some(Tiling { cycles: best.cycles + self.uncached(device, &best, sweeps), ..best })
         })
     }
 
