@@ -24,7 +24,7 @@ def main() -> int:
         try:
             with subprocess.Popen(arguments.command, stdout=subprocess.PIPE, text=True) as bench:
                 for line in bench.stdout or ():
-                    print(f"{line.rstrip():<72}{latest[0].strip()}", flush=True)
+                    print(f"{line.rstrip():<71} {latest[0].strip()}", flush=True)
         finally:
             clocks.terminate()
     return bench.returncode
