@@ -86,7 +86,7 @@ impl Timeline {
         Ok(Self { gpu: gpu.clone(), queue, semaphore, state: Mutex::new(state) })
     }
 
-    /// Submits the batches, each waiting for the one before, and returns the last one's value.
+    /// Submits the batches, each to start after the one before, and returns the last one's value.
     /// `owner` must hold `commands` and all that they use. `mapped` is in the order of addresses.
     pub fn submit(
         &self,
@@ -95,7 +95,7 @@ impl Timeline {
         mapped: &[Arc<Buffer>],
         theirs: SubmitOptions,
     ) -> Result<u64> {
-        self.gpu.check_alive()?;
+        let reached = self.reached()?;
         // Held over the submission, so that no copy on the host can run beside it. They come before
         // our own lock, since a copy holds its buffer while it waits for the GPU.
         let mut mapped: SmallVec<[_; 64]> = mapped.iter().map(|buffer| buffer.host()).collect();
@@ -105,7 +105,8 @@ impl Timeline {
         let points = |value, others: &[TimelinePoint], with_others: bool| -> (Few<_>, Few<_>) {
             let others =
                 others.iter().filter(|_| with_others).map(|point| (point.semaphore, point.value));
-            others.chain([(self.semaphore, value)]).unzip()
+            // Waiting for a value that has been reached orders nothing, and still takes 3 us.
+            others.chain((value > reached).then_some((self.semaphore, value))).unzip()
         };
         let semaphores: Few<_> = (state.submitted..last)
             .map(|before| {

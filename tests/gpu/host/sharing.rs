@@ -50,6 +50,29 @@ fn a_program_runs_between_two_points_of_the_applications_semaphore() {
     });
 }
 
+#[test]
+fn a_batch_waits_only_for_work_that_is_unfinished() {
+    in_app(Setup::Full, |app| {
+        let device = app.adopt(&app.adoption_with_queue())?;
+        let (gate, counter) = (Semaphore::new(app), Tensor::from_slice(&device, &[0u32], &[1])?);
+        let mut rec = device.record();
+        (0..2).try_for_each(|_| ops::advance(&mut rec, &counter, 1, None))?;
+        let program = rec.finish_with(&ProgramOptions::default().batch_time(Duration::ZERO))?;
+        device.wait_idle()?;
+
+        program.submit()?.wait()?;
+        let when_idle = spy::waits();
+        // SAFETY: the semaphore is signalled below, and waits for the device before it goes.
+        program.submit_with(unsafe { SubmitOptions::default().wait(gate.at(1)) })?;
+        let at_the_gate = spy::waits();
+        let behind_it = program.submit().map(|_| spy::waits());
+        gate.signal(1);
+        assert_eq!([when_idle, at_the_gate, behind_it?], [[0, 1], [1, 1], [1, 1]]);
+        assert_eq!(counter.to_vec::<u32>()?, [6]);
+        Ok(())
+    });
+}
+
 /// An application's lock that is not a plain mutex.
 struct Counted<T>(Arc<Mutex<T>>, AtomicUsize);
 

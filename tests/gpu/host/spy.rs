@@ -20,6 +20,7 @@ struct Spy {
     real: HashMap<&'static str, unsafe extern "system" fn()>,
     calls: HashMap<&'static str, usize>,
     live: Live,
+    waits: Vec<u32>,
     sabotage: Option<Sabotage>,
 }
 
@@ -49,6 +50,18 @@ pub unsafe fn watch(instance: &ash::Instance, device: vk::Device) -> ash::Device
 pub fn calls(name: &str) -> usize {
     assert!(wrapper(name).is_some(), "{name} is not watched");
     SPY.with_borrow(|spy| spy.calls.get(name).copied().unwrap_or(0))
+}
+
+/// How many semaphores each batch of the latest submission waits on.
+pub fn waits() -> Vec<u32> {
+    SPY.with_borrow(|spy| spy.waits.clone())
+}
+
+fn note_waits(count: u32, infos: *const vk::SubmitInfo) {
+    // SAFETY: these are the arguments of a `vkQueueSubmit` that has not returned.
+    let waits =
+        (0..count as usize).map(|batch| unsafe { (*infos.add(batch)).wait_semaphore_count });
+    SPY.with_borrow_mut(|spy| spy.waits = waits.collect());
 }
 
 /// Every function that a sabotage can reach.
@@ -114,8 +127,9 @@ macro_rules! forward {
 
 /// A function that can fail, and that makes this many objects when it does not.
 macro_rules! fallible {
-    ($name:literal, $made:literal, $($argument:ident: $type:ty),*) => {{
+    ($name:literal, $made:literal, $($argument:ident: $type:ty),* $(; $note:expr)?) => {{
         unsafe extern "system" fn wrapper($($argument: $type),*) -> vk::Result {
+            $($note;)?
             let real = enter($name);
             let result = forced_result($name)
                 .unwrap_or_else(|| forward!(real, vk::Result, $($argument: $type),*));
@@ -171,7 +185,7 @@ fn wrappers() -> Vec<(&'static str, Pointer)> {
         fallible!("vkGetQueryPoolResults", 0, device: Pointer, pool: Handle, first: u32, count: u32, size: usize, out: Pointer, stride: u64, flags: u32),
         fallible!("vkGetSemaphoreCounterValue", 0, device: Pointer, semaphore: Handle, out: Pointer),
         fallible!("vkMapMemory", 0, device: Pointer, memory: Handle, offset: u64, size: u64, flags: u32, out: Pointer),
-        fallible!("vkQueueSubmit", 0, queue: Pointer, count: u32, infos: Pointer, fence: Handle),
+        fallible!("vkQueueSubmit", 0, queue: Pointer, count: u32, infos: Pointer, fence: Handle; note_waits(count, infos.cast())),
         fallible!("vkWaitSemaphores", 0, device: Pointer, info: Pointer, timeout: u64),
     ]
 }
