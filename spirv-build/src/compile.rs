@@ -15,8 +15,6 @@ use crate::{Error, fixups, overrides, params, rules};
 pub struct Options {
     pub embeds_source: bool,
     pub has_guards: bool,
-    /// For the function `build`, whose output never changes.
-    pub is_released_form: bool,
 }
 
 #[derive(Clone)]
@@ -34,7 +32,6 @@ pub struct Variant {
     pub flags: Vec<Flag>,
     /// Those that give the same text.
     pub other_choices: Vec<Vec<Flag>>,
-    pub text: String,
     pub interface: Interface,
     pub spirv: Vec<u32>,
     pub capabilities: Vec<Capability>,
@@ -55,7 +52,7 @@ impl Variant {
 }
 
 pub fn variants(sources: &Sources, kernel: &str, options: Options) -> Result<Vec<Variant>, Error> {
-    let flags = all_flags(sources, kernel, options)?;
+    let flags = all_flags(sources, kernel)?;
     let mut variants: Vec<(String, Variant)> = Vec::new();
     for choice in 0..1 << flags.len() {
         let flags = flags.iter().zip(0..).map(|((name, group), bit)| Flag {
@@ -67,35 +64,21 @@ pub fn variants(sources: &Sources, kernel: &str, options: Options) -> Result<Vec
         let enabled = flags.iter().filter(|flag| flag.is_set).map(|flag| flag.name.clone());
         let linked = sources.link(kernel, &enabled.collect())?;
         // One flag may hide another, which then changes nothing.
-        let (source, same) =
-            (linked.text.clone(), variants.iter_mut().find(|(text, _)| *text == linked.text));
-        let variant = match same {
-            Some((_, same)) if options.is_released_form => Variant { flags, ..same.clone() },
-            Some((_, same)) => {
-                same.other_choices.push(flags);
-                continue;
-            }
-            None => compile(kernel, linked, flags, options)?,
-        };
-        variants.push((source, variant));
+        match variants.iter_mut().find(|(text, _)| *text == linked.text) {
+            Some((_, same)) => same.other_choices.push(flags),
+            None => variants.push((linked.text.clone(), compile(kernel, linked, flags, options)?)),
+        }
     }
     Ok(variants.into_iter().map(|(_, variant)| variant).collect())
 }
 
 /// A flag may guard an import that tests further flags, so link until no new one turns up. Each
 /// belongs to the first file that tests it.
-fn all_flags(
-    sources: &Sources,
-    kernel: &str,
-    options: Options,
-) -> Result<BTreeMap<String, Group>, Error> {
+fn all_flags(sources: &Sources, kernel: &str) -> Result<BTreeMap<String, Group>, Error> {
     let mut flags = BTreeMap::new();
     loop {
         let known = Vec::from_iter(flags.keys().cloned());
-        let all_set = (1usize << known.len()) - 1;
-        // The released form looks behind no `#else`, and its structs must not gain a field.
-        let choices = (if options.is_released_form { all_set } else { 0 }..=all_set).rev();
-        for choice in choices {
+        for choice in (0..1usize << known.len()).rev() {
             let enabled = known.iter().zip(0..).filter(|(_, bit)| choice >> bit & 1 == 1);
             let linked =
                 sources.link(kernel, &enabled.map(|(flag, _)| String::clone(flag)).collect())?;
@@ -118,7 +101,7 @@ fn compile(
     flags: Vec<Flag>,
     options: Options,
 ) -> Result<Variant, Error> {
-    let Options { embeds_source, has_guards, is_released_form } = options;
+    let Options { embeds_source, has_guards } = options;
     let refuse = |message: String| Error::rule(kernel, message);
     params::join(&mut linked);
     let widened = overrides::widen(&mut linked.text);
@@ -127,11 +110,9 @@ fn compile(
     })?;
     let interface = Interface::reflect(&mut module, &linked, &widened).map_err(refuse)?;
     overrides::replace_with_placeholders(&mut module).map_err(refuse)?;
-    if !is_released_form {
-        rules::check(&module, &interface).map_err(refuse)?;
-        module.entry_points[0].name = "main".into();
-    }
-    let stand_ins = fixups::stand_ins(&module, is_released_form).map_err(refuse)?;
+    rules::check(&module, &interface).map_err(refuse)?;
+    module.entry_points[0].name = "main".into();
+    let stand_ins = fixups::stand_ins(&module).map_err(refuse)?;
 
     // Views share a binding, and the uniformity check refuses cooperative work after a spin loop.
     let checks = ValidationFlags::all()
@@ -169,13 +150,10 @@ fn compile(
         spv::write_vec(&module, &info, &backend, None).map_err(|e| Error::rule(kernel, e))?;
     let mut spirv = rspirv::dr::load_words(words).map_err(|e| Error::rule(kernel, e))?;
     fixups::apply(&mut spirv, interface.overrides.len() as u32, linked.aliased, &stand_ins);
-    if !is_released_form {
-        fixups::round_f16_to_nearest(&mut spirv);
-    }
     let capabilities = spirv.capabilities.iter().map(|found| found.operands[0].unwrap_capability());
     let capabilities = Vec::from_iter(capabilities);
     let is_flat = module.entry_points[0].workgroup_size[1..] == [1, 1];
-    if !is_released_form && !is_flat && capabilities.contains(&Capability::GroupNonUniform) {
+    if !is_flat && capabilities.contains(&Capability::GroupNonUniform) {
         return Err(refuse(
             "a kernel that uses subgroups must have a workgroup of one axis".into(),
         ));
@@ -185,7 +163,6 @@ fn compile(
         kernel: kernel.to_owned(),
         flags,
         other_choices: Vec::new(),
-        text: linked.text,
         interface,
         capabilities,
         counts_groups: decorations.any(|found| *found == BuiltIn::NumWorkgroups.into()),

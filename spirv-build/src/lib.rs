@@ -71,7 +71,7 @@ pub struct Kernels {
 impl Kernels {
     /// The path is from the package's root, where cargo runs a build script.
     pub fn new(source_dir: impl Into<PathBuf>) -> Self {
-        let options = Options { embeds_source: false, has_guards: true, is_released_form: false };
+        let options = Options { embeds_source: false, has_guards: true };
         Self {
             source_dir: source_dir.into(),
             out_dir: None,
@@ -115,16 +115,6 @@ impl Kernels {
         let kernels = compile_all(&self.source_dir, &out_dir, self.options)?;
         write(&out_dir.join("kernels.rs"), codegen::bindings(&kernels, &self.types)?.as_bytes())
     }
-}
-
-/// Like [`Kernels::build`], for a crate that defines the types `Binding`, `Launch`, `Module`, `Needs`
-/// and `PUSH_WORDS` itself. Kernels lie one folder deep, and have no guards and no `#arguments`.
-/// With `embed_source`, modules carry their WGSL as debug information.
-pub fn build(source_dir: &Path, out_dir: &Path, embed_source: bool) -> Result<(), Error> {
-    let options =
-        Options { embeds_source: embed_source, has_guards: false, is_released_form: true };
-    let kernels = compile_all(source_dir, out_dir, options)?;
-    write(&out_dir.join("kernels.rs"), codegen::released::bindings(&kernels)?.as_bytes())
 }
 
 /// Writes all but the bindings, and gives the variants of each kernel.

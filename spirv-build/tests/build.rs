@@ -9,6 +9,7 @@ use rspirv::spirv::{
     BuiltIn, Decoration, LoopControl, MemoryAccess, MemorySemantics, Op, StorageClass,
 };
 use tempfile::TempDir;
+use vkseq_spirv_build::Kernels;
 
 const BUFFER: &str = "@group(0) @binding(0) var<storage, read_write> y: array<u32>;";
 
@@ -26,7 +27,8 @@ fn build_with(kernel: &str, shared: &str, embed_source: bool) -> Result<Built, S
     fs::create_dir(&family).unwrap();
     fs::write(family.join("kernel.wgsl"), kernel).unwrap();
     fs::write(family.join("shared.wgsl"), shared).unwrap();
-    let outcome = vkseq_spirv_build::build(sources.path(), out.path(), embed_source);
+    let kernels = Kernels::new(sources.path()).out_dir(out.path()).guards(false);
+    let outcome = kernels.embed_source(embed_source).build();
     outcome.map(|()| Built(out)).map_err(|error| error.to_string())
 }
 
@@ -111,7 +113,7 @@ fn each_choice_of_flags_is_a_module_and_an_import_takes_arguments() {
         module.all_inst_iter().any(|found| found.operands == [Operand::LiteralBit32(9000)])
     };
     assert_eq!(["", "+large"].map(has_9000), [false, true]);
-    assert!(built.bindings().contains("pub large: bool"));
+    assert!(built.bindings().contains("pub r#large: bool"));
 }
 
 #[test]
@@ -127,12 +129,12 @@ fn bindings_have_a_field_for_all_that_the_host_decides() {
         "if FLAG && given(params.x_at) { y[params.strides.x] = u32(x[TILE] * params.scale); }";
     let bindings = build(&kernel(declarations, body)).bindings();
     let fields = ["flag: bool", "scale: f32", "strides: [isize; 2]", "x: Option<T>", "y: T"];
-    let fields = fields.map(|field| format!("pub {field},\n")).concat();
+    let fields = fields.map(|field| format!("pub r#{field},\n")).concat();
     for part in [
         &format!("pub struct Kernel<T> {{\n{fields}}}"),
-        "pub const TILE: usize = 4;",
-        r#"slot: 0, name: "y", writes: true, start_word: None"#,
-        r#"slot: 1, name: "x", writes: false, start_word: Some(2)"#,
+        "pub const r#TILE: usize = 4;",
+        r#"Binding::write(0, "y"),"#,
+        r#"Binding::read(1, "x").start_word(2).float_bits(32),"#,
     ] {
         assert!(bindings.contains(part), "{part} is missing from {bindings}");
     }
@@ -188,12 +190,12 @@ fn a_store_reaches_its_buffer_by_one_access_chain() {
 #[test]
 fn matrices_load_from_shared_vectors_whose_accesses_barriers_order() {
     let declarations = "enable f16; enable wgpu_cooperative_matrix;
-        var<private> packets: array<f16, 1>;
+        var<private> slab_as_f16: array<f16, 1>;
         var<workgroup> slab: array<vec4f, 64>;";
-    let body = "slab[0] = vec4f();
+    let body = "slab[0] = vec4f(f32(y[0]));
         subgroupBarrier();
-        let left = coopLoad<coop_mat8x8<f16, A>>(&packets[0], 1u);
-        let right = coopLoad<coop_mat8x8<f16, B>>(&packets[0], 1u);
+        let left = coopLoad<coop_mat8x8<f16, A>>(&slab_as_f16[0], 1u);
+        let right = coopLoad<coop_mat8x8<f16, B>>(&slab_as_f16[0], 1u);
         coopStore(coopMultiplyAdd(left, right, coop_mat8x8<f32, C>()), &slab[0], 2u);";
     let built = build(&kernel(declarations, body));
     let variable = |class: StorageClass| {

@@ -110,7 +110,7 @@ fn a_rescue_is_noticed_with_no_ticket() {
         let weights = [CellWeights::new(zeros(&[640, 8])?, zeros(&[640, 160])?)];
         let (x, y, mut rec) = (zeros(&[4, 2, 8])?, zeros(&[4, 2, 160])?, rig.device.record());
         let options = Recurrent::new(Cell::Lstm).path(RecurrentPath::Resident);
-        ops::recurrent(&mut rec, &x, &weights, None, &y, None, None, &options)?;
+        ops::Recurrence::new(&weights, options).input(&x).output(&y).record(&mut rec)?;
         rec.finish()?.submit()?;
         y.to_vec::<f32>()?;
         // A CPU driver runs groups in turn, so it always needs the rescue, and a GPU of its own never.

@@ -37,7 +37,7 @@ fn past_a_limit_the_refusal_gives_both_sizes_and_nothing_is_allocated() {
                 [CellWeights::new(one.broadcast(&[hidden, 1])?, one.broadcast(&[hidden, hidden])?)];
             let (x, y) = (one.broadcast(&[steps, 1, 1])?, one.broadcast(&[steps, 1, hidden])?);
             let (saved, options) = (&mut Saved::default(), Recurrent::new(Cell::Tanh));
-            ops::recurrent(rec, &x, &weights, None, &y, None, Some(saved), &options)
+            ops::Recurrence::new(&weights, options).input(&x).output(&y).saved(saved).record(rec)
         };
         assert_over(train(1, limits::HIDDEN + 1), "hidden", limits::HIDDEN + 1, limits::HIDDEN);
         assert_over(train(limits::STEPS + 1, 1), "steps", limits::STEPS + 1, limits::STEPS);

@@ -169,32 +169,6 @@ impl Rnn {
         Recurrence::new(values(&self.weights), self.options)
     }
 
-    /// A [`call`](Self::call) for inference, with its arguments by position.
-    pub fn forward(
-        &self,
-        rec: &mut Recorder,
-        x: &Tensor,
-        first: Option<&State>,
-        y: &Tensor,
-        last: Option<&State>,
-    ) -> Result<()> {
-        self.forward_with(rec, x, first, y, last, None, &self.options)
-    }
-
-    /// A [`call`](Self::call) with its arguments by position, and with other options than its own.
-    pub fn forward_with(
-        &self,
-        rec: &mut Recorder,
-        x: &Tensor,
-        first: Option<&State>,
-        y: &Tensor,
-        last: Option<&State>,
-        saved: Option<&mut Saved>,
-        options: &Recurrent<'_>,
-    ) -> Result<()> {
-        ops::recurrent(rec, x, &values(&self.weights), first, y, last, saved, options)
-    }
-
     /// As in [`ops::recurrent_backward`], but the gradients of the weights go to the parameters.
     pub fn backward(
         &self,

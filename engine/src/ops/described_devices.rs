@@ -83,7 +83,7 @@ fn recurrent_kernels_fit_on_every_path() {
         let weights = vec![layer; 2];
         let [x, y] = [(); 2].map(|()| floats(rec, &[3, batch, output]));
         let mut saved = Saved::default();
-        recurrent(rec, &x, &weights, None, &y, None, Some(&mut saved), &options)?;
+        Recurrence::new(&weights, options).input(&x).output(&y).saved(&mut saved).record(rec)?;
         let gradients = RecurrentGradients::default().x(Gradient::Set(&y));
         recurrent_backward(rec, &x, &weights, &saved, Some(&y), None, &gradients)
     });

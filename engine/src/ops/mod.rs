@@ -74,7 +74,7 @@ pub use optimise::{
 pub use pool::{Pool, PoolKind, pool, pool_backward};
 pub use recurrent::{
     Cell, CellWeights, Recurrence, Recurrent, RecurrentGradients, RecurrentPath, RecurrentPlan,
-    RecurrentShape, Reset, Saved, State, SweepPlan, Update, recurrent, recurrent_backward,
+    RecurrentShape, Reset, Saved, State, SweepPlan, Update, recurrent_backward,
 };
 pub use reduce::{Reduce, Reduction, reduce, reduce_backward};
 pub use scan::{

@@ -1,7 +1,6 @@
 //! Writes the Rust bindings. The types that they name are those of `vkseq::kernel`.
 
 mod fields;
-pub mod released;
 
 use std::collections::{BTreeMap, BTreeSet};
 

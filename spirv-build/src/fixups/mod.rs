@@ -8,7 +8,6 @@ mod specialise;
 mod unroll;
 
 pub use packets::{StandIn, stand_ins};
-pub use rounding::round_f16_to_nearest;
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{Decoration, Op, Word};
 
@@ -20,6 +19,7 @@ pub fn apply(module: &mut Module, override_count: u32, aliased: bool, stand_ins:
     memory::mark_shared_accesses(module);
     memory::order_shared_memory_in_subgroups(module);
     memory::join_access_chains(module);
+    rounding::round_f16_to_nearest(module);
     if aliased {
         memory::mark_aliased(module);
     }

@@ -15,8 +15,7 @@ pub struct StandIn {
     shared: usize,
 }
 
-/// With `by_type`, the first private array of f16 stands for the first shared array of vectors.
-pub fn stand_ins(module: &naga::Module, by_type: bool) -> Result<Vec<StandIn>, String> {
+pub fn stand_ins(module: &naga::Module) -> Result<Vec<StandIn>, String> {
     let variables = |space| {
         let all = module.global_variables.iter().map(|(_, global)| global);
         all.filter(move |global| global.space == space).enumerate()
@@ -25,18 +24,12 @@ pub fn stand_ins(module: &naga::Module, by_type: bool) -> Result<Vec<StandIn>, S
         TypeInner::Array { base, .. } => Some(&module.types[base].inner),
         _ => None,
     };
-    let mut halves = variables(AddressSpace::Private)
+    let halves = variables(AddressSpace::Private)
         .filter(|(_, global)| element(global) == Some(&TypeInner::Scalar(Scalar::F16)));
     let vectors = || {
         variables(AddressSpace::WorkGroup)
             .filter(|(_, global)| matches!(element(global), Some(TypeInner::Vector { .. })))
     };
-    if by_type {
-        let first = halves.next().zip(vectors().next());
-        return Ok(Vec::from_iter(
-            first.map(|((private, _), (shared, _))| StandIn { private, shared }),
-        ));
-    }
     let named = halves.filter_map(|(place, global)| {
         Some((place, global.name.as_ref()?.strip_suffix("_as_f16")?))
     });

@@ -26,7 +26,7 @@ impl Model {
     }
 
     pub fn forward(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor) -> Result<()> {
-        ops::recurrent(rec, x, &self.0, None, y, None, None, &Recurrent::new(Cell::Lstm))
+        ops::Recurrence::new(&self.0, Recurrent::new(Cell::Lstm)).input(x).output(y).record(rec)
     }
 }
 

@@ -39,8 +39,8 @@ fn each_gradient_of_a_stack_reaches_its_own_parameter_and_micro_batches_add() {
         let x = rig.random(F32, &[3, 2, 3], -1.0..1.0);
         let d_y = rig.random(F32, &[3, 2, 8], -1.0..1.0);
         let (y, mut saved) = (rig.output(F32, &[3, 2, 8]), Saved::default());
-        let forward = rig
-            .program(|rec| rnn.forward_with(rec, &x, None, &y, None, Some(&mut saved), &options))?;
+        let forward =
+            rig.program(|rec| rnn.call().input(&x).output(&y).saved(&mut saved).record(rec))?;
         let loss = || -> Result<f64> {
             forward.submit()?.wait()?;
             Ok(Array::read(&y)?.zip(&d_y.host, |y, d_y| y * d_y).values.iter().sum())
@@ -81,10 +81,10 @@ fn chunks_through_one_state_give_the_whole_sequence() {
         let (x, state) = (rig.random(F32, &[7, 2, 3], -1.0..1.0), lstm.zero_state(2)?);
         let [whole, chunked] = [(); 2].map(|()| rig.output(F32, &[7, 2, lstm.output_width()]));
         rig.run(|rec| {
-            lstm.forward(rec, &x, None, &whole, None)?;
+            lstm.call().input(&x).output(&whole).record(rec)?;
             [0..3, 3..4, 4..7].into_iter().try_for_each(|steps| {
                 let (x, y) = (x.slice(0, steps.clone())?, chunked.slice(0, steps)?);
-                lstm.forward(rec, &x, Some(&state), &y, Some(&state))
+                lstm.call().input(&x).output(&y).state(&state).record(rec)
             })
         })?;
         assert_close("y", &chunked, &Array::read(&whole)?, OfLargest(1e-6));

@@ -35,6 +35,6 @@ fn mask_after(
     let y = rig.output(F32, x.shape());
     let probe =
         Recurrent::new(Cell::Relu).bidirectional(options.bidirectional).dropout(options.dropout);
-    rig.run(|rec| ops::recurrent(rec, &x, &weights, None, &y, None, None, &probe))?;
+    rig.run(|rec| ops::Recurrence::new(&weights, probe).input(&x).output(&y).record(rec))?;
     Array::read(&y)
 }

@@ -26,7 +26,11 @@ fn assert_step(rig: &Rig, cell: Cell, weight: &[f64], bias: &[f64], want: [f64; 
     let (x, first) = (input(&[1, 1], &[0.0]), State::new(input(&[1, 1, 2], &[1.0, 0.0]), None));
     let y = rig.output(F32, &[1, 2]);
     rig.run(|rec| {
-        ops::recurrent(rec, &x, &[weights], Some(&first), &y, None, None, &Recurrent::new(cell))
+        ops::Recurrence::new(&[weights][..], Recurrent::new(cell))
+            .input(&x)
+            .output(&y)
+            .first_state(&first)
+            .record(rec)
     })?;
     assert_close("y", &y, &Array::new(&[1, 2], want), OfLargest(1e-6));
     Ok(())
@@ -83,7 +87,10 @@ fn the_norm_of_the_state_keeps_its_digits_beside_a_first_unit_that_is_an_outlier
         let (y, options) =
             (rig.output(F32, &[1, 1000]), Recurrent::new(Cell::Relu).norm_hidden(true));
         rig.run(|rec| {
-            ops::recurrent(rec, &zeros(&[1, 1]), &[weights], None, &y, None, None, &options)
+            ops::Recurrence::new(&[weights][..], options)
+                .input(&zeros(&[1, 1]))
+                .output(&y)
+                .record(rec)
         })?;
         let mean = state.values.iter().sum::<f64>() / 1e3;
         let variance = state.values.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / 1e3;

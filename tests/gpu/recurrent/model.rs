@@ -130,16 +130,13 @@ impl<'r> Model<'r> {
         let [y, hidden, cell] = outputs;
         let first = self.first.as_ref().map(|[hidden, cell]| self.state(hidden, cell));
         let last = self.state(hidden, cell);
-        ops::recurrent(
-            rec,
-            &self.x,
-            &self.tensors()?,
-            first.as_ref(),
-            y,
-            Some(&last),
-            saved,
-            &self.options(),
-        )
+        ops::Recurrence::new(&self.tensors()?, self.options())
+            .input(&self.x)
+            .output(y)
+            .first_state(first.as_ref())
+            .last_state(&last)
+            .saved(saved)
+            .record(rec)
     }
 
     /// Panics unless a forward pass left the reference's results.

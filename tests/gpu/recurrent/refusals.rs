@@ -39,7 +39,11 @@ fn weights_states_and_options_that_do_not_fit_are_refused_by_name() {
         let (x, y, gru) = (tensor(&[4, 3, 5]), tensor(&[4, 3, 2]), Recurrent::new(Cell::GRU));
         let run = |weights: &[CellWeights], first: Option<State>, options: Recurrent<'_>| {
             rig.run(|rec| {
-                ops::recurrent(rec, &x, weights, first.as_ref(), &y, None, None, &options)
+                ops::Recurrence::new(weights, options)
+                    .input(&x)
+                    .output(&y)
+                    .first_state(first.as_ref())
+                    .record(rec)
             })
         };
         let one = &[layer(5)];

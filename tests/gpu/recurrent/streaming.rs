@@ -30,16 +30,11 @@ fn chunks_and_single_steps_give_the_result_of_the_whole_sequence() {
                     (model.outputs(), model.state(&hidden, &cell), model.tensors()?);
                 let feed = |x: &Tensor, y: &Tensor| {
                     rig.run(|rec| {
-                        ops::recurrent(
-                            rec,
-                            x,
-                            &weights,
-                            Some(&state),
-                            y,
-                            Some(&state),
-                            None,
-                            &model.options(),
-                        )
+                        ops::Recurrence::new(&weights, model.options())
+                            .input(x)
+                            .output(y)
+                            .state(&state)
+                            .record(rec)
                     })
                 };
                 feed(&model.x.select(0, 0)?, &y.select(0, 0)?)?;
@@ -154,7 +149,10 @@ fn the_output_may_replace_the_input() {
 fn inference_scratch(rig: &Rig, model: &Model<'_>, steps: usize) -> Result<usize> {
     let x = model.x.broadcast(&[steps, 1, 8])?;
     let (y, mut rec) = (Tensor::empty(&rig.device, F32, &[steps, 1, 12])?, rig.device.record());
-    ops::recurrent(&mut rec, &x, &model.tensors()?, None, &y, None, None, &model.options())?;
+    ops::Recurrence::new(&model.tensors()?, model.options())
+        .input(&x)
+        .output(&y)
+        .record(&mut rec)?;
     Ok(rec.scratch_bytes())
 }
 

@@ -36,21 +36,6 @@ use backward::{Backward, Targets};
 use shape::time_first;
 use stack::Stack;
 
-/// A [`Recurrence`] with its arguments by position.
-pub fn recurrent(
-    rec: &mut Recorder,
-    x: &Tensor,
-    weights: &[CellWeights],
-    first: Option<&State>,
-    y: &Tensor,
-    last: Option<&State>,
-    saved: Option<&mut Saved>,
-    options: &Recurrent<'_>,
-) -> Result<()> {
-    let call = Recurrence::new(weights, *options).input(x).output(y);
-    call.first_state(first).last_state(last).saved(saved).record(rec)
-}
-
 /// The gradients of a [`Recurrence`]. `x` and `weights` are the forward pass's and still hold what it
 /// read; its options are in `saved`. A gradient of an output that is not given is zero.
 ///
