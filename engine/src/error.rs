@@ -64,7 +64,7 @@ pub enum Error {
     },
 
     /// A kernel found a bad value in a tensor. It wrote zeros for that item and ran on.
-    #[error("{operation}: `{argument}` holds {value} at position {position}; expected {expected}")]
+    #[error("{operation}: `{argument}` holds {} at position {position}; expected {expected}", .float.map_or(.value.to_string(), |float| float.to_string()))]
     #[non_exhaustive]
     Fault {
         /// The operation that found it.
@@ -75,6 +75,8 @@ pub enum Error {
         position: usize,
         /// The value there.
         value: i64,
+        /// The value, if it is a float. `value` is then its whole part.
+        float: Option<f32>,
         /// What is allowed.
         expected: String,
     },

@@ -10,6 +10,7 @@ pub use vkseq_shaders::{Binding, FastPath, Launch, Module};
 pub use crate::ops::argument::Argument;
 pub use crate::ops::operation::{Operation, operation};
 pub use crate::record::Grid;
+use crate::vulkan::spirv;
 use crate::{DType, Recorder, Result, Tensor};
 
 impl Recorder {
@@ -33,6 +34,7 @@ impl Recorder {
         let launch = kernel.into();
         operation(self, launch.module.name, |op| {
             check_counts(op, &launch)?;
+            check_grid(op, &launch, &grid)?;
             let given = launch.module.bindings.iter().zip(&launch.tensors);
             let tensors = given.map(|(binding, tensor)| as_bound(op, binding, *tensor));
             let tensors = tensors.collect::<Result<Vec<_>>>()?;
@@ -68,6 +70,21 @@ fn check_counts(op: &Operation<'_>, launch: &Launch<&Tensor>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn check_grid(op: &Operation<'_>, launch: &Launch<&Tensor>, grid: &Grid) -> Result<()> {
+    let Some(items) = grid.items_per_group else { return Ok(()) };
+    let declared = || spirv::workgroup_size(launch.module.spirv);
+    match Some(launch.threads).filter(|&threads| threads > 0).or_else(declared) {
+        Some(threads) if threads < items => Err(op.refuse(
+            "grid",
+            format!(
+                "has {items} items for each workgroup of {threads} threads; pass {threads} to \
+                 `Grid::items`, or use `Grid::groups` if a thread takes several"
+            ),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The tensor, or scratch that stands in for it.

@@ -217,10 +217,22 @@ fn bad_arguments_are_refused() {
         assert_refused(run(&floats, &ids, plain), &["`weight`", "[rows, width]"]);
         assert_refused(run(&table, &floats, plain), &["`ids` is f32"]);
         assert_refused(run(&table, &ids, plain.padding_id(10)), &["`padding_id` is 10"]);
-        let skipping = plain.bags(Bags::new(&ids).skip_padding(true));
-        assert_refused(run(&table, &ids, skipping), &["`skip_padding`", "`padding_id`"]);
         let scaled_mean = plain.bags(Bags::new(&ids).mean(true).scales(&*floats));
         assert_refused(run(&table, &ids, scaled_mean), &["`scales`", "mean"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bag_leaves_out_its_padding_by_default() {
+    on_device(|rig| {
+        let table = rig.input(F32, &Array::new(&[3, 1], [100, 2, 4]));
+        let ids = rig.input(I64, &Array::row(&[1.0, 0.0, 2.0]));
+        let offsets = rig.input(I64, &Array::row(&[0.0]));
+        let options = Embedding::default().bags(Bags::new(&offsets).mean(true)).padding_id(0);
+        let y = rig.output(F32, &[1, 1]);
+        rig.run(|rec| ops::embedding(rec, &ids, &table, &y, &options))?;
+        assert_eq!(y.to_vec::<f32>()?, [3.0]);
         Ok(())
     });
 }

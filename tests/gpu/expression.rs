@@ -42,7 +42,7 @@ fn functions_of_floats_are_right_at_zeros_infinities_and_nan() {
     fn unless_nan(a: f64, b: f64, result: f64) -> f64 {
         if a.is_nan() || b.is_nan() { f64::NAN } else { result }
     }
-    let exact: [Twins<f64>; 17] = [
+    let exact: [Twins<f64>; 18] = [
         ("min", |a, b| a.min(b), |a, b| unless_nan(a, b, a.min(b))),
         ("max", |a, b| a.max(b), |a, b| unless_nan(a, b, a.max(b))),
         ("%", |a, b| a % b, |a, b| a % b),
@@ -64,8 +64,10 @@ fn functions_of_floats_are_right_at_zeros_infinities_and_nan() {
         ("is_nan", |a, _| a.is_nan(), |a, _| a.is_nan().into()),
         ("is_infinite", |a, _| a.is_infinite(), |a, _| a.is_infinite().into()),
         ("cast", |a, _| a.cast(F16), |a, _| vkseq::f16::from_f64(a).into()),
+        ("round_to_bf16", |a, _| a.round_to_bf16(), |a, _| half::bf16::from_f64(a).into()),
     ];
-    let close: [Twins<f64>; 11] = [
+    let close: [Twins<f64>; 12] = [
+        ("atan2", |a, b| a.atan2(b), f64::atan2),
         ("-", |a, b| a - b, |a, b| a - b),
         ("*", |a, b| a * b, |a, b| a * b),
         ("/", |a, b| a / b, |a, b| a / b),
@@ -365,6 +367,31 @@ fn inputs_that_are_missing_or_do_not_fit_are_refused() {
             ops::evaluate_backward(rec, &sum, &[&x, &ids], &x, &[Gradient::Skip, Gradient::Set(&x)])
         });
         assert_refused(refused, &["`d_inputs[1]`", "integers"]);
+        Ok(())
+    });
+}
+
+/// Vulkan promises neither a fused `fma` nor a root or a quotient that is rounded correctly.
+#[test]
+fn whole_quotients_and_roots_are_exact() {
+    on_device(|rig| {
+        let numbers = Array::from_fn(&[400], |at| (at[0] * at[0] / 40 + at[0] / 8 + 1) as f64);
+        let (a, b) = (numbers.reshaped(&[400, 1]), numbers);
+        let products = Array::from_fn(&[400, 400], |at| a[&[at[0], 0]] * b[&[at[1]]]);
+        let inputs = [&products, &b, &b.map(|b| b * b)].map(|own| rig.input(F32, own));
+        let (quotients, roots) = (rig.output(F32, &[400, 400]), rig.output(F32, &[400]));
+        rig.run(|rec| {
+            let [x, y] = Expression::inputs();
+            ops::evaluate(rec, &(&x / y), &[&inputs[0], &inputs[1]], &quotients)?;
+            ops::evaluate(rec, &x.sqrt(), &[&inputs[2]], &roots)
+        })?;
+        assert_close(
+            "quotients",
+            &quotients,
+            &Array::from_fn(&[400, 400], |at| b[&at[..1]]),
+            Exact,
+        );
+        assert_close("roots", &roots, &b, Exact);
         Ok(())
     });
 }

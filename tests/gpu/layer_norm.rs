@@ -30,7 +30,7 @@ fn check(rig: &Rig, shape: &[usize], axis: usize, activation: Activation) -> Res
     let [weight, bias] = [(&weight, 1.0), (&bias, 0.0)].map(|(given, neutral)| {
         given.as_ref().map_or(Array::full(row, neutral), |known| known.host.clone()).traced()
     });
-    let normal = reference::layer_norm(&x, &weight, &bias, axis, options.eps.into());
+    let normal = reference::layer_norm(&x, &weight, &bias, axis, options.eps.unwrap().into());
     let want = reference::activate(&normal, activation);
     assert_close("y", &y, &want.plain(), OfLargest(1e-5));
     let all = gradients([(&want, &d_y.host)]);
@@ -200,5 +200,24 @@ fn a_group_norm_scales_each_channel() {
     });
     with_small_bindings(|rig| {
         rig.cases([[1, 2, 70_001], [40, 4, 500]], |shape| check(rig, &shape, 2))
+    });
+}
+
+#[test]
+fn each_norm_has_the_eps_that_pytorch_gives_it() {
+    on_device(|rig| {
+        let x = rig.random(F32, &[3, 8], -1e-3..1e-3);
+        let [rms, layer] = [(); 2].map(|()| rig.output(F32, &[3, 8]));
+        rig.run(|rec| {
+            ops::rms_norm(rec, &x, &rms, &LayerNorm::default())?;
+            ops::layer_norm(rec, &x, &layer, &LayerNorm::default())
+        })?;
+        let [ones, zeros] = [1.0, 0.0].map(|value| Array::full(&[8], value).constant());
+        let x = x.host.constant();
+        let want = reference::rms_norm(&x, 1, 0.5f64.powi(23));
+        assert_close("rms", &rms, &want.plain(), OfLargest(1e-5));
+        let want = reference::layer_norm(&x, &ones, &zeros, 1, 1e-5);
+        assert_close("layer", &layer, &want.plain(), OfLargest(1e-5));
+        Ok(())
     });
 }

@@ -203,3 +203,20 @@ fn scratch_is_refused_outside_its_recorder() {
         Ok(())
     });
 }
+
+#[test]
+fn more_items_for_a_group_than_it_has_threads_are_refused() {
+    on_device(|rig| {
+        let (x, y) = (rig.random(F32, &[16], -1.0..1.0), rig.output(F32, &[16]));
+        let mut typed = Launch::from(plain::Kernel { x: &*x, y: &y, gain: 1.0, shift: 0 });
+        // Without a size in the launch, as from another compiler, it comes from the SPIR-V.
+        for threads in [typed.threads, 0] {
+            typed.threads = threads;
+            // SAFETY: the tensors have one length and lie apart.
+            let refusal =
+                unsafe { rig.device.record().dispatch(typed.clone(), Grid::items(16, 16)) };
+            assert_refused(refusal, &["`grid` has 16 items", "of 4 threads"]);
+        }
+        Ok(())
+    });
+}

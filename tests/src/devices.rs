@@ -6,7 +6,7 @@
 use std::env;
 use std::sync::{LazyLock, Mutex};
 
-use vkseq::{Capabilities, Device, DeviceOptions, FastPath, Result};
+use vkseq::{Capabilities, Device, DeviceKind, DeviceOptions, FastPath, Result};
 
 use crate::Rig;
 
@@ -74,6 +74,11 @@ pub fn on_device_with(options: &DeviceOptions, test: impl FnOnce(&Rig) -> Result
     if let Err(error) = outcome {
         panic!("{error}");
     }
+}
+
+/// Whether the tests' driver runs on the host.
+pub fn is_on_cpu() -> bool {
+    real_device().kind == DeviceKind::Cpu
 }
 
 /// What the tests run on, whatever they plan for.

@@ -21,7 +21,8 @@ mod sizes;
 pub use array::Array;
 pub use compare::{Tolerance, assert_close, assert_refused};
 pub use devices::{
-    device_options, large_gpu, on_device, on_device_with, with_and_without, with_small_bindings,
+    device_options, is_on_cpu, large_gpu, on_device, on_device_with, with_and_without,
+    with_small_bindings,
 };
 pub use gradient::GradientSlot;
 pub use guarded::bytes_of;

@@ -5,7 +5,7 @@ use std::ops::{Deref, Range, RangeInclusive};
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use vkseq::{DType, Device, DeviceKind, Program, ProgramOptions, Recorder, Result, Tensor, ops};
+use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Result, Tensor, ops};
 
 use crate::guarded::{Guarded, Placement};
 use crate::{Array, bytes_of};
@@ -82,7 +82,7 @@ impl Rig {
 
     /// Whether the driver runs on the host. Those compile slowly, so long sweeps are thinned there.
     pub fn is_on_cpu(&self) -> bool {
-        crate::devices::real_device().kind == DeviceKind::Cpu
+        crate::is_on_cpu()
     }
 
     /// A random number.

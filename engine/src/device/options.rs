@@ -34,10 +34,13 @@ pub struct DeviceOptions {
     /// Plans as for another device, to try its plans here: with its kind, its cores, its architecture,
     /// and those of its limits that are lower. The fast paths stay this device's.
     pub plan_like: Option<Capabilities>,
+    /// For tests on a CPU driver, whose workgroups take turns, so that the rescue would redo and hide all
+    /// work of the resident path. That path then runs again for each longer prefix of its steps, and never waits.
+    pub resident_in_turn: bool,
 }
 
 setters!(DeviceOptions {
-    validate: bool, renderdoc: bool, deterministic: bool, profile: bool, statistics: bool;
+    validate: bool, renderdoc: bool, deterministic: bool, profile: bool, statistics: bool, resident_in_turn: bool;
     device: Option<String>, without: Vec<FastPath>, pipeline_cache: Option<Vec<u8>>,
     tuning: Option<Vec<u8>>, plan_like: Option<Capabilities>
 });
@@ -68,6 +71,7 @@ impl DeviceOptions {
             bindings: real.bindings.min(other.bindings),
             threads: real.threads.min(other.threads.max(1)),
             shared_bytes: real.shared_bytes.min(other.shared_bytes),
+            resident_in_turn: self.resident_in_turn,
             ..real.clone()
         }
     }

@@ -1,6 +1,8 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::Parameter;
-use super::parameter::Supply;
-use crate::ops::{self, AdamW, Clip, Scalar, Sgd, optimise};
+use super::parameter::Marked;
+use crate::ops::{self, AdamW, Clip, Expression, Scalar, Sgd, optimise};
 use crate::{DType, Device, Error, Recorder, Result, Tensor};
 
 /// As in PyTorch's `GradScaler`.
@@ -33,7 +35,7 @@ pub struct OptimiserOptions {
     pub eps: f32,
     /// The global norm that gradients are clipped to. Infinite by default.
     pub max_norm: f32,
-    /// Dynamic loss scaling, for f16: start the backward pass from [`Optimiser::d_loss`].
+    /// Dynamic loss scaling, for f16: start the backward pass from [`Optimiser::d_loss`], or the step is refused.
     pub loss_scaling: bool,
 }
 
@@ -55,7 +57,7 @@ impl OptimiserOptions {
 }
 
 /// Clips and applies the gradients of a set of parameters, with all its state on the device. A step
-/// whose gradient norm is not finite changes no parameter.
+/// whose gradient norm is not finite changes no parameter, and nor does one with a bad rate.
 #[derive(Debug)]
 pub struct Optimiser {
     options: OptimiserOptions,
@@ -65,13 +67,16 @@ pub struct Optimiser {
     norm: Tensor,
     loss_scale: Tensor,
     good_steps: Tensor,
+    /// Holds the marks of the gradients that it has made.
+    marks: Tensor,
+    has_given_d_loss: AtomicBool,
 }
 
 #[derive(Debug)]
 struct Trained {
     name: String,
     parameter: Parameter,
-    gradient: Tensor,
+    gradient: Marked,
     moments: Option<[Tensor; 2]>,
 }
 
@@ -79,9 +84,17 @@ impl Trained {
     fn tensors(&self) -> optimise::Trained<'_> {
         optimise::Trained {
             parameter: self.parameter.value(),
-            gradient: Some(&self.gradient),
+            gradient: Some(&self.gradient.tensor),
             moments: self.moments.as_ref().map(<[Tensor; 2]>::each_ref),
         }
+    }
+
+    /// One f32: `value` if its gradient is new, and else `otherwise`.
+    fn if_marked(&self, rec: &mut Recorder, value: &Tensor, otherwise: f32) -> Result<Tensor> {
+        let [is_new, own] = Expression::inputs();
+        let chosen = rec.scratch(DType::F32, &[1])?;
+        ops::evaluate(rec, &is_new.select(own, otherwise), &[&self.gradient.mark, value], &chosen)?;
+        Ok(chosen)
     }
 }
 
@@ -96,18 +109,27 @@ impl Optimiser {
             let problem = format!("is {}; expected 0 or more", options.rate);
             return Err(Error::argument("Optimiser::new", "rate", problem));
         }
+        // Marks lie in bindings of their own, so that they can be set side by side.
+        let words = device.capabilities().binding_alignment / size_of::<u32>();
+        let marks = Tensor::empty(device, DType::U32, &[parameters.len(), words])?.named("marks");
         let mut trained: Vec<Trained> = Vec::new();
-        for (name, parameter) in parameters {
+        for (number, (name, parameter)) in parameters.iter().enumerate() {
             if !trained.iter().any(|earlier| earlier.parameter.is_tied_to(parameter)) {
-                let (name, gradient) = (name.clone(), parameter.gradient_or(Tensor::zeros)?);
+                let gradient = parameter.gradient_or(|| {
+                    let value = parameter.value();
+                    let tensor = Tensor::zeros(value.device(), DType::F32, value.shape())?;
+                    Ok(Marked { tensor, mark: marks.select(0, number)?.slice(0, ..1)? })
+                })?;
                 trained.push(Trained {
-                    name,
+                    name: name.clone(),
                     parameter: parameter.clone(),
                     gradient,
                     moments: None,
                 });
             }
         }
+        // Last, since zeroing a gradient may have set its mark.
+        device.set_up(|rec| ops::fill(rec, &marks, 0u32))?;
         if options.rule == Rule::AdamW {
             let values = Vec::from_iter(trained.iter().map(|own| own.parameter.value()));
             let moments = optimise::zeroed_moments(device, &values)?;
@@ -122,10 +144,13 @@ impl Optimiser {
             norm: scalar(0.0)?,
             loss_scale: scalar(FIRST_LOSS_SCALE)?,
             good_steps: Tensor::zeros(device, DType::U32, &[1])?,
+            marks,
+            has_given_d_loss: AtomicBool::new(false),
         })
     }
 
-    /// One f32. Write it between submissions, or from a recorded operation.
+    /// One f32. Write it between submissions, or from a recorded operation. One that is negative or not
+    /// finite is a fault.
     pub fn rate(&self) -> &Tensor {
         &self.rate
     }
@@ -137,6 +162,7 @@ impl Optimiser {
 
     /// The gradient of the loss to start the backward pass from: 1, or the loss scale.
     pub fn d_loss(&self) -> Scalar<'_> {
+        self.has_given_d_loss.store(true, Ordering::Relaxed);
         self.loss_scale().map_or(Scalar::Constant(1.0), Scalar::Tensor)
     }
 
@@ -164,57 +190,69 @@ impl Optimiser {
 
     /// Records one step, after the backward pass whose gradients it is to apply.
     ///
-    /// As in PyTorch, a parameter with no gradient is left out, also from the norm and the weight
-    /// decay: one that every backward pass since the last step [skipped](super::Accumulate::Skip), or
-    /// whose gradient nothing has asked for.
+    /// A gradient is applied once. A parameter whose gradient nothing has written since the last step is
+    /// left out, also from the norm and the weight decay, as one with no gradient is in PyTorch.
     pub fn step(&self, rec: &mut Recorder) -> Result<()> {
-        let OptimiserOptions { rule, weight_decay, betas, eps, max_norm, .. } = self.options;
-        let stepped = self.with_gradients(rec);
-        let gradients = Vec::from_iter(stepped.iter().map(|trained| &trained.gradient));
-        let clip =
-            Clip::default().norm(&self.norm).max_norm(max_norm).loss_scale(self.loss_scale());
         rec.all_or_nothing("optimiser", |rec| {
-            ops::gradient_norm(rec, &gradients, self.loss_scale(), &self.norm)?;
-            let tensors = Vec::from_iter(stepped.iter().map(|trained| trained.tensors()));
-            for together in tensors.chunks(optimise::TENSORS_AT_ONCE).flat_map(apart_if_overlapping)
-            {
-                match rule {
-                    Rule::Sgd => Sgd::new(&self.rate)
-                        .weight_decay(weight_decay)
-                        .clip(clip)
-                        .step(rec, together),
-                    Rule::AdamW => AdamW::new(&self.rate, &self.steps)
-                        .betas(betas)
-                        .eps(eps)
-                        .weight_decay(weight_decay)
-                        .clip(clip)
-                        .step(rec, together),
-                }?;
+            self.check_scaled(rec)?;
+            let (new, mut marked): (Vec<_>, Vec<_>) =
+                self.parameters.iter().partition(|own| rec.has_new(&own.gradient.tensor));
+            new.iter().for_each(|own| _ = own.parameter.take_skipped());
+            marked.retain(|own| !own.parameter.take_skipped());
+            self.record_norm(rec, &new, &marked)?;
+            self.update(rec, &new, &self.norm)?;
+            for trained in marked {
+                // A norm that is not finite skips the update.
+                let norm = trained.if_marked(rec, &self.norm, f32::NAN)?;
+                self.update(rec, &[trained], &norm)?;
             }
-            ops::advance_if_finite(rec, &self.steps, &self.norm)?;
+            self.clear_marks(rec)?;
+            ops::count_step(rec, &self.steps, &self.norm, &self.rate)?;
             self.loss_scale().map_or(Ok(()), |scale| {
-                ops::update_loss_scale(
-                    rec,
-                    &self.norm,
-                    scale,
-                    &self.good_steps,
-                    LOSS_SCALE_GROWTH_INTERVAL,
-                )
+                let interval = LOSS_SCALE_GROWTH_INTERVAL;
+                ops::update_loss_scale(rec, &self.norm, scale, &self.good_steps, interval)
             })
         })
     }
 
-    fn with_gradients(&self, rec: &Recorder) -> Vec<&Trained> {
-        let spend = |was| if was == Supply::Filled { Supply::Assumed } else { was };
-        let supplies =
-            Vec::from_iter(self.parameters.iter().map(|own| own.parameter.change_supply(spend)));
-        // A step that is recorded before any backward pass can only be meant for all.
-        let is_first = supplies.iter().all(|&supply| supply == Supply::None);
-        let has_gradient = |(trained, supply): &(&Trained, Supply)| {
-            matches!(supply, Supply::Assumed | Supply::Filled) || rec.writes(&trained.gradient)
-        };
-        let all = self.parameters.iter().zip(supplies);
-        all.filter(|pair| is_first || has_gradient(pair)).map(|(trained, _)| trained).collect()
+    fn check_scaled(&self, rec: &Recorder) -> Result<()> {
+        let is_used =
+            || self.has_given_d_loss.load(Ordering::Relaxed) || rec.uses(&self.loss_scale);
+        if self.options.loss_scaling && !is_used() {
+            let problem = "is set, but no backward pass starts from the scale; \
+                give `Optimiser::d_loss` to the loss before recording the step";
+            return Err(Error::argument("optimiser", "loss_scaling", problem));
+        }
+        Ok(())
+    }
+
+    fn record_norm(&self, rec: &mut Recorder, new: &[&Trained], marked: &[&Trained]) -> Result<()> {
+        let mut parts = Vec::from_iter(new.iter().map(|own| own.gradient.tensor.clone()));
+        for trained in marked {
+            let norm = rec.scratch(DType::F32, &[1])?;
+            ops::gradient_norm(rec, &[&trained.gradient.tensor], None, &norm)?;
+            parts.push(trained.if_marked(rec, &norm, 0.0)?);
+        }
+        ops::gradient_norm(rec, &Vec::from_iter(&parts), self.loss_scale(), &self.norm)
+    }
+
+    fn update(&self, rec: &mut Recorder, stepped: &[&Trained], norm: &Tensor) -> Result<()> {
+        let OptimiserOptions { rule, weight_decay, betas, eps, max_norm, .. } = self.options;
+        let clip = Clip::default().norm(norm).max_norm(max_norm).loss_scale(self.loss_scale());
+        let sgd = Sgd::new(&self.rate).weight_decay(weight_decay).clip(clip);
+        let adamw = AdamW::new(&self.rate, &self.steps).betas(betas).eps(eps);
+        let tensors = Vec::from_iter(stepped.iter().map(|trained| trained.tensors()));
+        let mut bunches = tensors.chunks(optimise::TENSORS_AT_ONCE).flat_map(apart_if_overlapping);
+        bunches.try_for_each(|together| match rule {
+            Rule::Sgd => sgd.step(rec, together),
+            Rule::AdamW => adamw.weight_decay(weight_decay).clip(clip).step(rec, together),
+        })
+    }
+
+    fn clear_marks(&self, rec: &mut Recorder) -> Result<()> {
+        let all = self.parameters.iter().map(|trained| &trained.gradient.mark);
+        let elsewhere = all.filter(|mark| !mark.may_overlap(&self.marks));
+        elsewhere.chain([&self.marks]).try_for_each(|marks| ops::fill(rec, marks, 0u32))
     }
 
     fn loss_scale(&self) -> Option<&Tensor> {

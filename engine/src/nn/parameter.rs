@@ -18,22 +18,16 @@ pub struct Parameter {
 
 #[derive(Debug, Default)]
 struct GradientState {
-    tensor: Option<Tensor>,
-    supply: Supply,
+    marked: Option<Marked>,
+    /// Whether any of the backward passes that were recorded since the latest step fills it, if there were any.
+    is_filled: Option<bool>,
 }
 
-/// What the recordings so far say about where a gradient comes from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Supply {
-    /// Nothing has asked for it.
-    #[default]
-    None,
-    /// Its tensor was given out, or was filled before the latest step.
-    Assumed,
-    /// Every backward pass since the latest step has skipped it.
-    Skipped,
-    /// A backward pass since the latest step fills it.
-    Filled,
+/// A gradient, and the u32 that tells whether it has been written since the latest step.
+#[derive(Clone, Debug)]
+pub(super) struct Marked {
+    pub tensor: Tensor,
+    pub mark: Tensor,
 }
 
 /// What a layer's backward pass does with the gradients of its parameters.
@@ -68,27 +62,28 @@ impl Parameter {
     /// The f32 gradient. It is allocated on first use, so inference never pays for it, and is
     /// unspecified until a backward pass sets it.
     pub fn gradient(&self) -> Result<Tensor> {
-        self.change_supply(|was| if was == Supply::None { Supply::Assumed } else { was });
-        self.gradient_or(Tensor::empty)
+        let device = self.value.device();
+        let new = || {
+            let tensor = Tensor::empty(device, DType::F32, self.value.shape())?;
+            Ok(Marked { tensor, mark: Tensor::zeros(device, DType::U32, &[1])? })
+        };
+        Ok(self.gradient_or(new)?.tensor)
     }
 
     /// The gradient, which `make` allocates if it is not there yet.
-    pub(super) fn gradient_or(
-        &self,
-        make: fn(&Device, DType, &[usize]) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        let GradientState { tensor, .. } = &mut *self.gradient.lock();
-        if let Some(gradient) = tensor {
+    pub(super) fn gradient_or(&self, make: impl FnOnce() -> Result<Marked>) -> Result<Marked> {
+        let gradient = &mut self.gradient.lock().marked;
+        if let Some(gradient) = gradient {
             return Ok(gradient.clone());
         }
-        let gradient = make(self.value.device(), DType::F32, self.value.shape())?;
-        Ok(tensor.insert(gradient.named("gradient")).clone())
+        let Marked { tensor, mark } = make()?;
+        tensor.mark_writes_in(&mark);
+        Ok(gradient.insert(Marked { tensor: tensor.named("gradient"), mark }).clone())
     }
 
-    /// Returns what it was.
-    pub(super) fn change_supply(&self, change: impl FnOnce(Supply) -> Supply) -> Supply {
-        let GradientState { supply, .. } = &mut *self.gradient.lock();
-        std::mem::replace(supply, change(*supply))
+    /// For a step: whether there were backward passes since the last, and all skipped it.
+    pub(super) fn take_skipped(&self) -> bool {
+        self.gradient.lock().is_filled.take() == Some(false)
     }
 
     /// Whether the two are clones of one parameter.
@@ -108,15 +103,12 @@ pub(super) struct Target(Accumulate, Option<Tensor>);
 
 impl Target {
     pub fn new(parameter: Option<&Parameter>, accumulate: Accumulate) -> Result<Self> {
-        let Some(parameter) = parameter else { return Ok(Self(accumulate, None)) };
-        if accumulate == Accumulate::Skip {
-            parameter
-                .change_supply(|was| if was == Supply::Filled { was } else { Supply::Skipped });
-            return Ok(Self(accumulate, None));
+        let fills = accumulate != Accumulate::Skip;
+        if let Some(parameter) = parameter {
+            *parameter.gradient.lock().is_filled.get_or_insert(false) |= fills;
         }
-        let gradient = parameter.gradient()?;
-        parameter.change_supply(|_| Supply::Filled);
-        Ok(Self(accumulate, Some(gradient)))
+        let trained = parameter.filter(|_| fills);
+        Ok(Self(accumulate, trained.map(Parameter::gradient).transpose()?))
     }
 
     pub fn gradient(&self) -> Gradient<'_> {

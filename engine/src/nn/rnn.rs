@@ -40,10 +40,12 @@ impl RnnSize {
 #[non_exhaustive]
 pub struct Rnn {
     /// How it runs. Set here what a file cannot tell, such as `batch_first`, a ReLU cell or another
-    /// form of the GRU.
+    /// form of the GRU. With `dropout`, each pass and each replay draws a new mask.
     pub options: Recurrent<'static>,
-    pub(super) size: RnnSize,
-    pub(super) weights: Vec<CellWeights<Parameter>>,
+    size: RnnSize,
+    weights: Vec<CellWeights<Parameter>>,
+    /// The passes with dropout so far. Only a stack has dropout.
+    passes: Option<Tensor>,
 }
 
 impl Rnn {
@@ -78,15 +80,25 @@ impl Rnn {
         let size = RnnSize::new(shape.input, shape.hidden)
             .layers(shape.layers)
             .projection(shape.projection);
-        Ok(Self { options, size, weights })
+        Self::of_checked(weights, size, options)
+    }
+
+    pub(super) fn of_checked(
+        weights: Vec<CellWeights<Parameter>>,
+        size: RnnSize,
+        options: Recurrent<'static>,
+    ) -> Result<Self> {
+        let zero = || Tensor::zeros(weights[0].weight_hh.value().device(), DType::U32, &[1]);
+        let passes = (size.layers > 1).then(zero).transpose()?;
+        Ok(Self { options, size, weights, passes })
     }
 
     /// A copy that is prepared for inference: its weights are [frozen](Tensor::frozen), and so are
     /// packed once and not on every replay. It has the weights of this moment, and refuses to change
-    /// them; after more training, freeze again.
+    /// them; after more training, freeze again. It has no dropout.
     pub fn frozen(&self) -> Result<Self> {
         let weights = self.weights.iter().map(|own| own.try_map(|_, parameter| parameter.frozen()));
-        Ok(Self { weights: weights.collect::<Result<_>>()?, ..*self })
+        Self::of_checked(weights.collect::<Result<_>>()?, self.size, self.options.dropout(None))
     }
 
     /// With biases, and PyTorch's first weights.
@@ -114,7 +126,7 @@ impl Rnn {
                 initialiser.uniform(&shape.of_weight(name, layer, &options), bound)
             })
         });
-        Ok(Self { weights: weights.collect::<Result<_>>()?, options, size })
+        Self::of_checked(weights.collect::<Result<_>>()?, size, options)
     }
 
     /// Its sizes.
@@ -166,7 +178,8 @@ impl Rnn {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn call<'a>(&self) -> Recurrence<'a> {
-        Recurrence::new(values(&self.weights), self.options)
+        let call = Recurrence::new(values(&self.weights), self.options);
+        self.passes.iter().cloned().fold(call, Recurrence::counted_in)
     }
 
     /// As in [`ops::recurrent_backward`], but the gradients of the weights go to the parameters.

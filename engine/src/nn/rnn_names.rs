@@ -104,10 +104,7 @@ impl Rnn {
                 ))
             })
         };
-        Ok(Self {
-            weights: names.iter().enumerate().map(load).collect::<Result<_>>()?,
-            options,
-            size,
-        })
+        let weights = names.iter().enumerate().map(load).collect::<Result<_>>()?;
+        Self::of_checked(weights, size, options)
     }
 }

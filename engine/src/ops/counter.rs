@@ -20,8 +20,13 @@ pub fn advance(rec: &mut Recorder, counter: &Tensor, by: u32, period: Option<u32
 }
 
 /// Counts an optimiser's step, unless it was skipped.
-pub(crate) fn advance_if_finite(rec: &mut Recorder, counter: &Tensor, norm: &Tensor) -> Result<()> {
-    record(rec, counter, 1, None, Some(norm))
+pub(crate) fn count_step(
+    rec: &mut Recorder,
+    counter: &Tensor,
+    norm: &Tensor,
+    rate: &Tensor,
+) -> Result<()> {
+    record(rec, counter, 1, None, Some((norm, rate)))
 }
 
 fn record(
@@ -29,8 +34,9 @@ fn record(
     counter: &Tensor,
     by: u32,
     period: Option<u32>,
-    norm: Option<&Tensor>,
+    step: Option<(&Tensor, &Tensor)>,
 ) -> Result<()> {
+    let (norm, rate) = step.unzip();
     operation(rec, "advance", |op| {
         op.output("counter", counter)?.of_type(&[DType::U32])?.single()?;
         if period.is_some_and(|period| period == 0 || period > 1 << 31) {
@@ -38,7 +44,7 @@ fn record(
         }
         let by = period.map_or(by, |period| by % period) as usize;
         op.launch(
-            advance::Kernel { counter, norm, by, period: period.unwrap_or(0) as usize },
+            advance::Kernel { counter, norm, rate, by, period: period.unwrap_or(0) as usize },
             Grid::groups(1),
         )
     })

@@ -3,7 +3,7 @@
 use vkseq_shaders::ctc::{gradient, labels, sweep};
 
 use super::lengths::checked_lengths;
-use super::pieces::{Piece, pieces};
+use super::pieces::{Piece, halved, pieces};
 use super::{
     Expression, Gradient, IndexKind, Indexing, Operation, Reduce, Reduction, Scalar, Scan, Softmax,
     argmax, copy, fill, operation, reduce, scan, scatter, softmax,
@@ -144,8 +144,17 @@ fn check_labels(
         .fault_slot("targets", format!("a class below {classes}, other than the blank {blank}"))?;
     let (labels, rows) =
         (op.scratch(DType::U32, &[batch, width, 4])?, op.scratch(DType::U32, &[batch, 4])?);
-    for piece in pieces(op, &[batch, 2 * width + 2], usize::MAX) {
-        let piece = Piece::whole(&[batch]).with(0, piece.range(0));
+    // Each label is compared with all others of its row.
+    let flops = 10 * width * width;
+    let too_long = |piece: &Piece| {
+        let rows = [piece.of(&labels)?, piece.of(&rows)?];
+        Ok(rows
+            .iter()
+            .any(|part| !op.can_bind(part))
+            .then_some(0)
+            .or(piece.axis_past_time(op, flops)))
+    };
+    for piece in halved(&[batch], too_long)? {
         let (lengths, counts) =
             (piece.of_optional(lengths.as_ref())?, piece.of_optional(counts.as_ref())?);
         let kernel = labels::Kernel {
@@ -167,7 +176,7 @@ fn check_labels(
             classes,
             blank,
         };
-        op.launch(kernel, Grid::groups(piece.range(0).len()))?;
+        op.launch(kernel, Grid::groups(piece.len()).at_least(piece.len() * flops))?;
     }
     Ok([labels, rows])
 }
@@ -271,7 +280,9 @@ impl Lattice {
                 ahead,
                 buffers,
             };
-            rec.launch(kernel, Grid::groups(batch))?;
+            // Each step takes logarithms and exponentials for each label and its blank.
+            let flops = 200 * steps * batch * (width + 1);
+            rec.launch(kernel, Grid::groups(batch).at_least(flops).in_series(steps))?;
             histories.extend(history);
             before = after;
         }

@@ -166,3 +166,76 @@ fn the_other_kernels_fit_at_any_width() {
         sgd(rec, &x, &y, &Sgd::new(0.1))
     });
 }
+
+/// Windows resets a GPU after 2 s. Each case gives the multiply-adds or reads that it cannot do without.
+#[test]
+fn work_that_outlasts_its_bytes_is_cut_and_counted() {
+    type Case = fn(&mut Recorder) -> Result<usize>;
+    let cases: [Case; 9] = [
+        |rec| {
+            let (x, y) = (floats(rec, &[1, 1, 1 << 24]), floats(rec, &[1, 1, (1 << 24) - 16_383]));
+            let options = Pool::new(PoolKind::Max, 16_384, Window::default());
+            pool(rec, &x, &y, &options)?;
+            pool_backward(rec, &x, &y, Gradient::Set(&x), &options).map(|()| 3 * 16_384 * y.len())
+        },
+        |rec| {
+            let x = floats(rec, &[1 << 16, 2039, 2]);
+            dft(rec, &x, &x, &Dft::new(2039)).map(|()| 2039 * x.len())
+        },
+        |rec| {
+            let x = rec.scratch(DType::I64, &[1 << 28])?;
+            let [a] = Expression::inputs();
+            evaluate(rec, &(&a / 3 / 5 / 7 % &a), &[&x], &x).map(|()| 4 * 64 * 8 * x.len())
+        },
+        |rec| {
+            let x = floats(rec, &[1 << 27]);
+            top_k(rec, &x, Some(&x), None, &Extreme::largest(0)).map(|()| 16 * 27 * x.len())
+        },
+        |rec| {
+            let (ids, bags) =
+                (rec.scratch(DType::U32, &[1 << 26])?, rec.scratch(DType::U32, &[64])?);
+            let (table, y) = (floats(rec, &[100, 4096]), floats(rec, &[64, 4096]));
+            let options = Embedding::default().bags(Bags::new(&bags));
+            embedding(rec, &ids, &table, &y, &options)?;
+            embedding_backward(rec, &ids, &y, Gradient::Set(&table), &options)?;
+            Ok(2 * 4096 * ids.len())
+        },
+        |rec| {
+            let (logits, losses) = (floats(rec, &[1, 1 << 16, 2]), floats(rec, &[1 << 16]));
+            let targets = rec.scratch(DType::U32, &[1 << 16, 2047])?;
+            ctc(rec, &logits, &targets, &losses, Gradient::Skip, &Ctc::default())?;
+            Ok(2047 * targets.len())
+        },
+        |rec| {
+            let (x, weight) = (floats(rec, &[1, 1, 1 << 25]), floats(rec, &[1, 1, 1 << 16]));
+            let y = floats(rec, &[1, 1, (1 << 25) - 65_535]);
+            conv(rec, &x, &weight, &y, &Conv::default()).map(|()| weight.len() * y.len())
+        },
+        |rec| {
+            let x = floats(rec, &[1 << 15, 1 << 14]);
+            let y = floats(rec, &[1 << 15, 1 << 15]);
+            matmul(rec, &x, &x.transpose(0, 1)?, &y, &Matmul::default()).map(|()| y.len() << 14)
+        },
+        // A step takes about as long as this device takes for 50,000 multiply-adds.
+        |rec| {
+            let (x, one) = (floats(rec, &[crate::limits::STEPS, 1, 1]), floats(rec, &[1, 1]));
+            let layers = vec![CellWeights::new(one.clone(), one); 8];
+            Recurrence::new(&layers, Recurrent::new(Cell::Tanh))
+                .input(&x)
+                .output(&x)
+                .record(rec)?;
+            Ok(8 * 50_000 * x.len())
+        },
+    ];
+    let device = Device::new(&DeviceOptions::default()).unwrap();
+    let slow =
+        Capabilities { kind: DeviceKind::Integrated, ..Capabilities::described("h100").unwrap() };
+    for (number, case) in cases.into_iter().enumerate() {
+        let rec = &mut Recorder::described(&device, &slow);
+        let least_seconds = case(rec).unwrap() as f64 / 1e11;
+        let (kernel, longest) = rec.estimates().max_by_key(|&(_, time)| time).unwrap();
+        assert!(longest.as_secs_f64() < 1.0, "case {number}: {kernel} may take {longest:?}");
+        let counted: f64 = rec.estimates().map(|(_, time)| time.as_secs_f64()).sum();
+        assert!(counted >= least_seconds, "case {number}: {counted} s for {least_seconds} s");
+    }
+}

@@ -15,8 +15,8 @@ use crate::{Capabilities, DType, Recorder, Result, Tensor};
 pub struct LayerNorm<'a> {
     /// The first axis that is normalised, with all after it. The last by default.
     pub axis: isize,
-    /// Added to the variance; 1e-5 by default.
-    pub eps: f32,
+    /// Added to the variance; by default PyTorch's 1e-5 for a layer norm, and its [`f32::EPSILON`] for an RMS norm.
+    pub eps: Option<f32>,
     /// The scale, in the shape of the normalised axes.
     pub weight: Option<&'a Tensor>,
     /// The shift, in the shape of the normalised axes.
@@ -25,11 +25,17 @@ pub struct LayerNorm<'a> {
     pub activation: Activation,
 }
 
-setters!(LayerNorm<'a> { axis: isize, eps: f32, activation: Activation; weight: Option<&'a Tensor>, bias: Option<&'a Tensor> });
+setters!(LayerNorm<'a> { axis: isize, activation: Activation; eps: Option<f32>, weight: Option<&'a Tensor>, bias: Option<&'a Tensor> });
 
 impl Default for LayerNorm<'_> {
     fn default() -> Self {
-        Self { axis: -1, eps: 1e-5, weight: None, bias: None, activation: Activation::None }
+        Self { axis: -1, eps: None, weight: None, bias: None, activation: Activation::None }
+    }
+}
+
+impl LayerNorm<'_> {
+    fn eps_or_default(&self, centres: bool) -> f32 {
+        self.eps.unwrap_or(if centres { 1e-5 } else { f32::EPSILON })
     }
 }
 
@@ -79,8 +85,8 @@ fn normalise(
     if y.is_empty() {
         return Ok(());
     }
-    let (eps, activation, wide) =
-        (options.eps, options.activation.arguments(), inputs.is_wide([Some(y)]));
+    let eps = options.eps_or_default(centres);
+    let (activation, wide) = (options.activation.arguments(), inputs.is_wide([Some(y)]));
     let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
     plan.passes(op, if centres { forward::REDUCTIONS } else { rms::REDUCTIONS })?
         .iter()
@@ -133,7 +139,7 @@ pub fn layer_norm_backward(
             return set.try_for_each(|(sum, _)| super::fill(op, sum, 0u8));
         }
 
-        let LayerNorm { eps, activation, .. } = *options;
+        let (eps, activation) = (options.eps_or_default(true), options.activation);
         let (width, wide) = (inputs.width, inputs.is_wide([Some(d_y), d_x.as_ref()]));
         // The kernel holds four values for each element, so a thread takes half as many.
         let plan = RowPlan::new(op.capabilities(), inputs.rows, width, MOST_QUADS / 2);
@@ -202,7 +208,7 @@ impl Inputs {
     fn read(op: &mut Operation<'_>, x: &Tensor, options: &LayerNorm<'_>) -> Result<Self> {
         let (leading, row_shape) =
             x.shape().split_at(x.layout.axis(op.operation_name(), options.axis)?);
-        op.check_not_negative("eps", options.eps)?;
+        options.eps.map_or(Ok(()), |eps| op.check_not_negative("eps", eps))?;
         Ok(Self {
             x: op.read("x", x, x.shape())?,
             weight: op.read_optional("weight", options.weight, row_shape)?,

@@ -90,6 +90,6 @@ pub use window::Window;
 
 pub use crate::layout::broadcast_shapes;
 
-pub(crate) use counter::advance_if_finite;
+pub(crate) use counter::count_step;
 pub(crate) use operation::{Operation, operation};
 pub(crate) use recurrent::weight_name;

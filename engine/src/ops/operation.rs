@@ -3,9 +3,12 @@
 
 use std::ops::{Deref, DerefMut};
 
+use vkseq_shaders::training::check_amount;
+
 use super::argument::Argument;
 use super::strided::{Write, record_copy, record_fill};
 use super::{Gradient, Scalar};
+use crate::record::Grid;
 use crate::{DType, Element, Error, Recorder, Result, Tensor};
 
 /// Records an operation: all of it, or after an error nothing.
@@ -132,12 +135,18 @@ impl Operation<'_> {
         }
     }
 
-    /// Like `read_scalar`, for a rate or the like. A constant must be finite, and not negative.
-    pub(crate) fn read_amount(&mut self, name: &str, scalar: Scalar<'_>) -> Result<Tensor> {
+    /// Like `read_scalar`, for a rate or the like, which must be finite and not negative. A bad one in
+    /// a tensor is a fault, and counts as zero.
+    pub(crate) fn read_amount(&mut self, name: &'static str, scalar: Scalar<'_>) -> Result<Tensor> {
         if let Scalar::Constant(value) = scalar {
             self.check_not_negative(name, value)?;
+            return self.read_scalar(name, scalar);
         }
-        self.read_scalar(name, scalar)
+        let amount = &self.read_scalar(name, scalar)?;
+        let checked = self.scratch(DType::F32, &[1])?;
+        let fault = Some(&self.float_fault_slot(name, "0 or more")?);
+        self.launch(check_amount::Kernel { amount, checked: &checked, fault }, Grid::groups(1))?;
+        Ok(checked)
     }
 
     /// Declares a gradient, and gives dense f32 for a kernel to set, unless it is skipped.

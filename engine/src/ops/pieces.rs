@@ -1,7 +1,8 @@
-//! Cuts work on tensors that one binding cannot hold.
+//! Cuts work on tensors that one binding cannot hold, or that one dispatch would take too long for.
 
 use std::ops::Range;
 
+use crate::record::flops_per_dispatch;
 use crate::{Recorder, Result, Tensor};
 
 /// A box of a shape.
@@ -59,9 +60,19 @@ pub(super) fn halved(
 
 /// Pieces of the shape of `views`, of which a binding holds each view's part.
 pub(super) fn bindable(rec: &Recorder, views: &[&Tensor]) -> Result<Vec<Piece>> {
+    bindable_in_time(rec, views, 0)
+}
+
+/// Likewise, and short enough for a dispatch in which an element takes `flops`.
+pub(super) fn bindable_in_time(
+    rec: &Recorder,
+    views: &[&Tensor],
+    flops: usize,
+) -> Result<Vec<Piece>> {
     halved(views[0].shape(), |piece| {
         let axes = views.iter().map(|view| Ok(axis_past_binding(rec, &piece.of(view)?)));
-        axes.filter_map(Result::transpose).next().transpose()
+        let past_binding = axes.filter_map(Result::transpose).next().transpose();
+        past_binding.map(|axis| axis.or_else(|| piece.axis_past_time(rec, flops)))
     })
 }
 
@@ -93,6 +104,16 @@ impl Piece {
 
     pub fn range(&self, axis: usize) -> Range<usize> {
         self.ranges[axis].clone()
+    }
+
+    pub fn len(&self) -> usize {
+        self.ranges.iter().map(Range::len).product()
+    }
+
+    /// Its longest axis, if it is too much for one dispatch when an element takes `flops`.
+    pub fn axis_past_time(&self, rec: &Recorder, flops: usize) -> Option<usize> {
+        let is_too_much = self.len().saturating_mul(flops) > flops_per_dispatch(rec.capabilities());
+        (0..self.ranges.len()).max_by_key(|&axis| self.ranges[axis].len()).filter(|_| is_too_much)
     }
 
     pub fn shape<const N: usize>(&self) -> [usize; N] {

@@ -98,6 +98,12 @@ struct Pooling {
 }
 
 impl Pooling {
+    /// For each element that is walked, in either pass.
+    fn flops(&self) -> usize {
+        const FLOPS_PER_TAP: usize = 40;
+        FLOPS_PER_TAP * self.options.kernel.iter().product::<usize>()
+    }
+
     /// Where the first tap of a window lies in the input.
     fn start_of(&self, axis: usize, window: usize) -> isize {
         let Window { stride, before, .. } = self.options.windows[axis];
@@ -134,7 +140,9 @@ impl Pooling {
     ) -> Result<Vec<[Piece; 2]>> {
         let pieces = halved(walked.shape(), |piece| {
             let partner = self.partner(piece, other, of_windows).of(other)?;
-            Ok(axis_past_binding(rec, &piece.of(walked)?).or(axis_past_binding(rec, &partner)))
+            let past_binding =
+                axis_past_binding(rec, &piece.of(walked)?).or(axis_past_binding(rec, &partner));
+            Ok(past_binding.or_else(|| piece.axis_past_time(rec, self.flops())))
         })?;
         Ok(pieces
             .into_iter()
@@ -173,7 +181,10 @@ impl Pooling {
                 y,
                 y_type: y.dtype().code(),
             };
-            rec.launch(kernel, Grid::items(y.len(), forward::THREADS))?;
+            rec.launch(
+                kernel,
+                Grid::items(y.len(), forward::THREADS).at_least(y.len() * self.flops()),
+            )?;
         }
         Ok(())
     }
@@ -246,7 +257,10 @@ pub fn pool_backward(
                 d_x,
                 accumulate: write == Write::Add,
             };
-            op.launch(kernel, Grid::items(d_x.len(), backward::THREADS))?;
+            op.launch(
+                kernel,
+                Grid::items(d_x.len(), backward::THREADS).at_least(d_x.len() * pooling.flops()),
+            )?;
         }
         Ok(())
     })

@@ -85,15 +85,15 @@ impl Recorder {
             after_fence: std::mem::take(&mut self.fenced),
             residency: grid.residency,
             computes: grid.flops.is_some(),
-            estimate: estimate(&self.capabilities, grid.flops, bytes),
+            estimate: estimate(&self.capabilities, &grid, bytes),
         });
         Ok(())
     }
 
-    /// Whether anything recorded so far writes into a tensor's buffer.
-    pub(crate) fn writes(&self, tensor: &Tensor) -> bool {
+    /// Whether anything recorded so far binds a tensor's buffer.
+    pub(crate) fn uses(&self, tensor: &Tensor) -> bool {
         let mut accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
-        accesses.any(|access| access.writes && access.storage.id() == tensor.storage.id())
+        accesses.any(|access| access.storage.id() == tensor.storage.id())
     }
 
     /// Whether one dispatch can bind all of a tensor.
@@ -186,17 +186,20 @@ pub(crate) fn flops_per_dispatch(device: &Capabilities) -> usize {
     flops_per_second(device) as usize / 4
 }
 
+/// Likewise, the most steps that wait for one another.
+pub(crate) const STEPS_PER_DISPATCH: usize = 1 << 17;
+
 /// A slow device of its kind.
 fn flops_per_second(device: &Capabilities) -> f64 {
     if device.kind == DeviceKind::Discrete { 1e12 } else { 1e11 }
 }
 
 /// An upper guess at a dispatch's time, for cutting batches.
-fn estimate(device: &Capabilities, flops: Option<usize>, bytes: usize) -> Duration {
+fn estimate(device: &Capabilities, grid: &Grid, bytes: usize) -> Duration {
     const LAUNCH: Duration = Duration::from_micros(10);
+    const STEP_SECONDS: f64 = 2e-6;
     const FLOPS_PER_BYTE: usize = 10;
-    LAUNCH
-        + Duration::from_secs_f64(
-            flops.unwrap_or(bytes * FLOPS_PER_BYTE) as f64 / flops_per_second(device),
-        )
+    let flops = grid.flops.unwrap_or(bytes * FLOPS_PER_BYTE).max(grid.least_flops);
+    let seconds = flops as f64 / flops_per_second(device);
+    LAUNCH + Duration::from_secs_f64(seconds.max(grid.serial_steps as f64 * STEP_SECONDS))
 }

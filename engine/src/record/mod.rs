@@ -10,6 +10,7 @@ mod encode;
 mod grid;
 mod labels;
 mod ledger;
+mod marks;
 mod program;
 mod recording;
 mod reports;
@@ -25,7 +26,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub(crate) use dispatch::flops_per_dispatch;
+pub(crate) use dispatch::{STEPS_PER_DISPATCH, flops_per_dispatch};
 pub use grid::Grid;
 pub(crate) use ledger::Ledger;
 pub use program::{Program, ProgramOptions, Span};
@@ -117,6 +118,12 @@ impl Recorder {
     #[cfg(test)]
     pub(crate) fn keep_only(&mut self, kernels: &[&str]) {
         self.dispatches.retain(|own| kernels.iter().any(|name| own.module.name.starts_with(name)));
+    }
+
+    /// The upper guess at the time of each dispatch.
+    #[cfg(test)]
+    pub(crate) fn estimates(&self) -> impl Iterator<Item = (&str, std::time::Duration)> {
+        self.dispatches.iter().map(|dispatch| (dispatch.module.name, dispatch.estimate))
     }
 
     /// The operation that errors are reported for.

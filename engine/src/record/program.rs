@@ -93,6 +93,7 @@ impl Recorder {
     pub fn finish_with(mut self, options: &ProgramOptions) -> Result<Program> {
         let device = self.device.clone();
         device.timeline()?;
+        self.set_marks()?;
         self.log_faults()?;
         Program::new(device, self.resolve(options.scratch.as_ref(), |_| None)?, options)
     }

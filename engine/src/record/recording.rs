@@ -70,6 +70,7 @@ impl Recorder {
         command_buffer: vk::CommandBuffer,
         options: &EncodeOptions,
     ) -> Result<Recording> {
+        self.set_marks()?;
         let device = self.device.clone();
         let (staging, uploads) = (std::mem::take(&mut self.staging), self.uploads.clone());
         let Resolved { dispatches, commands, labels, resources, faults } =

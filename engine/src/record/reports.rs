@@ -23,6 +23,8 @@ struct Check {
     operation: &'static str,
     argument: &'static str,
     expected: String,
+    /// Whether the value is noted as the bits of an f32.
+    is_float: bool,
 }
 
 /// What a recording's record holds: a slot for each check, one for each rescue, then any log.
@@ -61,8 +63,26 @@ impl Recorder {
         argument: &'static str,
         expected: impl Into<String>,
     ) -> Result<Tensor> {
+        self.watch(argument, expected.into(), false)
+    }
+
+    /// Likewise, for a kernel that notes the bits of an f32.
+    pub(crate) fn float_fault_slot(
+        &mut self,
+        argument: &'static str,
+        expected: &str,
+    ) -> Result<Tensor> {
+        self.watch(argument, expected.into(), true)
+    }
+
+    fn watch(
+        &mut self,
+        argument: &'static str,
+        expected: String,
+        is_float: bool,
+    ) -> Result<Tensor> {
         let (operation, slot) = (self.operation_name(), self.reports.checks.len());
-        self.reports.checks.push(Check { operation, argument, expected: expected.into() });
+        self.reports.checks.push(Check { operation, argument, expected, is_float });
         self.report(Report::Faults, slot, SLOT_WORDS)
     }
 
@@ -163,11 +183,14 @@ impl FaultRecord {
 impl Check {
     /// From a position and the two words of a value.
     fn fault(&self, found: &[u32]) -> Error {
+        let float = self.is_float.then(|| f32::from_bits(found[1]));
+        let integer = (i64::from(found[2]) << 32) | i64::from(found[1]);
         Error::Fault {
             operation: self.operation,
             argument: self.argument,
             position: found[0] as usize,
-            value: (i64::from(found[2]) << 32) | i64::from(found[1]),
+            value: float.map_or(integer, |float| float as i64),
+            float,
             expected: self.expected.clone(),
         }
     }

@@ -64,6 +64,7 @@ impl Device {
         for size in sizes {
             let mut rec = self.record();
             frame(&mut rec, size)?;
+            rec.set_marks()?;
             rec.warm_up_log()?;
             let Demand { scratch_bytes, report_bytes, sets } = rec.arrange()?.demand;
             most.scratch_bytes = most.scratch_bytes.max(scratch_bytes);

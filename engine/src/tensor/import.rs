@@ -1,5 +1,7 @@
 //! Tensors over an application's buffers, and our buffers in the application's hands.
 
+use std::sync::atomic::Ordering;
+
 use ash::vk;
 
 use super::{Storage, Tensor};
@@ -63,7 +65,10 @@ impl Tensor {
     /// written. [Scratch](crate::Recorder::scratch) has no place yet, and gives a null buffer.
     pub fn region(&self) -> BufferRegion {
         let buffer = match &self.storage {
-            Storage::Buffer(buffer) => buffer.raw,
+            Storage::Buffer(buffer) => {
+                buffer.is_exposed.store(true, Ordering::Relaxed);
+                buffer.raw
+            }
             Storage::Scratch(..) | Storage::Report(..) => vk::Buffer::null(),
         };
         let span = self.byte_span();

@@ -59,6 +59,10 @@ pub(crate) enum StorageId {
     Report(Report),
 }
 
+/// Tells a view from all others, without keeping its memory.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Identity(StorageId, Option<Owner>, DType, Layout);
+
 impl Storage {
     pub fn id(&self) -> StorageId {
         match *self {
@@ -155,6 +159,10 @@ impl Tensor {
     }
 
     /// The bytes of its storage from the lowest element to the end of the highest.
+    pub(crate) fn identity(&self) -> Identity {
+        Identity(self.storage.id(), self.storage.owner(), self.dtype, self.layout.clone())
+    }
+
     pub(crate) fn byte_span(&self) -> Range<usize> {
         let span = self.layout.span();
         span.start * self.dtype.size()..span.end * self.dtype.size()

@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use ash::vk;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
@@ -8,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::Gpu;
 use super::lock::locked;
 use crate::error::within_limit;
-use crate::{Error, Result};
+use crate::{DeviceKind, Error, Result};
 
 /// Drivers may ask for as little as 16 bytes, but rows that straddle cache lines are slower to move,
 /// above all between workgroups. No device's binding alignment is larger.
@@ -28,6 +29,10 @@ pub(crate) struct Buffer {
     pub raw: vk::Buffer,
     pub bytes: usize,
     pub memory: Memory,
+    /// For a gradient: the buffer and the place of a u32 that recorded writes of this one set.
+    pub mark: OnceLock<(Arc<Buffer>, usize)>,
+    /// Whether the application has had its handle, and so may write it unseen.
+    pub is_exposed: AtomicBool,
     host: Mutex<HostAccess>,
 }
 
@@ -82,7 +87,7 @@ impl Buffer {
         // SAFETY: the size is not zero, and the families are distinct and exist.
         let raw =
             unsafe { gpu.raw.create_buffer(&info, None) }.map_err(failed("vkCreateBuffer"))?;
-        let mut buffer = Self { gpu: gpu.clone(), raw, bytes, memory, host: Mutex::default() };
+        let mut buffer = Self::over(gpu, raw, bytes, memory);
         buffer.count(1);
 
         // SAFETY: the buffer was just made on this device.
@@ -98,7 +103,19 @@ impl Buffer {
             linear: true,
             allocation_scheme: AllocationScheme::GpuAllocatorManaged,
         };
-        let allocated = locked(&*gpu.allocator, |allocator| allocator.allocate(&description));
+        let allocate = |description: &AllocationCreateDesc<'_>| {
+            locked(&*gpu.allocator, |allocator| allocator.allocate(description))
+        };
+        let in_heap = |types: &u32| {
+            let mut description = description.clone();
+            description.requirements.memory_type_bits &= types;
+            if memory == Memory::Device {
+                description.location = MemoryLocation::Unknown;
+            }
+            allocate(&description).ok()
+        };
+        let allocated = allocate(&description)
+            .or_else(|error| gpu.spare_heaps.iter().find_map(in_heap).ok_or(error));
         let allocated = allocated.map_err(|error| match lack_of_memory(&error) {
             Some(result) => failed("vkAllocateMemory")(result),
             None => Error::Unsupported(format!("could not allocate {bytes} bytes: {error}")),
@@ -113,13 +130,12 @@ impl Buffer {
 
     /// `raw` must be a storage buffer of `bytes` on this device, alive while work uses it.
     pub unsafe fn import(gpu: &Arc<Gpu>, raw: vk::Buffer, bytes: usize) -> Arc<Self> {
-        Arc::new(Self {
-            gpu: gpu.clone(),
-            raw,
-            bytes,
-            memory: Memory::Imported,
-            host: Mutex::default(),
-        })
+        Arc::new(Self::over(gpu, raw, bytes, Memory::Imported))
+    }
+
+    fn over(gpu: &Arc<Gpu>, raw: vk::Buffer, bytes: usize, memory: Memory) -> Self {
+        let (mark, is_exposed, host) = Default::default();
+        Self { gpu: gpu.clone(), raw, bytes, memory, mark, is_exposed, host }
     }
 
     /// An application's buffer keeps the name that the application gave it.
@@ -154,6 +170,24 @@ impl Drop for Buffer {
         }
         self.count(-1);
     }
+}
+
+/// The memory types of each heap, if there is a choice. The allocator tries only one, and the
+/// device-local heap of an integrated GPU may be small. A discrete GPU would crawl in the host's memory.
+pub(super) fn spare_heaps(
+    memory: &vk::PhysicalDeviceMemoryProperties,
+    kind: DeviceKind,
+) -> Vec<u32> {
+    let is_near = |heap: &vk::MemoryHeap| {
+        kind != DeviceKind::Discrete || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL)
+    };
+    let types_of = |heap: u32| {
+        let types = memory.memory_types_as_slice().iter().zip(0..);
+        types.filter(|(own, _)| own.heap_index == heap).map(|(_, number)| 1 << number).sum()
+    };
+    let heaps = memory.memory_heaps_as_slice().iter().zip(0..).filter(|(heap, _)| is_near(heap));
+    let heaps = Vec::from_iter(heaps.map(|(_, number)| types_of(number)));
+    if heaps.len() > 1 { heaps } else { Vec::new() }
 }
 
 /// The result behind an allocator's error, if memory ran out. Some reach us only as text.

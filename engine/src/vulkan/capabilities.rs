@@ -58,6 +58,7 @@ pub struct Capabilities {
     pub resident: bool,
     /// The most loop turns that the driver lets one thread make, where it has such a cap.
     pub loop_turns: Option<usize>,
+    pub(crate) resident_in_turn: bool,
 }
 
 /// The least that Vulkan guarantees, with NVIDIA's architecture. Change its fields to plan for a
@@ -83,6 +84,7 @@ impl Default for Capabilities {
             cores: None,
             resident: false,
             loop_turns: None,
+            resident_in_turn: false,
         }
     }
 }

@@ -42,6 +42,11 @@ pub(crate) struct Gpu {
     /// The size to require of subgroups, where there are several.
     pub(super) pinned_subgroup_size: Option<u32>,
     pub(super) omits_bounds_checks: bool,
+    /// The sizes of floats that the device can only round as it rounds f16.
+    pub(super) rounded_like_f16: &'static [u32],
+    pub(super) freezes_constants: bool,
+    /// The memory types of each heap that buffers may take when the first is full.
+    pub(super) spare_heaps: Vec<u32>,
     pub(super) statistics: Option<khr::pipeline_executable_properties::Device>,
     /// Of every pipeline, if they were asked for.
     pub reports: Option<Mutex<Vec<PipelineReport>>>,
@@ -86,10 +91,11 @@ impl Gpu {
         }
         let used = enabled.allowed_by(options);
         // SAFETY: the caller's promise.
-        let (capabilities, families, properties) = unsafe {
+        let (capabilities, families, memory, properties) = unsafe {
             (
                 Capabilities::query(entry, instance, *physical_device, used)?,
                 instance.get_physical_device_queue_family_properties(*physical_device),
+                instance.get_physical_device_memory_properties(*physical_device),
                 Properties::query(instance, *physical_device, used)?,
             )
         };
@@ -120,6 +126,9 @@ impl Gpu {
                 .map(|size| size as u32)
                 .filter(|_| properties.has_several_sizes()),
             omits_bounds_checks: used.pipeline_robustness,
+            rounded_like_f16: properties.rounded_like_f16().unwrap_or_default(),
+            freezes_constants: properties.keeps_dead_branches(),
+            spare_heaps: super::buffer::spare_heaps(&memory, capabilities.kind),
             statistics: (used.pipeline_statistics)
                 .then(|| khr::pipeline_executable_properties::Device::new(instance, device)),
             reports: options.statistics.then(Mutex::default),

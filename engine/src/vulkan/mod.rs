@@ -15,6 +15,7 @@ mod pipeline;
 mod pipeline_cache;
 mod query;
 mod renderdoc;
+pub(crate) mod spirv;
 mod statistics;
 mod timeline;
 mod timestamps;

@@ -133,8 +133,11 @@ impl Gpu {
 
     fn compile(&self, module: &Module, constants: &[u32], into: &mut Pipeline) -> Result<()> {
         self.make_layouts(module, into)?;
-        let code: Vec<u32> =
-            module.spirv.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+        let mut code = super::spirv::words(module.spirv);
+        super::spirv::round_like_f16(&mut code, self.rounded_like_f16);
+        if self.freezes_constants {
+            super::spirv::freeze(&mut code, constants);
+        }
         // SAFETY: the build validated our code, and `Recorder::dispatch` was promised that of others.
         let shader = unsafe {
             self.raw.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&code), None)

@@ -77,6 +77,30 @@ impl Properties {
         Ok(own)
     }
 
+    /// The other sizes of floats that must be rounded to nearest if f16 is, unless the device cannot.
+    pub fn rounded_like_f16(&self) -> Option<&'static [u32]> {
+        let floats = &self.core_1_2;
+        let others: &[u32] = match floats.rounding_mode_independence {
+            vk::ShaderFloatControlsIndependence::ALL => &[],
+            vk::ShaderFloatControlsIndependence::TYPE_32_ONLY => &[64],
+            _ => &[32, 64],
+        };
+        // Only a size that can be given a rounding mode can differ in it.
+        let others = match floats.shader_rounding_mode_rte_float64 {
+            vk::TRUE => others,
+            _ => others.strip_suffix(&[64]).unwrap_or(others),
+        };
+        let has_all = floats.shader_rounding_mode_rte_float16 == vk::TRUE
+            && (floats.shader_rounding_mode_rte_float32 == vk::TRUE || !others.contains(&32));
+        has_all.then_some(others)
+    }
+
+    /// SwiftShader optimises without looking at specialisation constants. It would inline every
+    /// activation at every call in every cell, which takes tens of gigabytes.
+    pub fn keeps_dead_branches(&self) -> bool {
+        self.core_1_2.driver_id == vk::DriverId::GOOGLE_SWIFTSHADER
+    }
+
     /// Without cooperative matrices, which take a question of their own.
     fn capabilities(&self, features: DeviceFeatures) -> Capabilities {
         let Self { all, core_1_1, core_1_2, .. } = self;
@@ -128,12 +152,13 @@ impl Properties {
             subgroup_size,
             float_atomics: features.float_atomics,
             // Left to itself Turing rounds toward zero, and an overflow would hide from loss scaling.
-            f16: features.f16 && core_1_2.shader_rounding_mode_rte_float16 == vk::TRUE,
+            f16: features.f16 && self.rounded_like_f16().is_some(),
             cooperative_matrix: None,
             cores: (cores > 0).then_some(cores as usize),
             resident: subgroup_size.is_some(),
             // Mesa 22's lavapipe ends a shader's loops silently at this count.
             loop_turns: self.is_lavapipe().then_some(65_535),
+            resident_in_turn: false,
         }
     }
 
@@ -307,5 +332,22 @@ mod tests {
         assert!(with_all_features(&properties).f16);
         properties.core_1_2.shader_rounding_mode_rte_float16 = vk::FALSE;
         assert!(!with_all_features(&properties).f16);
+    }
+
+    #[test]
+    fn floats_that_share_their_rounding_with_f16_get_it_too() {
+        use vk::ShaderFloatControlsIndependence as Independence;
+        let others = |independence, [f32, f64]: [bool; 2]| {
+            let mut properties = gpu(INTEL, vk::DriverId::INTEL_OPEN_SOURCE_MESA, [8, 32], true);
+            properties.core_1_2.rounding_mode_independence = independence;
+            properties.core_1_2.shader_rounding_mode_rte_float32 = f32.into();
+            properties.core_1_2.shader_rounding_mode_rte_float64 = f64.into();
+            properties.rounded_like_f16()
+        };
+        assert_eq!(others(Independence::ALL, [true; 2]), Some(&[][..]));
+        assert_eq!(others(Independence::TYPE_32_ONLY, [true; 2]), Some(&[64][..]));
+        assert_eq!(others(Independence::NONE, [true; 2]), Some(&[32, 64][..]));
+        assert_eq!(others(Independence::NONE, [true, false]), Some(&[32][..]));
+        assert_eq!(others(Independence::NONE, [false, true]), None);
     }
 }

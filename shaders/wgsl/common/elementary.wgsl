@@ -11,7 +11,12 @@ fn on_positives(x: vec4f, y: vec4f, at_zero: u32) -> vec4f {
     return bitcast<vec4f>(select(select(bitcast<vec4u>(y), special, bits >= vec4u(INFINITY)), vec4u(at_zero), are_zero(x)));
 }
 
-fn square_root(x: vec4f) -> vec4f { return on_positives(x, sqrt(x), 0u); }
+// Vulkan lets a root be a few ulp off, which would take that of a whole square under its floor.
+fn square_root(x: vec4f) -> vec4f {
+    let root = sqrt(x);
+    let whole = round(root);
+    return on_positives(x, select(root, whole, (whole * whole == x) & (whole > vec4f())), 0u);
+}
 
 // log(1 + x), for x from -0.3 to 1, as the series of 2 atanh(s). A driver's logarithm is coarse near 1.
 fn log_one_plus(x: vec4f) -> vec4f {

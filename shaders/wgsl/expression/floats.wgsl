@@ -12,13 +12,22 @@ fn with_signs(x: vec4f, signs: vec4u) -> vec4f { return bitcast<vec4f>((bitcast<
 
 fn all_bits(bits: u32) -> vec4f { return bitcast<vec4f>(vec4u(bits)); }
 
+fn digits_of(x: vec4f) -> vec4u { return (bitcast<vec4u>(x) & vec4u(0x7fffffu)) | vec4u(0x800000u); }
+
+fn exponents_of(x: vec4f) -> vec4u { return (bitcast<vec4u>(x) >> vec4u(23u)) & vec4u(0xffu); }
+
 // A driver may multiply by the reciprocal, which would make 41 / 41 a little less than 1, and lose
-// that of a very large divisor. The remainder says what the first guess missed.
+// that of a very large divisor. The remainder says what the first guess missed. It is taken in
+// integers, whose high bits cancel, because Vulkan does not promise that `fma` is fused.
 fn quotient(a: vec4f, b: vec4f) -> vec4f {
     let scale = select(vec4f(1.0), vec4f(0.25), abs(b) > vec4f(0x1p125f));
     let guess = (a * scale) / (b * scale);
-    let mended = guess + fma(-guess, b, a) / b;
-    return select(mended, guess, are_nan(mended) | are_infinite(mended) | are_zero(guess));
+    let shift = exponents_of(a) + 150u - exponents_of(b) - exponents_of(guess);
+    let rest = bitcast<vec4i>((digits_of(a) << (shift & vec4u(31u))) - digits_of(guess) * digits_of(b));
+    let digits = vec4f(digits_of(guess)) + vec4f(rest) / vec4f(digits_of(b));
+    let mended = digits * 0x1p-23f * bitcast<vec4f>(bitcast<vec4u>(guess) & vec4u(SIGN | INFINITY));
+    let least = min(min(exponents_of(a), exponents_of(b)), exponents_of(guess));
+    return select(mended, guess, (least == vec4u()) | (exponents_of(guess) == vec4u(0xffu)));
 }
 
 // Exact: the long division of the digits, eight bits at a time.
@@ -79,6 +88,21 @@ fn arc_tangent(x: vec4f) -> vec4f {
     return unless_nan(x, with_signs(series + select(select(vec4f(), vec4f(TAU / 8.0), is_middle), vec4f(TAU / 4.0), is_high), signs_of(x)));
 }
 
+// The angle of the point (x, y). The signs of zeros count, as in C.
+fn angle_of(y: vec4f, x: vec4f) -> vec4f {
+    let is_steep = abs(y) > abs(x);
+    let ratio = quotient(min(abs(x), abs(y)), max(abs(x), abs(y)));
+    let slope = select(select(ratio, vec4f(1.0), are_infinite(x) & are_infinite(y)), vec4f(), are_zero(x) | are_zero(y));
+    let acute = arc_tangent(slope);
+    let right = select(acute, TAU / 4.0 - acute, is_steep);
+    return unless_nan(x, unless_nan(y, with_signs(select(right, TAU / 2.0 - right, signs_of(x) != vec4u()), signs_of(y))));
+}
+
+fn rounded_to_bf16(x: vec4f) -> vec4f {
+    let bits = bitcast<vec4u>(x);
+    return unless_nan(x, bitcast<vec4f>((bits + 0x7fffu + ((bits >> vec4u(16u)) & vec4u(1u))) & vec4u(0xffff0000u)));
+}
+
 fn error_function(x: vec4f) -> vec4f {
     let s = x * x;
     let series = 1.1283791671 * x * (1.0 - s * (1.0 / 3.0 - s * (1.0 / 10.0 - s * (1.0 / 42.0 - s * (1.0 / 216.0 - s / 1320.0)))));
@@ -105,6 +129,8 @@ fn float_function(kind: u32, a: vec4f, b: vec4f) -> vec4f {
         case IS_NOT_ZERO: { return vec4f(!are_zero(a)); }
         case COSINE: { return wave(a, 0u); }
         case ARC_TANGENT: { return arc_tangent(a); }
+        case ANGLE: { return angle_of(a, b); }
+        case ROUND_TO_BF16: { return rounded_to_bf16(a); }
         case ERROR_FUNCTION: { return error_function(a); }
         case FLOOR: { return floor(a); }
         case CEILING: { return ceil(a); }

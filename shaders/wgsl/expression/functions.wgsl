@@ -29,8 +29,10 @@ const ROUND = 22u;
 const IS_NAN = 23u;
 const IS_INFINITE = 24u;
 const ROUND_TO_F16 = 25u;
+const ROUND_TO_BF16 = 26u;
+const ANGLE = 27u;
 // Of integers alone: to the type whose number is the second operand.
-const WRAP = 26u;
+const WRAP = 28u;
 
 // These are long, and the first have loops, which would keep a driver from unrolling the steps.
 override HAS_REMAINDERS: bool;

@@ -19,7 +19,9 @@ override LAST_OF_EQUALS: bool;
 struct Params {
     y_at: u32,
     rows: u32,
+    // Those of each row that this dispatch ranks.
     entries: u32,
+    first_entry: u32,
     // The elements of a row that this dispatch covers, from `first`, and those that a run has come from.
     width: u32,
     first: u32,
@@ -52,7 +54,7 @@ fn main(id: Invocation) {
     let pitch = min(params.k, params.cover);
     let runs = div_ceil(params.width, params.cover);
     let row = flat_thread(id) / params.entries;
-    let at = flat_thread(id) % params.entries;
+    let at = params.first_entry + flat_thread(id) % params.entries;
     if row >= params.rows || at / pitch * params.cover + at % pitch >= params.width { return; }
     let entry = entry_at(row, at);
     let merged = at / pitch / FAN_IN;

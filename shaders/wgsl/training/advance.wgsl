@@ -1,6 +1,6 @@
-// Moves a counter on, wrapping at `period`. With a norm it moves only if that is finite.
+// Moves a counter on, wrapping at `period`. With a norm and a rate it moves only if `update` does.
 
-#import common/float
+#import training/amount
 #import vkseq/launch
 
 const THREADS = 1u;
@@ -8,6 +8,7 @@ const THREADS = 1u;
 struct Params {
     counter_at: u32,
     norm_at: u32,
+    rate_at: u32,
     by: u32,
     // 0 stands for 2^32.
     period: u32,
@@ -16,10 +17,12 @@ var<immediate> params: Params;
 
 @group(0) @binding(0) var<storage, read_write> counter: array<u32>;
 @group(0) @binding(1) var<storage, read> norm: array<f32>;
+@group(0) @binding(2) var<storage, read> rate: array<f32>;
 
 @compute @workgroup_size(THREADS)
 fn main() {
     if given(params.norm_at) && !is_finite(norm[params.norm_at]) { return; }
+    if given(params.rate_at) && !is_amount(rate[params.rate_at]) { return; }
     let now = counter[params.counter_at];
     var next = now + params.by;
     if params.period > 0u { next = (now % params.period + params.by) % params.period; }

@@ -1,9 +1,9 @@
 // One step of an optimiser, with clipping and the loss scale taken off on the way. A step whose
-// gradient norm is not finite changes nothing.
+// gradient norm is not finite, or whose rate is bad, changes nothing.
 //
 // It takes one parameter, or `several` that start their bindings and whose moments follow one another.
 
-#import common/float
+#import training/amount
 #import vkseq/launch
 #import common/quads_out name=mean slot=0
 #import common/quads_out name=square slot=1
@@ -92,6 +92,7 @@ fn updated(quad: Quad, value: vec4f, gradient: vec4f) -> vec4f {
 fn main(id: Invocation) {
     group = flat_group(id.group, id.groups);
     thread = id.thread;
+    if given(params.rate_at) && !is_amount(rate[params.rate_at]) { return; }
     if given(params.norm_at) {
         if !is_finite(norm[params.norm_at]) { return; }
         factor = min(1.0, params.max_norm / (norm[params.norm_at] + 1e-6));

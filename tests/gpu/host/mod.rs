@@ -12,6 +12,7 @@ mod spy;
 mod adoption;
 mod failures;
 mod frames;
+mod heaps;
 mod memory;
 mod misuse;
 mod sharing;

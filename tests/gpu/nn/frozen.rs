@@ -105,3 +105,57 @@ fn a_step_that_is_recorded_before_any_backward_pass_serves_all_layers() {
         Ok(())
     });
 }
+
+#[test]
+fn a_layer_that_has_trained_stays_once_its_backward_pass_is_left_out() {
+    on_device(|rig| {
+        rig.cases([true, false], |is_one_program| {
+            let layers = Layers::new(rig)?;
+            let step = rig.program(|rec| layers.optimiser.step(rec))?;
+            for (count, weights) in
+                [(2, [3.0, 3.0]), (1, [0.5, 3.0]), (0, [0.5, 3.0]), (2, [-0.75, 0.5])]
+            {
+                rig.run(|rec| {
+                    (0..count)
+                        .try_for_each(|layer| layers.backward(rec, layer, Accumulate::Set))?;
+                    if is_one_program { layers.optimiser.step(rec) } else { Ok(()) }
+                })?;
+                if !is_one_program {
+                    step.submit()?.wait()?;
+                }
+                // Looking at a gradient does not renew it.
+                assert_eq!(layers.both[1].weight.gradient()?.to_vec::<f32>()?, [2.0]);
+                assert_eq!(layers.weights(), weights);
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_replayed_backward_pass_serves_steps_that_are_recorded_anew() {
+    on_device(|rig| {
+        let layers = Layers::new(rig)?;
+        let backward = rig.program(|rec| layers.backward(rec, 1, Accumulate::Set))?;
+        for weights in [[3.0, 3.0], [0.5, 0.5]] {
+            backward.submit()?;
+            rig.run(|rec| {
+                layers.backward(rec, 0, Accumulate::Set)?;
+                layers.optimiser.step(rec)
+            })?;
+            assert_eq!(layers.weights(), weights);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_gradient_whose_buffer_the_application_has_is_always_applied() {
+    on_device(|rig| {
+        let layers = Layers::new(rig)?;
+        let _ = layers.both[0].weight.gradient()?.region();
+        rig.run(|rec| layers.optimiser.step(rec))?;
+        assert_eq!(layers.weights(), [4.0, 8.0]);
+        Ok(())
+    });
+}

@@ -1,6 +1,6 @@
 use vkseq::DType::{F32, U32};
 use vkseq::nn::{Accumulate, Embedding, Initialiser, Linear, Parameter, Rnn, RnnSize};
-use vkseq::ops::{Cell, Gradient, Recurrent, RecurrentGradients, Saved};
+use vkseq::ops::{Cell, CellWeights, Gradient, Random, Recurrent, RecurrentGradients, Saved};
 use vkseq::{Result, limits};
 use vkseq_tests::Tolerance::{Exact, OfLargest};
 use vkseq_tests::{Array, assert_close, assert_refused, on_device};
@@ -116,4 +116,36 @@ fn a_stack_past_the_limits_is_refused_before_anything_is_allocated() {
     assert_refused(random(RnnSize::new(1, limits::HIDDEN + 1)), &["hidden size", "16385"]);
     assert_refused(random(RnnSize::new(1, 1).layers(0)), &["layers"]);
     assert_eq!(device.usage().pipelines, 0);
+}
+
+#[test]
+fn a_stack_drops_anew_in_each_replay_the_same_backward_and_nothing_when_frozen() {
+    on_device(|rig| {
+        // Each layer passes a positive input on, so the output is the mask, and so is the gradient.
+        let identity = Array::from_fn(&[32, 32], |at| f64::from(at[0] == at[1]));
+        let [same, none] =
+            [&identity, &identity.map(|_| 0.0)].map(|own| rig.input(F32, own).tensor);
+        let options = Recurrent::new(Cell::Relu).dropout((0.5, Random::new(1)));
+        let rnn = Rnn::new(&vec![CellWeights::new(same, none); 2], options)?;
+        let ones = rig.input(F32, &Array::full(&[2, 1, 32], 1.0));
+        let ([y, d_x], mut saved) =
+            ([(); 2].map(|()| rig.output(F32, ones.shape())), Saved::default());
+        let step = rig.program(|rec| {
+            rnn.call().input(&ones).output(&y).saved(&mut saved).record(rec)?;
+            let wanted = RecurrentGradients::default().x(Gradient::Set(&d_x));
+            rnn.backward(rec, &ones, &saved, Some(&ones), None, &wanted, Accumulate::Skip)
+        })?;
+        let mut masks = Vec::new();
+        for _ in 0..3 {
+            step.submit()?.wait()?;
+            let mask = y.to_vec::<f32>()?;
+            assert_eq!(d_x.to_vec::<f32>()?, mask);
+            assert!(mask.contains(&0.0) && mask.contains(&2.0) && !masks.contains(&mask));
+            masks.push(mask);
+        }
+        let frozen = rnn.frozen()?;
+        rig.run(|rec| frozen.call().input(&ones).output(&y).record(rec))?;
+        assert_eq!(y.to_vec::<f32>()?, [1.0; 64]);
+        Ok(())
+    });
 }

@@ -1,10 +1,10 @@
-use vkseq::DType::F32;
+use vkseq::DType::{F32, U32};
 use vkseq::nn::{Optimiser, OptimiserOptions, Parameter, Rule, Weights, serialize};
-use vkseq::ops::{AdamW, Scalar};
+use vkseq::ops::{self, AdamW, Embedding, Random, Scalar};
 use vkseq::{Result, Tensor};
 use vkseq_tests::Tolerance::{Exact, OfEach, OfLargest};
 use vkseq_tests::{
-    Array, Rig, assert_close, device_options, on_device, on_device_with, reference,
+    Array, Rig, assert_close, assert_refused, device_options, on_device, on_device_with, reference,
     with_small_bindings,
 };
 
@@ -85,6 +85,7 @@ fn an_optimiser_restored_from_its_state_goes_on_with_the_same_bits() {
     on_device(|rig| {
         let options = OptimiserOptions::new(Rule::AdamW, 0.1).loss_scaling(true);
         let (first, second) = (Pair::new(rig, options)?, Pair::new(rig, options)?);
+        let _ = [&first, &second].map(|pair| pair.optimiser.d_loss());
         first.optimiser.rate().write(&[0.3f32])?;
         first.step([f32::INFINITY, 0.0])?;
         first.step([5e3, -7e4])?;
@@ -182,13 +183,20 @@ fn one_dispatch_serves_twelve_parameters() {
         rig.cases([Rule::Sgd, Rule::AdamW], |rule| {
             let values = (1..=24).map(|rows| Tensor::zeros(&rig.device, F32, &[rows, 20]));
             let values = values.collect::<Result<Vec<_>>>()?;
-            let (_, optimiser) = optimiser_of(rig, &values, OptimiserOptions::new(rule, 0.1))?;
+            let (parameters, optimiser) =
+                optimiser_of(rig, &values, OptimiserOptions::new(rule, 0.1))?;
             rig.device.take_profile();
-            rig.device.run(|rec| optimiser.step(rec))?;
+            rig.device.run(|rec| {
+                parameters.iter().try_for_each(|own| ops::fill(rec, &own.gradient()?, 1f32))?;
+                optimiser.step(rec)
+            })?;
             let spans = rig.device.take_profile();
             let count =
                 |kernel| spans.iter().filter(|span| span.kernel.starts_with(kernel)).count();
-            assert_eq!([count("training/squares"), count("training/update")], [2 + 1, 2]);
+            assert_eq!(
+                ["training/squares", "training/update", "record/mark"].map(count),
+                [2 + 1, 2, 0]
+            );
             Ok(())
         })
     });
@@ -206,6 +214,45 @@ fn two_parameters_over_one_tensor_take_a_step_each() {
         parameters.iter().try_for_each(|parameter| parameter.gradient()?.write(&[3f32; 4]))?;
         rig.run(|rec| optimiser.step(rec))?;
         assert_close("weights", &value, &Array::full(&[4], -2.0), Exact);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_rate_in_a_tensor_is_a_fault_and_leaves_no_trace() {
+    let bad = [(f32::NAN, "NaN"), (-0.25, "-0.25"), (f32::INFINITY, "inf")];
+    on_device(|rig| {
+        rig.cases(bad, |(rate, shown)| {
+            let words = ["`rate` holds", shown, "0 or more"];
+            for rule in [Rule::Sgd, Rule::AdamW] {
+                let pair = Pair::new(rig, OptimiserOptions::new(rule, 0.5))?;
+                pair.optimiser.rate().write(&[rate])?;
+                let before = serialize(&pair.optimiser.state(), &[])?;
+                assert_refused(pair.step([3.0, 4.0]), &words);
+                assert_close("weights", &pair.both, &Array::row(&[1.0, 1.0]), Exact);
+                assert!(serialize(&pair.optimiser.state(), &[])? == before, "the state moved");
+            }
+            let (rate, ones) =
+                (rig.input(F32, &Array::row(&[rate.into()])), Array::full(&[1, 2], 1.0));
+            let (table, d_y) = (rig.variable(F32, &ones), rig.input(F32, &ones));
+            let (ids, rate) = (rig.variable(U32, &Array::row(&[0.0])), Scalar::Tensor(&rate));
+            let sgd = rig.run(|rec| {
+                ops::embedding_sgd(rec, &ids, &d_y, &table, rate, &Embedding::default())
+            });
+            assert_refused(sgd, &words);
+            assert_close("table", &table, &ones, Exact);
+            let drawn = rig.run(|rec| ops::sample(rec, &d_y, &ids, rate, &Random::new(0)));
+            assert_refused(drawn, &["`temperature` holds", shown]);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_loss_scale_that_no_backward_pass_starts_from_is_refused() {
+    on_device(|rig| {
+        let pair = Pair::new(rig, OptimiserOptions::new(Rule::Sgd, 1.0).loss_scaling(true))?;
+        assert_refused(pair.step([1.0, 1.0]), &["`loss_scaling`", "`Optimiser::d_loss`"]);
         Ok(())
     });
 }

@@ -6,9 +6,9 @@ use vkseq::DType::{F32, I32};
 use vkseq::ops::{
     self, Cell, CellWeights, Random, Recurrent, RecurrentPath, RecurrentShape, Reset, State, Update,
 };
-use vkseq::{Capabilities, FastPath, ProgramOptions, Result};
+use vkseq::{ProgramOptions, Result};
 use vkseq_tests::Tolerance::{OfEach, OfLargest};
-use vkseq_tests::{Array, Rig, assert_close, bytes_of, device_options, on_device, on_device_with};
+use vkseq_tests::{Array, Rig, assert_close, bytes_of, on_device};
 
 use super::PATHS;
 use super::dropout_masks::masks;
@@ -174,31 +174,6 @@ fn groups_that_do_not_run_together_are_rescued_also_when_the_state_is_replaced()
         }
         model.assert_outputs(&outputs)
     });
-}
-
-/// A CPU driver needs no rescue only where all cells are in one subgroup. A GPU never does.
-#[test]
-fn messages_arrive_with_the_polling_of_each_gpu() {
-    for name in Capabilities::DESCRIBED {
-        on_device_with(&device_options().plan_like(Capabilities::described(name)), |rig| {
-            let cases = [
-                (Cell::Lstm, 1, 3, false),
-                (Cell::GRU, 1, 4, false),
-                (Cell::Lstm, 3, 99, false),
-                (Cell::GRU, 70, 61, true),
-            ];
-            let count = if rig.is_on_cpu() { 2 } else { cases.len() };
-            rig.cases(cases.into_iter().take(count), |(cell, batch, hidden, f16)| {
-                let shape = RecurrentShape::new(9, batch, 5, hidden).f16(f16);
-                let model =
-                    Model::new(rig, shape, Recurrent::new(cell).path(RecurrentPath::Resident))?;
-                assert_eq!(model.plan()?.forward.path, RecurrentPath::Resident);
-                model.check()?;
-                assert!(rig.device.capabilities().has(FastPath::Resident), "it was rescued");
-                Ok(())
-            })
-        });
-    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod dropout_masks;
 mod edges;
+mod hand_over;
 mod large_steps;
 mod model;
 mod padding;

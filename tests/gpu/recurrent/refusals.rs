@@ -83,6 +83,14 @@ fn a_backward_pass_needs_what_its_own_forward_pass_saved() {
         assert_refused(backward(4, &saved, none), &["`saved` is empty"]);
         model.forward(&mut rig.device.record(), &outputs, Some(&mut saved))?;
         assert_refused(backward(3, &saved, none), &["`saved`", "steps: 4", "steps: 3"]);
+        let other = Model::new(rig, RecurrentShape::new(4, 3, 8, 12), Recurrent::new(Cell::GRU))?;
+        for (x, weights, words) in
+            [(&other.x, &weights, "another tensor"), (&model.x, &other.tensors()?, "other weights")]
+        {
+            let rec = &mut rig.device.record();
+            let refusal = ops::recurrent_backward(rec, x, weights, &saved, None, None, &none);
+            assert_refused(refusal, &["`saved`", words]);
+        }
         assert_refused(
             backward(4, &saved, none.x(Gradient::Set(&outputs[0]))),
             &["`d_x`", "[4, 3, 8]"],

@@ -2,7 +2,7 @@
 
 use vkseq_shaders::windows::{contraction, depthwise, direct, matrices, tiled};
 
-use super::{Contraction, K, M, N};
+use super::{Contraction, DIRECT_SLOWDOWN, K, M, N};
 use crate::architecture::Prices;
 use crate::ops::Precision;
 use crate::ops::matmul::{Plan, Sizes};
@@ -80,7 +80,8 @@ impl Contraction {
             };
             rec.launch(
                 kernel,
-                Grid::items(planes * m * n, direct::THREADS / teams.team).flops(8 * flops),
+                Grid::items(planes * m * n, direct::THREADS / teams.team)
+                    .flops(DIRECT_SLOWDOWN * flops),
             )?;
         } else {
             let tiles = planes * m.div_ceil(plan.size[0]) * n.div_ceil(plan.size[1]);
@@ -171,7 +172,8 @@ impl Contraction {
             lead,
         };
         let runs = self.groups() * self.sizes()[M] * batch * lines * places.div_ceil(4);
-        rec.launch(kernel, Grid::items(runs, depthwise::THREADS))
+        let flops = 2 * 4 * runs * self.sizes()[K];
+        rec.launch(kernel, Grid::items(runs, depthwise::THREADS).at_least(flops))
     }
 
     fn has_halves(&self, rec: &Recorder) -> bool {

@@ -14,6 +14,10 @@ use super::{Activation, Expression, Precision};
 use crate::record::flops_per_dispatch;
 use crate::{DType, Recorder, Result, Tensor, limits};
 
+/// How much longer a product takes without tiles, which one with a shorter side may have to do.
+const DIRECT_SLOWDOWN: usize = 8;
+const NARROWEST_TILE: usize = 16;
+
 /// The places of the three indices in lists.
 pub(super) const M: usize = 0;
 pub(super) const N: usize = 1;
@@ -165,9 +169,12 @@ impl Contraction {
         let ([m, n, k], device) = (self.sizes(), rec.capabilities());
         let results = m.saturating_mul(n).saturating_mul(self.groups());
         let longest = device.loop_turns.map_or(limits::ELEMENTS / 2, |turns| turns / 16);
+        let slowdown = if m.min(n) < NARROWEST_TILE { DIRECT_SLOWDOWN } else { 1 };
         let cut = if k > longest {
             largest(&[K])
-        } else if results > limits::ELEMENTS / 2 || 2 * results * k > flops_per_dispatch(device) {
+        } else if results > limits::ELEMENTS / 2
+            || 2 * slowdown * results * k > flops_per_dispatch(device)
+        {
             largest(if self.may_split && k > results { &[K] } else { &[M, N] })
         } else {
             None

@@ -5,7 +5,7 @@ use std::ops::Range;
 use vkseq_shaders::embedding::{add_atomically, contributions, radix, sum_runs};
 
 use super::ids::Ids;
-use super::shards;
+use super::{FLOPS_PER_ELEMENT, most_ids, shards};
 use crate::ops::operation::is_wide;
 use crate::ops::strided::Write;
 use crate::ops::{Scan, scan};
@@ -51,9 +51,15 @@ impl Scatter<'_> {
             });
         }
         let sorted = rec.label("sort", |rec| sort(rec, entries, ids.table_rows))?;
-        shards
-            .iter()
-            .try_for_each(|(table, rows)| self.sum_runs(rec, table, rows, &sorted, self.d_y))
+        let most = most_ids(rec, width);
+        for first in (0..count).step_by(most) {
+            let entries = &sorted.slice(0, first..count.min(first + most))?;
+            let scatter = Self { write: if first == 0 { self.write } else { Write::Add }, ..*self };
+            for (table, rows) in &shards {
+                scatter.sum_runs(rec, table, rows, entries, self.d_y)?;
+            }
+        }
+        Ok(())
     }
 
     fn sum_runs(
@@ -88,7 +94,8 @@ impl Scatter<'_> {
             half: table.dtype() == DType::F16,
             wide: is_wide(width, [table, rows]),
         };
-        rec.launch(kernel, Grid::items(chunks * width.div_ceil(4), sum_runs::THREADS))?;
+        let grid = Grid::items(chunks * width.div_ceil(4), sum_runs::THREADS);
+        rec.launch(kernel, grid.at_least(count * width * FLOPS_PER_ELEMENT))?;
         next.map_or(Ok(()), |(entries, rows)| self.sum_runs(rec, table, shard, &entries, &rows))
     }
 }

@@ -51,15 +51,12 @@ impl Ids {
             if mean && scales.is_some() {
                 return Err(op.refuse("scales", "cannot be used with the mode mean; sum instead"));
             }
-            if skip_padding && padding_id.is_none() {
-                return Err(op.refuse("skip_padding", "is set, but there is no `padding_id`"));
-            }
             let scales = op.read_optional("scales", scales, ids.shape())?;
             Ok(DenseBags {
                 offsets: op.read_integers("offsets", offsets)?,
                 scales,
                 mean,
-                skip_padding,
+                skip_padding: skip_padding && padding_id.is_some(),
             })
         });
         let bags = bags.transpose()?;

@@ -3,7 +3,7 @@
 use vkseq_shaders::embedding::{bag, lookup};
 
 use super::ids::Ids;
-use super::shards;
+use super::{FLOPS_PER_ELEMENT, most_ids, shards};
 use crate::ops::operation::is_wide;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -45,6 +45,7 @@ pub(super) fn record_bags(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Ten
     let (width, positions) = (table.shape()[1], ids.ids.len());
     // One bag may hold every id, and one thread walks it, so a dispatch takes only so many.
     let window = rec.capabilities().loop_turns.map_or(1 << 20, |turns| turns / 8);
+    let window = window.min(most_ids(rec, width));
     let padding_before = ids.padding_before(rec)?;
     for (shard, (table, rows)) in shards(rec, table)?.iter().enumerate() {
         for first in (0..positions.max(1)).step_by(window) {
@@ -76,10 +77,10 @@ pub(super) fn record_bags(rec: &mut Recorder, table: &Tensor, ids: &Ids, y: &Ten
                 half: table.dtype() == DType::F16,
                 wide: is_wide(width, [table, y]),
             };
-            rec.launch(
-                kernel,
-                Grid::items(bags.offsets.len() * width.div_ceil(4).max(1), bag::THREADS),
-            )?;
+            let taken = window.min(positions - first);
+            let grid = Grid::items(bags.offsets.len() * width.div_ceil(4).max(1), bag::THREADS);
+            let grid = grid.at_least(taken * width * FLOPS_PER_ELEMENT);
+            rec.launch(kernel, grid.in_series(taken / bag::IN_FLIGHT))?;
         }
     }
     Ok(())

@@ -8,8 +8,12 @@ use super::operation::is_wide;
 use super::strided::Write;
 use super::{Gradient, Operation, Scalar, fill, operation};
 use crate::error::within_limit;
+use crate::record::flops_per_dispatch;
 use crate::{DType, Recorder, Result, Tensor, limits};
 use ids::Ids;
+
+/// What the read of an element of a row counts as, since a bag binds far less than it reads.
+const FLOPS_PER_ELEMENT: usize = 40;
 
 /// The options of [`embedding`], its gradient and its fused update.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,8 +24,7 @@ pub struct Embedding<'a> {
     pub count: Option<&'a Tensor>,
     /// Reduces the rows of each bag to one.
     pub bags: Option<Bags<'a>>,
-    /// An id whose row gets no gradient. It is still looked up, and counts in a bag unless
-    /// [`Bags::skip_padding`] is set.
+    /// An id whose row gets no gradient. It is still looked up, but bags [leave it out](Bags::skip_padding).
     pub padding_id: Option<usize>,
 }
 
@@ -37,7 +40,7 @@ pub struct Bags<'a> {
     pub mean: bool,
     /// A factor for each id, for sums only.
     pub scales: Option<&'a Tensor>,
-    /// Leaves [`Embedding::padding_id`] out of each sum and mean, as `nn.EmbeddingBag` does.
+    /// Leaves [`Embedding::padding_id`] out of each sum and mean, as `nn.EmbeddingBag` does. On by default.
     pub skip_padding: bool,
 }
 
@@ -46,7 +49,7 @@ setters!(Bags<'a> { mean: bool, skip_padding: bool; scales: Option<&'a Tensor> }
 impl<'a> Bags<'a> {
     /// Plain sums.
     pub fn new(offsets: &'a Tensor) -> Self {
-        Self { offsets, mean: false, scales: None, skip_padding: false }
+        Self { offsets, mean: false, scales: None, skip_padding: true }
     }
 }
 
@@ -198,4 +201,10 @@ fn shards(rec: &Recorder, table: &Tensor) -> Result<Vec<(Tensor, std::ops::Range
     let most = ((device.binding_bytes - device.binding_alignment - 4) / row_bytes).max(1);
     let ranges = (0..rows.max(1)).step_by(most).map(|first| first..rows.min(first + most));
     ranges.map(|range| Ok((table.slice(0, range.clone())?, range))).collect()
+}
+
+/// How many rows of this width one dispatch has the time for. Slices of so many entries stay aligned.
+fn most_ids(rec: &Recorder, width: usize) -> usize {
+    let most = flops_per_dispatch(rec.capabilities()) / (FLOPS_PER_ELEMENT * width.max(1));
+    most.max(1).next_multiple_of(rec.capabilities().binding_alignment)
 }

@@ -4,7 +4,7 @@ use vkseq_shaders::expression::evaluate::{self as kernel, MOST_INPUTS, MOST_STEP
 
 use crate::layout::Axes;
 use crate::ops::Activation;
-use crate::ops::pieces::{Piece, bindable};
+use crate::ops::pieces::{Piece, bindable_in_time};
 use crate::ops::walk::Walk;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -50,6 +50,21 @@ impl Value {
             Self::Plain { operands, .. } => operands,
             Self::Curve { operands, .. } => operands,
             _ => &[],
+        }
+    }
+
+    fn flops(&self) -> usize {
+        use kernel::{DIVIDE, MODULO, POWER, REMAINDER};
+        match *self {
+            // These loop over the bits.
+            Self::Plain {
+                function: DIVIDE | REMAINDER | MODULO | POWER,
+                on_integers: true,
+                ..
+            } => 2000,
+            Self::Plain { function: REMAINDER | MODULO | POWER, .. } => 400,
+            Self::Plain { function: DIVIDE | kernel::COSINE.., .. } | Self::Curve { .. } => 80,
+            _ => 4,
         }
     }
 
@@ -140,9 +155,15 @@ impl Lowered {
         if let Source::Tensor(number) = source { Some(&self.tensors[number]) } else { None }
     }
 
+    /// For each element, at most.
+    fn flops(&self, cone: &Cone) -> usize {
+        cone.values.iter().map(|&at| self.values[at].flops()).sum()
+    }
+
     fn dispatch(&self, rec: &mut Recorder, cone: &Cone, y: &Tensor) -> Result<()> {
         let read = self.sources(cone).filter_map(|(source, _)| self.tensor(source));
-        let pieces = bindable(rec, &Vec::from_iter([y].into_iter().chain(read)))?;
+        let pieces =
+            bindable_in_time(rec, &Vec::from_iter([y].into_iter().chain(read)), self.flops(cone))?;
         pieces.iter().try_for_each(|piece| self.launch(rec, cone, piece, &piece.of(y)?))
     }
 
@@ -201,7 +222,8 @@ impl Lowered {
             has_powers: uses(&[kernel::POWER, kernel::POWER | kernel::ON_INTEGERS]),
             wide,
         };
-        rec.launch(kernel, Grid::items(y.len(), kernel::THREADS * if wide { 4 } else { 1 }))
+        let grid = Grid::items(y.len(), kernel::THREADS * if wide { 4 } else { 1 });
+        rec.launch(kernel, grid.at_least(y.len() * self.flops(cone)))
     }
 
     /// A value as a step of the kernel, unless it is a source. Its numbers are added to `words`.

@@ -112,6 +112,8 @@ methods! {
     cos() = Function::Plain(kernel::COSINE);
     /// The arc tangent.
     atan() = Function::Plain(kernel::ARC_TANGENT);
+    /// The angle of the point `(x, self)`, from -π to π.
+    atan2(x) = Function::Plain(kernel::ANGLE);
     /// The error function.
     erf() = Function::Plain(kernel::ERROR_FUNCTION);
     /// Rounded down.
@@ -120,6 +122,8 @@ methods! {
     ceil() = Function::Plain(kernel::CEILING);
     /// Rounded to the nearest whole number, and a half to the even one.
     round() = Function::Plain(kernel::ROUND);
+    /// Rounded to the nearest bf16, and still an f32.
+    round_to_bf16() = Function::Plain(kernel::ROUND_TO_BF16);
     /// Whether it is NaN.
     is_nan() = Function::Plain(kernel::IS_NAN);
     /// Whether it is either infinity.

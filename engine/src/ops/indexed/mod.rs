@@ -3,6 +3,7 @@
 mod gather;
 mod lookup;
 mod pad;
+mod range;
 mod scatter;
 mod top_k;
 

@@ -12,6 +12,8 @@ use crate::ops::{Extreme, operation};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
+const FLOPS_PER_LOOK: usize = 20;
+
 /// The `k` largest or smallest elements along an axis, best first, and their indices. The outputs have
 /// the shape of `x` with `k` along that axis, and either may be left out. `x` has any type. NaN is the largest.
 ///
@@ -85,6 +87,8 @@ pub(in crate::ops) fn best_indices(
                 });
             before.and_then(|before| Ok([before, after?]))
         };
+        // An entry finds its rank by a binary search in each of the other runs.
+        let flops = FLOPS_PER_LOOK * FAN_IN * (1 + k.min(cover).ilog2() as usize);
         let too_long =
             |piece: &Piece| Ok(parts(piece)?.iter().find_map(|part| axis_past_binding(rec, part)));
         for piece in halved(&[rows, runs], too_long)? {
@@ -99,6 +103,7 @@ pub(in crate::ops) fn best_indices(
                 last_of_equals: options.last,
                 rows: x.shape()[0],
                 entries: x.shape()[1],
+                first_entry: 0,
                 width: width.min(piece.range(1).end * merged_cover) - first,
                 first,
                 cover,
@@ -107,7 +112,16 @@ pub(in crate::ops) fn best_indices(
                 y_pitch: merged.shape()[1],
                 merged_pitch: pitches[1],
             };
-            rec.launch(kernel, Grid::items(x.shape()[0] * x.shape()[1], kernel::THREADS))?;
+            let too_slow = |part: &Piece| Ok(part.axis_past_time(rec, flops * kernel.rows));
+            for part in halved(&[kernel.entries], too_slow)? {
+                let count = kernel.rows * part.len();
+                let kernel = kernel::Kernel {
+                    entries: part.len(),
+                    first_entry: part.range(0).start,
+                    ..kernel
+                };
+                rec.launch(kernel, Grid::items(count, kernel::THREADS).at_least(count * flops))?;
+            }
         }
         if runs == 1 {
             return Ok(best);

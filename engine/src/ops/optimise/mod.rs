@@ -55,7 +55,7 @@ impl<'a> Sgd<'a> {
     pub(crate) fn step(&self, rec: &mut Recorder, all: &[Trained<'_>]) -> Result<()> {
         operation(rec, "sgd", |op| {
             let Self { rate, weight_decay, clip } = *self;
-            let rate = Some(op.read_amount("rate", rate)?);
+            let rate = Some(read_rate(op, rate)?);
             Update { rule: kernel::SGD, rate, weight_decay, clip, ..Update::default() }
                 .record(op, all.iter().map(|&trained| ("parameter", trained)))
         })
@@ -101,8 +101,7 @@ impl<'a> AdamW<'a> {
             if !betas.iter().all(|beta| (0.0..1.0).contains(beta)) {
                 return Err(op.refuse("betas", format!("is {betas:?}; expected 0 to just under 1")));
             }
-            let (rate, steps) =
-                (Some(op.read_amount("rate", rate)?), Some(op.read_scalar("steps", steps)?));
+            let (rate, steps) = (Some(read_rate(op, rate)?), Some(op.read_scalar("steps", steps)?));
             Update { rule: kernel::ADAMW, rate, steps, betas, eps, weight_decay, clip }
                 .record(op, all.iter().map(|&trained| ("parameter", trained)))
         })
@@ -245,6 +244,12 @@ pub fn update_loss_scale(
             Grid::groups(1),
         )
     })
+}
+
+/// The kernel gets a bad rate as it is, since it then leaves the moments alone too.
+fn read_rate(op: &mut Operation<'_>, rate: Scalar<'_>) -> Result<Tensor> {
+    let checked = op.read_amount("rate", rate)?;
+    Ok(if let Scalar::Tensor(given) = rate { given.clone() } else { checked })
 }
 
 fn single<'a>(

@@ -182,7 +182,7 @@ impl<'a> Backward<'a> {
         let (stack, Ready { forward, d_y, d, alarm, .. }) = (&self.stack, ready);
         let (stages, own) = (stack.stages(), &self.sweeps[job.sweep]);
         let order = (1..=stages.len()).rev().map(|after| after % stages.len());
-        for span in stack.plan.sweep.spans(job.times.len(), order) {
+        for span in stack.plan.sweep.spans(op.capabilities(), job.times.len(), order) {
             let undone = (span.stage + stages.len() - 1) % stages.len();
             let unit_backward = unit_backward::Arguments {
                 saved: forward.saved.as_ref().expect("training saves values"),

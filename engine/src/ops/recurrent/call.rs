@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::forward::Forward;
-use super::history::{Allocate, Histories, Pass};
+use super::history::{Allocate, Histories, Pass, identities};
 use super::planner::Plan;
 use super::shape::{self, time_first};
 use super::stack::{Lengths, Stack};
@@ -11,7 +11,7 @@ use super::{CellWeights, Recurrent, RecurrentShape, Saved, State, whole_step};
 use crate::ops::dropout::{Mask, check_rate};
 use crate::ops::lengths::checked_lengths;
 use crate::ops::strided::{Write, record_copy};
-use crate::ops::{Operation, Random, operation};
+use crate::ops::{Expression, Operation, Random, Scalar, advance, operation};
 use crate::{DType, Recorder, Result, Tensor};
 
 /// A stack of recurrent layers over a sequence. Only the input must be given.
@@ -38,6 +38,8 @@ pub struct Recurrence<'a> {
     first: Option<&'a State>,
     last: Option<&'a State>,
     saved: Option<&'a mut Saved>,
+    /// A layer's count of its passes, for dropout that has no counter on the device.
+    passes: Option<Tensor>,
 }
 
 impl<'a> Recurrence<'a> {
@@ -51,6 +53,7 @@ impl<'a> Recurrence<'a> {
             first: None,
             last: None,
             saved: None,
+            passes: None,
         }
     }
 
@@ -91,12 +94,17 @@ impl<'a> Recurrence<'a> {
 
     /// Sets [`Recurrent::dropout`](Recurrent#structfield.dropout).
     pub fn dropout(self, rate: f32, random: Random<'a>) -> Self {
-        Self { options: self.options.dropout((rate, random)), ..self }
+        Self { options: self.options.dropout((rate, random)), passes: None, ..self }
+    }
+
+    /// Each replay then adds one to this u32, and that to the counter of dropout.
+    pub(crate) fn counted_in(self, passes: Tensor) -> Self {
+        Self { passes: Some(passes), ..self }
     }
 
     /// Checks the arguments, and records the pass.
     pub fn record(self, rec: &mut Recorder) -> Result<()> {
-        let Self { weights, options, x, y, first, last, saved } = self;
+        let Self { weights, options, x, y, first, last, saved, passes } = self;
         let (weights, options) = (&*weights, &options);
         operation(rec, options.cell.description().names[0], |op| {
             let x = x.ok_or_else(|| op.refuse("x", "is not given; call `input`"))?;
@@ -104,7 +112,8 @@ impl<'a> Recurrence<'a> {
             let first = shape.read_state(op, ["h0", "c0"], first, options)?;
             let is_one_dispatch =
                 saved.is_none() && whole_step::suits(op.capabilities(), &shape, options);
-            let stack = (!is_one_dispatch).then(|| read_stack(op, shape, options)).transpose()?;
+            let stack =
+                (!is_one_dispatch).then(|| read_stack(op, shape, options, passes)).transpose()?;
 
             let y = y.map(|y| {
                 op.output("y", y)?.floats()?.shaped(&shape.of_output(x, options))?;
@@ -127,7 +136,7 @@ impl<'a> Recurrence<'a> {
             let mut memory = Vec::new();
             let pass = saved
                 .as_deref()
-                .map(|saved| keep(op, &mut stack, &saved.memory, &mut memory))
+                .map(|saved| keep(op, &mut stack, x, weights, &saved.memory, &mut memory))
                 .transpose()?;
             Forward::new(op, &stack, pass.as_ref(), weights, sequences, [first, last])?
                 .record(op)?;
@@ -143,17 +152,22 @@ fn read_stack(
     op: &mut Operation<'_>,
     shape: RecurrentShape,
     options: &Recurrent<'_>,
+    passes: Option<Tensor>,
 ) -> Result<Stack> {
     let lengths =
         options.lengths.map(|lengths| checked_lengths(op, lengths, [shape.steps, shape.batch]));
     let lengths = lengths.transpose()?.map(Lengths::new).transpose()?;
     options.dropout.iter().try_for_each(|&(rate, _)| check_rate(op, "dropout", rate))?;
     let mask = match options.dropout {
-        Some((rate, random)) if rate > 0.0 && shape.layers > 1 => Some(Mask {
-            rate,
-            seed: random.key(),
-            counter: op.read_scalar("counter", random.counter)?,
-        }),
+        Some((rate, random)) if rate > 0.0 && shape.layers > 1 => {
+            let mut counter = op.read_scalar("counter", random.counter)?;
+            if let (Scalar::Constant(_), Some(passes)) = (random.counter, &passes) {
+                let [first, count] = Expression::inputs();
+                counter = (first + count).computed(op, &[&counter, passes], DType::U32, &[1])?;
+                advance(op, passes, 1, None)?;
+            }
+            Some(Mask { rate, seed: random.key(), counter })
+        }
         _ => None,
     };
     let plan = Plan::forward(op.capabilities(), &shape, options)?;
@@ -164,6 +178,8 @@ fn read_stack(
 fn keep(
     op: &mut Operation<'_>,
     stack: &mut Stack,
+    x: &Tensor,
+    weights: &[CellWeights],
     spare: &[Tensor],
     memory: &mut Vec<Tensor>,
 ) -> Result<Pass> {
@@ -203,5 +219,11 @@ fn keep(
     let histories = histories.collect::<Result<_>>()?;
     let inputs = (1..layers)
         .map(|_| allocate(stack.layer_type(), &[steps, batch, directions * stack.shape.output()]));
-    Ok(Pass { inputs: inputs.collect::<Result<_>>()?, histories, stack: stack.clone() })
+    Ok(Pass {
+        inputs: inputs.collect::<Result<_>>()?,
+        histories,
+        stack: stack.clone(),
+        x: x.identity(),
+        weights: identities(weights),
+    })
 }

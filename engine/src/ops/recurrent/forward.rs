@@ -204,7 +204,7 @@ impl Sweep<'_> {
     ) -> Result<()> {
         let (Ready { from_input, histories, alarm }, stages, steps) =
             (ready, stack.stages(), job.times.len());
-        for span in stack.plan.sweep.spans(steps, 0..stages.len()) {
+        for span in stack.plan.sweep.spans(op.capabilities(), steps, 0..stages.len()) {
             let (stage, next) = (&stages[span.stage], (span.stage + 1) % stages.len());
             let from_input = &from_input.slice(2, stage.rows().start..)?;
             let bias =

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::stack::{Job, Stack};
-use super::{RecurrentPath, SweepPlan};
+use super::{CellWeights, RecurrentPath, SweepPlan};
 use crate::ops::strided::{Write, record_copy, record_fill};
+use crate::tensor::Identity;
 use crate::{DType, Recorder, Result, Tensor, f16};
 
 /// What a training forward pass leaves for [`recurrent_backward`](super::recurrent_backward).
@@ -25,6 +26,14 @@ pub(super) struct Pass {
     pub histories: Vec<Histories>,
     /// The input of each layer but the first.
     pub inputs: Vec<Tensor>,
+    /// What the forward pass read. The backward pass must be given the same.
+    pub x: Identity,
+    pub weights: Vec<Identity>,
+}
+
+/// In the order in which [`Pass`] has them.
+pub(super) fn identities(weights: &[CellWeights]) -> Vec<Identity> {
+    weights.iter().flat_map(CellWeights::named).map(|(_, weight)| weight.identity()).collect()
 }
 
 /// `[steps + 1, batch, padded width]`. A step reads one slot and writes the next in its direction.

@@ -83,6 +83,14 @@ pub fn recurrent_backward(
                     op.refuse("saved", format!("is of {:?}; expected {shape:?}", pass.stack.shape))
                 );
             }
+            if history::identities(weights) != pass.weights {
+                return Err(op.refuse("saved", "is from the forward pass of other weights"));
+            }
+            if x.identity() != pass.x {
+                return Err(
+                    op.refuse("saved", "is from a forward pass over another tensor than `x`")
+                );
+            }
             d_y.iter().try_for_each(|d_y| {
                 op.input("d_y", d_y)?.floats()?.shaped(&shape.of_output(x, options)).map(drop)
             })?;

@@ -6,7 +6,7 @@ use super::{Recurrent, RecurrentPath, RecurrentShape, SweepPlan};
 use crate::architecture::{Prices, Scheduling};
 use crate::error::within_limit;
 use crate::ops::Precision;
-use crate::record::flops_per_dispatch;
+use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
 use crate::{Capabilities, DType, Error, Result};
 
 /// The most scratch for the chunks that are in the works at one time.
@@ -133,6 +133,7 @@ impl SweepPlan {
         let turns = self.rescue.iter().chain([&tiling]).map(Tiling::loop_turns).fold(1, usize::max);
         let flops = Work { batch: work.batch.max(FEW_GROUPS), ..work }.flops().max(1);
         (flops_per_dispatch(device) / flops)
+            .min(STEPS_PER_DISPATCH)
             .min(device.loop_turns.map_or(usize::MAX, |most| most / turns))
     }
 }

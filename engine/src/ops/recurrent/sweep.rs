@@ -46,6 +46,7 @@ impl SweepPlan {
     /// The dispatches for a chunk of `steps`, with the stages in this order.
     pub(super) fn spans(
         &self,
+        device: &Capabilities,
         steps: usize,
         order: impl Iterator<Item = usize> + Clone,
     ) -> Vec<Span> {
@@ -58,7 +59,9 @@ impl SweepPlan {
             products: Some((work, rescue)),
             ..span(0, 0..steps)
         });
-        [span(0, 0..steps)].into_iter().chain(rescue).collect()
+        // Each prefix finds the messages of all but its last step there already.
+        let shortest = if device.resident_in_turn && rescue.is_some() { 1 } else { steps };
+        (shortest..=steps).map(|end| span(0, 0..end)).chain(rescue).collect()
     }
 }
 
@@ -168,6 +171,7 @@ impl Span {
         let flops = self.steps.len() * Work { batch: work.batch.max(FEWEST_ROWS), ..*work }.flops();
         let share = if tiling.path == Path::Resident { tiling.share(&device.into()) } else { 0.0 };
         let grid = Grid::new(tiling.groups[0], tiling.groups[1], 1).flops(flops).resident(share);
+        let grid = grid.in_series(self.steps.len());
         Ok((Source::Products { sweep, matrices: work.side.is_some() }, grid))
     }
 

@@ -143,7 +143,9 @@ impl Pass {
             adjacent,
             accumulate: self.write == Write::Add && partial.is_none(),
         };
-        rec.launch(kernel, Grid::items(totals, kernel::THREADS / splits))?;
+        // A broadcast view is read as often as it repeats.
+        let grid = Grid::items(totals, kernel::THREADS / splits).at_least(10 * x.len());
+        rec.launch(kernel, grid)?;
         partial.map_or(Ok(()), |partial| self.record_bound(rec, &partial, y))
     }
 }

@@ -7,6 +7,9 @@ use crate::ops::{Operation, operation};
 use crate::record::Grid;
 use crate::{Recorder, Result, Tensor, limits};
 
+/// With its sine and cosine.
+const FLOPS_PER_TERM: usize = 40;
+
 /// The options of [`dft`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -45,14 +48,16 @@ impl Dft {
         }
         let leading = y.shape().len() - 2;
         let x = &x.slice(-2, ..x.shape()[leading].min(self.length))?;
-        let too_long = |piece: &Piece| {
+        let too_long = |piece: &Piece| -> Result<_> {
             Ok([piece.of(x)?, piece.of(y)?].iter().find_map(|part| axis_past_binding(rec, part)))
         };
-        let pieces = halved(&y.shape()[..leading], |piece| {
-            too_long(piece).map(|axis| axis.filter(|&axis| axis < leading))
-        })?;
         let (radices, threads) =
             (radices(self.length), self.length.next_power_of_two().clamp(32, 256));
+        let flops = FLOPS_PER_TERM * self.length * radices.iter().sum::<usize>();
+        let pieces = halved(&y.shape()[..leading], |piece| {
+            let past_binding = too_long(piece)?.filter(|&axis| axis < leading);
+            Ok(past_binding.or_else(|| piece.axis_past_time(rec, flops)))
+        })?;
         pieces.iter().try_for_each(|piece| {
             let (x, y) = (&piece.of(x)?, &piece.of(y)?);
             let walk = Walk::new(&y.shape()[..leading], &[y.strides(), x.strides()]);
@@ -75,8 +80,7 @@ impl Dft {
                 radices: std::array::from_fn(|stage| radices.get(stage).copied().unwrap_or(1)),
                 threads,
             };
-            let terms = self.length * radices.iter().sum::<usize>();
-            rec.launch(kernel, Grid::groups(walk.count()).flops(40 * terms * walk.count()))
+            rec.launch(kernel, Grid::groups(walk.count()).flops(flops * walk.count()))
         })
     }
 }

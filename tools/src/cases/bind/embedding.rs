@@ -14,7 +14,7 @@ pub fn bag(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attributes)
         (case.input("ids")?, case.input("offsets")?, case.optional("scales"));
     let bags = Bags::new(&offsets)
         .mean(attributes.choice("mode", &[("sum", false), ("mean", true)])?)
-        .skip_padding(attributes.flag("skip_padding")?)
+        .skip_padding(attributes.take("skip_padding")?.unwrap_or(true))
         .scales(scales.as_ref());
     gather(rec, case, attributes, &ids, offsets.shape(), Embedding::default().bags(bags))
 }

@@ -66,7 +66,7 @@ pub fn layer_norm(
     let defaults = LayerNorm::default();
     let options = defaults
         .axis(attributes.take("axis")?.unwrap_or(defaults.axis))
-        .eps(attributes.take("eps")?.unwrap_or(defaults.eps))
+        .eps(attributes.take::<f32>("eps")?)
         .activation(attributes.activation()?)
         .weight(weight.as_ref())
         .bias(bias.as_ref());
