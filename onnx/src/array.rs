@@ -69,7 +69,27 @@ impl Array {
         if element_type == self.element_type {
             return self.clone();
         }
-        Self::of(element_type, &self.shape, (0..self.len()).map(|at| self.get(at)))
+        Self::of(element_type, &self.shape, self.numbers())
+    }
+
+    /// Like [`cast`](Self::cast), but refuses to wrap an integer, to cut off a fraction or to overflow a float.
+    /// Any other whole number than zero is true. The error gives it this `name`.
+    pub fn checked_cast(&self, element_type: ElementType, name: &str) -> Result<Self> {
+        if element_type == self.element_type {
+            return Ok(self.clone());
+        }
+        let cast = self.cast(element_type);
+        let is_kept = |old: Number, new: Number| match new {
+            Number::Float(new) => new.is_finite() || !old.float().is_finite(),
+            _ if old.float().fract() != 0.0 => false,
+            Number::Integer(new) => new == old.whole() || element_type == ElementType::Bool,
+        };
+        let lost = self.numbers().zip(cast.numbers()).position(|(old, new)| !is_kept(old, new));
+        lost.map_or(Ok(cast), |at| {
+            let problem =
+                format!("holds {} at position {at}, which is no {element_type}", self.get(at));
+            Err(Error::argument(name, problem))
+        })
     }
 
     /// A tensor in device memory, of the type that [holds](ElementType::dtype) this one's.
@@ -123,6 +143,10 @@ impl Array {
         self.element_type.read(&self.bytes[at * size..][..size])
     }
 
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = Number> {
+        (0..self.len()).map(|at| self.get(at))
+    }
+
     /// A view of it, made dense.
     pub(crate) fn viewed(&self, view: &Layout) -> Self {
         if !view.is_dense() {
@@ -166,6 +190,7 @@ from_numbers! {
     bool => Bool, Integer;
     i32 => I32, Integer;
     i64 => I64, Integer;
+    u64 => U64, Integer;
     f32 => F32, Float;
     f64 => F64, Float;
 }

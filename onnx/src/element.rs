@@ -1,6 +1,7 @@
 //! The types of a model's elements, and single elements on the host.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use bytemuck::pod_read_unaligned as read;
 use half::{bf16, f16};
@@ -26,10 +27,11 @@ pub enum ElementType {
     F64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Holds an element of any type exactly.
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Number {
     Float(f64),
-    Integer(i64),
+    Integer(i128),
 }
 
 impl ElementType {
@@ -43,7 +45,7 @@ impl ElementType {
         }
     }
 
-    /// The type that holds it on the device. Booleans are 0 and 1, and f64 is computed as f32.
+    /// The type that holds it on the device. Booleans are 0 and 1, and a u64 keeps its bits.
     pub const fn dtype(self) -> DType {
         match self {
             Self::Bool | Self::U8 => DType::U8,
@@ -55,8 +57,35 @@ impl ElementType {
         }
     }
 
+    /// The one that is the same as a type of the device's.
+    pub(crate) const fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::F16 => Self::F16,
+            DType::U8 => Self::U8,
+            DType::U32 => Self::U32,
+            DType::I32 => Self::I32,
+            DType::I64 => Self::I64,
+            _ => Self::F32,
+        }
+    }
+
     pub(crate) const fn is_float(self) -> bool {
         self.dtype().is_float()
+    }
+
+    /// Whether it is a float of 16 bits. Those only store values: arithmetic on them is in f32.
+    pub(crate) const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// The values of an integer type, or of a boolean.
+    pub(crate) fn range(self) -> RangeInclusive<i128> {
+        let count = 1 << (8 * self.size());
+        match self {
+            Self::Bool => 0..=1,
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => 0..=count - 1,
+            _ => -count / 2..=count / 2 - 1,
+        }
     }
 
     /// By its number in `TensorProto.DataType`.
@@ -93,7 +122,8 @@ impl ElementType {
             Self::I16 => Integer(read::<i16>(bytes).into()),
             Self::U32 => Integer(read::<u32>(bytes).into()),
             Self::I32 => Integer(read::<i32>(bytes).into()),
-            Self::U64 | Self::I64 => Integer(read(bytes)),
+            Self::U64 => Integer(read::<u64>(bytes).into()),
+            Self::I64 => Integer(read::<i64>(bytes).into()),
             Self::F16 => Float(read::<f16>(bytes).into()),
             Self::BF16 => Float(read::<bf16>(bytes).into()),
             Self::F32 => Float(read::<f32>(bytes).into()),
@@ -109,7 +139,7 @@ impl ElementType {
             Self::BF16 => bytes.extend_from_slice(&bf16::from_f64(number.float()).to_le_bytes()),
             Self::F32 => bytes.extend_from_slice(&(number.float() as f32).to_le_bytes()),
             Self::F64 => bytes.extend_from_slice(&number.float().to_le_bytes()),
-            _ => bytes.extend_from_slice(&number.integer().to_le_bytes()[..self.size()]),
+            _ => bytes.extend_from_slice(&number.whole().to_le_bytes()[..self.size()]),
         }
     }
 }
@@ -128,11 +158,16 @@ impl Number {
         }
     }
 
-    pub fn integer(self) -> i64 {
+    pub fn whole(self) -> i128 {
         match self {
-            Self::Float(value) => value as i64,
+            Self::Float(value) => value as i128,
             Self::Integer(value) => value,
         }
+    }
+
+    /// For a size or an index, so it saturates.
+    pub fn integer(self) -> i64 {
+        self.whole().clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
     pub fn is_true(self) -> bool {
@@ -140,8 +175,40 @@ impl Number {
     }
 }
 
+/// The two zeros differ, as their reciprocals do.
+impl PartialEq for Number {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Integer(a), Self::Integer(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Float(value) => write!(f, "{value:?}"),
+            Self::Integer(value) => write!(f, "{value}"),
+        }
+    }
+}
+
+impl From<usize> for Number {
+    fn from(value: usize) -> Self {
+        Self::Integer(value as i128)
+    }
+}
+
 impl From<bool> for Number {
     fn from(value: bool) -> Self {
         Self::Integer(value.into())
+    }
+}
+
+impl From<f64> for Number {
+    fn from(value: f64) -> Self {
+        Self::Float(value)
     }
 }

@@ -14,3 +14,6 @@ pub const FOLDED_PER_WEIGHT: usize = 32;
 
 /// Elements of a list that the host makes or reads, such as a `Range`, a shape or the places of a `Resize`.
 pub const LIST: usize = 1 << 24;
+
+/// The newest version of ONNX's operators. A later one may change what they mean.
+pub const OPSET: i64 = 29;

@@ -1,16 +1,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vkseq::Device;
 
-use crate::graph::Value;
 use crate::plan::{Carried, Plan};
-use crate::port::{input_values, place_of};
+use crate::port::{Places, input_values};
 use crate::prepared::Signature;
 use crate::read::{File, read};
-use crate::simplify::simplify;
-use crate::specialise::specialise;
+use crate::simplify::{restore, simplify};
+use crate::specialise::{check_doubles, specialise};
 use crate::state::Part;
 use crate::weights::Shared;
 use crate::{Array, Error, Options, Port, Prepared, PreparedPort, Result};
@@ -109,19 +108,35 @@ impl Model {
         let inputs = input_values(self.inputs(), options)?;
         let mut results = specialise(&self.file, &inputs)?;
         for (port, result) in self.outputs().iter().zip(&mut results) {
-            *result = as_declared(port, result)?;
+            let declared = port.element_type.unwrap_or(result.element_type());
+            *result = result.cast(declared).map_err(|problem| problem.about(&port.name))?;
         }
+        if !options.narrows_f64 {
+            check_doubles(&results)?;
+        }
+        results = restore(results).map_err(|problem| problem.about("model"))?;
         if !options.is_unfused {
-            results = simplify(results).map_err(|problem| problem.about("model"))?;
+            results = simplify(results, options.manner.precision)
+                .map_err(|problem| problem.about("model"))?;
         }
         if let Some(name) = options.streams.keys().find(|name| !options.states.contains_key(*name))
         {
             return Err(Error::argument(name, "is given an axis of streams, but is no state"));
         }
-        let states =
-            options.states.iter().map(|names| self.state(names, &inputs, &results, options));
+        let (input_places, output_places) =
+            (Places::new(self.inputs(), "input"), Places::new(self.outputs(), "output"));
+        let defaults = FxHashMap::from_iter(self.weights());
+        let states = options.states.iter().map(|(name, fed_by)| {
+            let (input, next) = (input_places.of(name)?, &results[output_places.of(fed_by)?]);
+            let (port, streams) = (&self.inputs()[input], options.streams.get(name).copied());
+            let own = inputs[input].as_ref().unwrap_or(next);
+            let part = Part::new(port, own, streams, defaults.get(name.as_str()).copied())?;
+            let next = part.fed_by(fed_by, next)?;
+            Ok((part, Carried { input, next }))
+        });
         let (parts, states): (Vec<_>, Vec<_>) = states.collect::<Result<_>>()?;
-        let is_plain = |port: &Port| !options.states.values().any(|name| *name == port.name);
+        let feeding = FxHashSet::from_iter(options.states.values());
+        let is_plain = |port: &Port| !feeding.contains(&port.name);
         let (outputs, values): (Vec<_>, Vec<_>) = self
             .outputs()
             .iter()
@@ -143,55 +158,6 @@ impl Model {
             Signature { inputs, input_numbers, outputs, states: parts },
             Plan::both(&values, &states, !options.is_unfused),
         ))
-    }
-
-    fn state(
-        &self,
-        (name, fed_by): (&String, &String),
-        inputs: &[Option<Value>],
-        results: &[Value],
-        options: &Options,
-    ) -> Result<(Part, Carried)> {
-        let (input, next) = (
-            place_of(self.inputs(), name, "input")?,
-            &results[place_of(self.outputs(), fed_by, "output")?],
-        );
-        let (port, refuse) =
-            (&self.inputs()[input], |problem: String| Error::argument(name, problem));
-        let own = PreparedPort::new(port, inputs[input].as_ref().unwrap_or(next));
-        if (&own.shape[..], own.element_type.is_float())
-            != (next.shape(), next.element_type().is_float())
-        {
-            let (element_type, shape) = (next.element_type(), next.shape());
-            return Err(refuse(format!(
-                "is state of {} {:?}, but `{fed_by}` gives {element_type} {shape:?}",
-                own.element_type, own.shape
-            )));
-        }
-        let lone_open_axis = <[usize; 1]>::try_from(port.open_axes()).ok().map(|[axis]| axis);
-        let streams = options.streams.get(name).copied().or(lone_open_axis);
-        if let Some(axis) = streams.filter(|&axis| axis >= own.shape.len()) {
-            return Err(refuse(format!(
-                "has shape {:?}, with no axis {axis} for its streams",
-                own.shape
-            )));
-        }
-        let next = next.cast(own.element_type).map_err(|problem| problem.about(fed_by))?;
-        Ok((Part { port: own, streams }, Carried { input, next }))
-    }
-}
-
-/// Quantised data stays in floats, and must not pass for the integers that an output promises.
-fn as_declared(port: &Port, value: &Value) -> Result<Value> {
-    match port.element_type {
-        Some(declared) if value.element_type().is_float() && !declared.is_float() => {
-            Err(Error::argument(
-                &port.name,
-                format!("is an output of {declared}, but vkseq computes it in floats"),
-            ))
-        }
-        Some(declared) => value.cast(declared).map_err(|problem| problem.about(&port.name)),
-        None => Ok(value.clone()),
     }
 }
 

@@ -16,6 +16,7 @@ pub struct Options {
     pub(crate) states: BTreeMap<String, String>,
     pub(crate) streams: BTreeMap<String, usize>,
     pub(crate) is_unfused: bool,
+    pub(crate) narrows_f64: bool,
     pub(crate) manner: Manner,
 }
 
@@ -33,7 +34,8 @@ impl Options {
         self
     }
 
-    /// Makes an input a constant. Those that shapes, axes or branches depend on must be.
+    /// Makes an input a constant. Those that shapes, axes or branches depend on must be. A list takes the
+    /// input's shape. A value that the input's type cannot hold is refused.
     pub fn fixed(mut self, input: &str, value: impl Into<Array>) -> Self {
         self.fixed.insert(input.into(), value.into());
         self
@@ -64,6 +66,12 @@ impl Options {
     /// Runs recurrences on this path wherever it can run, in place of the fastest.
     pub fn path(mut self, path: impl Into<Option<RecurrentPath>>) -> Self {
         self.manner.path = path.into();
+        self
+    }
+
+    /// Computes all f64 in f32. By default a model is refused if that would lose more than rounding does.
+    pub fn narrow_f64(mut self, narrows: bool) -> Self {
+        self.narrows_f64 = narrows;
         self
     }
 

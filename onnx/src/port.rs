@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use rustc_hash::FxHashMap;
+
 use crate::error::Problem;
 use crate::graph::{Primitive, Value};
 use crate::{ElementType, Error, Options, Result};
@@ -81,6 +83,20 @@ impl Port {
         Ok(())
     }
 
+    /// The shape that a fixed value takes. One number or a list fills the axes, of which one may be open.
+    fn filled_by(&self, shape: &[usize], named: &BTreeMap<&str, usize>) -> Vec<usize> {
+        let count: usize = shape.iter().product();
+        let Ok(least) = self.resolved(named, Some(1)) else { return shape.to_vec() };
+        let rest = count / least.iter().product::<usize>().max(1);
+        let filled = self
+            .resolved(named, Some(rest))
+            .ok()
+            .filter(|own| own.iter().product::<usize>() == count);
+        filled
+            .filter(|own| own.len() != shape.len() && (shape.len() <= 1 || count == 1))
+            .unwrap_or(shape.to_vec())
+    }
+
     /// `streams` is the length of a lone open axis that nothing else gives.
     fn resolved(
         &self,
@@ -97,13 +113,26 @@ impl Port {
     }
 }
 
-/// The place of a name among ports.
-pub(crate) fn place_of(ports: &[Port], name: &str, kind: &str) -> Result<usize> {
-    ports.iter().position(|port| port.name == name).ok_or_else(|| {
-        let names =
-            Vec::from_iter(ports.iter().filter(|port| !port.has_default).map(|port| &port.name));
-        Error::argument(name, format!("is no {kind} of the model, which has {names:?}"))
-    })
+/// Inputs or outputs, by name.
+pub(crate) struct Places<'a> {
+    ports: &'a [Port],
+    kind: &'static str,
+    by_name: FxHashMap<&'a str, usize>,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(ports: &'a [Port], kind: &'static str) -> Self {
+        let names = ports.iter().enumerate().rev().map(|(place, port)| (port.name.as_str(), place));
+        Self { ports, kind, by_name: names.collect() }
+    }
+
+    pub fn of(&self, name: &str) -> Result<usize> {
+        self.by_name.get(name).copied().ok_or_else(|| {
+            let needed = self.ports.iter().filter(|port| !port.has_default);
+            let names = Vec::from_iter(needed.map(|port| &port.name));
+            Error::argument(name, format!("is no {} of the model, which has {names:?}", self.kind))
+        })
+    }
 }
 
 /// A value for each input, but for those that keep their defaults.
@@ -117,20 +146,16 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
     {
         return Err(Error::argument(name, "is the name of no axis of the model's inputs"));
     }
-    let mut shapes = vec![None; ports.len()];
-    for (name, shape) in options
-        .shapes
-        .iter()
-        .map(|(name, shape)| (name, &shape[..]))
-        .chain(options.fixed.iter().map(|(name, own)| (name, own.shape())))
-    {
-        let place = place_of(ports, name, "input")?;
-        // One number fits any shape with one element.
-        let ones = ports[place].shape.as_ref().filter(|_| {
-            options.fixed.contains_key(name) && shape.iter().all(|&extent| extent == 1)
-        });
-        let shape = shapes[place].insert(ones.map_or(shape.to_vec(), |axes| vec![1; axes.len()]));
-        ports[place].take(shape, &mut named)?;
+    let (places, mut shapes) = (Places::new(ports, "input"), vec![None; ports.len()]);
+    for (name, shape) in &options.shapes {
+        let place = places.of(name)?;
+        ports[place].take(shapes[place].insert(shape.clone()), &mut named)?;
+    }
+    for (name, array) in &options.fixed {
+        let place = places.of(name)?;
+        let given = shapes[place].take().filter(|_| array.shape().len() <= 1);
+        let shape = given.unwrap_or_else(|| ports[place].filled_by(array.shape(), &named));
+        ports[place].take(shapes[place].insert(shape), &mut named)?;
     }
     let is_state = |port: &Port| options.states.contains_key(&port.name);
     for (port, shape) in ports
@@ -159,7 +184,9 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
             Some(_) if is_state(port) => {
                 return Err(Error::argument(&port.name, "is both state and fixed"));
             }
-            Some(array) => Value::from(array.cast(element_type)).reshape(&shape),
+            Some(array) => {
+                Value::from(array.checked_cast(element_type, &port.name)?).reshape(&shape)
+            }
             None => Value::new(Primitive::Input(number), Vec::new(), element_type, &shape),
         };
         value.map(Some).map_err(|problem| Problem::about(problem, &port.name))

@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
 use vkseq::kernel::{Argument, Operation, operation};
+use vkseq::ops::{self, Expression};
 use vkseq::{DType, Device, Recorder, Tensor};
 
+use crate::element::Number;
 use crate::graph::Value;
 use crate::plan::{Buffer, Plan, Role, Step};
 use crate::record::Manner;
@@ -76,6 +78,35 @@ impl PreparedPort {
             .shaped(&self.shape)
             .map(drop)
     }
+
+    /// The caller's tensor in the type that holds this input. An integer that it cannot hold is a fault.
+    fn read(&self, op: &mut Operation<'_>, given: &Tensor) -> vkseq::Result<Tensor> {
+        if self.element_type == ElementType::Bool && given.dtype() != self.dtype() {
+            let truths = op.scratch(self.dtype(), given.shape())?;
+            ops::evaluate(op, &Expression::input(0).is_true(), &[given], &truths)?;
+            return Ok(truths);
+        } else if given.dtype() != self.dtype() {
+            self.check_fits(op, "inputs", given, self.element_type)?;
+        }
+        op.dense(given, self.dtype())
+    }
+
+    /// Records a fault for integers of this port that a type cannot hold, if they may be such.
+    fn check_fits(
+        &self,
+        op: &mut Operation<'_>,
+        argument: &'static str,
+        values: &Tensor,
+        to: ElementType,
+    ) -> vkseq::Result<()> {
+        let (own, allowed) = (ElementType::of(values.dtype()).range(), to.range());
+        if to.is_float() || (allowed.contains(own.start()) && allowed.contains(own.end())) {
+            return Ok(());
+        }
+        let [least, most] =
+            [allowed.start(), allowed.end()].map(|&end| Number::Integer(end).integer());
+        op.check_range(argument, values, least..=most, &format!("`{}` to fit {to}", self.name))
+    }
 }
 
 impl Prepared {
@@ -143,15 +174,17 @@ impl Prepared {
         self.costs
     }
 
-    /// A state of zeros. It also serves other preparations whose state has the same names and shapes.
+    /// The state at time zero: zeros, or for an input with a default that default. It also serves other
+    /// preparations whose state has the same names and shapes.
     pub fn zero_state(&self) -> vkseq::Result<State> {
-        State::zeros(&self.device, &self.signature.states, &self.plan.state_orders)
+        State::first(&self.device, &self.signature.states, &self.plan.state_orders)
     }
 
     /// Records one frame, which reads the inputs, writes the outputs and moves the state on.
     ///
     /// The tensors may be any views, imported ones too. Those that are dense and of the port's
-    /// [`dtype`](PreparedPort::dtype) are used where they lie. An output that is left out is not computed, and an
+    /// [`dtype`](PreparedPort::dtype) are used where they lie. An integer that another type cannot hold is a fault.
+    /// An output that is left out is not computed, and an
     /// input that the others do not need may be left out too.
     pub fn record<'s>(
         &self,
@@ -193,7 +226,7 @@ impl Prepared {
                     || matches!(*role, Role::Output(number) if outputs[number].is_some())
             });
 
-            let mut tensors = tensors_of(&self.weights);
+            let (mut tensors, mut converted) = (tensors_of(&self.weights), Vec::new());
             for ((buffer, tensor), _) in plan
                 .buffers
                 .iter()
@@ -210,12 +243,19 @@ impl Prepared {
                                 "is an input that is not given",
                             )
                         })?;
-                        *tensor = Some(op.dense(given, buffer.dtype)?);
+                        *tensor = Some(signature.inputs[place].read(op, given)?);
                     }
                     Role::Output(number) if let Some(given) = outputs[number] => {
                         signature.outputs[number]
                             .check(op.output(&signature.outputs[number].name, given)?)?;
-                        *tensor = Some(op.target(given, buffer.dtype)?);
+                        let target = tensor.insert(op.target(given, buffer.dtype)?);
+                        if given.dtype() != buffer.dtype {
+                            converted.push((
+                                &signature.outputs[number],
+                                target.clone(),
+                                given.dtype(),
+                            ));
+                        }
                     }
                     Role::State(number) | Role::NextState(number) => {
                         *tensor = Some(states[number].clone())
@@ -223,7 +263,12 @@ impl Prepared {
                     _ => {}
                 }
             }
-            steps.into_iter().try_for_each(|step| plan.record(op, step, &mut tensors, self.manner))
+            steps
+                .into_iter()
+                .try_for_each(|step| plan.record(op, step, &mut tensors, self.manner))?;
+            converted.iter().try_for_each(|(port, values, dtype)| {
+                port.check_fits(op, "outputs", values, ElementType::of(*dtype))
+            })
         })
     }
 }
@@ -236,11 +281,20 @@ fn by_port<'t>(
     kind: &str,
 ) -> vkseq::Result<Vec<Option<&'t Tensor>>> {
     let mut tensors = vec![None; ports.len()];
+    let mut next = 0;
     for &(name, tensor) in given {
         let names = || Vec::from_iter(ports.iter().map(|port| &port.name));
-        let place = ports.iter().position(|port| port.name == name).ok_or_else(|| {
-            op.refuse(name, format!("is no {kind} of the prepared model, which has {:?}", names()))
-        })?;
+        // Many tensors mostly come in the ports' order.
+        let place = (next..ports.len())
+            .chain(0..next)
+            .find(|&at| ports[at].name == name)
+            .ok_or_else(|| {
+                op.refuse(
+                    name,
+                    format!("is no {kind} of the prepared model, which has {:?}", names()),
+                )
+            })?;
+        next = place + 1;
         if tensors[place].replace(tensor).is_some() {
             return Err(op.refuse(name, "is given twice"));
         }

@@ -12,6 +12,7 @@ pub struct Capture(Option<vkseq::Capture>);
 impl Capture {
     /// Does nothing without a file.
     pub fn start(device: &Device, file: Option<&Output>) -> Result<Self> {
+        file.iter().try_for_each(|file| file.keep_other_work(b"RDOC"))?;
         Ok(Self(file.map(|file| device.capture(file.path())).transpose()?))
     }
 

@@ -1,21 +1,39 @@
 //! Files that the command writes. Whatever happens, each is either the old one or the new one, whole.
+//! One that held other work is kept under another name.
 
+use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
+use crate::console::note;
+
+/// Files of one kind, from one command, start with so many equal bytes.
+const SIGNATURE_BYTES: u64 = 12;
+
 /// A place that was found writable before the work began.
 pub struct Output {
     path: PathBuf,
+    keep: Cell<Keep>,
+}
+
+/// Which earlier contents the next write keeps.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keep {
+    All,
+    /// All but an earlier result of the same kind, which a command is expected to replace.
+    OtherKinds,
+    Nothing,
 }
 
 impl Output {
     /// Refuses a path that cannot be written, or that is one of the command's `other` files.
     pub fn new<'a>(path: &Path, others: impl IntoIterator<Item = &'a PathBuf>) -> Result<Self> {
-        let (output, name) = (Self { path: path.into() }, path.display());
+        let (output, name) =
+            (Self { path: path.into(), keep: Keep::OtherKinds.into() }, path.display());
         let is_folder = path.is_dir() || name.to_string().ends_with(std::path::is_separator);
         ensure!(!is_folder, "cannot write {name}: it is a folder; name a file in it");
         ensure!(
@@ -35,6 +53,32 @@ impl Output {
         &self.path
     }
 
+    #[must_use]
+    pub fn keeping(self, keep: Keep) -> Self {
+        Self { keep: keep.into(), ..self }
+    }
+
+    pub fn holds_work(&self) -> bool {
+        let has_contents = fs::metadata(&self.path).is_ok_and(|old| old.is_file() && old.len() > 0);
+        has_contents && self.keep.get() != Keep::Nothing
+    }
+
+    /// Before the file is replaced by one that starts with `signature`.
+    pub fn keep_other_work(&self, signature: &[u8]) -> io::Result<()> {
+        let is_same_kind = || signature_of(&self.path).is_ok_and(|old| old.starts_with(signature));
+        if self.holds_work() && (self.keep.get() == Keep::All || !is_same_kind()) {
+            let mut names =
+                (1..).map(|number| self.path.with_added_extension(format!("old{number}")));
+            let name = names.find(|name| name.symlink_metadata().is_err());
+            let name = name.ok_or(io::ErrorKind::AlreadyExists)?;
+            fs::copy(&self.path, &name)?;
+            File::options().append(true).open(&name)?.sync_all()?;
+            note(format_args!("what {} held before is in {}", self.path.display(), name.display()));
+        }
+        self.keep.set(Keep::Nothing);
+        Ok(())
+    }
+
     /// Replaces the file with what `contents` writes.
     pub fn write(&self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let fill = |file: &File| {
@@ -52,6 +96,7 @@ impl Output {
                 draft.as_file().set_permissions(old.permissions())?;
             }
             draft.as_file().sync_all()?;
+            self.keep_other_work(&signature_of(draft.path())?)?;
             draft.persist(resolve(&self.path))?;
             Ok(())
         };
@@ -73,6 +118,11 @@ impl Output {
             .suffix(".partial")
             .make_in(folder, |path| File::create_new(path))
     }
+}
+
+fn signature_of(path: &Path) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    File::open(path)?.take(SIGNATURE_BYTES).read_to_end(&mut start).map(|_| start)
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {

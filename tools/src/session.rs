@@ -50,6 +50,12 @@ pub struct Options {
     /// Runs recurrences this way wherever it can [default: the fastest way]
     #[arg(long, global = true)]
     path: Option<PathName>,
+    /// Gives each node of a model dispatches of its own
+    #[arg(long, global = true)]
+    no_fusion: bool,
+    /// Computes a model's f64 in f32, also where that loses digits
+    #[arg(long, global = true)]
+    narrow_f64: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -75,6 +81,8 @@ pub struct Session {
     pub device: Device,
     pub precision: Precision,
     pub path: Option<RecurrentPath>,
+    /// What the flags say of any model.
+    pub model: vkseq_onnx::Options,
     trace: Option<Output>,
     pipelines: Option<Output>,
     pub capture: Capture,
@@ -122,13 +130,16 @@ impl Options {
             PathName::OneWorkgroup => RecurrentPath::OneWorkgroup,
             PathName::Resident => RecurrentPath::Resident,
         });
-        Ok(Session { device, precision, path, trace, pipelines, capture })
+        let model = vkseq_onnx::Options::default().precision(precision).path(path);
+        let model = model.fusion(!self.no_fusion).narrow_f64(self.narrow_f64);
+        Ok(Session { device, precision, path, model, trace, pipelines, capture })
     }
 
     /// Whether an option means something only on an open device.
     pub fn needs_a_device(&self) -> bool {
         let files = [&self.profile, &self.pipelines, &self.capture, &self.tuning];
-        self.device.is_some() || self.validate || files.iter().any(|file| file.is_some())
+        let flags = [self.validate, self.no_fusion, self.narrow_f64];
+        self.device.is_some() || flags.contains(&true) || files.iter().any(|file| file.is_some())
     }
 
     pub fn device_options(&self) -> DeviceOptions {

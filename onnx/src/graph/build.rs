@@ -4,6 +4,7 @@ use vkseq::ops::{self, Activation, IndexKind, Indexing, Reduction, broadcast_sha
 
 use super::{Function, Layout, Primitive, Value, checked_len, fold};
 use crate::ElementType;
+use crate::element::Number;
 use crate::error::Checked;
 
 /// A value, or a number that takes the type of the value beside it.
@@ -88,7 +89,10 @@ impl Value {
     }
 
     pub fn activate(&self, activation: Activation) -> Checked<Self> {
-        self.apply(Function::Activate(activation))
+        match activation {
+            Activation::Relu if !self.element_type().is_float() => self.max(0.0),
+            _ => self.apply(Function::Activate(activation)),
+        }
     }
 
     pub fn select(&self, then: &Self, otherwise: impl Operand) -> Checked<Self> {
@@ -103,15 +107,42 @@ impl Value {
         }
     }
 
-    /// A formula whose steps need more range than f16 has, with its result in this value's type.
+    /// As a model's `Cast` has it, which also rounds to 16-bit floats.
+    pub fn converted(&self, to: ElementType) -> Checked<Self> {
+        if !to.is_half() || self.element_type() == to {
+            return self.cast(to);
+        }
+        let float = if self.element_type().is_float() {
+            self.clone()
+        } else {
+            self.cast(ElementType::F32)?
+        };
+        Self::repeating(Function::Narrow, vec![float], to)
+    }
+
+    /// A formula that needs floats, with its result in this value's type.
     pub fn in_floats(&self, formula: impl FnOnce(&Self) -> Checked<Self>) -> Checked<Self> {
-        let is_wide = self.element_type().dtype() == vkseq::DType::F32;
-        formula(&if is_wide { self.clone() } else { self.cast(ElementType::F32)? })?
-            .cast(self.element_type())
+        if self.element_type().is_float() {
+            return formula(self);
+        }
+        formula(&self.cast(ElementType::F32)?)?.cast(self.element_type())
+    }
+
+    /// Turns u64 into i64 in the same order, and those back. The device compares only signed integers.
+    fn sign_flipped(&self, to: ElementType) -> Checked<Self> {
+        self.cast(to)?.add(&Self::filled(to, Number::Integer(1 << 63), &[])?)
     }
 
     /// A primitive of this value and some more, in its type.
     pub fn through(&self, primitive: Primitive, more: &[&Self], shape: &[usize]) -> Checked<Self> {
+        use ElementType::{Bool, I8, I16, I32, U16};
+        let own = self.element_type();
+        let may_overflow =
+            matches!(primitive, Primitive::Reduce(..) | Primitive::Scatter { adds: true, .. });
+        // The device holds these in wider types, and only a cast wraps them.
+        if may_overflow && [Bool, I8, I16, U16].contains(&own) {
+            return self.cast(I32)?.through(primitive, more, shape)?.cast(own);
+        }
         Self::new(
             primitive,
             [&[self], more].concat().into_iter().cloned().collect(),
@@ -125,15 +156,22 @@ impl Value {
         let shape = Vec::from_iter(
             (0..self.rank()).map(|axis| if axes.contains(&axis) { 1 } else { self.shape()[axis] }),
         );
-        let axes = Vec::from_iter(
-            (0..self.rank())
-                .filter(|&axis| shape[axis] != self.shape()[axis])
-                .map(|axis| axis as isize),
-        );
-        if axes.is_empty() {
-            Ok(self.clone())
-        } else {
-            self.through(Primitive::Reduce(kind, axes), &[], &shape)
+        let own = self.element_type();
+        match kind {
+            _ if shape == self.shape() => Ok(self.clone()),
+            _ if self.len() == 0 => Self::filled(own, of_nothing(kind, own), &shape),
+            Reduction::Max | Reduction::Min if own == ElementType::U64 => {
+                self.sign_flipped(ElementType::I64)?.reduce(kind, axes)?.sign_flipped(own)
+            }
+            Reduction::Mean if own == ElementType::U64 => {
+                let sum = self.reduce(Reduction::Sum, axes)?;
+                sum.div((self.len() / sum.len()) as f64)
+            }
+            _ => {
+                let longer = (0..self.rank()).filter(|&axis| shape[axis] != self.shape()[axis]);
+                let axes = longer.map(|axis| axis as isize).collect();
+                self.through(Primitive::Reduce(kind, axes), &[], &shape)
+            }
         }
     }
 
@@ -167,9 +205,10 @@ impl Value {
                 self.extended(a_rank + 1)?.mul(&b.with_axes(b_rank - 2..b_rank - 2, &[1])?)?;
             terms.reduce(Reduction::Sum, &[terms.rank() - 2])?.reshape(&shape)
         } else if b.shape()[..b_rank - 2].iter().all(|&extent| extent == 1) {
-            let (weight, bias) =
-                (b.reshape(&[k, n])?.permute(&[1, 0]), Self::filled(ElementType::F32, 0.0, &[n])?);
-            self.through(Primitive::Linear(Activation::None), &[&weight, &bias], &shape)
+            let x = self.with_axes(0..0, &vec![1; shape.len() - a_rank])?;
+            let weight = b.reshape(&[k, n])?.permute(&[1, 0]);
+            let bias = Self::filled(ElementType::F32, 0.0, &[n])?;
+            x.through(Primitive::Linear(Activation::None), &[&weight, &bias], &shape)
         } else {
             self.through(Primitive::Matmul, &[b], &shape)
         }
@@ -198,7 +237,9 @@ impl Value {
         let mut shape = self.shape().to_vec();
         let length = std::mem::replace(&mut shape[options.axis as usize], k);
         ensure!(k <= length, "takes the best {k} of {length}");
-        Self::new(Primitive::Rank(options), vec![self.clone()], ElementType::I64, &shape)
+        let is_u64 = self.element_type() == ElementType::U64;
+        let keys = if is_u64 { self.sign_flipped(ElementType::I64)? } else { self.clone() };
+        Self::new(Primitive::Rank(options), vec![keys], ElementType::I64, &shape)
     }
 
     /// Known ids that move in even steps give a view.
@@ -272,7 +313,7 @@ impl Value {
         }
         let (dense, places) = (
             Layout::dense(&sample),
-            fold::places(&Layout::dense(self.shape()), ids, kind, &sample)?,
+            Vec::from_iter(fold::places(&Layout::dense(self.shape()), ids, kind, &sample)?),
         );
         let strides = Vec::from_iter(
             dense.strides.iter().map(|&next| places[next as usize] as isize - places[0] as isize),
@@ -281,5 +322,17 @@ impl Value {
             .offsets()
             .eq(places.iter().copied());
         Ok(is_even.then(|| Layout::new(shape.to_vec(), strides, places[0] as isize)))
+    }
+}
+
+/// The reduction of no elements.
+fn of_nothing(kind: Reduction, element_type: ElementType) -> Number {
+    match (kind, element_type.is_float()) {
+        (Reduction::Max, true) => f64::NEG_INFINITY.into(),
+        (Reduction::Min, true) => f64::INFINITY.into(),
+        (Reduction::Mean, true) => f64::NAN.into(),
+        (Reduction::Max, false) => Number::Integer(*element_type.range().start()),
+        (Reduction::Min, false) => Number::Integer(*element_type.range().end()),
+        _ => (kind == Reduction::Product).into(),
     }
 }

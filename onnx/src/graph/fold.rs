@@ -5,13 +5,13 @@ use vkseq::ops::{IndexKind, Reduction};
 use super::{Function, Layout, Primitive, Value, axis_among};
 use crate::element::Number;
 use crate::error::Checked;
-use crate::{Array, ElementType};
+use crate::{Array, ElementType, limits};
 
 /// So much work is done on the host even if the inputs are smaller.
 const FEW: usize = 1 << 16;
 
 /// Nothing if an input is no constant, or the primitive is one for the device, or the result would be far
-/// larger than its inputs. The device then computes it once.
+/// larger than its inputs. The device then computes it once. A result of 16-bit floats is held in f32.
 pub fn fold(
     primitive: &Primitive,
     inputs: &[Value],
@@ -21,86 +21,96 @@ pub fn fold(
     let Some(arrays) = inputs.iter().map(Value::array).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
-    let (whole, held) =
-        (Layout::dense(shape), arrays.iter().map(|array| array.len()).sum::<usize>());
-    if inputs.iter().map(Value::len).chain([whole.len()]).any(|work| work > FEW + 2 * held) {
+    let (whole, lengths) = (Layout::dense(shape), || arrays.iter().map(|array| array.len()));
+    let work = inputs.iter().map(Value::len).fold(whole.len(), usize::max);
+    // Doubling again and again would fill the host's memory before the limit on constants is seen.
+    if work > FEW + 2 * lengths().sum::<usize>()
+        || whole.len() > lengths().fold(limits::LIST, usize::max)
+    {
         return Ok(None);
     }
-    let elements = |number: usize| {
-        inputs[number].layout.offsets().map({
-            let array = arrays[number];
-            |at| array.get(at)
-        })
-    };
-    let combined = |function: Function, a, b| function.on_host(&[a, b]).unwrap_or(b);
-    let mut numbers = Vec::new();
-    match *primitive {
-        Primitive::Map(function) => {
-            let mut streams = Vec::from_iter((0..inputs.len()).map(elements));
-            for _ in 0..whole.len() {
-                let operands: [_; 3] = std::array::from_fn(|at| {
-                    streams.get_mut(at).and_then(Iterator::next).unwrap_or(false.into())
-                });
-                let Some(number) = function.on_host(&operands[..inputs.len()]) else {
-                    return Ok(None);
-                };
-                numbers.push(number);
-            }
+    let is_wide = element_type.is_half() && !matches!(primitive, Primitive::Map(Function::Narrow));
+    let held_as = if is_wide { ElementType::F32 } else { element_type };
+    Ok(match *primitive {
+        Primitive::Map(function) => mapped(function, inputs, held_as, shape),
+        Primitive::Concat(axis) => Some(joined(inputs, axis, held_as, shape)?),
+        Primitive::Reduce(kind, _) => Some(reduced(kind, &inputs[0], held_as, shape)),
+        Primitive::Gather(kind) => {
+            let places = places(&inputs[0].layout, &inputs[1], kind, shape)?;
+            Some(Array::of(arrays[0].element_type(), shape, places.map(|at| arrays[0].get(at))))
         }
-        Primitive::Concat(axis) => {
-            let (mut streams, rows) =
-                (Vec::from_iter((0..inputs.len()).map(elements)), shape[..axis].iter().product());
-            for _ in 0..rows {
-                streams
-                    .iter_mut()
-                    .zip(inputs)
-                    .for_each(|(stream, part)| numbers.extend(stream.take(part.len() / rows)));
-            }
+        Primitive::Scatter { kind, adds } => Some(scattered(inputs, kind, adds, held_as)?),
+        _ => None,
+    })
+}
+
+fn combined(function: Function, a: Number, b: Number) -> Number {
+    function.on_host(&[a, b]).unwrap_or(b)
+}
+
+fn mapped(function: Function, inputs: &[Value], to: ElementType, shape: &[usize]) -> Option<Array> {
+    let mut streams = Vec::from_iter(inputs.iter().map(Value::elements));
+    let results = std::iter::from_fn(|| {
+        let mut operands = [false.into(); 3];
+        for (operand, stream) in operands.iter_mut().zip(&mut streams) {
+            *operand = stream.next()?;
         }
-        Primitive::Reduce(kind @ (Reduction::Sum | Reduction::Product), _)
-            if inputs[0].len() == 0 =>
-        {
-            numbers.resize(whole.len(), (kind == Reduction::Product).into());
+        function.on_host(&operands[..inputs.len()])
+    });
+    Some(Array::of(to, shape, results)).filter(|array| array.len() == inputs[0].len())
+}
+
+fn joined(parts: &[Value], axis: usize, to: ElementType, shape: &[usize]) -> Checked<Array> {
+    let dense = parts.iter().filter_map(|part| Some(part.array()?.viewed(&part.layout).cast(to)));
+    let (dense, rows) = (Vec::from_iter(dense), shape[..axis].iter().product());
+    let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * to.size());
+    for row in 0..rows {
+        for part in &dense {
+            let length = part.bytes().len() / rows;
+            bytes.extend_from_slice(&part.bytes()[row * length..][..length]);
         }
-        Primitive::Reduce(kind, _) if inputs[0].len() > 0 => {
-            let function = match kind {
-                Reduction::Max => Function::Max,
-                Reduction::Min => Function::Min,
-                Reduction::Product => Function::Mul,
-                _ => Function::Add,
-            };
-            let mut totals = vec![None; whole.len()];
-            for (at, number) in
-                whole.broadcast(inputs[0].shape()).iter().flat_map(Layout::offsets).zip(elements(0))
-            {
-                totals[at] =
-                    Some(totals[at].map_or(number, |total| combined(function, total, number)));
-            }
-            let count = if kind == Reduction::Mean { inputs[0].len() / whole.len() } else { 1 };
-            numbers.extend(
-                totals
-                    .into_iter()
-                    .flatten()
-                    .map(|total| combined(Function::Div, total, Number::Integer(count as i64))),
-            );
-        }
-        Primitive::Gather(kind) => numbers.extend(
-            places(&inputs[0].layout, &inputs[1], kind, shape)?
-                .into_iter()
-                .map(|at| arrays[0].get(at)),
-        ),
-        Primitive::Scatter { kind, adds } => {
-            numbers.extend(elements(0));
-            for (at, update) in
-                places(&whole, &inputs[1], kind, inputs[2].shape())?.into_iter().zip(elements(2))
-            {
-                numbers[at] =
-                    if adds { combined(Function::Add, numbers[at], update) } else { update };
-            }
-        }
-        _ => return Ok(None),
     }
-    Ok(Some(Array::of(element_type, shape, numbers)))
+    Ok(Array::over(to, shape.to_vec(), bytes.into())?)
+}
+
+/// Of an `x` that is not empty.
+fn reduced(kind: Reduction, x: &Value, to: ElementType, shape: &[usize]) -> Array {
+    let function = match kind {
+        Reduction::Max => Function::Max,
+        Reduction::Min => Function::Min,
+        Reduction::Product => Function::Mul,
+        _ => Function::Add,
+    };
+    let mut reduced_last = Vec::from_iter(0..x.rank());
+    reduced_last.sort_by_key(|&axis| shape[axis] != x.shape()[axis]);
+    let (lanes, count) = (x.permute(&reduced_last), x.len() / shape.iter().product::<usize>());
+    let mut elements = lanes.elements();
+    let totals = std::iter::from_fn(|| {
+        let total = elements.by_ref().take(count).reduce(|a, b| combined(function, a, b))?;
+        Some(if kind == Reduction::Mean {
+            combined(Function::Div, total, count.into())
+        } else {
+            total
+        })
+    });
+    Array::of(to, shape, totals)
+}
+
+fn scattered(inputs: &[Value], kind: IndexKind, adds: bool, to: ElementType) -> Checked<Array> {
+    let (table, ids, updates) = (&inputs[0], &inputs[1], &inputs[2]);
+    let (mut bytes, mut new) =
+        (Array::of(to, table.shape(), table.elements()).bytes().to_vec(), Vec::new());
+    let places = places(&Layout::dense(table.shape()), ids, kind, updates.shape())?;
+    for (at, update) in places.zip(updates.elements()) {
+        let old = &mut bytes[at * to.size()..][..to.size()];
+        to.write(
+            if adds { combined(Function::Add, to.read(old), update) } else { update },
+            &mut new,
+        );
+        old.copy_from_slice(&new);
+        new.clear();
+    }
+    Ok(Array::over(to, table.shape().to_vec(), bytes.into())?)
 }
 
 /// Where in a table each element lies that known ids name. Those elements have this shape.
@@ -109,7 +119,7 @@ pub fn places(
     ids: &Value,
     kind: IndexKind,
     shape: &[usize],
-) -> Checked<Vec<usize>> {
+) -> Checked<impl Iterator<Item = usize> + use<>> {
     let (rank, zeros) = (table.shape.len(), |count| vec![0; count]);
     // The axes that ids give the indices of; how the other indices move through the table; and where the ids' axes are.
     let (indexed, strides, first) = match kind {
@@ -152,5 +162,5 @@ pub fn places(
         [&zeros(first), &entries[..], &zeros(shape.len() - first - entries.len())].concat();
     let [starts, entries] = [(strides, table.offset), (entries, 0)]
         .map(|(strides, offset)| Layout::new(shape.to_vec(), strides, offset).offsets());
-    Ok(starts.zip(entries).map(|(start, entry)| start.wrapping_add_signed(moves[entry])).collect())
+    Ok(starts.zip(entries).map(move |(start, entry)| start.wrapping_add_signed(moves[entry])))
 }

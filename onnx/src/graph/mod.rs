@@ -12,12 +12,14 @@ mod layout;
 mod views;
 
 use std::cell::OnceCell;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use vkseq::ops::{self, Activation, IndexKind, PadKind, Reduction};
 
+pub use build::Operand;
 pub use function::Function;
 pub use layer::Layer;
 pub use layout::{Layout, checked_len};
@@ -32,6 +34,7 @@ use crate::{Array, ElementType, limits};
 pub enum Primitive {
     /// One of the model's, by its place among them.
     Input(usize),
+    /// Its array may hold 16-bit floats in f32.
     Constant(Array),
     /// Of inputs that all have the result's shape.
     Map(Function),
@@ -66,6 +69,32 @@ pub enum Primitive {
     /// Of what `Layer` lists. It gives the outputs, and then each part of the last state.
     Recurrence(ops::Recurrent<'static>),
 }
+
+impl Primitive {
+    /// The places of the inputs that it multiplies as matrices.
+    pub fn operands_of_product(&self) -> &'static [usize] {
+        match self {
+            Self::Linear(_) | Self::Conv(_) | Self::Matmul => &[0, 1],
+            Self::Recurrence(_) => &[0, 4, 5],
+            _ => &[],
+        }
+    }
+
+    /// Whether each element of its result is one of an input's, if they are of its type.
+    pub fn only_moves(&self) -> bool {
+        matches!(
+            self,
+            Self::Map(Function::Cast | Function::Select)
+                | Self::Concat(_)
+                | Self::Pad(..)
+                | Self::Gather(_)
+                | Self::Scatter { adds: false, .. }
+        )
+    }
+}
+
+/// Weights keep their digits and their range in f16 if the largest of them has a size in here.
+pub const LARGEST_F16_WEIGHT: RangeInclusive<f64> = 1e-3..=65_504.0;
 
 pub struct Node {
     pub primitive: Primitive,
@@ -176,15 +205,18 @@ impl Value {
             return Ok(Array::of(element_type, shape, []).into());
         }
         let folded = fold::fold(&primitive, &inputs, element_type, shape)?;
-        Ok(folded.map_or_else(
-            || Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0),
-            Self::from,
-        ))
+        let (primitive, inputs) =
+            folded.map_or((primitive, inputs), |array| (Primitive::Constant(array), Vec::new()));
+        Ok(Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0))
     }
 
     /// One number, which takes no memory in any shape.
-    pub fn filled(element_type: ElementType, number: f64, shape: &[usize]) -> Checked<Self> {
-        Self::from(Array::of(element_type, &[], [Number::Float(number)])).broadcast(shape)
+    pub fn filled(
+        element_type: ElementType,
+        number: impl Into<Number>,
+        shape: &[usize],
+    ) -> Checked<Self> {
+        Self::from(Array::of(element_type, &[], [number.into()])).broadcast(shape)
     }
 
     /// A constant of one axis.
@@ -203,7 +235,7 @@ impl Value {
 
     /// 0, 1, 2 and so on.
     pub fn counting(length: usize) -> Checked<Self> {
-        Self::list(ElementType::I32, length, |at| Number::Integer(at as i64))
+        Self::list(ElementType::I32, length, Number::from)
     }
 
     pub fn id(&self) -> NodeId {
@@ -248,26 +280,31 @@ impl Value {
         if let Primitive::Constant(array) = &self.node.primitive { Some(array) } else { None }
     }
 
+    /// Its elements in row-major order, or none if the host does not have them.
+    pub fn elements(&self) -> impl Iterator<Item = Number> {
+        self.array().into_iter().flat_map(|array| self.layout.offsets().map(|at| array.get(at)))
+    }
+
     /// Its elements, which the host must have.
-    pub fn numbers(&self) -> Checked<Vec<Number>> {
-        let array = self.array().ok_or_else(|| Problem::NotKnown(self.clone()))?;
+    pub fn numbers(&self) -> Checked<impl Iterator<Item = Number>> {
+        self.array().ok_or_else(|| Problem::NotKnown(self.clone()))?;
         ensure!(
             self.len() <= limits::LIST,
             "reads a list of {} elements, over the limit of {}",
             self.len(),
             limits::LIST
         );
-        Ok(self.layout.offsets().map(|at| array.get(at)).collect())
+        Ok(self.elements())
     }
 
     pub fn integers(&self) -> Checked<Vec<i64>> {
-        Ok(self.numbers()?.into_iter().map(Number::integer).collect())
+        Ok(self.numbers()?.map(Number::integer).collect())
     }
 
     /// Its only element, which the host must have.
     pub fn number(&self) -> Checked<Number> {
         ensure!(self.len() == 1, "takes one number where it has shape {:?}", self.shape());
-        Ok(self.numbers()?[0])
+        self.numbers()?.next().ok_or_else(|| Problem::NotKnown(self.clone()))
     }
 
     /// The number that all its elements are known to be.

@@ -5,6 +5,10 @@ use std::ops::Range;
 use super::{Function, Layout, Primitive, Value, checked_len};
 use crate::error::Checked;
 
+/// Past so many parts, those that splicing brought are put into groups.
+const MOST_SPLICED: usize = 16;
+const BRANCHES: usize = 4;
+
 impl Value {
     /// Another view of the same result. One that stays within a part of a concatenation becomes a view of that part.
     pub fn with_layout(&self, layout: Layout) -> Self {
@@ -120,9 +124,15 @@ impl Value {
             );
             shape[axis] += if fits { part.shape()[axis] } else { 0 };
             if part.len() > 0 {
-                let part = part.cast(element_type)?;
-                joined.extend(part.whole_parts(axis).unwrap_or_else(|| vec![part]));
+                part.cast(element_type)?.splice_into(&mut joined, axis);
             }
+        }
+        // A list that grows a part at a time becomes a tree, so that no step takes longer than the last.
+        if joined.len() > parts.len().max(MOST_SPLICED) {
+            joined = joined
+                .chunks(BRANCHES)
+                .map(|few| Self::joining(few, axis))
+                .collect::<Checked<_>>()?;
         }
         if let [only] = &joined[..] {
             return Ok(only.clone());
@@ -130,24 +140,40 @@ impl Value {
         Self::new(Primitive::Concat(axis), joined, element_type, &shape)
     }
 
-    /// If it is a few whole parts of a concatenation along this axis: those. Splicing in more would make
-    /// a list that grows part by part take quadratic time.
-    pub fn whole_parts(&self, axis: usize) -> Option<Vec<Self>> {
-        const MOST: usize = 16;
-        let (_, parts) = self
-            .parts_of_whole()
-            .filter(|(own, _)| *own == axis && self.node.inputs.len() <= MOST)?;
+    /// Of parts that fit, as they are.
+    fn joining(parts: &[Self], axis: usize) -> Checked<Self> {
+        if let [only] = parts {
+            return Ok(only.clone());
+        }
+        let mut shape = parts[0].shape().to_vec();
+        shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+        Self::new(Primitive::Concat(axis), parts.to_vec(), parts[0].element_type(), &shape)
+    }
+
+    /// Adds it to the parts of a concatenation. A slice of another is taken apart, since only a whole
+    /// result can be written in its place.
+    fn splice_into(self, joined: &mut Vec<Self>, axis: usize) {
+        let mut waiting = vec![self];
+        while let Some(value) = waiting.pop() {
+            match value.parts_of_slice(axis) {
+                Some(parts) => waiting.extend(parts.into_iter().rev()),
+                None => joined.push(value),
+            }
+        }
+    }
+
+    /// If it is less than all of a concatenation along this axis: what it has of each part.
+    fn parts_of_slice(&self, axis: usize) -> Option<Vec<Self>> {
+        let (_, parts) = self.parts_of_whole().filter(|(own, _)| *own == axis)?;
         let reach = self.layout.reach(self.whole_shape(), axis);
-        let range = *reach.start()..reach.end() + 1;
-        let inside = Vec::from_iter(
-            parts
-                .filter(|(own, _)| range.start <= own.start && own.end <= range.end)
-                .map(|(_, part)| part.clone()),
-        );
-        let is_slice = self.layout
-            == Layout::dense(self.whole_shape()).along(axis, range.start, range.len(), 1);
-        (is_slice && inside.iter().map(|part| part.shape()[axis]).sum::<usize>() == range.len())
-            .then_some(inside)
+        let (start, end) = (*reach.start(), reach.end() + 1);
+        let slice = Layout::dense(self.whole_shape()).along(axis, start, end - start, 1);
+        let is_slice = self.layout == slice && self.shape() != self.whole_shape();
+        let inside = parts.filter(|(range, _)| range.start < end && start < range.end);
+        let cut = inside.map(|(range, part)| {
+            part.slice(axis, start.max(range.start) - range.start..end.min(range.end) - range.start)
+        });
+        is_slice.then(|| cut.collect())
     }
 
     /// With `new` in place of the block of its shape that starts at `corner`.

@@ -3,8 +3,9 @@
 use vkseq::ops::Activation;
 
 use crate::ElementType;
+use crate::element::Number;
 use crate::error::Checked;
-use crate::graph::{Function, Value};
+use crate::graph::{Function, Operand, Value};
 use crate::specialise::Call;
 
 pub fn activate(call: &Call<'_>, activation: Activation) -> Checked<Value> {
@@ -25,9 +26,41 @@ pub fn folded(call: &Call<'_>, function: Function) -> Checked<Value> {
         .try_fold(call.x()?.clone(), |total, next| Value::map(function, &[&total, next]))
 }
 
+/// Whether an activation, whose numbers are f32, can stand for a formula of it.
+fn fits_f32(x: &Value) -> bool {
+    x.element_type().is_float() && x.element_type() != ElementType::F64
+}
+
+/// Where the two differ in kind, neither may simply pass through f32.
+pub fn power(base: &Value, exponent: &Value) -> Checked<Value> {
+    let raised = |base: &Value, exponent: &Value| Value::map(Function::Pow, &[base, exponent]);
+    let is_small = |own: Number| own.float().abs() < f64::from(1 << f32::MANTISSA_DIGITS);
+    match [base, exponent].map(|own| own.element_type().is_float()) {
+        [true, false] if !exponent.uniform().is_some_and(is_small) => {
+            let is_odd = Value::map(Function::Remainder, &[exponent, &2.0.beside(exponent)?])?;
+            let size = raised(&base.activate(Activation::Abs)?, &exponent.cast(ElementType::F32)?)?;
+            let is_negative = Value::map(Function::And, &[&is_odd, &base.less(0.0)?])?;
+            is_negative.select(&size.apply(Function::Neg)?, &size)
+        }
+        [false, true] => {
+            let exact = raised(base, &exponent.cast(ElementType::I64)?)?;
+            let is_whole = exponent.equal(&exponent.apply(Function::Floor)?)?;
+            if is_whole.is_all(1.0) {
+                return Ok(exact);
+            }
+            // A root that should be whole may be a few ulp under that.
+            let near = raised(&base.cast(ElementType::F32)?, exponent)?;
+            let whole = near.apply(Function::Round)?;
+            let is_near = whole.sub(&near)?.less(&near.mul(5e-7)?)?;
+            is_whole.select(&exact, &is_near.select(&whole, &near)?.cast(base.element_type())?)
+        }
+        _ => raised(base, exponent),
+    }
+}
+
 pub fn prelu(call: &Call<'_>) -> Checked<Value> {
     let (x, slope) = (call.x()?, call.input(1)?);
-    match slope.broadcast(x.shape())?.uniform() {
+    match slope.broadcast(x.shape())?.uniform().filter(|_| fits_f32(x)) {
         Some(slope) => x.activate(Activation::LeakyRelu(slope.float() as f32)),
         None => x.less(0.0)?.select(&x.mul(slope)?, x),
     }
@@ -38,12 +71,10 @@ pub fn clip(call: &Call<'_>) -> Checked<Value> {
     let bound =
         |name, input, default: f32| match call.optional(input).filter(|bound| bound.len() > 0) {
             Some(bound) => bound.reshape(&[]),
-            None => Value::filled(ElementType::F32, call.float(name, default)?.into(), &[]),
+            None => Value::filled(ElementType::F32, f64::from(call.float(name, default)?), &[]),
         };
     let (min, max) = (bound("min", 1, f32::NEG_INFINITY)?, bound("max", 2, f32::INFINITY)?);
-    if let (true, Some(min), Some(max)) =
-        (x.element_type().is_float(), min.uniform(), max.uniform())
-    {
+    if let (true, Some(min), Some(max)) = (fits_f32(x), min.uniform(), max.uniform()) {
         return x.activate(Activation::Clamp { min: min.float() as f32, max: max.float() as f32 });
     }
     let raised = if min.is_all(f64::NEG_INFINITY) { x.clone() } else { x.max(&min)? };
@@ -61,7 +92,7 @@ pub fn is_infinite(call: &Call<'_>) -> Checked<Value> {
 }
 
 pub fn cast(call: &Call<'_>) -> Checked<Value> {
-    call.x()?.cast(
+    call.x()?.converted(
         ElementType::numbered(call.integer("to", None)?)
             .map_err(|unknown| format!("casts to {unknown}"))?,
     )

@@ -10,7 +10,7 @@ use crate::specialise::Call;
 
 pub fn scatter(call: &Call<'_>, kind: IndexKind) -> Checked<Value> {
     call.x()?.scatter(
-        call.input(1)?,
+        &call.indices(1)?,
         call.input(2)?,
         kind,
         call.choice("reduction", &[("none", false), ("add", true)])?,
@@ -35,6 +35,7 @@ pub fn triangle(call: &Call<'_>) -> Checked<Value> {
     let diagonal = call
         .optional(1)
         .map_or_else(|| Value::filled(ElementType::I64, 0.0, &[]), |own| own.reshape(&[]))?;
+    let diagonal = diagonal.max(-(rows as f64))?.min(columns as f64)?;
     let (edge, columns) =
         (diagonal.add(&Value::counting(rows)?.extended(2)?)?, Value::counting(columns)?);
     let is_kept = if call.flag("upper", true)? {

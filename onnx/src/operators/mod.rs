@@ -5,6 +5,7 @@ mod einsum;
 mod indexed;
 mod norms;
 mod products;
+mod quantised;
 mod recurrent;
 mod reductions;
 mod resize;
@@ -106,7 +107,7 @@ table! { |call|
         "Sub" => of_two(call, Function::Sub),
         "Mul" => of_two(call, Function::Mul),
         "Div" => of_two(call, Function::Div),
-        "Pow" => of_two(call, Function::Pow),
+        "Pow" => arithmetic::power(call.x()?, call.input(1)?),
         "Mod" => of_two(call, if call.flag("fmod", false)? { Function::Remainder } else { Function::Modulo }),
         "Min" => folded(call, Function::Min),
         "Max" => folded(call, Function::Max),
@@ -171,9 +172,9 @@ table! { |call|
         "Pad" => shapes::pad(call),
     }
     "Indices" {
-        "Gather" => call.x()?.gather(call.input(1)?, IndexKind::Slices(call.axis(0)? as isize)),
-        "GatherElements" => call.x()?.gather(call.input(1)?, IndexKind::Elements(call.axis(0)? as isize)),
-        "GatherND" => call.x()?.gather(call.input(1)?, IndexKind::Coordinates(size(call.integer("batch_dims", 0)?)?)),
+        "Gather" => call.x()?.gather(&call.indices(1)?, IndexKind::Slices(call.axis(0)? as isize)),
+        "GatherElements" => call.x()?.gather(&call.indices(1)?, IndexKind::Elements(call.axis(0)? as isize)),
+        "GatherND" => call.x()?.gather(&call.indices(1)?, IndexKind::Coordinates(size(call.integer("batch_dims", 0)?)?)),
         "ScatterElements" => indexed::scatter(call, IndexKind::Elements(call.axis(0)? as isize)),
         "ScatterND" => indexed::scatter(call, IndexKind::Coordinates(0)),
         "OneHot" => indexed::one_hot(call),
@@ -186,15 +187,15 @@ table! { |call|
         "Shape" => sources::shape(call),
         "Size" => Ok(Value::from(crate::Array::from(call.x()?.len() as i64))),
         "Cast" => arithmetic::cast(call),
-        "CastLike" => call.x()?.cast(call.input(1)?.element_type()),
+        "CastLike" => call.x()?.converted(call.input(1)?.element_type()),
         "Identity" => call.x().cloned(),
         "Dropout" => arithmetic::dropout(call),
     }
     "Dynamic quantisation" {
-        "DynamicQuantizeLinear" => products::quantise(call),
-        "DequantizeLinear" => products::dequantise(call),
-        "MatMulInteger" => products::of_integers(call),
-        "ConvInteger" => windows::conv_of_integers(call),
+        "DynamicQuantizeLinear" => quantised::quantise(call),
+        "DequantizeLinear" => quantised::dequantise(call),
+        "MatMulInteger" => quantised::matmul(call),
+        "ConvInteger" => quantised::conv(call),
         "com.microsoft.DynamicQuantizeLSTM" => recurrent::quantised_lstm(call),
     }
 }

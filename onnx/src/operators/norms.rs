@@ -11,16 +11,16 @@ use crate::specialise::Call;
 
 /// The result, the mean and the deviation.
 fn normalised(call: &Call<'_>, x: &Value, first_axis: usize, centres: bool) -> Checked<[Value; 3]> {
-    let (x, axes) = (x.cast(F32)?, &Vec::from_iter(first_axis..x.rank()));
+    let axes = &Vec::from_iter(first_axis..x.rank());
     let mean = x.reduce(Reduction::Mean, axes)?;
-    let centred = if centres { x.sub(&mean)? } else { x };
+    let centred = if centres { x.sub(&mean)? } else { x.clone() };
     let variance = centred.mul(&centred)?.reduce(Reduction::Mean, axes)?;
     let deviation =
         variance.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?;
     Ok([centred.div(&deviation)?, mean, deviation])
 }
 
-/// A number for each channel of `x`, in f32.
+/// A number for each channel of `x`.
 fn per_channel(call: &Call<'_>, input: usize, x: &Value) -> Checked<Value> {
     let numbers = call.input(input)?;
     ensure!(
@@ -29,17 +29,21 @@ fn per_channel(call: &Call<'_>, input: usize, x: &Value) -> Checked<Value> {
         numbers.shape(),
         x.shape()
     );
-    numbers.cast(F32)?.extended(x.rank() - 1)
+    numbers.extended(x.rank() - 1)
 }
 
 pub fn layer(call: &Call<'_>, centres: bool) -> Checked<Vec<Value>> {
     let x = call.x()?;
     let [normal, mean, deviation] = normalised(call, x, call.axis(-1)?, centres)?;
-    let scaled = normal.mul(&call.input(1)?.broadcast(x.shape())?)?;
+    let scale = call.input(1)?.broadcast(x.shape())?;
+    if !centres {
+        return Ok(vec![normal.cast(scale.element_type())?.mul(&scale)?]);
+    }
+    let scaled = normal.mul(&scale)?;
     let y = call
         .optional(2)
         .map_or(Ok(scaled.clone()), |bias| scaled.add(&bias.broadcast(x.shape())?))?;
-    Ok(vec![y.cast(x.element_type())?, mean, Value::filled(F32, 1.0, &[])?.div(&deviation)?])
+    Ok(vec![y, mean.cast(F32)?, Value::filled(F32, 1.0, &[])?.div(&deviation)?])
 }
 
 /// With no number of groups, each channel is one.
@@ -61,31 +65,40 @@ pub fn group(call: &Call<'_>, groups: Option<i64>) -> Checked<Value> {
     normal
         .mul(&per_channel(call, 1, &normal)?)?
         .add(&per_channel(call, 2, &normal)?)?
-        .reshape(x.shape())?
-        .cast(x.element_type())
+        .reshape(x.shape())
 }
 
-pub fn batch(call: &Call<'_>) -> Checked<Value> {
-    ensure!(
-        !call.flag("training_mode", false)?,
-        "is in training mode; export the model for inference"
-    );
-    let (x, _) = (call.x()?, call.attribute("spatial"));
+/// Before opset 14, asking for more than the result is what says that it trains.
+pub fn batch(call: &Call<'_>) -> Checked<Vec<Value>> {
+    let trains = call.flag("training_mode", false)? || (call.opset < 14 && call.named_outputs > 1);
+    // A lone axis is the batch, of one channel.
+    let (x, _) = (&call.x()?.extended(2)?, call.attribute("spatial"));
     let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|input| per_channel(call, input, x));
-    let factor = scale?.div(
-        &variance?.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?,
-    )?;
-    x.sub(&mean?)?.mul(&factor)?.add(&shift?)
+    let (mut statistics, mut running) = ([mean?, variance?], Vec::new());
+    if trains {
+        let others = &Vec::from_iter((0..x.rank()).filter(|&axis| axis != 1));
+        let mean = x.reduce(Reduction::Mean, others)?;
+        let centred = x.sub(&mean)?;
+        let of_batch = [mean, centred.mul(&centred)?.reduce(Reduction::Mean, others)?];
+        let momentum = f64::from(call.float("momentum", 0.9)?);
+        for (old, new) in statistics.iter().zip(&of_batch) {
+            running.push(old.mul(momentum)?.add(&new.mul(1.0 - momentum)?)?.reshape(&[old.len()])?);
+        }
+        statistics = of_batch;
+    }
+    let [mean, variance] = statistics;
+    let deviation =
+        variance.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?;
+    let y = x.sub(&mean)?.mul(&scale?.div(&deviation)?)?.add(&shift?)?;
+    Ok([vec![y.reshape(call.x()?.shape())?], running].concat())
 }
 
 pub fn lp(call: &Call<'_>) -> Checked<Value> {
     let (axis, power) = (call.axis(-1)?, call.integer("p", 2)?);
     ensure!([1, 2].contains(&power), "`p` is {power}; expected 1 or 2");
-    call.x()?.in_floats(|x| {
-        let length =
-            if power == 1 { reductions::l1(x, &[axis]) } else { reductions::l2(x, &[axis]) }?;
-        length.select(&x.div(&length)?, 0.0)
-    })
+    let x = call.x()?;
+    let length = if power == 1 { reductions::l1(x, &[axis]) } else { reductions::l2(x, &[axis]) }?;
+    length.select(&x.div(&length)?, 0.0)
 }
 
 /// Before opset 13 it runs over all axes from its own on.

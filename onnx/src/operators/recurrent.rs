@@ -2,7 +2,7 @@
 
 use vkseq::ops::{Activation, Cell, Recurrent, Reset, Update};
 
-use super::products::centred;
+use super::quantised::centred;
 use crate::error::Checked;
 use crate::graph::{Layer, Value};
 use crate::specialise::Call;
@@ -70,16 +70,18 @@ fn with_weights(call: &Call<'_>, cell: Cell, [w, r]: [&Value; 2]) -> Checked<Vec
         (layer.bias_ih, layer.bias_hh) =
             (reordered(&bias, order, 0)?, reordered(&bias, order, rows)?);
     }
-    for (input, name, own) in [
-        (4, "sequence_lens", &mut layer.lengths),
-        (5, "initial_h", &mut layer.hidden),
-        (6, "initial_c", &mut layer.cell),
-    ] {
+    if call.optional(4).is_some() {
+        layer.lengths = shaped("sequence_lens", call.indices(4)?, &[batch])?;
+    }
+    let states = [(5, "initial_h", &mut layer.hidden), (6, "initial_c", &mut layer.cell)];
+    for (input, name, own) in states.into_iter().take(1 + usize::from(cell.has_cell_state())) {
         *own = call
             .optional(input)
             .map_or(Ok(own.clone()), |given| shaped(name, by_time(given), own.shape()))?;
     }
-    if let Some(peepholes) = call.optional(7) {
+    if cell == Cell::Lstm
+        && let Some(peepholes) = call.optional(7)
+    {
         layer.peepholes =
             reordered(&shaped("P", peepholes.clone(), &[directions, 3 * hidden])?, &[0, 2, 1], 0)?;
     }

@@ -24,10 +24,7 @@ fn unless_kept(call: &Call<'_>, y: Value, axes: &[usize]) -> Checked<Value> {
 }
 
 pub fn plain(call: &Call<'_>, kind: Reduction) -> Checked<Value> {
-    over_axes(call, |x, axes| match x.element_type() {
-        ElementType::Bool => x.cast(ElementType::U8)?.reduce(kind, axes)?.cast(ElementType::Bool),
-        _ => x.reduce(kind, axes),
-    })
+    over_axes(call, |x, axes| x.reduce(kind, axes))
 }
 
 pub fn l1(x: &Value, axes: &[usize]) -> Checked<Value> {
@@ -39,20 +36,35 @@ pub fn squares(x: &Value, axes: &[usize]) -> Checked<Value> {
 }
 
 pub fn l2(x: &Value, axes: &[usize]) -> Checked<Value> {
-    x.in_floats(|x| squares(x, axes)?.activate(Activation::Sqrt))
+    if x.element_type().is_float() {
+        return squares(x, axes)?.activate(Activation::Sqrt);
+    }
+    // Newton's steps give a root in f32 all its digits, and at most one too much.
+    let sum = squares(&x.cast(ElementType::U64)?, axes)?;
+    let mut root = sum.in_floats(|sum| sum.activate(Activation::Sqrt))?;
+    for _ in 0..2 {
+        root = root.add(&sum.div(&root)?)?.div(2.0)?;
+    }
+    root.min(&sum.div(&root)?)?.cast(x.element_type())
 }
 
 pub fn log_sum_exp(x: &Value, axes: &[usize]) -> Checked<Value> {
-    x.in_floats(|x| {
-        let largest = x.reduce(Reduction::Max, axes)?;
+    let largest = x.reduce(Reduction::Max, axes)?;
+    let log_of_sum = |terms: Value| {
+        terms.activate(Activation::Exp)?.reduce(Reduction::Sum, axes)?.activate(Activation::Log)
+    };
+    if x.element_type().is_float() {
         let shift =
             largest.apply(Function::IsInfinite)?.apply(Function::Not)?.select(&largest, 0.0)?;
-        x.sub(&shift)?
-            .activate(Activation::Exp)?
-            .reduce(Reduction::Sum, axes)?
-            .activate(Activation::Log)?
-            .add(&shift)
-    })
+        return log_of_sum(x.sub(&shift)?)?.add(&shift);
+    }
+    // Only the gaps pass through floats, and the sum is cut toward zero.
+    let gaps = largest.cast(ElementType::U64)?.sub(&x.cast(ElementType::U64)?)?;
+    let excess = log_of_sum(gaps.cast(ElementType::F32)?.apply(Function::Neg)?)?.max(0.0)?;
+    let [down, up] = [Function::Floor, Function::Ceil]
+        .map(|rounding| largest.add(&excess.apply(rounding)?.cast(x.element_type())?));
+    let down = down?;
+    down.less(0.0)?.select(&up?, &down)
 }
 
 pub fn extreme(call: &Call<'_>, smallest: bool) -> Checked<Value> {
@@ -84,8 +96,7 @@ pub fn cumulative(call: &Call<'_>, function: Function) -> Checked<Value> {
         );
     }
     // vkseq scans 32 bits. Steps that double in length are exact in 64, and the host can take them too.
-    let (length, nothing) =
-        (x.shape()[axis], Value::filled(x.element_type(), f64::from(!is_sum), x.shape())?);
+    let (length, nothing) = (x.shape()[axis], Value::filled(x.element_type(), !is_sum, x.shape())?);
     let shifted = |own: &Value, by: usize| match reverse {
         true => Value::concat(&[own.slice(axis, by..length), nothing.slice(axis, 0..by)], axis),
         false => {

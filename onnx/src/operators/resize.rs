@@ -94,11 +94,9 @@ fn stretches(call: &Call<'_>) -> Checked<Vec<(usize, Stretch)>> {
     let (scales, rounding): (Vec<f64>, Rounding) =
         match (given(if call.opset < 11 { 1 } else { 2 }), given(3)) {
             // A scale in f32 may be a little under what was meant.
-            (Some(scales), _) => {
-                (scales.numbers()?.into_iter().map(Number::float).collect(), |scaled| {
-                    f64::from(scaled as f32).floor()
-                })
-            }
+            (Some(scales), _) => (scales.numbers()?.map(Number::float).collect(), |scaled| {
+                f64::from(scaled as f32).floor()
+            }),
             (_, Some(lengths)) => (
                 sizes(&lengths.integers()?)?
                     .into_iter()

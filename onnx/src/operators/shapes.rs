@@ -155,7 +155,7 @@ pub fn pad(call: &Call<'_>) -> Checked<Value> {
         (call.x()?.clone(), call.choice("mode", &kinds)?, call.needed_list("pads", 1)?);
     let named = axes_or_all(call.list("axes", 3)?.as_deref(), x.rank())?;
     ensure!(pads.len() == 2 * named.len(), "has {} pads for {} axes", pads.len(), named.len());
-    let default = Value::filled(x.element_type(), call.float("value", 0.0)?.into(), &[])?;
+    let default = Value::filled(x.element_type(), f64::from(call.float("value", 0.0)?), &[])?;
     let filler = call.optional(2).filter(|own| own.len() > 0).unwrap_or(&default).reshape(&[])?;
     let mut added = vec![[0; 2]; x.rank()];
     for (at, &axis) in named.iter().enumerate() {

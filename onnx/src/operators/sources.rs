@@ -32,20 +32,22 @@ pub fn range(call: &Call<'_>) -> Checked<Value> {
     let (start, end, step) =
         (call.x()?.number()?, call.input(1)?.number()?, call.input(2)?.number()?);
     ensure!(step.is_true(), "has a step of 0");
-    let count = size(((end.float() - start.float()) / step.float()).ceil().max(0.0) as i64)?;
-    Value::list(call.x()?.element_type(), count, |at| match (start, step) {
-        (Number::Integer(start), Number::Integer(step)) => {
-            Number::Integer(start.wrapping_add(step.wrapping_mul(at as i64)))
-        }
-        _ => Number::Float(start.float() + step.float() * at as f64),
-    })
+    let element_type = call.x()?.element_type();
+    if element_type.is_float() {
+        let [start, end, step] = [start, end, step].map(Number::float);
+        let count = size(((end - start) / step).ceil().max(0.0) as i64)?;
+        return Value::list(element_type, count, |at| Number::Float(start + step * at as f64));
+    }
+    let [start, end, step] = [start, end, step].map(Number::whole);
+    ensure!(step != 0, "has a step of 0");
+    let count =
+        size(Number::Integer(((end - start + step - step.signum()) / step).max(0)).integer())?;
+    Value::list(element_type, count, |at| Number::Integer(start + step * at as i128))
 }
 
 pub fn shape(call: &Call<'_>) -> Checked<Value> {
     let (shape, rank) = (call.x()?.shape(), call.x()?.rank() as i64);
     let [start, end] = [call.integer("start", 0)?, call.integer("end", rank)?]
         .map(|at| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize);
-    Value::list(ElementType::I64, end.saturating_sub(start), |at| {
-        Number::Integer(shape[start + at] as i64)
-    })
+    Value::list(ElementType::I64, end.saturating_sub(start), |at| shape[start + at].into())
 }

@@ -2,7 +2,6 @@
 
 use vkseq::ops::{Conv, Pool, PoolKind, Reduction, Window};
 
-use super::products::{centred, like_its_data};
 use super::{size, sizes};
 use crate::error::Checked;
 use crate::graph::{Primitive, Value};
@@ -92,7 +91,7 @@ fn windows(call: &Call<'_>, kernel: &[usize], transposed: bool) -> Checked<[Wind
     Ok(windows)
 }
 
-fn options(call: &Call<'_>, transposed: bool) -> Checked<Conv<'static>> {
+pub fn options(call: &Call<'_>, transposed: bool) -> Checked<Conv<'static>> {
     let (kernel, _) =
         (call.input(1)?.shape().get(2..).unwrap_or_default(), call.attribute("kernel_shape"));
     Ok(Conv::default()
@@ -105,12 +104,6 @@ pub fn conv(call: &Call<'_>, transposed: bool) -> Checked<Value> {
     call.x()?.conv(call.input(1)?, call.optional(2), options(call, transposed)?)
 }
 
-pub fn conv_of_integers(call: &Call<'_>) -> Checked<Value> {
-    let (x, weight) =
-        (centred(call.x()?, call.optional(2), 1)?, centred(call.input(1)?, call.optional(3), 0)?);
-    like_its_data(x.conv(&weight, None, options(call, false)?)?, call.x()?)
-}
-
 pub fn pool(call: &Call<'_>, kind: PoolKind) -> Checked<Value> {
     let (x, kernel) = (call.x()?, sizes(call.integers("kernel_shape")?.unwrap_or_default())?);
     let options = Pool::new(kind, 1, Window::default())
@@ -118,9 +111,7 @@ pub fn pool(call: &Call<'_>, kind: PoolKind) -> Checked<Value> {
         .kernel([kernel[0], kernel[kernel.len() - 1]])
         .rounds_up(call.flag("ceil_mode", false)?)
         .counts_padding(call.flag("count_include_pad", false)?);
-    let pooled =
-        |x: &Value| x.through(Primitive::Pool(options), &[], &options.output_shape(x.shape())?);
-    if x.element_type().is_float() { pooled(x) } else { x.in_floats(pooled) }
+    x.in_floats(|x| x.through(Primitive::Pool(options), &[], &options.output_shape(x.shape())?))
 }
 
 pub fn global_pool(call: &Call<'_>, kind: Reduction) -> Checked<Value> {

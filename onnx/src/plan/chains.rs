@@ -9,7 +9,7 @@ use vkseq::ops::Expression;
 
 use super::Action;
 use crate::element::Number;
-use crate::graph::{Function, Layout, Node, NodeId, Primitive, Value};
+use crate::graph::{Layout, Node, NodeId, Primitive, Value};
 
 /// With their constants, so many functions still fit one dispatch.
 const MOST_FUNCTIONS: usize = 16;
@@ -71,16 +71,8 @@ impl Chains {
             &mut inputs,
             &mut FxHashMap::default(),
         );
-        match &inputs[..] {
-            [only]
-                if formula
-                    == Function::Cast.on_device(&[Expression::input(0)], only.element_type())
-                    && only.element_type() == last.element_type =>
-            {
-                (Action::Copy, inputs)
-            }
-            _ => (Action::Formula(formula), inputs),
-        }
+        let is_copy = formula == Expression::input(0);
+        (if is_copy { Action::Copy } else { Action::Formula(formula) }, inputs)
     }
 
     fn expression(
@@ -96,7 +88,7 @@ impl Chains {
         let operands = Vec::from_iter(node.inputs.iter().map(|input| {
             match (self.inside.get(&input.id()), input.uniform()) {
                 (_, Some(Number::Float(number))) => number.into(),
-                (_, Some(Number::Integer(number))) => number.into(),
+                (_, Some(Number::Integer(number))) => (number as i64).into(),
                 (Some((_, view)), _) => known.get(&input.id()).cloned().unwrap_or_else(|| {
                     let inner = self.expression(&input.node, view, inputs, known);
                     known.entry(input.id()).or_insert(inner).clone()
@@ -112,6 +104,6 @@ impl Chains {
                 }
             }
         }));
-        function.on_device(&operands, node.element_type)
+        function.on_device(&operands, node.inputs[0].element_type(), node.element_type)
     }
 }

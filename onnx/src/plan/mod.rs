@@ -4,6 +4,7 @@
 //! formulas on the way, and `places` then does away with the copies that it can.
 
 mod chains;
+mod halves;
 mod places;
 
 use std::rc::Rc;
@@ -13,10 +14,11 @@ use rustc_hash::FxHashMap;
 use vkseq::DType;
 use vkseq::ops::Expression;
 
+use crate::Array;
 use crate::graph::{Layout, Node, NodeId, Primitive, Value, in_order};
 use crate::read::Label;
-use crate::{Array, ElementType};
 use chains::Chains;
+use halves::Halves;
 
 #[derive(Default)]
 pub struct Plan {
@@ -80,8 +82,9 @@ pub struct Carried {
     pub next: Value,
 }
 
-struct Lowering {
+struct Lowering<'a> {
     plan: Plan,
+    halves: &'a Halves,
     /// The first of each node's.
     buffers: FxHashMap<NodeId, usize>,
     /// Results of work on weights alone, if that is left to another plan.
@@ -91,73 +94,64 @@ struct Lowering {
 impl Plan {
     /// The work of a frame, and the work on weights alone whose results it reads.
     pub fn both(outputs: &[Value], states: &[Carried], fuses: bool) -> [Self; 2] {
-        let (frame, steady) = Self::new(outputs, states, Some(Vec::new()), fuses);
-        [frame, Self::new(&steady, &[], None, fuses).0]
-    }
-
-    fn new(
-        outputs: &[Value],
-        states: &[Carried],
-        steady: Option<Vec<Value>>,
-        fuses: bool,
-    ) -> (Self, Vec<Value>) {
-        let mut all = Lowering { plan: Self::default(), buffers: FxHashMap::default(), steady };
-        let mut state_buffers = Vec::new();
-        for (number, Carried { next, .. }) in states.iter().enumerate() {
-            state_buffers.push(
-                [Role::State(number), Role::NextState(number)]
-                    .map(|role| all.plan.buffer(role, next.element_type(), next.shape())),
-            );
-        }
-        let ends =
-            Vec::from_iter(outputs.iter().chain(states.iter().map(|state| &state.next)).cloned());
-        let nodes = in_order(&ends, |node| !all.is_given(node));
-        let chains = Chains::new(&nodes, &ends, fuses);
-        for node in nodes.into_iter().filter(|node| !chains.is_inside_one(node)) {
-            let state = |input| {
-                states
-                    .iter()
-                    .position(|state| state.input == input)
-                    .map(|number| state_buffers[number][0].buffer)
-            };
-            match node.primitive {
-                Primitive::Input(input) => {
-                    let buffer = state(input).unwrap_or_else(|| {
-                        all.plan
-                            .buffer(Role::Input(input), node.element_type, &node.shapes[0])
-                            .buffer
-                    });
-                    all.buffers.insert(Rc::as_ptr(node), buffer);
-                }
-                _ => all.lower(node, &chains),
-            }
-        }
-        let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| {
-            all.plan.buffer(Role::Output(number), own.element_type(), own.shape())
-        }));
-        for (end, target) in ends
-            .iter()
-            .zip(targets.into_iter().chain(state_buffers.iter().map(|[_, next]| next.clone())))
-        {
-            all.step(Action::Copy, [Some(end)], vec![target], &end.node);
-        }
-        all.plan.place(
-            &Vec::from_iter(
-                state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer)),
-            ),
-            fuses,
-        );
-        (all.plan, all.steady.unwrap_or_default())
+        let next = states.iter().map(|state| &state.next);
+        let halves = &Halves::new(&Vec::from_iter(outputs.iter().chain(next).cloned()));
+        let lowering = |steady| Lowering {
+            plan: Self::default(),
+            halves,
+            buffers: FxHashMap::default(),
+            steady,
+        };
+        let (frame, steady) = lowering(Some(Vec::new())).finish(outputs, states, fuses);
+        [frame, lowering(None).finish(&steady, &[], fuses).0]
     }
 
     /// A new one, whole.
-    fn buffer(&mut self, role: Role, element_type: ElementType, shape: &[usize]) -> View {
-        self.buffers.push(Buffer { role, dtype: element_type.dtype(), shape: shape.to_vec() });
+    fn buffer(&mut self, role: Role, dtype: DType, shape: &[usize]) -> View {
+        self.buffers.push(Buffer { role, dtype, shape: shape.to_vec() });
         View { buffer: self.buffers.len() - 1, layout: Layout::dense(shape) }
     }
 }
 
-impl Lowering {
+impl Lowering<'_> {
+    /// Also gives the results of work on weights alone that the plan reads.
+    fn finish(mut self, outputs: &[Value], states: &[Carried], fuses: bool) -> (Plan, Vec<Value>) {
+        let (mut state_buffers, mut buffer_of_input) = (Vec::new(), FxHashMap::default());
+        for (number, Carried { input, next }) in states.iter().enumerate() {
+            let both = [Role::State(number), Role::NextState(number)]
+                .map(|role| self.plan.buffer(role, next.element_type().dtype(), next.shape()));
+            buffer_of_input.insert(*input, both[0].buffer);
+            state_buffers.push(both);
+        }
+        let ends =
+            Vec::from_iter(outputs.iter().chain(states.iter().map(|state| &state.next)).cloned());
+        let nodes = in_order(&ends, |node| !self.is_given(node));
+        let chains = Chains::new(&nodes, &ends, fuses);
+        for node in nodes.into_iter().filter(|node| !chains.is_inside_one(node)) {
+            let Primitive::Input(input) = node.primitive else {
+                self.lower(node, &chains);
+                continue;
+            };
+            let dtype = node.element_type.dtype();
+            let new = || self.plan.buffer(Role::Input(input), dtype, &node.shapes[0]).buffer;
+            self.buffers
+                .insert(Rc::as_ptr(node), *buffer_of_input.entry(input).or_insert_with(new));
+        }
+        let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| {
+            let is_port = self.steady.is_some();
+            let dtype =
+                if is_port { own.element_type().dtype() } else { self.halves.dtype(&own.node) };
+            self.plan.buffer(Role::Output(number), dtype, own.shape())
+        }));
+        let next_states = state_buffers.iter().map(|[_, next]| next.clone());
+        for (end, target) in ends.iter().zip(targets.into_iter().chain(next_states)) {
+            self.step(Action::Copy, [Some(end)], vec![target], &end.node);
+        }
+        let states = state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer));
+        self.plan.place(&Vec::from_iter(states), fuses);
+        (self.plan, self.steady.unwrap_or_default())
+    }
+
     /// Whether it is there before this plan runs.
     fn is_given(&self, node: &Node) -> bool {
         matches!(node.primitive, Primitive::Constant(_))
@@ -168,7 +162,7 @@ impl Lowering {
         let results = Vec::from_iter(
             node.shapes
                 .iter()
-                .map(|shape| self.plan.buffer(Role::Scratch, node.element_type, shape)),
+                .map(|shape| self.plan.buffer(Role::Scratch, self.halves.dtype(node), shape)),
         );
         self.buffers.insert(Rc::as_ptr(node), results[0].buffer);
         let (whole, inputs) = (results[0].clone(), &node.inputs);
@@ -232,15 +226,20 @@ impl Lowering {
                 Some(packed) if compact.len() <= array.len() => (array.viewed(&compact), packed),
                 _ => (array.clone(), value.layout.clone()),
             };
+            let array = self.halves.packed(value, array);
             return View {
                 layout,
-                ..self.plan.buffer(Role::Weight(array.clone()), array.element_type(), array.shape())
+                ..self.plan.buffer(
+                    Role::Weight(array.clone()),
+                    array.element_type().dtype(),
+                    array.shape(),
+                )
             };
         }
         let first = *self.buffers.entry(value.id()).or_insert_with(|| {
             let (first, steady) = (self.plan.buffers.len(), self.steady.get_or_insert_default());
             for (result, shape) in value.node.shapes.iter().enumerate() {
-                self.plan.buffer(Role::Steady, value.element_type(), shape);
+                self.plan.buffer(Role::Steady, self.halves.dtype(&value.node), shape);
                 steady.push(Value::whole(&value.node, result));
             }
             first

@@ -1,6 +1,8 @@
 //! Decides where results lie. A buffer that is copied whole moves to where the copy goes, so parts of a
 //! concatenation, outputs and the next state are written where they belong.
 
+use std::ops::RangeInclusive;
+
 use super::{Action, Buffer, Plan, Role, Step, View};
 use crate::graph::Layout;
 
@@ -8,6 +10,20 @@ use crate::graph::Layout;
 type Slot = (usize, usize);
 
 impl Step {
+    /// Of all of one buffer to another.
+    fn copy(from: usize, to: usize, shape: &[usize]) -> Self {
+        let [inputs, outputs] =
+            [from, to].map(|buffer| vec![Some(View { buffer, layout: Layout::dense(shape) })]);
+        Self {
+            action: Action::Copy,
+            inputs,
+            outputs,
+            reads: vec![from],
+            writes: vec![to],
+            label: None,
+        }
+    }
+
     fn views(&mut self) -> impl Iterator<Item = &mut Option<View>> {
         self.inputs.iter_mut().chain(&mut self.outputs)
     }
@@ -41,8 +57,9 @@ impl Plan {
         }
         for step in &mut self.steps {
             let is_idle = |[from, to]: [&View; 2]| {
-                from.layout == to.layout
-                    && (from.buffer == to.buffer || states.contains(&[from.buffer, to.buffer]))
+                let roles = [from, to].map(|view| &self.buffers[view.buffer].role);
+                let stays = matches!(roles, [Role::State(old), Role::NextState(new)] if old == new);
+                from.layout == to.layout && (from.buffer == to.buffer || stays)
             };
             if step.copied().is_some_and(|both| is_idle(both) || both[1].layout.len() == 0) {
                 (step.action, step.inputs, step.outputs) =
@@ -50,7 +67,7 @@ impl Plan {
             }
         }
         self.sort();
-        states.iter().for_each(|&both| self.keep_old_state(both));
+        self.keep_old_states(states);
     }
 
     fn view(&self, (step, place): Slot) -> &View {
@@ -139,48 +156,48 @@ impl Plan {
     }
 
     /// A step that reads old state which an earlier one may have overwritten reads a copy from the start of the frame.
-    fn keep_old_state(&mut self, [old, next]: [usize; 2]) {
-        let (shape, kept) = (self.buffers[old].shape.clone(), self.buffers.len());
-        let block = |view: &View| {
-            Vec::from_iter((0..shape.len()).map(|axis| view.layout.reach(&shape, axis)))
-        };
-        let (mut written, mut is_needed) = (Vec::<Vec<_>>::new(), false);
+    fn keep_old_states(&mut self, states: &[[usize; 2]]) {
+        let mut written = vec![Vec::<Block>::new(); states.len()];
+        let mut kept = vec![None; states.len()];
+        let mut copies = Vec::new();
         for step in &mut self.steps {
-            for view in step.inputs.iter_mut().flatten().filter(|view| view.buffer == old) {
-                let read = block(view);
-                let meets = |other: &Vec<std::ops::RangeInclusive<usize>>| {
-                    read.iter()
-                        .zip(other)
-                        .all(|(a, b)| a.start() <= b.end() && b.start() <= a.end())
+            for view in step.inputs.iter_mut().flatten() {
+                let Buffer { role: Role::State(state), dtype, ref shape } =
+                    self.buffers[view.buffer]
+                else {
+                    continue;
                 };
-                if written.iter().any(meets) {
-                    (view.buffer, is_needed) = (kept, true);
-                    step.reads.push(kept);
+                let read = block_of(view, shape);
+                if !written[state].iter().any(|other| meet(&read, other)) {
+                    continue;
+                }
+                let (old, shape) = (view.buffer, shape.clone());
+                view.buffer = *kept[state].get_or_insert_with(|| {
+                    copies.push(Step::copy(old, self.buffers.len(), &shape));
+                    self.buffers.push(Buffer { role: Role::Scratch, dtype, shape });
+                    self.buffers.len() - 1
+                });
+                step.reads.push(view.buffer);
+            }
+            for view in step.outputs.iter().flatten() {
+                if let Buffer { role: Role::NextState(state), shape, .. } =
+                    &self.buffers[view.buffer]
+                {
+                    written[*state].push(block_of(view, shape));
                 }
             }
-            written.extend(
-                step.outputs.iter().flatten().filter(|view| view.buffer == next).map(block),
-            );
         }
-        if is_needed {
-            let [inputs, outputs] = [old, kept]
-                .map(|buffer| vec![Some(View { buffer, layout: Layout::dense(&shape) })]);
-            self.steps.insert(
-                0,
-                Step {
-                    action: Action::Copy,
-                    inputs,
-                    outputs,
-                    reads: vec![old],
-                    writes: vec![kept],
-                    label: None,
-                },
-            );
-            self.buffers.push(Buffer {
-                role: Role::Scratch,
-                dtype: self.buffers[old].dtype,
-                shape,
-            });
-        }
+        self.steps.splice(..0, copies);
     }
+}
+
+/// The indices along each axis.
+type Block = Vec<RangeInclusive<usize>>;
+
+fn block_of(view: &View, shape: &[usize]) -> Block {
+    (0..shape.len()).map(|axis| view.layout.reach(shape, axis)).collect()
+}
+
+fn meet(a: &Block, b: &Block) -> bool {
+    a.iter().zip(b).all(|(a, b)| a.start() <= b.end() && b.start() <= a.end())
 }

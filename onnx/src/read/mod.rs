@@ -32,6 +32,7 @@ pub struct File {
 
 pub struct Function {
     pub body: Graph,
+    pub opset: Option<i64>,
     pub defaults: Attributes,
 }
 
@@ -48,6 +49,8 @@ pub struct Node {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Attributes,
+    /// Whether all that reads its results is a cast to floats of at most 32 bits.
+    pub is_cast_to_floats: bool,
 }
 
 /// How errors, profiles and captures speak of a node.
@@ -78,18 +81,17 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
         !bytes.starts_with(b"version https://git-lfs"),
         "is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
     );
+    ensure!(
+        bytes.get(4..8) != Some(b"ORTM"),
+        "is in ONNX Runtime's own format, .ort; give the .onnx file that it was made from"
+    );
     let tensors = &mut Tensors::new(path, bytes.len());
     let model = proto::Model::decode(bytes)
         .map_err(|cause| format!("is not an ONNX model, or is damaged or cut short: {cause}"))?;
     let graph = graph(model.graph.ok_or("is not an ONNX model: it has no graph")?, tensors, 0)?;
     ensure!(!graph.outputs.is_empty(), "has no outputs");
-    let opset = model
-        .opsets
-        .iter()
-        .find(|opset| is_own(&opset.domain))
-        .ok_or("names no version of ONNX's operators; it may be cut short")?;
     let mut functions = BTreeMap::new();
-    for proto::Function { name, inputs, outputs, nodes, domain, defaults, overload } in
+    for proto::Function { name, inputs, outputs, nodes, opsets, domain, defaults, overload } in
         model.functions
     {
         let [inputs, outputs] = [inputs, outputs]
@@ -98,12 +100,20 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
             self::graph(proto::Graph { nodes, inputs, outputs, ..Default::default() }, tensors, 1)?;
         functions.insert(
             operator_name(&domain, &name, &overload),
-            Function { body, defaults: attributes(&name, defaults, tensors, 1)? },
+            Function {
+                body,
+                opset: own_opset(&opsets)?,
+                defaults: attributes(&name, defaults, tensors, 1)?,
+            },
         );
     }
+    // A model that only calls functions may leave it to them.
+    let opset = own_opset(&model.opsets)?
+        .or_else(|| functions.values().filter_map(|function| function.opset).max())
+        .ok_or("names no version of ONNX's operators; it may be cut short")?;
     Ok(File {
         graph,
-        opset: opset.version,
+        opset,
         producer: format!("{} {}", text(&model.producer_name), text(&model.producer_version))
             .trim()
             .into(),
@@ -116,6 +126,20 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
         bytes: tensors.bytes,
         data_files: tensors.files.keys().cloned().collect(),
     })
+}
+
+/// Of several imports of ONNX's own operators, the highest counts.
+fn own_opset(imports: &[proto::Opset]) -> Result<Option<i64>, String> {
+    let highest = imports.iter().filter(|own| is_own(&own.domain)).map(|own| own.version).max();
+    match highest {
+        Some(newer) if newer > limits::OPSET => {
+            bail!(
+                "has opset {newer}, but vkseq knows those up to {}; export it with an older one",
+                limits::OPSET
+            )
+        }
+        _ => Ok(highest),
+    }
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -160,7 +184,7 @@ fn graph(graph: proto::Graph, tensors: &mut Tensors<'_>, depth: usize) -> Result
         let attributes = attributes(&name, own, tensors, depth)?;
         let label =
             Arc::new(Label { name, operator: operator_name(&domain, &operator, &overload) });
-        nodes.push(Node { label, inputs, outputs, attributes });
+        nodes.push(Node { label, inputs, outputs, attributes, is_cast_to_floats: false });
     }
     let weights = graph.weights.into_iter().map(|mut tensor| {
         let name = std::mem::take(&mut tensor.name);
@@ -168,9 +192,18 @@ fn graph(graph: proto::Graph, tensors: &mut Tensors<'_>, depth: usize) -> Result
     });
     let [inputs, outputs] =
         [graph.inputs, graph.outputs].map(|ports| Vec::from_iter(ports.into_iter().map(port)));
-    let nodes =
-        order::sorted(nodes, &Vec::from_iter(outputs.iter().map(|port| port.name.as_str())))?;
+    let results = Vec::from_iter(outputs.iter().map(|port| port.name.as_str()));
+    let mut nodes = order::sorted(nodes, &results)?;
+    find_casts_to_floats(&mut nodes, &results);
     Ok(Graph { inputs, outputs, weights: weights.collect::<Result<_, _>>()?, nodes })
+}
+
+fn find_casts_to_floats(nodes: &mut [Node], results: &[&str]) {
+    let others = nodes.iter().filter(|node| !node.casts_to_floats()).flat_map(Node::names_read);
+    let read_as_they_are = FxHashSet::from_iter(others.chain(results.iter().copied()));
+    let is_cast = |node: &Node| node.outputs.iter().all(|name| !read_as_they_are.contains(&**name));
+    let found = Vec::from_iter(nodes.iter().map(is_cast));
+    nodes.iter_mut().zip(found).for_each(|(node, is_cast)| node.is_cast_to_floats = is_cast);
 }
 
 fn port(port: proto::Port) -> Port {
@@ -225,6 +258,16 @@ impl Node {
         self.attributes.iter().filter_map(|(_, own)| {
             if let Attribute::Graph(graph) = own { Some(graph) } else { None }
         })
+    }
+
+    fn casts_to_floats(&self) -> bool {
+        let is_float =
+            |to| ElementType::numbered(to).is_ok_and(|own| own.is_float() && own.size() <= 4);
+        self.label.operator == "Cast"
+            && self.attributes.iter().any(|(name, own)| {
+                name == "to"
+                    && matches!(own, Attribute::Integers(to) if to.iter().copied().all(is_float))
+            })
     }
 
     /// Its inputs, and what its branches take from outside.

@@ -45,6 +45,8 @@ pub struct Function {
     pub outputs: Vec<String>,
     #[prost(message, repeated, tag = 7)]
     pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = 9)]
+    pub opsets: Vec<Opset>,
     #[prost(string, tag = 10)]
     pub domain: String,
     #[prost(message, repeated, tag = 11)]

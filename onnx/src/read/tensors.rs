@@ -8,6 +8,7 @@ use prost::bytes::Bytes;
 
 use super::{proto, text};
 use crate::element::Number;
+use crate::graph::checked_len;
 use crate::{Array, ElementType};
 
 /// A tensor, or why it cannot be used. That is an error only once a node needs it.
@@ -36,11 +37,16 @@ impl<'a> Tensors<'a> {
     }
 
     fn array(&mut self, element_type: ElementType, tensor: proto::Tensor) -> Result<Array, String> {
-        let shape =
-            tensor.shape.iter().map(|&extent| usize::try_from(extent)).collect::<Result<_, _>>();
+        let shape = tensor
+            .shape
+            .iter()
+            .map(|&extent| usize::try_from(extent))
+            .collect::<Result<Vec<_>, _>>();
         let shape = shape.map_err(|_| format!("has shape {:?}", tensor.shape))?;
         if tensor.is_external {
-            return Array::over(element_type, shape, self.external(&tensor.external)?);
+            let bytes =
+                self.external(&tensor.external, checked_len(&shape)? * element_type.size())?;
+            return Array::over(element_type, shape, bytes);
         } else if !tensor.raw.is_empty() {
             return Array::over(element_type, shape, tensor.raw);
         }
@@ -51,12 +57,12 @@ impl<'a> Tensors<'a> {
         let (listed_as, mut bytes) =
             (if element_type.size() == 2 { ElementType::U16 } else { element_type }, Vec::new());
         floats
-            .chain(integers.map(Number::Integer))
+            .chain(integers.map(|own| Number::Integer(own.into())))
             .for_each(|number| listed_as.write(number, &mut bytes));
         Array::over(element_type, shape, bytes.into())
     }
 
-    fn external(&mut self, entries: &[proto::Entry]) -> Result<Bytes, String> {
+    fn external(&mut self, entries: &[proto::Entry], needed: usize) -> Result<Bytes, String> {
         let entry = |key: &str| {
             entries.iter().find(|entry| entry.key == key).map(|entry| text(&entry.value))
         };
@@ -70,8 +76,7 @@ impl<'a> Tensors<'a> {
             .file(&location)
             .map_err(|problem| format!("is in the data file {location:?}, {problem}"))?;
         let start = number("offset")?.unwrap_or(0);
-        let end =
-            number("length")?.map_or(file.len().max(start), |length| length.saturating_add(start));
+        let end = number("length")?.unwrap_or(needed).saturating_add(start);
         ensure!(
             end <= file.len(),
             "ends at byte {end} of the data file {location:?}, which has {}",

@@ -4,12 +4,12 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use vkseq::ops::Activation;
 
-use super::{Replacements, Uses, only};
+use super::{Context, Replacements, only};
 use crate::graph::Function::{Add, Div, Erf, Mul};
 use crate::graph::Value;
 
 /// `x` times a gate of `x` becomes one activation, which a product or a convolution can then apply.
-pub(super) fn product(root: &Value, _: &Uses) -> Option<Replacements> {
+pub(super) fn product(root: &Value, _: &Context) -> Option<Replacements> {
     let (halves, factors): (Vec<_>, Vec<_>) =
         root.chained(Mul)?.into_iter().partition(|factor| factor.is_near(0.5));
     let found = |x: &Value, gate: &Value| {

@@ -1,16 +1,17 @@
 //! Takes neighbours into a convolution, a linear layer or a norm.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use vkseq::ops::Activation;
+use vkseq::ops::{Activation, Precision, Reduction};
 
-use super::{Replacements, Uses, only};
-use crate::ElementType::F32;
+use super::{Context, Replacements, only};
+use crate::ElementType::{F16, F32};
+use crate::element::Number;
 use crate::error::Checked;
-use crate::graph::{Function, Layout, Primitive, Value, label_new};
+use crate::graph::{Function, LARGEST_F16_WEIGHT, Layout, Primitive, Value, label_new};
 
 /// A scale or a shift of each channel goes into the weights before it, and an activation into their kernel.
-pub(super) fn epilogue(root: &Value, uses: &Uses) -> Option<Replacements> {
+pub(super) fn epilogue(root: &Value, context: &Context) -> Option<Replacements> {
     let Primitive::Map(function) = root.node.primitive else { return None };
     let (y, constant) = match (function, &root.node.inputs[..]) {
         (Function::Activate(_), [y]) => (y, None),
@@ -31,7 +32,7 @@ pub(super) fn epilogue(root: &Value, uses: &Uses) -> Option<Replacements> {
     };
     let [x, weight, bias] = &y.node.inputs[..] else { return None };
     if *activation != Activation::None
-        || !uses.is_only(y)
+        || !context.is_only_use(y)
         || y.element_type() != root.element_type()
         || y.len() > shape.iter().product()
     {
@@ -45,8 +46,10 @@ pub(super) fn epilogue(root: &Value, uses: &Uses) -> Option<Replacements> {
         let bias = Value::map(function, &[&bias.cast(F32).ok()?, &numbers]).ok()?;
         match function {
             Function::Add | Function::Sub => (weight.clone(), bias),
-            _ if !weight.node.is_steady || !is_tame(&numbers, weight) => return None,
-            _ => (scaled(weight, function, &numbers, &primitive).ok()?, bias),
+            _ => {
+                let in_f16 = context.precision == Precision::F16 || y.element_type() == F16;
+                (scaled(weight, function, &numbers, &primitive, in_f16).ok()??, bias)
+            }
         }
     };
     let new = x.through(primitive, &[&weight, &bias], shape).ok()?;
@@ -66,35 +69,40 @@ fn of_channels(y: &Value, constant: &Value, channels: Range<usize>) -> Option<Va
         .then(|| constant.with_layout(over_result.permuted(&Vec::from_iter(channels))))
 }
 
-/// Whether weights that take these factors stay as exact as they were, and within the range of their type.
-fn is_tame(factors: &Value, weight: &Value) -> bool {
-    let most: f64 = if weight.element_type().size() < 4 { 1e2 } else { 1e12 };
-    factors.numbers().is_ok_and(|all| {
-        all.into_iter().all(|factor| (most.recip()..most).contains(&factor.float().abs()))
-    })
-}
-
+/// Nothing if a channel of the scaled weights would lose its range or its digits in the type that is multiplied.
 fn scaled(
     weight: &Value,
     function: Function,
     factors: &Value,
     primitive: &Primitive,
-) -> Checked<Value> {
-    match primitive {
-        Primitive::Conv(options) if options.transposed => {
-            let grouped =
-                weight.with_axes(0..1, &[options.groups, weight.shape()[0] / options.groups])?;
-            let factors = factors
-                .reshape(&[options.groups, 1, weight.shape()[1]])?
-                .extended(grouped.rank())?;
-            Value::map(function, &[&grouped, &factors])?.reshape(weight.shape())
-        }
-        _ => Value::map(function, &[weight, &factors.extended(weight.rank())?]),
+    in_f16: bool,
+) -> Checked<Option<Value>> {
+    const LARGEST_F32_WEIGHT: RangeInclusive<f64> = 1e-25..=1e25;
+    let (by_channel, factors) = match primitive {
+        Primitive::Conv(options) if options.transposed => (
+            weight.with_axes(0..1, &[options.groups, weight.shape()[0] / options.groups])?,
+            factors.reshape(&[options.groups, 1, weight.shape()[1]])?,
+        ),
+        _ => (weight.clone(), factors.clone()),
+    };
+    let factors = factors.extended(by_channel.rank())?;
+    let within_channel =
+        Vec::from_iter((0..factors.rank()).filter(|&axis| factors.shape()[axis] == 1));
+    let largest = by_channel.activate(Activation::Abs)?.reduce(Reduction::Max, &within_channel)?;
+    let is_f16 = in_f16 && !primitive.operands_of_product().is_empty();
+    let range = if is_f16 { LARGEST_F16_WEIGHT } else { LARGEST_F32_WEIGHT };
+    let is_kept = |(old, factor): (Number, Number)| {
+        let new = function.on_host(&[old, factor]).map_or(f64::NAN, Number::float);
+        range.contains(&new.abs()) || (old.float() == 0.0 && new == 0.0)
+    };
+    if !largest.numbers()?.zip(factors.numbers()?).all(is_kept) {
+        return Ok(None);
     }
+    Value::map(function, &[&by_channel, &factors])?.reshape(weight.shape()).map(Some)
 }
 
 /// Zeros around the input of a convolution become its padding.
-pub(super) fn padding(root: &Value, _: &Uses) -> Option<Replacements> {
+pub(super) fn padding(root: &Value, _: &Context) -> Option<Replacements> {
     let (Primitive::Conv(mut options), [x, weight, bias]) =
         (root.node.primitive.clone(), &root.node.inputs[..])
     else {

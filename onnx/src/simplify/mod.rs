@@ -4,6 +4,7 @@
 //! on every node, and then builds the graph anew with those.
 
 mod activations;
+mod angles;
 mod cells;
 mod epilogues;
 mod norms;
@@ -12,6 +13,7 @@ mod patterns;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use vkseq::ops::Precision;
 
 use crate::error::Checked;
 use crate::graph::{NodeId, Primitive, Value, in_order, in_order_by, label_new};
@@ -19,7 +21,7 @@ use crate::graph::{NodeId, Primitive, Value, in_order, in_order_by, label_new};
 /// Pairs of a node's only result and what stands for it.
 type Replacements = Vec<(Value, Value)>;
 
-type Rule = fn(&Value, &Uses) -> Option<Replacements>;
+type Rule = fn(&Value, &Context) -> Option<Replacements>;
 
 /// These come first, as the others would take parts of their patterns away.
 const PATTERNS: [Rule; 4] = [cells::lstm, cells::gru, norms::norm, activations::product];
@@ -28,34 +30,44 @@ const NEIGHBOURS: [Rule; 2] = [epilogues::epilogue, epilogues::padding];
 /// A pass takes one more neighbour into each primitive. A bias, a batch norm and an activation are five.
 const MOST_PASSES: usize = 8;
 
-/// How often each node is read.
-struct Uses(FxHashMap<NodeId, usize>);
+/// What a rule may ask about the rest of the graph.
+struct Context {
+    /// How often each node is read.
+    uses: FxHashMap<NodeId, usize>,
+    precision: Precision,
+}
 
-impl Uses {
-    fn is_only(&self, value: &Value) -> bool {
-        self.0.get(&value.id()) == Some(&1)
+impl Context {
+    fn is_only_use(&self, value: &Value) -> bool {
+        self.uses.get(&value.id()) == Some(&1)
     }
 }
 
-pub fn simplify(outputs: Vec<Value>) -> Checked<Vec<Value>> {
-    let mut outputs = pass(&outputs, &PATTERNS)?.unwrap_or(outputs);
+/// Finds the functions that exporters write out wrongly. It is needed for right results, not for speed.
+pub fn restore(outputs: Vec<Value>) -> Checked<Vec<Value>> {
+    Ok(pass(&outputs, &[angles::atan2], Precision::default())?.unwrap_or(outputs))
+}
+
+pub fn simplify(outputs: Vec<Value>, precision: Precision) -> Checked<Vec<Value>> {
+    let mut outputs = pass(&outputs, &PATTERNS, precision)?.unwrap_or(outputs);
     for _ in 0..MOST_PASSES {
-        let Some(simpler) = pass(&outputs, &NEIGHBOURS)? else { break };
+        let Some(simpler) = pass(&outputs, &NEIGHBOURS, precision)? else { break };
         outputs = simpler;
     }
     Ok(outputs)
 }
 
 /// Nothing if no rule applies.
-fn pass(outputs: &[Value], rules: &[Rule]) -> Checked<Option<Vec<Value>>> {
-    let (nodes, mut uses) = (in_order(outputs, |node| !node.is_steady), Uses(FxHashMap::default()));
+fn pass(outputs: &[Value], rules: &[Rule], precision: Precision) -> Checked<Option<Vec<Value>>> {
+    let nodes = in_order(outputs, |node| !node.is_steady);
+    let mut context = Context { uses: FxHashMap::default(), precision };
     for value in nodes.iter().flat_map(|node| &node.inputs).chain(outputs) {
-        *uses.0.entry(value.id()).or_default() += 1;
+        *context.uses.entry(value.id()).or_default() += 1;
     }
     let mut replaced = FxHashMap::default();
     for node in nodes {
         let root = Value::whole(node, 0);
-        for (old, new) in rules.iter().find_map(|rule| rule(&root, &uses)).unwrap_or_default() {
+        for (old, new) in rules.iter().find_map(|rule| rule(&root, &context)).unwrap_or_default() {
             node.label.get().map(|label| label_new(std::slice::from_ref(&new), label));
             replaced.insert(old.id(), [new.reshape(old.whole_shape())?]);
         }

@@ -2,14 +2,14 @@
 
 use vkseq::ops::{Activation, Reduction};
 
-use super::{Replacements, Uses, only};
+use super::{Context, Replacements, only};
 use crate::ElementType::F32;
 use crate::error::Checked;
 use crate::graph::Function::{Add, Div, Mul, Pow, Sub};
 use crate::graph::{Primitive, Value};
 
 /// `c / sqrt(mean(c²) + eps)`, where `c` may be `x - mean(x)`.
-pub(super) fn norm(root: &Value, _: &Uses) -> Option<Replacements> {
+pub(super) fn norm(root: &Value, _: &Context) -> Option<Replacements> {
     let (numerator, radicand) = over_a_root(root)?;
     let (variance, eps) = radicand
         .either(Add, |variance, eps| Some((variance.clone(), eps.uniform()?.float() as f32)))?;

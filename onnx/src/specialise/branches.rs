@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Call, Scope, Walk};
 use crate::Result;
 use crate::error::{Checked, Problem};
-use crate::graph::{Node, Value, in_order, label_new};
+use crate::graph::{Function, Node, Value, in_order, label_new};
 use crate::read::Label;
 
 impl Walk<'_> {
@@ -17,20 +17,39 @@ impl Walk<'_> {
         label: &Arc<Label>,
         scope: &Scope<'_>,
     ) -> Result<Vec<Value>> {
-        let take = |walk: &mut Self, is_true| {
+        let take = |walk: &mut Self, is_true, scope| {
             let branch = call.graph(if is_true { "then_branch" } else { "else_branch" });
-            walk.graph(branch.map_err(|problem| walk.error(label, problem))?, &[], scope.inner())
+            walk.graph(branch.map_err(|problem| walk.error(label, problem))?, &[], scope)
         };
         match call.input(0).and_then(Value::number) {
-            Ok(test) => take(self, test.is_true()),
+            Ok(test) => take(self, test.is_true(), scope.inner()),
             Err(Problem::NotKnown(test)) if comes_from_signal(&test) => {
-                let chosen = choose(&test, &take(self, true)?, &take(self, false)?)
+                let [then, otherwise] = [true, false].map(|is_true| {
+                    let inner = scope
+                        .branch(&test, is_true)
+                        .map_err(|problem| self.error(label, problem))?;
+                    take(self, is_true, inner)
+                });
+                let chosen = choose(&test, &then?, &otherwise?)
                     .map_err(|problem| self.error(label, problem))?;
                 label_new(&chosen, label);
                 Ok(chosen)
             }
             Err(problem) => Err(self.error(label, problem)),
         }
+    }
+}
+
+impl Scope<'_> {
+    /// For the branch that the device takes if `test` turns out as `is_true`.
+    fn branch(&self, test: &Value, is_true: bool) -> Checked<Scope<'_>> {
+        let test = test.reshape(&[])?;
+        let own = if is_true { test } else { test.apply(Function::Not)? };
+        let all = self
+            .is_taken
+            .iter()
+            .try_fold(own, |own, outer| Value::map(Function::And, &[&own, outer]))?;
+        Ok(Scope { is_taken: Some(all), ..self.inner() })
     }
 }
 

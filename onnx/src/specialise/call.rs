@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
+use super::Scope;
 use crate::Array;
 use crate::error::Checked;
 use crate::graph::Value;
-use crate::read::{Attribute, Graph};
+use crate::read::{Attribute, Graph, Node};
 
 /// Attributes that change no result of ours: they are about training, types that we lack, or what the shapes tell.
 const IDLE: [&str; 9] = [
@@ -22,31 +23,46 @@ const IDLE: [&str; 9] = [
 
 pub struct Call<'a> {
     inputs: Vec<Option<Value>>,
+    /// How many inputs the operator has asked about.
+    inputs_known: Cell<usize>,
     /// Each with whether it has been read.
     attributes: Vec<(&'a str, &'a Attribute, Cell<bool>)>,
-    /// How many the node has.
+    is_taken: Option<&'a Value>,
+    /// How many the node has, and how many of those have names.
     pub outputs: usize,
+    pub named_outputs: usize,
+    pub is_cast_to_floats: bool,
     pub opset: i64,
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(
-        inputs: Vec<Option<Value>>,
-        attributes: Vec<(&'a str, &'a Attribute)>,
-        outputs: usize,
-        opset: i64,
-    ) -> Self {
-        let attributes = attributes
-            .into_iter()
-            .map(|(name, own)| (name, own, Cell::new(IDLE.contains(&name))))
-            .collect();
-        Self { inputs, attributes, outputs, opset }
+    pub(super) fn new(node: &'a Node, inputs: Vec<Option<Value>>, scope: &'a Scope<'a>) -> Self {
+        let attributes = scope.attributes_of(node).into_iter();
+        Self {
+            inputs,
+            inputs_known: Cell::new(0),
+            attributes: attributes
+                .map(|(name, own)| (name, own, Cell::new(IDLE.contains(&name))))
+                .collect(),
+            is_taken: scope.is_taken.as_ref(),
+            outputs: node.outputs.len(),
+            named_outputs: node.outputs.iter().filter(|name| !name.is_empty()).count(),
+            is_cast_to_floats: node.is_cast_to_floats,
+            opset: scope.opset,
+        }
     }
 
-    /// An attribute that the operator has not read might change its meaning.
+    /// An input or an attribute that the operator has not read might change its meaning.
     pub(super) fn finish(&self) -> Checked<()> {
+        self.check_inputs(self.inputs_known.get())?;
         let unread = self.attributes.iter().find(|(.., is_read)| !is_read.get());
         unread.map_or(Ok(()), |(name, ..)| bail!("the attribute `{name}` is not supported"))
+    }
+
+    pub(super) fn check_inputs(&self, most: usize) -> Checked<()> {
+        let given = self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        ensure!(given <= most, "has {given} inputs, but takes at most {most}");
+        Ok(())
     }
 
     pub(super) fn inputs(&self) -> &[Option<Value>] {
@@ -54,7 +70,17 @@ impl<'a> Call<'a> {
     }
 
     pub fn optional(&self, number: usize) -> Option<&Value> {
+        self.inputs_known.update(|known| known.max(number + 1));
         self.inputs.get(number)?.as_ref()
+    }
+
+    /// An input whose values the device checks. In a branch that is not taken it is zeros, which are no fault.
+    pub fn indices(&self, number: usize) -> Checked<Value> {
+        let given = self.input(number)?;
+        match self.is_taken {
+            Some(is_taken) if given.array().is_none() => is_taken.select(given, 0.0),
+            _ => Ok(given.clone()),
+        }
     }
 
     pub fn input(&self, number: usize) -> Checked<&Value> {

@@ -2,12 +2,14 @@
 
 mod branches;
 mod call;
+mod doubles;
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 pub use call::Call;
+pub use doubles::check_doubles;
 
 use crate::error::Problem;
 use crate::graph::{Primitive, Value, in_order, label_new};
@@ -16,10 +18,14 @@ use crate::{Error, Result, limits, operators};
 
 /// The values that have a name within one graph, and the graph around it.
 struct Scope<'a> {
-    values: FxHashMap<&'a str, Result<Value, String>>,
+    /// An input that a function's caller left out has none.
+    values: FxHashMap<&'a str, Result<Option<Value>, String>>,
     outer: Option<&'a Scope<'a>>,
     /// Of the function that it is in.
     attributes: &'a [(&'a str, &'a Attribute)],
+    opset: i64,
+    /// Within branches that the device chooses: whether it chooses them all.
+    is_taken: Option<Value>,
     depth: usize,
 }
 
@@ -35,7 +41,14 @@ pub fn specialise(file: &File, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
     walk.graph(
         &file.graph,
         inputs,
-        Scope { values: FxHashMap::default(), outer: None, attributes: &[], depth: 0 },
+        Scope {
+            values: FxHashMap::default(),
+            outer: None,
+            attributes: &[],
+            opset: file.opset,
+            is_taken: None,
+            depth: 0,
+        },
     )
 }
 
@@ -84,11 +97,14 @@ impl File {
 
 impl Scope<'_> {
     fn inner(&self) -> Scope<'_> {
-        let (attributes, depth) = (self.attributes, self.depth + 1);
-        Scope { values: FxHashMap::default(), outer: Some(self), attributes, depth }
+        let (values, is_taken) = (FxHashMap::default(), self.is_taken.clone());
+        Scope { values, outer: Some(self), is_taken, depth: self.depth + 1, ..*self }
     }
 
-    fn get(&self, name: &str) -> Result<Value, String> {
+    fn get(&self, name: &str) -> Result<Option<Value>, String> {
+        if name.is_empty() {
+            return Ok(None);
+        }
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
         scopes
             .find_map(|scope| scope.values.get(name).cloned())
@@ -119,26 +135,14 @@ impl Walk<'_> {
         let weights = graph
             .weights
             .iter()
-            .map(|(name, stored)| (name.as_str(), stored.clone().map(Value::from)));
-        let given = graph
-            .inputs
-            .iter()
-            .zip(inputs)
-            .filter_map(|(port, value)| Some((port.name.as_str(), Ok(value.clone()?))));
-        scope.values.extend(weights.chain(given));
-        let is_left_out = |name: &str| scope.depth > 0 && !scope.values.contains_key(name);
-        let left_out = Vec::from_iter(
-            graph
-                .inputs
-                .iter()
-                .map(|port| port.name.as_str())
-                .filter(|name| is_left_out(name))
-                .chain([""]),
-        );
+            .map(|(name, stored)| (name.as_str(), stored.clone().map(|own| Some(own.into()))));
+        let left_out = graph.inputs.iter().map(|port| (port.name.as_str(), Ok(None)));
+        let given = graph.inputs.iter().zip(inputs).filter(|(_, value)| value.is_some());
+        let given = given.map(|(port, value)| (port.name.as_str(), Ok(value.clone())));
+        // An input's default stands in for one that is left out.
+        scope.values.extend(left_out.chain(weights).chain(given));
         for node in &graph.nodes {
-            let inputs = node.inputs.iter().map(|name| {
-                (!left_out.contains(&name.as_str())).then(|| scope.get(name)).transpose()
-            });
+            let inputs = node.inputs.iter().map(|name| scope.get(name));
             let inputs = inputs
                 .collect::<Result<_, _>>()
                 .map_err(|problem| self.error(&node.label, problem.into()))?;
@@ -154,14 +158,16 @@ impl Walk<'_> {
                 node.outputs
                     .iter()
                     .map(String::as_str)
-                    .zip(outputs.into_iter().map(Ok).chain(lacking)),
+                    .zip(outputs.into_iter().map(Some).map(Ok).chain(lacking)),
             );
         }
         graph
             .outputs
             .iter()
             .map(|port| {
-                scope.get(&port.name).map_err(|problem| {
+                let value =
+                    scope.get(&port.name).and_then(|own| own.ok_or("it is left out".into()));
+                value.map_err(|problem| {
                     Error::argument(&port.name, format!("is an output, but {problem}"))
                 })
             })
@@ -178,7 +184,7 @@ impl Walk<'_> {
         self.nodes += 1;
         self.within("nodes", self.nodes, limits::NODES, label)?;
         self.within("levels of branches and functions", scope.depth, limits::NESTING, label)?;
-        let call = Call::new(inputs, scope.attributes_of(node), node.outputs.len(), file.opset);
+        let call = Call::new(node, inputs, scope);
         if let Some(build) = operators::named(operator) {
             let outputs = build(&call)
                 .and_then(|outputs| call.finish().map(|()| outputs))
@@ -195,14 +201,18 @@ impl Walk<'_> {
             )?;
             Ok(outputs)
         } else if operator == "If" {
+            call.check_inputs(1).map_err(|problem| self.error(label, problem))?;
             self.branches(&call, label, scope)
         } else if let Some(function) = file.functions.get(operator) {
+            call.check_inputs(function.body.inputs.len())
+                .map_err(|problem| self.error(label, problem))?;
+            let opset = function.opset.unwrap_or(scope.opset);
             let defaults = function.defaults.iter().map(|(name, own)| (name.as_str(), own));
             let attributes = &Vec::from_iter(scope.attributes_of(node).into_iter().chain(defaults));
             self.graph(
                 &function.body,
                 call.inputs(),
-                Scope { outer: None, attributes, ..scope.inner() },
+                Scope { outer: None, attributes, opset, ..scope.inner() },
             )
         } else {
             Err(file.refusal())

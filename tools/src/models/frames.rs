@@ -1,10 +1,11 @@
 //! Runs a model over arrays on the host, a frame at a time.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use vkseq::{Device, Program, Tensor};
-use vkseq_onnx::{Array, ElementType, Error, Model, Options, Prepared, PreparedPort, State};
+use vkseq_onnx::{Array, ElementType, Error, Model, Options, Port, Prepared, PreparedPort, State};
 
 use super::Roles;
 use super::files::Arrays;
@@ -26,7 +27,7 @@ pub struct Job {
     inputs: Vec<(Tensor, Array)>,
     outputs: Vec<Tensor>,
     /// The output that feeds each input of the state.
-    feeds: Vec<(String, String)>,
+    feeds: BTreeMap<String, String>,
 }
 
 /// The frame `number` of an array that has an axis of frames.
@@ -39,26 +40,40 @@ fn frame_of(array: &Array, number: usize) -> Result<Array> {
     )?)
 }
 
+/// In the input's type, which must hold its values. Programs save one number with an axis or without.
+fn as_declared(array: &Array, port: &Port) -> Result<Array> {
+    let is_float = |own: ElementType| own.dtype().is_float();
+    let element_type = port.element_type.unwrap_or(array.element_type());
+    if is_float(array.element_type()) && !is_float(element_type) {
+        bail!("`{}` holds {}; the model takes {port}", port.name, array.element_type());
+    }
+    let array = array.checked_cast(element_type, &port.name)?;
+    let shape: &[usize] = match (port.shape.as_deref(), array.shape()) {
+        (Some([]), [1]) => &[],
+        (Some([_]), []) => &[1],
+        _ => return Ok(array),
+    };
+    Ok(Array::new(element_type, shape, array.bytes().to_vec())?)
+}
+
 impl Job {
     pub fn new(session: &Session, model: &Model, roles: &Roles, mut given: Arrays) -> Result<Self> {
-        let (device, is_state) =
-            (&session.device, |name: &str| roles.state.iter().any(|(input, _)| input == name));
-        let (mut options, mut sequences, mut frames) =
-            (roles.options(session), Arrays::new(), None);
+        let (device, mut options) = (&session.device, roles.options(session)?);
+        let feeds = BTreeMap::from_iter(roles.state.iter().cloned());
+        let (is_state, with_roles) = (|name: &str| feeds.contains_key(name), roles.inputs()?);
+        let ports = BTreeMap::from_iter(model.inputs().iter().map(|port| (&port.name, port)));
+        let (mut sequences, mut frames) = (Arrays::new(), None);
         for (name, array) in &mut given {
-            let port = model.inputs().iter().find(|port| port.name == *name);
-            let is_float = |own: ElementType| own.dtype().is_float();
-            if let Some(port) = port.filter(|port| {
-                is_float(array.element_type())
-                    && port.element_type.is_some_and(|own| !is_float(own))
-            }) {
-                bail!("`{name}` holds {}; the model takes {port}", array.element_type());
+            ensure!(
+                is_state(name) || !with_roles.contains(&**name),
+                "`{name}` is given twice: by --fix, and in a file"
+            );
+            let port = ports.get(name);
+            if let Some(port) = port {
+                *array = as_declared(array, port)?;
             }
-            if port
-                .and_then(|port| port.shape.as_ref())
-                .is_some_and(|axes| axes.len() + 1 == array.shape().len())
-                && !is_state(name)
-            {
+            let rank = port.and_then(|port| port.shape.as_ref()).map(Vec::len);
+            if rank.is_some_and(|rank| rank + 1 == array.shape().len()) && !is_state(name) {
                 // One with a single frame is the same in all.
                 let (count, most) = (array.shape()[0], frames.unwrap_or(1));
                 ensure!(count > 0, "`{name}` has no frames");
@@ -72,11 +87,7 @@ impl Job {
             }
             options = options.shape(name, array.shape());
         }
-        let is_missing = |name: &str| {
-            !given.contains_key(name)
-                && !is_state(name)
-                && roles.fix.iter().all(|(fixed, _)| fixed != name)
-        };
+        let is_missing = |name: &str| !given.contains_key(name) && !with_roles.contains(name);
         if let Some(port) = model
             .inputs()
             .iter()
@@ -120,11 +131,8 @@ impl Job {
             given
                 .get(&port.name)
                 .with_context(|| format!("the input `{}` is not given", port.name))?
-                .cast(port.element_type)
                 .write_to(&tensor)?;
-            changing.extend(
-                sequences.remove(&port.name).map(|all| (tensor, all.cast(port.element_type))),
-            );
+            changing.extend(sequences.remove(&port.name).map(|all| (tensor, all)));
         }
         Ok(Self {
             prepared,
@@ -133,7 +141,7 @@ impl Job {
             state,
             inputs: changing,
             outputs,
-            feeds: roles.state.clone(),
+            feeds,
         })
     }
 
@@ -161,13 +169,11 @@ impl Job {
                 )?,
             ))
         });
-        let state = self.state.tensors().filter_map(|(port, tensor)| {
-            let (_, output) = self.feeds.iter().rfind(|(input, _)| *input == port.name)?;
-            Some(
-                Array::from_tensor(tensor, port.element_type)
-                    .map(|array| (output.clone(), array))
-                    .map_err(Into::into),
-            )
+        // One output may feed several inputs.
+        let fed =
+            self.state.tensors().map(|(port, tensor)| (&self.feeds[&port.name], (port, tensor)));
+        let state = BTreeMap::from_iter(fed).into_iter().map(|(output, (port, tensor))| {
+            Ok((output.clone(), Array::from_tensor(tensor, port.element_type)?))
         });
         outputs.chain(state).collect()
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -33,11 +34,8 @@ impl Infer {
             Vec::from_iter(self.inputs.iter().chain([&self.model]).chain(model.data_files()));
         let (out, inputs) =
             (Output::new(&self.out, read.iter().copied())?, self.read_inputs(&model)?);
-        let plain = model
-            .outputs()
-            .iter()
-            .filter(|port| self.roles.state.iter().all(|(_, output)| *output != port.name))
-            .count();
+        let feeding = BTreeSet::from_iter(self.roles.state.iter().map(|(_, output)| output));
+        let plain = model.outputs().iter().filter(|port| !feeding.contains(&port.name)).count();
         ensure!(
             format != Format::Npy || plain == 1,
             "a .npy file holds one array, but the model has {plain} outputs besides its state; write an .npz"
@@ -78,23 +76,18 @@ impl Infer {
                 all.insert(name, array);
             }
         }
-        let has_role = |name: &String| {
-            self.roles
-                .state
-                .iter()
-                .map(|own| &own.0)
-                .chain(self.roles.fix.iter().map(|own| &own.0))
-                .any(|own| own == name)
-        };
+        let with_roles = self.roles.inputs()?;
         let left = Vec::from_iter(model.inputs().iter().filter(|port| {
-            !port.has_default && !all.contains_key(&port.name) && !has_role(&port.name)
+            !port.has_default && !all.contains_key(&port.name) && !with_roles.contains(&*port.name)
         }));
-        let strangers = Vec::from_iter(
-            all.keys()
-                .filter(|name| model.inputs().iter().all(|port| port.name != **name))
-                .cloned(),
-        );
+        let inputs = BTreeSet::from_iter(model.inputs().iter().map(|port| &port.name));
+        let strangers = Vec::from_iter(all.keys().filter(|name| !inputs.contains(name)).cloned());
         if let ([port], [name]) = (&left[..], &strangers[..]) {
+            ensure!(
+                model.outputs().iter().all(|output| output.name != *name),
+                "`{name}` is an output of the model, and its input `{}` is not given",
+                port.name
+            );
             let array = all.remove(name);
             all.extend(array.map(|array| (port.name.clone(), array)));
         }

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use vkseq_onnx::{Axis, Costs, Model, Port, Prepared};
 
-use super::{Roles, named};
+use super::{Roles, distinct, named};
 use crate::console::printable;
 use crate::session::Options;
 
@@ -46,7 +46,7 @@ impl Inspect {
         let is_told =
             self.shape.len() + self.axis.len() + self.roles.state.len() + self.roles.fix.len() > 0;
         // What the file says is printed even if the model cannot be prepared.
-        let frame = (is_told || self.roles.no_fusion || options.needs_a_device())
+        let frame = (is_told || options.needs_a_device())
             .then(|| self.prepare(&model, options))
             .transpose();
         let found = frame.as_ref().ok().and_then(Option::as_ref);
@@ -59,9 +59,11 @@ impl Inspect {
     }
 
     fn prepare(&self, model: &Model, options: &Options) -> Result<Frame> {
+        distinct(self.shape.iter().map(|(input, _)| input), "--shape")?;
+        distinct(self.axis.iter().map(|(name, _)| name), "--axis")?;
         let session = options.open(model.data_files().iter().chain([&self.model]))?;
         let options =
-            self.shape.iter().fold(self.roles.options(&session), |options, (input, shape)| {
+            self.shape.iter().fold(self.roles.options(&session)?, |options, (input, shape)| {
                 options.shape(input, shape)
             });
         let options =

@@ -6,7 +6,10 @@ mod infer;
 mod inspect;
 mod numpy;
 
-use anyhow::{Context, Result, bail};
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 pub use frames::Job;
 pub use infer::Infer;
@@ -24,9 +27,6 @@ pub struct Roles {
     /// Makes an input a constant, such as sr=16000
     #[arg(long, value_name = "NAME=NUMBERS", value_parser = |text: &str| named(text, numbers))]
     fix: Vec<(String, Array)>,
-    /// Gives each node dispatches of its own
-    #[arg(long)]
-    no_fusion: bool,
 }
 
 impl Roles {
@@ -34,17 +34,31 @@ impl Roles {
         Self { state, ..Self::default() }
     }
 
-    fn options(&self, session: &Session) -> Options {
-        let options = Options::default()
-            .precision(session.precision)
-            .path(session.path)
-            .fusion(!self.no_fusion);
-        let options = self
-            .state
-            .iter()
-            .fold(options, |options, (input, output)| options.state(input, output));
-        self.fix.iter().fold(options, |options, (input, value)| options.fixed(input, value.clone()))
+    /// The inputs that are state or fixed.
+    fn inputs(&self) -> Result<BTreeSet<&str>> {
+        let fixed = self.fix.iter().map(|(input, _)| input);
+        distinct(self.state.iter().map(|(input, _)| input).chain(fixed), "--state and --fix")
     }
+
+    fn options(&self, session: &Session) -> Result<Options> {
+        self.inputs()?;
+        let with_state =
+            |options: Options, (input, output): &(String, String)| options.state(input, output);
+        let options = self.state.iter().fold(session.model.clone(), with_state);
+        Ok(self
+            .fix
+            .iter()
+            .fold(options, |options, (input, value)| options.fixed(input, value.clone())))
+    }
+}
+
+/// Refuses a name that these flags give twice.
+fn distinct<'a>(names: impl Iterator<Item = &'a String>, flags: &str) -> Result<BTreeSet<&'a str>> {
+    let mut all = BTreeSet::new();
+    for name in names {
+        ensure!(all.insert(name.as_str()), "`{name}` is named twice by {flags}");
+    }
+    Ok(all)
 }
 
 fn named<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<(String, T)> {
@@ -54,17 +68,16 @@ fn named<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<(String, T)
     Ok((name.into(), parse(value)?))
 }
 
+/// In the first type that holds them all.
 fn numbers(text: &str) -> Result<Array> {
-    let words = || text.split(',').map(str::trim);
-    if let Ok(truths) = words().map(str::parse).collect::<Result<Vec<bool>, _>>() {
-        return Ok(truths[..].into());
+    fn all<T: FromStr>(text: &str) -> Option<Array>
+    where
+        for<'a> &'a [T]: Into<Array>,
+    {
+        let words = text.trim_matches(['[', ']']).split(',');
+        let numbers = words.map(|word| word.trim().to_lowercase().parse().ok());
+        Some(numbers.collect::<Option<Vec<T>>>()?[..].into())
     }
-    match words().map(str::parse).collect::<Result<Vec<i64>, _>>() {
-        Ok(integers) => Ok(integers[..].into()),
-        Err(_) => Ok(words()
-            .map(str::parse)
-            .collect::<Result<Vec<f64>, _>>()
-            .context("expected numbers with commas between")?[..]
-            .into()),
-    }
+    let types = [all::<bool>, all::<i64>, all::<u64>, all::<f64>];
+    types.iter().find_map(|parse| parse(text)).context("expected numbers with commas between")
 }

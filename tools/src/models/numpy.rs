@@ -77,12 +77,14 @@ fn brackets_of_header(file: &[u8]) -> usize {
 
 pub fn arrays(bytes: Vec<u8>) -> Result<Arrays> {
     let mut archive = ZipArchive::new(Cursor::new(bytes)).context("is no NumPy archive")?;
-    let members = (0..archive.len()).map(|number| {
+    let mut all = Arrays::new();
+    for number in 0..archive.len() {
         let member = archive.by_index(number)?;
         let name = member.name().strip_suffix(".npy").unwrap_or(member.name()).to_owned();
-        Ok((name.clone(), array(member).with_context(|| format!("`{name}`"))?))
-    });
-    members.collect()
+        let array = array(member).with_context(|| format!("`{name}`"))?;
+        ensure!(all.insert(name.clone(), array).is_none(), "holds `{name}` twice");
+    }
+    Ok(all)
 }
 
 /// NumPy has no bf16, which becomes f32.

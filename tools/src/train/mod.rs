@@ -159,7 +159,6 @@ impl Job {
         let valid_loss =
             if interruption.has_come() { None } else { trainer.finish(interruption)? };
         if valid_loss.is_none() {
-            self.out.iter().try_for_each(Destination::keep_other_work)?;
             trainer.suspend()?;
         }
         Ok(valid_loss)
