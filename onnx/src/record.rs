@@ -158,6 +158,7 @@ fn recurrence(
         }
         Ok(own)
     });
+    let cell = &cell.clone().filter(|_| options.cell.has_cell_state());
     let last_cell = rest.first().unwrap_or(&None);
     let last_hidden = match (last_hidden, last_cell) {
         (None, Some(cell)) => Some(rec.scratch(DType::F32, cell.shape())?),

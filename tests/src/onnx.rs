@@ -1,9 +1,10 @@
 //! Writes ONNX files field by field, so that they can be as odd as other programs make them.
 
 use prost::encoding::{WireType, encode_key, encode_varint};
-use vkseq::DType;
+use vkseq_onnx::ElementType;
 
 use crate::Array;
+use crate::reference::onnx::{Node, Typed, number_of};
 
 /// ONNX's numbers for types.
 pub const FLOAT: i64 = 1;
@@ -52,6 +53,18 @@ pub fn integers(name: &str, values: &[i64]) -> Message {
     Message::default().with(1, name).with_numbers(8, values.iter().copied()).with_numbers(20, [7])
 }
 
+/// An attribute with one float.
+pub fn float(name: &str, value: f32) -> Message {
+    let mut message = Message::default().with(1, name).with_numbers(20, [1]);
+    prost::encoding::float::encode(2, &value, &mut message.0);
+    message
+}
+
+/// An attribute with a branch.
+pub fn branch(name: &str, graph: &Graph) -> Message {
+    Message::default().with(1, name).with(6, &graph.message).with_numbers(20, [5])
+}
+
 /// An attribute with a word.
 pub fn word(name: &str, value: &str) -> Message {
     Message::default().with(1, name).with(4, value).with_numbers(20, [3])
@@ -72,6 +85,9 @@ pub struct Graph {
     pub message: Message,
     /// Functions and metadata.
     pub rest_of_model: Message,
+    pub(crate) nodes: Vec<(Node, Message)>,
+    pub(crate) weights: Vec<(String, Typed)>,
+    prefix: String,
     names: usize,
 }
 
@@ -81,9 +97,14 @@ impl Graph {
         self.message = std::mem::take(&mut self.message).with(tag, field);
     }
 
+    /// An empty one whose names are none of this one's, for a branch.
+    pub fn inner(&mut self) -> Self {
+        Self { prefix: format!("{}_", self.name()), ..Self::default() }
+    }
+
     fn name(&mut self) -> String {
         self.names += 1;
-        format!("v{}", self.names)
+        format!("{}v{}", self.prefix, self.names)
     }
 
     /// An axis is a number, a name, or empty if it is open.
@@ -113,11 +134,25 @@ impl Graph {
         self.add(12, Message::default().with(1, name));
     }
 
+    /// Of any type.
+    pub fn constant(&mut self, values: &Typed) -> String {
+        let name = self.name();
+        self.named_constant(&name, values);
+        name
+    }
+
+    /// With the name of an input, it is that one's default.
+    pub fn named_constant(&mut self, name: &str, values: &Typed) {
+        self.add(
+            5,
+            tensor(name, number_of(values.element_type), values.shape()).with(9, values.bytes()),
+        );
+        self.weights.push((name.into(), values.clone()));
+    }
+
     /// Of f32.
     pub fn weight(&mut self, values: &Array) -> String {
-        let name = self.name();
-        self.add(5, tensor(&name, FLOAT, &values.shape).with(9, values.bytes(DType::F32)));
-        name
+        self.constant(&Typed::floats(ElementType::F32, values).rounded())
     }
 
     /// One f32.
@@ -129,6 +164,7 @@ impl Graph {
     pub fn ids(&mut self, shape: &[usize], values: &[i64]) -> String {
         let name = self.name();
         self.add(5, tensor(&name, INT64, shape).with_numbers(7, values.iter().copied()));
+        self.weights.push((name.clone(), Typed::integers(ElementType::I64, shape, values)));
         name
     }
 
@@ -146,13 +182,21 @@ impl Graph {
         outputs: &[&str],
         attributes: &[Message],
     ) {
+        let for_reference = Node::new(operator, inputs, outputs, attributes);
         let (domain, operator) = operator.split_once('/').unwrap_or(("", operator));
         let node = inputs.iter().fold(
             Message::default().with(3, name).with(4, operator).with(7, domain),
             |node, input| node.with(1, input),
         );
         let node = outputs.iter().fold(node, |node, output| node.with(2, output));
-        self.add(1, attributes.iter().fold(node, |node, attribute| node.with(5, attribute)));
+        let node = attributes.iter().fold(node, |node, attribute| node.with(5, attribute));
+        self.add(1, node.clone());
+        self.nodes.push((for_reference, node));
+    }
+
+    /// For the body of a function.
+    pub fn node_messages(&self) -> impl Iterator<Item = &Message> {
+        self.nodes.iter().map(|(_, message)| message)
     }
 
     /// One with several outputs.

@@ -1,6 +1,7 @@
 //! What every operation does around its kernels: it checks its arguments, and passes through
 //! scratch any tensor that a kernel cannot take as it is.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use vkseq_shaders::training::check_amount;
@@ -9,6 +10,7 @@ use super::argument::Argument;
 use super::strided::{Write, record_copy, record_fill};
 use super::{Gradient, Scalar};
 use crate::record::Grid;
+use crate::tensor::StorageId;
 use crate::{DType, Element, Error, Recorder, Result, Tensor};
 
 /// Records an operation: all of it, or after an error nothing.
@@ -41,8 +43,8 @@ pub fn operation<T>(
     rec.all_or_nothing(name, |rec| {
         let mut op = Operation {
             rec,
-            inputs: Vec::with_capacity(8),
-            outputs: Vec::new(),
+            inputs: ByBuffer::default(),
+            outputs: ByBuffer::default(),
             copies_back: Vec::new(),
         };
         let result = record(&mut op)?;
@@ -57,10 +59,31 @@ pub fn operation<T>(
 #[derive(Debug)]
 pub struct Operation<'r> {
     rec: &'r mut Recorder,
-    inputs: Vec<Tensor>,
-    outputs: Vec<(String, Tensor, Write)>,
+    inputs: ByBuffer<Tensor>,
+    outputs: ByBuffer<(String, Tensor, Write)>,
     /// Scratch to copy to an output once the kernels are recorded.
     copies_back: Vec<(Tensor, Tensor, Write)>,
+}
+
+/// Finds what is in one buffer quickly, since a model may have thousands of tensors.
+#[derive(Debug)]
+struct ByBuffer<T>(BTreeMap<(StorageId, usize), T>);
+
+impl<T> Default for ByBuffer<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> ByBuffer<T> {
+    fn add(&mut self, tensor: &Tensor, item: T) {
+        self.0.insert((tensor.storage.id(), self.0.len()), item);
+    }
+
+    fn beside(&self, tensor: &Tensor) -> impl Iterator<Item = &T> + use<'_, T> {
+        let id = tensor.storage.id();
+        self.0.range((id, 0)..(id, usize::MAX)).map(|(_, item)| item)
+    }
 }
 
 impl Operation<'_> {
@@ -91,7 +114,7 @@ impl Operation<'_> {
 
     /// Declares a tensor that is read.
     pub fn input<'a>(&mut self, name: &'a str, tensor: &'a Tensor) -> Result<Argument<'a>> {
-        self.inputs.push(tensor.clone());
+        self.inputs.add(tensor, tensor.clone());
         self.argument(name, tensor)
     }
 
@@ -259,7 +282,8 @@ impl Operation<'_> {
         dtype: DType,
         read: &[&Tensor],
     ) -> Result<Tensor> {
-        let overlapped = self.inputs.iter().filter(|input| input.may_overlap(output)).count();
+        let overlapped =
+            self.inputs.beside(output).filter(|input| input.may_overlap(output)).count();
         let identical = read.iter().filter(|input| input.is_same_view(output)).count();
         if overlapped == identical && output.is_dense() && output.dtype() == dtype {
             return Ok(output.clone());
@@ -304,7 +328,7 @@ impl Operation<'_> {
     }
 
     pub(crate) fn overlaps_input(&self, output: &Tensor) -> bool {
-        self.inputs.iter().any(|input| input.may_overlap(output))
+        self.inputs.beside(output).any(|input| input.may_overlap(output))
     }
 
     fn is_direct(&self, output: &Tensor, dtype: DType) -> bool {
@@ -330,13 +354,13 @@ impl Operation<'_> {
                 .refuse(format!("overlaps itself, with shape {shape:?} and strides {strides:?}")));
         }
         // Views that only interleave pass through scratch and are written in turn, as are two sums into one tensor.
-        let clash = self.outputs.iter().find(|(_, other, other_write)| {
+        let clash = self.outputs.beside(tensor).find(|(_, other, other_write)| {
             (write, *other_write) != (Write::Add, Write::Add) && tensor.shares_bytes(other)
         });
         if let Some((other, ..)) = clash {
             return Err(argument.refuse(format!("overlaps the output `{other}`")));
         }
-        self.outputs.push((name.to_owned(), tensor.clone(), write));
+        self.outputs.add(tensor, (name.to_owned(), tensor.clone(), write));
         Ok(argument)
     }
 }

@@ -53,10 +53,7 @@ pub fn group(call: &Call<'_>, groups: Option<i64>) -> Checked<Value> {
         bail!("has an input of shape {:?}; expected channels", x.shape())
     };
     let count = groups.map_or(Ok(channels), size)?;
-    ensure!(
-        count > 0 && channels.is_multiple_of(count),
-        "cannot put {channels} channels into {count} groups"
-    );
+    ensure!(channels.is_multiple_of(count), "cannot put {channels} channels into {count} groups");
     let [normal, ..] =
         normalised(call, &x.reshape(&[batch, count, x.len() / (batch * count).max(1)])?, 2, true)?;
     // Before opset 21 each group has one scale.

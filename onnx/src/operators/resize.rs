@@ -60,10 +60,9 @@ pub fn resize(call: &Call<'_>) -> Checked<Value> {
         ),
     };
     let along = |x: Value, (axis, own): (usize, Stretch)| {
-        if own.scale == 1.0 {
+        if own.scale == 1.0 || own.old == 0.0 {
             return Ok(x);
         }
-        ensure!(own.old > 0.0, "cannot resize an empty axis");
         // In f32, so that a place that is meant to be whole is not a hair under that.
         let place = |at: usize| f64::from(source(at as f64, own) as f32).clamp(0.0, own.old - 1.0);
         let length = size(own.new as i64)?;
@@ -101,15 +100,15 @@ fn stretches(call: &Call<'_>) -> Checked<Vec<(usize, Stretch)>> {
                 sizes(&lengths.integers()?)?
                     .into_iter()
                     .zip(old.iter().chain([&1.0; 8]))
-                    .map(|(new, old)| new as f64 / old)
+                    .map(|(new, &old)| if new as f64 == old { 1.0 } else { new as f64 / old })
                     .collect(),
                 f64::round,
             ),
             _ => bail!("has neither scales nor sizes"),
         };
     ensure!(
-        scales.len() == named.len() && scales.iter().all(|&scale| scale > 0.0),
-        "has {} scales or sizes for {} axes, or one that is not positive",
+        scales.len() == named.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()),
+        "has {} scales or sizes for {} axes, or one that is not positive and finite",
         scales.len(),
         named.len()
     );

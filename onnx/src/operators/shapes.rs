@@ -1,5 +1,6 @@
 //! Operators that only move elements.
 
+use vkseq::limits::RANK;
 use vkseq::ops::{PadKind, broadcast_shapes};
 
 use super::{axes, axes_or_all, size, sizes, without_axes};
@@ -133,12 +134,13 @@ pub fn tile(call: &Call<'_>) -> Checked<Value> {
     let (mut x, repeats) = (call.x()?.clone(), sizes(&call.input(1)?.integers()?)?);
     ensure!(repeats.len() == x.rank(), "has repeats {repeats:?} for shape {:?}", x.shape());
     for (axis, count) in repeats.into_iter().enumerate().filter(|&(_, count)| count != 1) {
-        let mut shape = x.shape().to_vec();
+        let mut tiled = x.shape().to_vec();
+        tiled[axis] *= count;
+        // The repeats need an axis of their own.
+        let (rows, axis) = if x.rank() < RANK { (x, axis) } else { (as_matrix(&x, axis)?, 1) };
+        let mut shape = rows.shape().to_vec();
         shape.insert(axis, count);
-        x = x
-            .with_axes(axis..axis, &[1])?
-            .broadcast(&shape)?
-            .with_axes(axis..axis + 2, &[count * shape[axis + 1]])?;
+        x = rows.with_axes(axis..axis, &[1])?.broadcast(&shape)?.reshape(&tiled)?;
     }
     Ok(x)
 }

@@ -4,11 +4,10 @@ use std::fs;
 
 use vkseq::DType::F32;
 use vkseq_onnx::{Model, Options, limits};
-use vkseq_tests::Tolerance::OfLargest;
-use vkseq_tests::onnx::{BOOL, FLOAT, Graph, INT64, Message, integer, tensor};
-use vkseq_tests::{Array, assert_close, on_device};
+use vkseq_tests::onnx::{FLOAT, Graph, INT64, Message, integer, tensor};
+use vkseq_tests::{Array, on_device};
 
-use super::{OPSET, assert_fails, open, prepare, run_frame};
+use super::{OPSET, assert_fails, open};
 
 /// `y` is `x` plus the weight `w`.
 fn with_weight(weight: Message) -> Vec<u8> {
@@ -45,6 +44,11 @@ fn a_data_file_must_be_whole_and_in_the_models_folder() {
     for location in ["sub/w.bin", "./sub\\w.bin"] {
         assert_eq!(open(location, "4").unwrap().weights().next().unwrap().1.bytes(), &data[4..]);
     }
+    let entry = Message::default().with(1, "location").with(2, "sub/w.bin");
+    let no_length = tensor("w", FLOAT, &[2]).with_numbers(14, [1]).with(13, entry);
+    fs::write(folder.join("no length.onnx"), with_weight(no_length)).unwrap();
+    let model = Model::open(folder.join("no length.onnx")).unwrap();
+    assert_eq!(model.weights().next().unwrap().1.bytes(), &data[..8]);
     assert_fails(open("gone.bin", "0"), &["m.onnx", "`w`", "gone.bin", "cannot be read"]);
     assert_fails(open("sub", "0"), &["is no file"]);
     assert_fails(open("sub/w.bin", "8"), &["ends at byte 16", "has 12"]);
@@ -77,6 +81,7 @@ fn what_is_no_model_or_not_whole_is_named_as_such() {
         Model::from_bytes("version https://git-lfs.github.com/spec/v1"),
         &["git lfs pull"],
     );
+    assert_fails(Model::from_bytes(*b"\x14\0\0\0ORTM\0\0\0\0"), &[".ort"]);
     assert_fails(Model::open("no such.onnx"), &["no such.onnx"]);
     assert_fails(
         Model::from_bytes(with_weight(tensor("w", FLOAT, &[1 << 30]).with(9, [0; 8]))),
@@ -92,66 +97,6 @@ fn what_is_no_model_or_not_whole_is_named_as_such() {
     graph.named_node("", "Relu", &["a"], &["b"], &[]);
     graph.output("y", "a");
     assert_fails(Model::from_bytes(graph.model(OPSET)), &["circle", "`a`, `b`"]);
-}
-
-fn branch(name: &str, graph: &Graph) -> Message {
-    Message::default().with(1, name).with(6, &graph.message).with_numbers(20, [5])
-}
-
-#[test]
-fn all_unsupported_operators_are_named_at_once_unless_their_branch_is_not_taken() {
-    on_device(|rig| {
-        let [mut then, mut otherwise, mut graph] = [(); 3].map(|()| Graph::default());
-        let odd = then.formula("Hardmax Det late", &[]);
-        then.output("a", &odd);
-        otherwise.output("b", "late");
-        graph.input("x", &[2]);
-        graph.typed_input("test", BOOL, &[1]);
-        graph.named_node(
-            "chooser",
-            "If",
-            &["test"],
-            &["chosen"],
-            &[branch("then_branch", &then), branch("else_branch", &otherwise)],
-        );
-        graph.named_node("", "Relu", &["x"], &["late"], &[]);
-        graph.output("y", "chosen");
-        let with = |options| open(&graph).prepare(&rig.device, &options);
-        assert_eq!(open(&graph).unsupported(), ["Det", "Hardmax"]);
-        assert_fails(with(Options::default().fixed("test", true)), &["Det, Hardmax"]);
-        assert_fails(with(Options::default()), &["node `chooser` (If)", "`test`", "fixed"]);
-        assert_eq!(with(Options::default().fixed("test", false)).unwrap().costs().dispatches, 1);
-        Ok(())
-    });
-}
-
-#[test]
-fn a_branch_on_a_signal_is_chosen_in_each_frame_unless_it_decides_a_shape() {
-    on_device(|rig| {
-        let with = |otherwise_formula| {
-            let [mut then, mut otherwise, mut graph] = [(); 3].map(|()| Graph::default());
-            let (root, other) =
-                (then.formula("Sqrt x", &[]), otherwise.formula(otherwise_formula, &[]));
-            then.output("a", &root);
-            otherwise.output("b", &other);
-            graph.input("x", &[2]);
-            graph.input("level", &[1]);
-            let least = graph.formula("ReduceMin x", &[]);
-            let test = graph.node("Greater", &[&least, "level"], &[]);
-            let branches = [branch("then_branch", &then), branch("else_branch", &otherwise)];
-            graph.named_node("chooser", "If", &[&test], &["chosen"], &branches);
-            graph.output("y", "chosen");
-            open(&graph).prepare(&rig.device, &Options::default())
-        };
-        assert_fails(with("ReduceMin x"), &["node `chooser` (If)", "`x`"]);
-        let model = with("Neg x").unwrap();
-        for (x, expected) in [([4.0, 9.0], [2.0, 3.0]), ([-4.0, 9.0], [4.0, -9.0])] {
-            let inputs = [&x[..], &[0.0]].map(|own| rig.input(F32, &Array::row(own)));
-            let y = &run_frame(rig, &model, &inputs, None)?[0];
-            assert_close("y", y, &Array::row(&expected), OfLargest(1e-6));
-        }
-        Ok(())
-    });
 }
 
 #[test]
@@ -172,6 +117,8 @@ fn a_node_that_cannot_run_is_named() {
         assert_fails(with("MatMul", &["x", "x"], &[]), &["odd one", "[1, 5000, 1]"]);
         assert_fails(with("Add", &["x", "nothing"], &[]), &["odd one", "`nothing`"]);
         assert_fails(with("Add", &["x"], &[]), &["odd one", "lacks input 1"]);
+        assert_fails(with("Add", &["x"; 3], &[]), &["odd one", "has 3 inputs", "at most 2"]);
+        assert_fails(with("Relu", &["x"; 2], &[]), &["odd one", "has 2 inputs", "at most 1"]);
         assert_fails(with("DFT", &["x"], &[]), &["odd one", "5000", "2048"]);
         assert_fails(with("Softmax", &["ids"], &[]), &["odd one", "i64"]);
         Ok(())
@@ -179,59 +126,13 @@ fn a_node_that_cannot_run_is_named() {
 }
 
 #[test]
-fn limits_stop_a_small_file_that_asks_for_much() {
-    on_device(|rig| {
-        let refusal = |graph: &Graph| {
-            Model::from_bytes(graph.model(OPSET))?.prepare(&rig.device, &Options::default())
-        };
-        let mut graph = Graph::default();
-        let first = graph.weight(&Array::row(&[1.0, 2.0]));
-        let count = graph.list(&[1 << 20]);
-        let large = graph.node("Tile", &[&first, &count], &[]);
-        let doubled =
-            (0..9).fold(large, |own, _| graph.node("Concat", &[&own, &own], &[integer("axis", 0)]));
-        graph.output("y", &doubled);
-        assert_fails(refusal(&graph), &["bytes of folded constants, over the limit"]);
-
-        let mut graph = Graph::default();
-        let [start, end, step] = [0, 1 << 30, 1].map(|own| graph.ids(&[], &[own]));
-        let range = graph.node("Range", &[&start, &end, &step], &[]);
-        graph.output("y", &range);
-        assert_fails(refusal(&graph), &["Range", &limits::LIST.to_string()]);
-
-        let nested = (0..=limits::NESTING).fold(graph, |inner, _| {
-            let mut outer = Graph::default();
-            let chosen = outer.node("If", &["test"], &[branch("then_branch", &inner)]);
-            outer.output("y", &chosen);
-            outer
-        });
-        assert_fails(refusal(&nested), &["deep", &limits::NESTING.to_string()]);
-
-        let (mut body, mut graph) = (Graph::default(), Graph::default());
-        body.named_node("", "own/Again", &[], &["v"], &[]);
-        graph.rest_of_model = Message::default().with(
-            25,
-            Message::default()
-                .with(1, "Again")
-                .with(10, "own")
-                .with(5, "v")
-                .with(7, &body.message.0[2..]),
-        );
-        let y = graph.node("own/Again", &[], &[]);
-        graph.output("y", &y);
-        assert_fails(refusal(&graph), &["levels of branches and functions"]);
-        Ok(())
-    });
-}
-
-#[test]
-fn a_long_chain_needs_no_deep_stack() {
-    on_device(|rig| {
-        let mut graph = Graph::default();
-        let x = graph.input("x", &[4]);
-        let y = (0..16_000).fold(x, |own, _| graph.node("Neg", &[&own], &[]));
-        graph.output("y", &y);
-        assert_eq!(prepare(rig, &graph, &Options::default()).costs().dispatches, 1000);
-        Ok(())
-    });
+fn the_highest_opset_counts_and_an_unknown_one_is_refused() {
+    let mut graph = Graph::default();
+    graph.input("x", &[2]);
+    graph.output("y", "x");
+    let newer = limits::OPSET + 1;
+    assert_fails(Model::from_bytes(graph.model(newer)), &[&format!("opset {newer}")]);
+    graph.rest_of_model = Message::default().with(8, Message::default().with_numbers(2, [13]));
+    let opsets = [11, 18].map(|first| Model::from_bytes(graph.model(first)).unwrap().opset());
+    assert_eq!(opsets, [13, 18]);
 }

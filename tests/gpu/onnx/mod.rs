@@ -2,12 +2,17 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod branches;
+mod checked;
 mod damage;
+mod digits;
 mod files;
+mod growth;
 mod operators;
 mod patterns;
 mod random_graphs;
 mod streaming;
+mod values;
 
 use vkseq::{Result, Tensor};
 use vkseq_onnx::{Model, Options, Prepared, State};

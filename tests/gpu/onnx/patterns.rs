@@ -4,19 +4,22 @@ use vkseq::Result;
 use vkseq_onnx::Options;
 use vkseq_tests::Tolerance::OfTerms;
 use vkseq_tests::onnx::{Graph, integer, integers, word};
-use vkseq_tests::{Array, Rig, assert_close, on_device};
+use vkseq_tests::{Rig, assert_close, on_device};
 
+use super::checked::expected;
 use super::{prepare, random_inputs, run_frame};
 
-/// Gives the dispatches of the fused model, once it has given the results of the plain one.
+/// Gives the dispatches of the fused model, once it and the plain one have given the reference's results.
 fn fused_dispatches(rig: &Rig, graph: &Graph) -> Result<usize> {
     let [fused, plain] =
         [true, false].map(|fuses| prepare(rig, graph, &Options::default().fusion(fuses)));
     let inputs = random_inputs(rig, &plain);
-    for (got, want) in
-        run_frame(rig, &fused, &inputs, None)?.iter().zip(run_frame(rig, &plain, &inputs, None)?)
-    {
-        assert_close("output", got, &Array::read(&want)?, OfTerms(1e-5, 1.0));
+    for model in [&fused, &plain] {
+        for (got, want) in
+            run_frame(rig, model, &inputs, None)?.iter().zip(expected(graph, model, &inputs))
+        {
+            assert_close("output", got, &want, OfTerms(1e-5, 1.0));
+        }
     }
     Ok(fused.costs().dispatches)
 }

@@ -1,11 +1,12 @@
-//! Seeded random graphs give the same results with fusion and without, and with their state on the device or fed back by hand.
+//! Seeded random graphs give the reference's results with fusion and without, and with their state on the device or fed back by hand.
 
 use vkseq::DType::F32;
 use vkseq_onnx::Options;
 use vkseq_tests::Tolerance::OfTerms;
 use vkseq_tests::onnx::{Graph, integer, integers, word};
-use vkseq_tests::{Array, Rig, assert_close, on_device};
+use vkseq_tests::{Rig, assert_close, on_device};
 
+use super::checked::expected;
 use super::{prepare, random_inputs, run_frame};
 
 #[derive(Clone)]
@@ -241,10 +242,10 @@ fn fusion_and_state_on_the_device_change_no_result() {
                 rig.run(|rec| vkseq::ops::copy(rec, first, tensor))?;
             }
             for _ in 0..2 {
-                let want = run_frame(rig, &plain, &inputs, None)?
-                    .iter()
-                    .map(Array::read)
-                    .collect::<Result<Vec<_>, _>>()?;
+                let want = expected(&graph, &plain, &inputs);
+                for (got, want) in run_frame(rig, &plain, &inputs, None)?.iter().zip(&want) {
+                    assert_close("unfused", got, want, OfTerms(1e-5, 1.0));
+                }
                 let got = run_frame(rig, &fused, &inputs[2..], Some(&state))?;
                 for ((port, got), want) in plain
                     .outputs()
@@ -267,7 +268,7 @@ fn fusion_and_state_on_the_device_change_no_result() {
 }
 
 #[test]
-fn work_on_constants_comes_to_what_the_device_computes() {
+fn work_on_constants_comes_to_the_same() {
     on_device(|rig| {
         rig.cases(0..20, |_| {
             let graph = Builder::random(rig, rig.number(1..=14)).graph;
@@ -285,11 +286,10 @@ fn work_on_constants_comes_to_what_the_device_computes() {
             );
             let folded = prepare(rig, &graph, &options);
             assert_eq!(folded.costs().dispatches, 4, "only the copies of the outputs are left");
-            for (got, want) in run_frame(rig, &folded, &[], None)?
-                .iter()
-                .zip(run_frame(rig, &plain, &inputs, None)?)
+            for (got, want) in
+                run_frame(rig, &folded, &[], None)?.iter().zip(expected(&graph, &plain, &inputs))
             {
-                assert_close("output", got, &Array::read(&want)?, OfTerms(1e-5, 1.0));
+                assert_close("output", got, &want, OfTerms(1e-5, 1.0));
             }
             Ok(())
         })

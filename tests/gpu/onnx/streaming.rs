@@ -2,9 +2,10 @@
 
 use vkseq::DType::{F16, F32, I32};
 use vkseq::Tensor;
-use vkseq_onnx::Options;
+use vkseq_onnx::{ElementType, Options};
 use vkseq_tests::Tolerance::{Exact, OfLargest};
 use vkseq_tests::onnx::{Graph, INT64, integer};
+use vkseq_tests::reference::onnx::Typed;
 use vkseq_tests::{Array, assert_close, assert_refused, on_device};
 
 use super::{assert_fails, open, prepare, run_frame};
@@ -227,6 +228,21 @@ fn a_state_serves_preparations_for_other_lengths() {
             &Array::new(&[2, 3], [2, 3, 4, 6, 7, 8]),
             Exact,
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_state_starts_at_its_default() {
+    let mut graph = adder();
+    graph.named_constant("total", &Typed::floats(ElementType::F32, &Array::full(&[1, 3], 7.0)));
+    on_device(|rig| {
+        let model = prepare(rig, &graph, &adding(2));
+        let (state, x) = (model.zero_state()?, [rig.input(F32, &Array::full(&[2, 3], 1.0))]);
+        let rows = |rows: [f64; 2]| Array::from_fn(&[2, 3], |at| rows[at[0]]);
+        assert_close("y", &run_frame(rig, &model, &x, Some(&state))?[0], &rows([7.0; 2]), Exact);
+        rig.run(|rec| state.reset_streams(rec, 1..2))?;
+        assert_close("total", state.get("total").unwrap(), &rows([8.0, 7.0]), Exact);
         Ok(())
     });
 }

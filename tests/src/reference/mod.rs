@@ -8,6 +8,7 @@ mod ctc;
 mod embedding;
 mod indexed;
 mod lanes;
+pub mod onnx;
 mod optimise;
 mod products;
 mod real;

@@ -147,3 +147,19 @@ fn resuming_with_another_text_or_model_is_refused() {
     desk.run("train text.txt --resume old --seq-len 9").refused(&["--seq-len is 9", "has 8"]);
     desk.run("train text.txt --resume text.txt").refused(&["not a safetensors file"]);
 }
+
+#[test]
+fn a_file_that_holds_other_work_survives_whatever_is_written_over_it() {
+    let desk = desk();
+    desk.write("model", FORMAT_1);
+    desk.write("thesis.txt", "years of work");
+    for _ in 0..2 {
+        desk.train("text.txt --out model --profile thesis.txt");
+    }
+    assert!(
+        desk.read("model.old1") == FORMAT_1 && desk.weights("model.old2").contains("decoder.bias")
+    );
+    assert_eq!(desk.read("thesis.txt.old1"), b"years of work");
+    desk.train("text.txt --resume model --out model");
+    assert!(!desk.path("model.old3").exists() && !desk.path("thesis.txt.old2").exists());
+}

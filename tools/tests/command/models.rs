@@ -1,8 +1,10 @@
 //! `inspect` and `infer`.
 
 use serde_json::{Value, json};
+use vkseq_onnx::ElementType::{self, Bool, F32, I32, U8};
 use vkseq_tests::Array;
-use vkseq_tests::onnx::{Graph, INT64, Message};
+use vkseq_tests::onnx::{FLOAT, Graph, INT64, Message, integer};
+use vkseq_tests::reference::onnx::{Typed, number_of};
 
 use crate::desk::Desk;
 
@@ -121,4 +123,98 @@ fn infer_refuses_what_does_not_fit_and_leaves_its_files_alone() {
         "Reshape",
     ]);
     assert_eq!(desk.read("o.npz"), b"kept");
+}
+
+/// `y` is `x + k` in floats, and `next` is `k`.
+fn desk_with_k(element_type: ElementType, axes: &[usize]) -> Desk {
+    let (desk, mut graph) = (Desk::new(), Graph::default());
+    graph.input("x", &[0; 0]);
+    graph.typed_input("k", number_of(element_type), axes);
+    let k = graph.node("Cast", &["k"], &[integer("to", FLOAT)]);
+    let y = graph.formula("Add x $0", &[&k]);
+    graph.output("y", &y);
+    graph.output("next", "k");
+    desk.write("m.onnx", graph.model(17));
+    desk.write("x.npy", npy("<f4", false, "", &floats(&[0.5])));
+    desk
+}
+
+fn write_k(desk: &Desk, value: i64) {
+    desk.write("k.npy", npy("<i8", false, "1,", &value.to_le_bytes()));
+}
+
+/// The shape and the values of `y`.
+fn inferred(desk: &Desk, arguments: &str) -> (Vec<usize>, Vec<f32>) {
+    desk.run(&format!("infer m.onnx {arguments} --out o.safetensors")).succeeded();
+    let outputs = desk.weights("o.safetensors");
+    (outputs.shape("y").unwrap().to_vec(), outputs.floats("y").unwrap())
+}
+
+#[test]
+fn a_value_that_an_input_cannot_hold_is_refused_and_any_number_is_a_truth() {
+    for (element_type, value) in [(U8, 300), (U8, -1), (I32, (1 << 32) + 5)] {
+        let desk = desk_with_k(element_type, &[1]);
+        write_k(&desk, value);
+        for k in ["k.npy".into(), "k.npy --state k=next".into(), format!("--fix k={value}")] {
+            let parts = ["`k`", &value.to_string(), &element_type.to_string()];
+            desk.run(&format!("infer m.onnx x.npy {k} --out o.npz")).failed(&parts);
+        }
+    }
+    let desk = desk_with_k(Bool, &[1]);
+    write_k(&desk, 2);
+    assert_eq!(inferred(&desk, "x.npy k.npy --state k=next").1, [1.5]);
+}
+
+#[test]
+fn a_fixed_input_has_its_declared_type_and_shape_and_is_given_once() {
+    let desk = desk_with_k(I32, &[1, 2]);
+    assert_eq!(inferred(&desk, "x.npy --fix k=1,2"), (vec![1, 2], vec![1.5, 2.5]));
+    desk.write("k.npy", npy("<i4", false, "1, 2", &[0; 8]));
+    let infer = |arguments: &str| desk.run(&format!("infer m.onnx x.npy {arguments} --out o.npz"));
+    infer("--fix k=1,1.7").failed(&["`k`", "1.7", "i32"]);
+    infer("--fix k=1,2 k.npy").failed(&["`k` is given twice"]);
+    infer("--fix k=1,2 --fix k=3,4").refused(&["`k` is named twice"]);
+}
+
+#[test]
+fn one_number_is_a_scalar_however_it_was_saved_and_an_output_is_no_input() {
+    let desk = desk_with_k(I32, &[]);
+    write_k(&desk, 2);
+    assert_eq!(inferred(&desk, "x.npy k.npy"), (vec![], vec![2.5]));
+    desk.write("y.npy", desk.read("x.npy"));
+    desk.run("infer m.onnx y.npy k.npy --out o.npz")
+        .refused(&["`y` is an output", "`x` is not given"]);
+}
+
+#[test]
+fn states_start_at_their_defaults_and_one_output_may_feed_many() {
+    let (desk, mut graph) = (Desk::new(), Graph::default());
+    let names = Vec::from_iter((0..300).map(|number| graph.input(&format!("s{number}"), &[1])));
+    graph.named_constant("s7", &Typed::floats(F32, &Array::row(&[7.0])));
+    let x = graph.input("x", &[1]);
+    let sum = graph.node("Sum", &Vec::from_iter(names.iter().chain([&x]).map(String::as_str)), &[]);
+    graph.output("y", &sum);
+    graph.output("next", &sum);
+    desk.write("m.onnx", graph.model(17));
+    desk.write("x.npy", npy("<f4", false, "2, 1", &floats(&[1.0, 2.0])));
+    let states = String::from_iter(names.iter().map(|name| format!(" --state {name}=next")));
+    assert_eq!(inferred(&desk, &format!("x.npy{states}")).1, [8.0, 300.0 * 8.0 + 2.0]);
+}
+
+/// The limit is on the memory that it may ask for.
+#[cfg(target_os = "linux")]
+#[test]
+fn folding_past_its_limit_is_refused_in_little_memory() {
+    let (desk, mut graph) = (Desk::new(), Graph::default());
+    let first = graph.constant(&Typed::integers(U8, &[2], &[1, 2]));
+    let doubled =
+        (0..29).fold(first, |own, _| graph.node("Concat", &[&own, &own], &[integer("axis", 0)]));
+    let sum = graph.formula("Add $0 $0", &[&doubled]);
+    graph.input("x", &[1]);
+    graph.output("y", &sum);
+    desk.write("m.onnx", graph.model(17));
+    let mut limited = std::process::Command::new("prlimit");
+    limited.args(["--data=1500000000", env!("CARGO_BIN_EXE_vkseq"), "inspect", "--shape=x=1"]);
+    crate::desk::Outcome::of(limited.arg(desk.path("m.onnx")))
+        .failed(&["folded constants, over the limit"]);
 }
