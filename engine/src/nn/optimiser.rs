@@ -63,6 +63,7 @@ pub struct Optimiser {
     options: OptimiserOptions,
     parameters: Vec<Trained>,
     rate: Tensor,
+    /// A count for each parameter, since one may start late or pause.
     steps: Tensor,
     norm: Tensor,
     loss_scale: Tensor,
@@ -78,6 +79,9 @@ struct Trained {
     parameter: Parameter,
     gradient: Marked,
     moments: Option<[Tensor; 2]>,
+    /// Its place among the parameters.
+    number: usize,
+    steps: Tensor,
 }
 
 impl Trained {
@@ -86,6 +90,7 @@ impl Trained {
             parameter: self.parameter.value(),
             gradient: Some(&self.gradient.tensor),
             moments: self.moments.as_ref().map(<[Tensor; 2]>::each_ref),
+            steps: self.moments.as_ref().and(Some(&self.steps)),
         }
     }
 
@@ -109,25 +114,27 @@ impl Optimiser {
             let problem = format!("is {}; expected 0 or more", options.rate);
             return Err(Error::argument("Optimiser::new", "rate", problem));
         }
+        let mut distinct: Vec<&(String, Parameter)> = Vec::new();
+        for named in parameters {
+            if !distinct.iter().any(|(_, earlier)| earlier.is_tied_to(&named.1)) {
+                distinct.push(named);
+            }
+        }
         // Marks lie in bindings of their own, so that they can be set side by side.
         let words = device.capabilities().binding_alignment / size_of::<u32>();
-        let marks = Tensor::empty(device, DType::U32, &[parameters.len(), words])?.named("marks");
-        let mut trained: Vec<Trained> = Vec::new();
-        for (number, (name, parameter)) in parameters.iter().enumerate() {
-            if !trained.iter().any(|earlier| earlier.parameter.is_tied_to(parameter)) {
+        let marks = Tensor::empty(device, DType::U32, &[distinct.len(), words])?.named("marks");
+        let steps = Tensor::zeros(device, DType::U32, &[distinct.len()])?;
+        let trained =
+            distinct.into_iter().cloned().enumerate().map(|(number, (name, parameter))| {
                 let gradient = parameter.gradient_or(|| {
                     let value = parameter.value();
                     let tensor = Tensor::zeros(value.device(), DType::F32, value.shape())?;
                     Ok(Marked { tensor, mark: marks.select(0, number)?.slice(0, ..1)? })
                 })?;
-                trained.push(Trained {
-                    name: name.clone(),
-                    parameter: parameter.clone(),
-                    gradient,
-                    moments: None,
-                });
-            }
-        }
+                let steps = steps.slice(0, number..=number)?;
+                Ok(Trained { name, parameter, gradient, moments: None, number, steps })
+            });
+        let mut trained = trained.collect::<Result<Vec<_>>>()?;
         // Last, since zeroing a gradient may have set its mark.
         device.set_up(|rec| ops::fill(rec, &marks, 0u32))?;
         if options.rule == Rule::AdamW {
@@ -140,7 +147,7 @@ impl Optimiser {
             options: *options,
             parameters: trained,
             rate: scalar(options.rate)?,
-            steps: Tensor::zeros(device, DType::U32, &[1])?,
+            steps,
             norm: scalar(0.0)?,
             loss_scale: scalar(FIRST_LOSS_SCALE)?,
             good_steps: Tensor::zeros(device, DType::U32, &[1])?,
@@ -191,7 +198,7 @@ impl Optimiser {
     /// Records one step, after the backward pass whose gradients it is to apply.
     ///
     /// A gradient is applied once. A parameter whose gradient nothing has written since the last step is
-    /// left out, also from the norm and the weight decay, as one with no gradient is in PyTorch.
+    /// left out, also from the norm, the weight decay and its count of steps, as one with no gradient is in PyTorch.
     pub fn step(&self, rec: &mut Recorder) -> Result<()> {
         rec.all_or_nothing("optimiser", |rec| {
             self.check_scaled(rec)?;
@@ -200,14 +207,18 @@ impl Optimiser {
             new.iter().for_each(|own| _ = own.parameter.take_skipped());
             marked.retain(|own| !own.parameter.take_skipped());
             self.record_norm(rec, &new, &marked)?;
-            self.update(rec, &new, &self.norm)?;
-            for trained in marked {
+            let runs = new.chunk_by(|own, next| own.number + 1 == next.number);
+            let mut runs = Vec::from_iter(runs.map(|run| (run, self.norm.clone())));
+            for alone in marked.chunks(1) {
                 // A norm that is not finite skips the update.
-                let norm = trained.if_marked(rec, &self.norm, f32::NAN)?;
-                self.update(rec, &[trained], &norm)?;
+                runs.push((alone, alone[0].if_marked(rec, &self.norm, f32::NAN)?));
             }
+            runs.iter().try_for_each(|(run, norm)| self.update(rec, run, norm))?;
             self.clear_marks(rec)?;
-            ops::count_step(rec, &self.steps, &self.norm, &self.rate)?;
+            for (run, norm) in &runs {
+                let steps = self.steps.slice(0, run[0].number..run[0].number + run.len())?;
+                ops::count_step(rec, &steps, norm, &self.rate)?;
+            }
             self.loss_scale().map_or(Ok(()), |scale| {
                 let interval = LOSS_SCALE_GROWTH_INTERVAL;
                 ops::update_loss_scale(rec, &self.norm, scale, &self.good_steps, interval)
@@ -240,7 +251,7 @@ impl Optimiser {
         let OptimiserOptions { rule, weight_decay, betas, eps, max_norm, .. } = self.options;
         let clip = Clip::default().norm(norm).max_norm(max_norm).loss_scale(self.loss_scale());
         let sgd = Sgd::new(&self.rate).weight_decay(weight_decay).clip(clip);
-        let adamw = AdamW::new(&self.rate, &self.steps).betas(betas).eps(eps);
+        let adamw = AdamW::new(&self.rate, &stepped[0].steps).betas(betas).eps(eps);
         let tensors = Vec::from_iter(stepped.iter().map(|trained| trained.tensors()));
         let mut bunches = tensors.chunks(optimise::TENSORS_AT_ONCE).flat_map(apart_if_overlapping);
         bunches.try_for_each(|together| match rule {

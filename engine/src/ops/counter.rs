@@ -16,36 +16,32 @@ use crate::{DType, Recorder, Result, Tensor};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn advance(rec: &mut Recorder, counter: &Tensor, by: u32, period: Option<u32>) -> Result<()> {
-    record(rec, counter, by, period, None)
+    operation(rec, "advance", |op| {
+        op.output("counter", counter)?.of_type(&[DType::U32])?.single()?;
+        if period.is_some_and(|period| period == 0 || period > 1 << 31) {
+            return Err(op.refuse("period", format!("is {period:?}; expected 1 to 2^31")));
+        }
+        let (by, period) =
+            (period.map_or(by, |period| by % period) as usize, period.unwrap_or(0) as usize);
+        op.launch(
+            advance::Kernel { counter, count: 1, norm: None, rate: None, by, period },
+            Grid::groups(1),
+        )
+    })
 }
 
-/// Counts an optimiser's step, unless it was skipped.
+/// Counts an optimiser's step for each of some parameters, unless it was skipped.
 pub(crate) fn count_step(
     rec: &mut Recorder,
     counter: &Tensor,
     norm: &Tensor,
     rate: &Tensor,
 ) -> Result<()> {
-    record(rec, counter, 1, None, Some((norm, rate)))
-}
-
-fn record(
-    rec: &mut Recorder,
-    counter: &Tensor,
-    by: u32,
-    period: Option<u32>,
-    step: Option<(&Tensor, &Tensor)>,
-) -> Result<()> {
-    let (norm, rate) = step.unzip();
+    let (count, norm, rate) = (counter.len(), Some(norm), Some(rate));
     operation(rec, "advance", |op| {
-        op.output("counter", counter)?.of_type(&[DType::U32])?.single()?;
-        if period.is_some_and(|period| period == 0 || period > 1 << 31) {
-            return Err(op.refuse("period", format!("is {period:?}; expected 1 to 2^31")));
-        }
-        let by = period.map_or(by, |period| by % period) as usize;
         op.launch(
-            advance::Kernel { counter, norm, rate, by, period: period.unwrap_or(0) as usize },
-            Grid::groups(1),
+            advance::Kernel { counter, count, norm, rate, by: 1, period: 0 },
+            Grid::groups(count),
         )
     })
 }

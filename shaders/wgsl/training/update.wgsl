@@ -1,7 +1,7 @@
 // One step of an optimiser, with clipping and the loss scale taken off on the way. A step whose
 // gradient norm is not finite, or whose rate is bad, changes nothing.
 //
-// It takes one parameter, or `several` that start their bindings and whose moments follow one another.
+// It takes one parameter, or `several` that start their bindings and whose moments and steps follow one another.
 
 #import training/amount
 #import vkseq/launch
@@ -59,6 +59,7 @@ var<immediate> params: Params;
 var<private> group: u32;
 var<private> thread: u32;
 var<private> first_moment = 0u;
+var<private> slot = 0u;
 // Of every gradient.
 var<private> factor = 1.0;
 
@@ -77,7 +78,7 @@ fn adam_direction(quad: Quad, slope: vec4f) -> vec4f {
     second += params.beta_gaps.y * (slope * slope - second);
     store_mean(first_moment, quad, first);
     store_square(first_moment, quad, second);
-    let corrections = bias_corrections(f32(steps[params.steps_at]) + 1.0);
+    let corrections = bias_corrections(f32(steps[params.steps_at + slot]) + 1.0);
     return first / corrections.x / (sqrt(second / corrections.y) + params.eps);
 }
 

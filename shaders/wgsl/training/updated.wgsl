@@ -24,5 +24,6 @@ fn update_$i() {
         store_parameter_$i(0u, quad, updated(quad, load_parameter_$i(0u, quad), gradient));
     }
     group -= groups;
+    slot++;
     first_moment += div_ceil(params.count_$i, MOMENT_ALIGNMENT) * MOMENT_ALIGNMENT;
 }

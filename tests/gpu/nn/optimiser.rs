@@ -100,6 +100,19 @@ fn an_optimiser_restored_from_its_state_goes_on_with_the_same_bits() {
     });
 }
 
+#[test]
+fn a_state_with_one_count_of_steps_gives_it_to_all_parameters() {
+    on_device(|rig| {
+        let pair = Pair::new(rig, OptimiserOptions::new(Rule::AdamW, 0.1))?;
+        let count = ("steps".into(), Tensor::from_slice(&rig.device, &[7u32], &[1])?);
+        let (name, steps) =
+            pair.optimiser.state().into_iter().find(|own| own.0 == "steps").unwrap();
+        Weights::from_bytes(serialize(&[count], &[])?)?.read_into(&name, &steps)?;
+        assert_eq!(steps.to_vec::<u32>()?, [7, 7]);
+        Ok(())
+    });
+}
+
 fn optimiser_of(
     rig: &Rig,
     values: &[Tensor],
@@ -137,18 +150,28 @@ fn many_parameters_of_any_size_and_place_follow_the_reference() {
                 let zeros = parameter.map(|_| 0.0);
                 reference::AdamW { parameter, moments: [zeros.clone(), zeros], steps: 0 }
             }));
-            // One whose gradient nothing asks for is left out.
-            let idle = rig.number(0..=values.len() - 1);
-            for _ in 0..3 {
-                let mut slopes = Vec::new();
+            for _ in 0..4 {
+                // One with no new gradient is left out, and its count of steps falls behind.
+                let idle = rig.number(0..=values.len() - 1);
+                let (mut slopes, mut beside_step, is_one_program) =
+                    (Vec::new(), Vec::new(), rig.coin());
                 for (number, parameter) in
                     parameters.iter().enumerate().filter(|(number, _)| *number != idle)
                 {
                     let own = rig.uniform(parameter.value().shape(), -2.0..2.0).rounded(F32);
-                    parameter.gradient()?.write(&own.map(|slope| slope as f32).values)?;
+                    if is_one_program {
+                        beside_step.push((rig.input(F32, &own), parameter.gradient()?));
+                    } else {
+                        parameter.gradient()?.write(&own.map(|slope| slope as f32).values)?;
+                    }
                     slopes.push((number, own));
                 }
-                rig.run(|rec| optimiser.step(rec))?;
+                rig.run(|rec| {
+                    beside_step
+                        .iter()
+                        .try_for_each(|(own, gradient)| ops::copy(rec, own, gradient))?;
+                    optimiser.step(rec)
+                })?;
                 let norm = reference::norm(slopes.iter().map(|(_, own)| own));
                 assert_close("norm", optimiser.norm(), &Array::row(&[norm]), OfEach(1e-6));
                 for (number, own) in slopes {

@@ -133,9 +133,13 @@ impl Weights {
         Ok(Parameter::new(Tensor::from_slice(device, &values, shape)?.named(name)))
     }
 
-    /// Overwrites `target` with the tensor of the same shape, cast to its type.
+    /// Overwrites `target` with the tensor of the same shape, cast to its type. One count fills a whole list of
+    /// u32, so an [optimiser's state](super::Optimiser::state) may have one `steps` for all its parameters.
     pub fn read_into(&self, name: &str, target: &Tensor) -> Result<()> {
-        self.check_shape(name, self.shape(name)?, target.shape())?;
+        let is_list_of_counts = target.dtype() == crate::DType::U32 && target.shape().len() == 1;
+        if !(is_list_of_counts && self.shape(name)? == [1]) {
+            self.check_shape(name, self.shape(name)?, target.shape())?;
+        }
         let stored = self.tensor(target.device(), name)?;
         target.device().run(|rec| crate::ops::copy(rec, &stored, target))
     }

@@ -95,15 +95,18 @@ impl<'a> AdamW<'a> {
         }
     }
 
+    /// A parameter may have a count of steps of its own.
     pub(crate) fn step(&self, rec: &mut Recorder, all: &[Trained<'_>]) -> Result<()> {
         operation(rec, "adamw", |op| {
             let Self { rate, steps, betas, eps, weight_decay, clip } = *self;
             if !betas.iter().all(|beta| (0.0..1.0).contains(beta)) {
                 return Err(op.refuse("betas", format!("is {betas:?}; expected 0 to just under 1")));
             }
-            let (rate, steps) = (Some(read_rate(op, rate)?), Some(op.read_scalar("steps", steps)?));
-            Update { rule: kernel::ADAMW, rate, steps, betas, eps, weight_decay, clip }
-                .record(op, all.iter().map(|&trained| ("parameter", trained)))
+            let (rate, steps) = (Some(read_rate(op, rate)?), op.read_scalar("steps", steps)?);
+            let counted =
+                all.iter().map(|own| Trained { steps: own.steps.or(Some(&steps)), ..*own });
+            Update { rule: kernel::ADAMW, rate, betas, eps, weight_decay, clip }
+                .record(op, counted.map(|trained| ("parameter", trained)))
         })
     }
 }
@@ -156,7 +159,10 @@ pub fn gradient_norm(
 pub fn clip_gradients(rec: &mut Recorder, gradients: &[&Tensor], clip: &Clip<'_>) -> Result<()> {
     operation(rec, "clip_gradients", |op| {
         let named = gradients.iter().enumerate().map(|(index, &parameter)| {
-            (format!("gradients[{index}]"), Trained { parameter, gradient: None, moments: None })
+            (
+                format!("gradients[{index}]"),
+                Trained { parameter, gradient: None, moments: None, steps: None },
+            )
         });
         Update { rule: kernel::CLIP, clip: *clip, ..Update::default() }.record(op, named)
     })
@@ -178,7 +184,8 @@ pub fn sgd(
     parameter: &Tensor,
     options: &Sgd<'_>,
 ) -> Result<()> {
-    options.step(rec, &[Trained { parameter, gradient: Some(gradient), moments: None }])
+    options
+        .step(rec, &[Trained { parameter, gradient: Some(gradient), moments: None, steps: None }])
 }
 
 /// One step of AdamW on one parameter. `moments` are the running mean and mean square of its
@@ -204,7 +211,10 @@ pub fn adamw(
     moments: [&Tensor; 2],
     options: &AdamW<'_>,
 ) -> Result<()> {
-    options.step(rec, &[Trained { parameter, gradient: Some(gradient), moments: Some(moments) }])
+    options.step(
+        rec,
+        &[Trained { parameter, gradient: Some(gradient), moments: Some(moments), steps: None }],
+    )
 }
 
 /// Dynamic loss scaling. Halves the f32 `loss_scale` if `norm` is not finite, and doubles it when

@@ -17,6 +17,8 @@ pub(crate) struct Trained<'a> {
     pub parameter: &'a Tensor,
     pub gradient: Option<&'a Tensor>,
     pub moments: Option<[&'a Tensor; 2]>,
+    /// One u32, for AdamW.
+    pub steps: Option<&'a Tensor>,
 }
 
 /// AdamW's first moments for some parameters, laid out so that one dispatch can take several.
@@ -57,7 +59,6 @@ fn is_small(device: &Capabilities, tensor: &Tensor) -> bool {
 pub(super) struct Update<'a> {
     pub rule: usize,
     pub rate: Option<Tensor>,
-    pub steps: Option<Tensor>,
     pub betas: [f64; 2],
     pub eps: f32,
     pub weight_decay: f32,
@@ -93,11 +94,13 @@ impl Update<'_> {
         for bunch in runs.into_iter().flat_map(|run| run.chunks(TENSORS_AT_ONCE)) {
             let count =
                 std::array::from_fn(|slot| bunch.get(slot).map_or(0, |own| own.parameter.len()));
-            let layout = Layout::dense("view", &[span(bunch.iter().map(|own| &own.parameter))])?;
-            let [mean, square] = bunch[0].moments.each_ref().map(|first| {
+            let moments = Layout::dense("view", &[span(bunch.iter().map(|own| &own.parameter))])?;
+            let of_all = |first: &Option<Tensor>, layout: &Layout| {
                 let first = first.as_ref()?;
                 Some(first.with_layout(Layout { offset: first.layout.offset, ..layout.clone() }))
-            });
+            };
+            let [mean, square] = bunch[0].moments.each_ref().map(|first| of_all(first, &moments));
+            let steps = of_all(&bunch[0].steps, &Layout::dense("view", &[bunch.len()])?);
             let kernel = kernel::Kernel {
                 parameter: std::array::from_fn(|slot| Some(&bunch.get(slot)?.parameter)),
                 gradient: std::array::from_fn(|slot| bunch.get(slot)?.gradient.as_ref()),
@@ -110,7 +113,7 @@ impl Update<'_> {
                 loss_scale,
                 rule: self.rule,
                 rate: self.rate.as_ref(),
-                steps: self.steps.as_ref(),
+                steps: steps.as_ref(),
                 beta_gaps: self.betas.map(|beta| (1.0 - beta) as f32),
                 beta_logs: self.betas.map(|beta| beta.ln().max(-100.0) as f32),
                 eps: self.eps,
@@ -129,11 +132,12 @@ struct Piece {
     parameter: Tensor,
     gradient: Option<Tensor>,
     moments: [Option<Tensor>; 2],
+    steps: Option<Tensor>,
 }
 
 impl Piece {
     fn all_of(op: &mut Operation<'_>, name: &str, trained: Trained<'_>) -> Result<Vec<Self>> {
-        let Trained { parameter, gradient, moments } = trained;
+        let Trained { parameter, gradient, moments, steps } = trained;
         let shape = parameter.shape();
         let gradient = op.read_optional("gradient", gradient, shape)?;
         let mut updated = |name, tensor: Option<&Tensor>| {
@@ -151,12 +155,13 @@ impl Piece {
             parameter,
             gradient: gradients.next(),
             moments: [means.next(), squares.next()],
+            steps: steps.cloned(),
         });
         Ok(pieces.collect())
     }
 
     fn is_wide(&self) -> bool {
-        let Self { parameter, gradient, moments: [mean, square] } = self;
+        let Self { parameter, gradient, moments: [mean, square], .. } = self;
         is_wide(
             parameter.len(),
             [Some(parameter), gradient.as_ref(), mean.as_ref(), square.as_ref()],
@@ -171,14 +176,15 @@ impl Piece {
             is_small(device, &own.parameter) && tensors.all(|tensor| rec.starts_its_binding(tensor))
         };
         let mut moments = self.moments.iter().flatten().zip(next.moments.iter().flatten());
-        let follows = |(first, second): (&Tensor, &Tensor)| {
+        let follows = |(first, second): (&Tensor, &Tensor), distance: usize| {
             first.storage.id() == second.storage.id()
-                && first.layout.offset + padded_length(first) == second.layout.offset
+                && first.layout.offset + distance == second.layout.offset
         };
         device.bindings >= BINDINGS_FOR_SEVERAL
             && suits(self)
             && suits(next)
             && self.is_wide() == next.is_wide()
-            && moments.all(follows)
+            && moments.all(|both| follows(both, padded_length(both.0)))
+            && self.steps.iter().zip(&next.steps).all(|both| follows(both, 1))
     }
 }

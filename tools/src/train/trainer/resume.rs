@@ -42,7 +42,11 @@ impl Trainer<'_> {
             Some(_) => [best, prefixed(LATEST, latest)].concat(),
             None => latest,
         };
-        tensors.extend(self.carried());
+        for (name, tensor) in self.carried() {
+            // All parameters take every step, so one count stands for theirs.
+            let stored = if name.ends_with(".steps") { tensor.slice(0, ..1)? } else { tensor };
+            tensors.push((name, stored));
+        }
         for (name, losses) in
             [(LOSSES, &self.history.losses), (VALID_LOSSES, &self.history.valid_losses)]
         {
