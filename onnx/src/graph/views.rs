@@ -111,7 +111,6 @@ impl Value {
     pub fn concat(parts: &[Self], axis: usize) -> Checked<Self> {
         let (mut shape, element_type) = (parts[0].shape().to_vec(), parts[0].element_type());
         shape[axis] = 0;
-        let mut joined = Vec::new();
         for part in parts {
             let fits = part.rank() == shape.len()
                 && (0..shape.len()).all(|own| own == axis || part.shape()[own] == shape[own]);
@@ -123,9 +122,12 @@ impl Value {
                 part.shape()
             );
             shape[axis] += if fits { part.shape()[axis] } else { 0 };
-            if part.len() > 0 {
-                part.cast(element_type)?.splice_into(&mut joined, axis);
-            }
+        }
+        let mut joined = Vec::new();
+        for part in parts.iter().filter(|part| part.len() > 0) {
+            let part = part.cast(element_type)?;
+            let is_edited = part.whole_shape() == shape;
+            joined.extend(if is_edited { part.taken_apart(axis) } else { part.whole_parts(axis) });
         }
         // A list that grows a part at a time becomes a tree, so that no step takes longer than the last.
         if joined.len() > parts.len().max(MOST_SPLICED) {
@@ -150,30 +152,40 @@ impl Value {
         Self::new(Primitive::Concat(axis), parts.to_vec(), parts[0].element_type(), &shape)
     }
 
-    /// Adds it to the parts of a concatenation. A slice of another is taken apart, since only a whole
-    /// result can be written in its place.
-    fn splice_into(self, joined: &mut Vec<Self>, axis: usize) {
-        let mut waiting = vec![self];
-        while let Some(value) = waiting.pop() {
-            match value.parts_of_slice(axis) {
-                Some(parts) => waiting.extend(parts.into_iter().rev()),
-                None => joined.push(value),
-            }
+    /// The few whole parts of a concatenation that it consists of, or else itself.
+    fn whole_parts(self, axis: usize) -> Vec<Self> {
+        let pieces = (self.node.inputs.len() <= MOST_SPLICED).then(|| self.pieces(axis)).flatten();
+        match pieces.filter(|pieces| pieces.iter().all(|&(_, is_cut)| !is_cut)) {
+            Some(pieces) => pieces.into_iter().map(|(part, _)| part).collect(),
+            None => vec![self],
         }
     }
 
-    /// If it is less than all of a concatenation along this axis: what it has of each part.
-    fn parts_of_slice(&self, axis: usize) -> Option<Vec<Self>> {
+    /// Cuts through the parts too, since only a whole result can be written in its place. An edit of a
+    /// tensor then needs no copy of that.
+    fn taken_apart(self, axis: usize) -> Vec<Self> {
+        let (mut waiting, mut parts) = (vec![(self, true)], Vec::new());
+        while let Some((value, is_cut)) = waiting.pop() {
+            match is_cut.then(|| value.pieces(axis)).flatten() {
+                Some(pieces) => waiting.extend(pieces.into_iter().rev()),
+                None => parts.push(value),
+            }
+        }
+        parts
+    }
+
+    /// If it is a slice of a concatenation along this axis: what it has of each part, and whether that is less than all.
+    fn pieces(&self, axis: usize) -> Option<Vec<(Self, bool)>> {
         let (_, parts) = self.parts_of_whole().filter(|(own, _)| *own == axis)?;
         let reach = self.layout.reach(self.whole_shape(), axis);
         let (start, end) = (*reach.start(), reach.end() + 1);
         let slice = Layout::dense(self.whole_shape()).along(axis, start, end - start, 1);
-        let is_slice = self.layout == slice && self.shape() != self.whole_shape();
         let inside = parts.filter(|(range, _)| range.start < end && start < range.end);
-        let cut = inside.map(|(range, part)| {
-            part.slice(axis, start.max(range.start) - range.start..end.min(range.end) - range.start)
+        let pieces = inside.map(|(range, part)| {
+            let own = start.max(range.start) - range.start..end.min(range.end) - range.start;
+            (part.slice(axis, own.clone()), own.len() < range.len())
         });
-        is_slice.then(|| cut.collect())
+        (self.layout == slice).then(|| pieces.collect())
     }
 
     /// With `new` in place of the block of its shape that starts at `corner`.
