@@ -6,8 +6,8 @@ use vkseq::{FastPath, Result, Tensor};
 use vkseq_tests::Tolerance::{Exact, OfLargest, OfTerms};
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    Array, Known, Rig, assert_close, assert_refused, device_options, on_device, on_device_with,
-    with_small_bindings,
+    Array, Known, Rig, assert_close, assert_refused, device_options, large_gpu, on_device,
+    on_device_with, with_small_bindings,
 };
 
 #[derive(Debug)]
@@ -112,6 +112,42 @@ fn tiles_take_any_window_and_an_activation() {
             layer.options.activation =
                 rig.pick(&[Activation::None, Activation::Relu, Activation::Tanh]);
             layer.check(rig, || F32)
+        })
+    });
+}
+
+#[test]
+fn a_small_result_of_long_sums_is_summed_in_parts() {
+    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
+        let layers =
+            [(1, Activation::None, F32), (2, Activation::Tanh, F32), (1, Activation::Relu, F16)];
+        rig.cases(layers, |(groups, activation, dtype)| {
+            let layer =
+                Layer { channels_last: groups > 1, ..Layer::new(&[], &[], Conv::default()) };
+            let (x, y) = (
+                layer.data(rig, F32, &[1, 600 * groups, 64])?,
+                layer.data(rig, dtype, &[1, 64, 64])?,
+            );
+            let (weight, bias) =
+                (rig.random(F32, &[64, 600, 3], -0.1..0.1), rig.random(F32, &[64], -1.0..1.0));
+            let options = Conv::new(Window::default().padding(1))
+                .groups(groups)
+                .activation(activation)
+                .bias(&*bias);
+            rig.run(|rec| {
+                ops::conv(rec, &x, &weight, &y, &options)?;
+                assert!(rec.scratch_bytes() >= 2 * 4 * y.len(), "it has no parts");
+                Ok(())
+            })?;
+            let [x, weight, bias] = [&x, &weight, &bias].map(|own| own.host.constant());
+            let sums = reference::conv(&x, &weight, Some(&bias), &options);
+            assert_close(
+                "y",
+                &y,
+                &reference::activate(&sums, activation).plain(),
+                OfTerms(1e-5, 1.0),
+            );
+            Ok(())
         })
     });
 }
@@ -253,7 +289,6 @@ fn scratch_does_not_grow_with_the_kernel() {
             let (weight, mut rec) =
                 (Tensor::empty(&rig.device, F32, &[32, 32, taps])?, rig.device.record());
             let options = Conv::new(Window::default().padding(taps / 2));
-            ops::conv(&mut rec, &x, &weight, &y, &options)?;
             ops::conv(&mut rec, &x, &weight, &y, &options.transposed(true))?;
             ops::conv_backward(
                 &mut rec,
@@ -266,7 +301,8 @@ fn scratch_does_not_grow_with_the_kernel() {
                 &options,
             )?;
             assert!(rec.scratch_bytes() < 1024, "{taps} taps take {}", rec.scratch_bytes());
-            // The parts of the weights' gradient are summed apart, but only so many as fill the device.
+            // Parts of a small result are summed apart, but only so many as fill the device.
+            ops::conv(&mut rec, &x, &weight, &y, &options)?;
             ops::conv_backward(
                 &mut rec,
                 &x,

@@ -1,19 +1,23 @@
 //! Chooses the kernel for a contraction that fits one dispatch, and records it.
 
+use std::cmp::Reverse;
+
 use vkseq_shaders::windows::{contraction, depthwise, direct, matrices, tiled};
 
 use super::{Contraction, DIRECT_SLOWDOWN, K, M, N};
 use crate::architecture::Prices;
-use crate::ops::Precision;
 use crate::ops::matmul::{Plan, Sizes};
 use crate::ops::reduce::record_sum_to_shape;
 use crate::ops::strided::Write;
+use crate::ops::{Activation, Expression, Precision};
 use crate::record::Grid;
 use crate::vulkan::BUSY_THREADS;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The most parts of k that are summed apart.
 const MOST_SPLITS: usize = 64;
+/// As many as one dispatch of an expression reads.
+const SPLITS_IN_A_FORMULA: usize = 8;
 
 /// For a team on each element.
 #[derive(Clone, Copy)]
@@ -58,13 +62,19 @@ impl Contraction {
 
         let k_per_split = if is_direct { teams.k_per_split } else { plan.k_per_split };
         let (splits, mut dispatched) = (k.div_ceil(k_per_split).max(1), this.clone());
+        // The parts lie as `c` does, but for its groups.
+        let mut order = [0, 1, 2, 3, 4];
+        order[1..].sort_by_key(|&axis| Reverse(c.strides()[axis].unsigned_abs()));
+        let in_order = c.with_axes(&order);
         let partial =
-            (splits > 1).then(|| rec.scratch(DType::F32, &[&[splits], c.shape()].concat()));
+            (splits > 1).then(|| rec.scratch(DType::F32, &[&[splits], in_order.shape()].concat()));
         let partial = partial.transpose()?;
         if let Some(partial) = &partial {
-            let planes = [&[splits * sizes.groups], &c.shape()[1..]].concat();
-            (dispatched.operands[2].tensor, dispatched.write) =
-                (partial.reshape(&planes)?, Write::Set);
+            let planes = [&[splits * sizes.groups], &in_order.shape()[1..]].concat();
+            let mut back = [0, 1, 2, 3, 4];
+            back.sort_by_key(|&place| order[place]);
+            dispatched.operands[2].tensor = partial.reshape(&planes)?.with_axes(&back);
+            (dispatched.write, dispatched.activation) = (Write::Set, Activation::None);
         }
         let arguments = dispatched.arguments(sizes.groups, k_per_split);
         let (planes, flops) = (splits * sizes.groups, 2 * sizes.groups * m * n * k);
@@ -92,7 +102,25 @@ impl Contraction {
                 Grid::groups(tiles).flops(flops),
             )?;
         }
-        partial.map_or(Ok(()), |partial| record_sum_to_shape(rec, &partial, c, this.write))
+        partial.map_or(Ok(()), |partial| this.sum_splits(rec, partial, &in_order))
+    }
+
+    /// From the parts of k, along a first axis, to `c`. The first part has the bias.
+    fn sum_splits(&self, rec: &mut Recorder, mut partial: Tensor, c: &Tensor) -> Result<()> {
+        if c.is_dense() && c.dtype() == DType::F32 && self.activation == Activation::None {
+            return record_sum_to_shape(rec, &partial, c, self.write);
+        }
+        if partial.shape()[0] > SPLITS_IN_A_FORMULA {
+            let sums = rec.scratch(DType::F32, &[&[1], c.shape()].concat())?;
+            record_sum_to_shape(rec, &partial, &sums, Write::Set)?;
+            partial = sums;
+        }
+        let parts = (0..partial.shape()[0]).map(|split| partial.select(0, split));
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
+        parts.extend((self.write == Write::Add).then(|| c.clone()));
+        let sum =
+            (1..parts.len()).fold(Expression::input(0), |sum, part| sum + Expression::input(part));
+        sum.activate(self.activation).record(rec, &Vec::from_iter(&parts), c)
     }
 
     fn launch_tiles(

@@ -42,7 +42,7 @@ pub(super) struct Contraction {
     pub write: Write,
     /// Whether some elements of the tensor of `c` are in no window. They get a sum of zero.
     pub has_gaps: bool,
-    /// Whether `c` is its whole tensor, with no bias and no activation, so that parts of k can be summed apart.
+    /// Whether `c` is its whole tensor, so that parts of k can be summed apart.
     pub may_split: bool,
 }
 

@@ -40,7 +40,10 @@ impl Geometry {
         let radices = [[1; 2], extents(&narrow), extents(&weight)];
         let operands =
             [Operand::plain(weight, 1), self.unfolded(wide).swapped(), Operand::plain(narrow, 1)];
-        Contraction::new(operands, radices, self.precision, write)
+        Contraction {
+            may_split: true,
+            ..Contraction::new(operands, radices, self.precision, write)
+        }
     }
 
     /// `weight[filter, tap] = narrow[filter, place] wide[tap, place]`.
