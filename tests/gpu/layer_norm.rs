@@ -30,7 +30,8 @@ fn check(rig: &Rig, shape: &[usize], axis: usize, activation: Activation) -> Res
     let [weight, bias] = [(&weight, 1.0), (&bias, 0.0)].map(|(given, neutral)| {
         given.as_ref().map_or(Array::full(row, neutral), |known| known.host.clone()).traced()
     });
-    let normal = reference::layer_norm(&x, &weight, &bias, axis, options.eps.unwrap().into());
+    let normal =
+        reference::layer_norm(&x, &weight, &bias, axis, options.eps.expect("it is set").into());
     let want = reference::activate(&normal, activation);
     assert_close("y", &y, &want.plain(), OfLargest(1e-5));
     let all = gradients([(&want, &d_y.host)]);
