@@ -79,7 +79,9 @@ impl Device {
     #[allow(unsafe_code)]
     pub unsafe fn adopt(adoption: &Adoption, options: &DeviceOptions) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Self::start(unsafe { Gpu::borrowing(adoption, options)? }, adoption, options)
+        let device = Self::start(unsafe { Gpu::borrowing(adoption, options)? }, adoption, options)?;
+        device.0.timeline.iter().for_each(Timeline::share);
+        Ok(device)
     }
 
     fn start(gpu: Gpu, adoption: &Adoption, options: &DeviceOptions) -> Result<Self> {
@@ -121,8 +123,10 @@ impl Device {
 
     /// The raw handles, for Vulkan work of the application's own. They are valid until the last handle
     /// to this device is dropped: destroy all that was made from them before, and never them. Of a
-    /// device that vkseq made, the queue is given under vkseq's lock, and the allocator is not given.
+    /// device that vkseq made, the queue is given under vkseq's lock, and the allocator is not given,
+    /// and the first call waits for what has been submitted.
     pub fn handles(&self) -> &Adoption {
+        self.0.timeline.iter().for_each(Timeline::share);
         &self.0.gpu.handles
     }
 

@@ -127,7 +127,7 @@ impl Program {
                 {
                     encoder.timestamp(timestamps, 1);
                 }
-                encoder.barrier(Barrier::Exit);
+                encoder.barrier(Barrier::ToHost);
             })?;
         }
         Ok(Self(Arc::new(Submittable {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use ash::vk;
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
 use super::lock::locked;
-use super::{Buffer, CommandPool, DeviceKind, Gpu, Lock};
+use super::{Barrier, Buffer, CommandPool, DeviceKind, Gpu, Lock};
 use crate::{Error, Result};
 
 /// How long a wait polls before it sleeps. Waking from sleep costs about 30 us.
@@ -63,17 +63,24 @@ pub(crate) struct Timeline {
     gpu: Arc<Gpu>,
     queue: Arc<dyn Lock<vk::Queue>>,
     pub semaphore: vk::Semaphore,
+    /// A barrier to all later commands. It takes 2 us, so only a queue that is shared gets it.
+    exit: CommandPool,
+    sharing: Once,
     state: Mutex<State>,
 }
 
 struct State {
     submitted: u64,
+    /// Whether the application can submit to the queue.
+    is_shared: bool,
     /// What running work uses, with the value at which it may be dropped.
     in_flight: VecDeque<(u64, Arc<dyn Any + Send + Sync>)>,
 }
 
 impl Timeline {
     pub fn new(gpu: &Arc<Gpu>, queue: Arc<dyn Lock<vk::Queue>>) -> Result<Self> {
+        let mut exit = CommandPool::new(gpu)?;
+        exit.record_batch(|encoder| encoder.barrier(Barrier::Exit))?;
         let mut kind =
             vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         // SAFETY: a `Gpu` always has the feature enabled.
@@ -82,8 +89,25 @@ impl Timeline {
         }
         .map_err(gpu.failed("vkCreateSemaphore"))?;
         gpu.name(semaphore, "timeline");
-        let state = State { submitted: 0, in_flight: VecDeque::with_capacity(64) };
-        Ok(Self { gpu: gpu.clone(), queue, semaphore, state: Mutex::new(state) })
+        let state =
+            State { submitted: 0, is_shared: false, in_flight: VecDeque::with_capacity(64) };
+        Ok(Self {
+            gpu: gpu.clone(),
+            queue,
+            semaphore,
+            exit,
+            sharing: Once::new(),
+            state: Mutex::new(state),
+        })
+    }
+
+    /// From now on, the application's commands on the queue see what ours wrote with no barrier of theirs.
+    pub fn share(&self) {
+        self.sharing.call_once(|| {
+            self.state.lock().is_shared = true;
+            // Earlier work had no exit. A wait that fails makes the next submission fail too.
+            let _ = self.wait(self.submitted(), Duration::MAX);
+        });
     }
 
     /// Submits the batches, each to start after the one before, and returns the last one's value.
@@ -124,10 +148,14 @@ impl Timeline {
             })
             .collect();
         let stages: Few<_> = smallvec![vk::PipelineStageFlags::ALL_COMMANDS; theirs.wait.len() + 1];
-        let infos: Few<_> = (commands.batches.iter().zip(&semaphores).zip(&mut values))
-            .map(|((batch, (wait, signal)), values)| {
+        let exit = self.exit.batches.iter().filter(|_| state.is_shared);
+        let buffers: Few<Few<_>> = (commands.batches.iter())
+            .map(|batch| [batch].into_iter().chain(exit.clone()).copied().collect())
+            .collect();
+        let infos: Few<_> = (buffers.iter().zip(&semaphores).zip(&mut values))
+            .map(|((buffers, (wait, signal)), values)| {
                 vk::SubmitInfo::default()
-                    .command_buffers(std::slice::from_ref(batch))
+                    .command_buffers(buffers)
                     .wait_semaphores(&wait.0)
                     .wait_dst_stage_mask(&stages[..wait.0.len()])
                     .signal_semaphores(&signal.0)

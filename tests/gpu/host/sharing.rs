@@ -214,3 +214,44 @@ fn buffers_are_made_for_the_families_and_the_usage_that_the_application_names() 
         Ok(())
     });
 }
+
+/// Only validation can tell, since a CPU driver runs commands in turn.
+#[test]
+fn commands_on_a_queue_of_vkseqs_need_no_barrier_after_a_program() {
+    vkseq_tests::on_device_with(&vkseq_tests::device_options(), |rig| {
+        let [early, late, copies] =
+            [1, 1, 2].map(|length| Tensor::empty(&rig.device, F32, &[length]).unwrap());
+        let [first, second] = [(&early, 1f32), (&late, 2.0)].map(|(tensor, value)| {
+            let mut rec = rig.device.record();
+            ops::fill(&mut rec, tensor, value).and_then(|()| rec.finish())
+        });
+        first?.submit()?;
+        let (second, handles) = (second?, rig.device.handles());
+        second.submit()?;
+        let (raw, queue) = (handles.device(), handles.queue.as_ref().unwrap());
+        // SAFETY: the pool is this thread's, the queue is locked, and the copies have run before the pool goes.
+        unsafe {
+            let info =
+                vk::CommandPoolCreateInfo::default().queue_family_index(handles.queue_family());
+            let pool = raw.create_command_pool(&info, None).unwrap();
+            let info = vk::CommandBufferAllocateInfo::default().command_pool(pool);
+            let commands = raw.allocate_command_buffers(&info.command_buffer_count(1)).unwrap();
+            raw.begin_command_buffer(commands[0], &Default::default()).unwrap();
+            for (place, tensor) in [&early, &late].into_iter().enumerate() {
+                let (from, to) = (tensor.region(), copies.select(0, place)?.region());
+                let copy =
+                    vk::BufferCopy { src_offset: from.offset, dst_offset: to.offset, size: 4 };
+                raw.cmd_copy_buffer(commands[0], from.buffer, to.buffer, &[copy]);
+            }
+            raw.end_command_buffer(commands[0]).unwrap();
+            let submit = [vk::SubmitInfo::default().command_buffers(&commands)];
+            queue.with(&mut |&mut queue| {
+                raw.queue_submit(queue, &submit, vk::Fence::null()).unwrap();
+                raw.queue_wait_idle(queue).unwrap();
+            });
+            raw.destroy_command_pool(pool, None);
+        }
+        assert_eq!(copies.to_vec::<f32>()?, [1.0, 2.0]);
+        Ok(())
+    });
+}
