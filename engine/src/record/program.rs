@@ -79,6 +79,7 @@ struct Latest {
 /// The part that the timeline holds while it runs. It has no `Device`, so that makes no cycle.
 struct Encoded {
     commands: CommandPool,
+    last_barrier: Barrier,
     timestamps: Option<Timestamps>,
     resources: Resources,
 }
@@ -108,6 +109,7 @@ impl Program {
         let timestamps =
             (last_stamp > 0).then(|| Timestamps::new(device.gpu(), last_stamp + 1)).transpose()?;
         let mut pool = CommandPool::new(device.gpu())?;
+        let last_barrier = device.timeline()?.last_barrier();
         let mut done = 0;
         for batch in batches(&dispatches, commands, options.batch_time) {
             pool.record_batch(|encoder| {
@@ -127,13 +129,13 @@ impl Program {
                 {
                     encoder.timestamp(timestamps, 1);
                 }
-                encoder.barrier(Barrier::ToHost);
+                encoder.barrier(last_barrier);
             })?;
         }
         Ok(Self(Arc::new(Submittable {
             account: device.0.ledger.open(faults),
             device,
-            encoded: Arc::new(Encoded { commands: pool, timestamps, resources }),
+            encoded: Arc::new(Encoded { commands: pool, last_barrier, timestamps, resources }),
             latest: Mutex::default(),
             profiled: profiled
                 .iter()
@@ -162,6 +164,7 @@ impl Program {
         device.collect()?;
         let value = timeline.submit(
             &encoded.commands,
+            encoded.last_barrier,
             encoded.clone(),
             &encoded.resources.mapped,
             semaphores,

@@ -62,7 +62,7 @@ impl Drop for CommandPool {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Barrier {
     /// From everything before to our dispatches.
     Entry,

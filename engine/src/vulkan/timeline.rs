@@ -63,7 +63,7 @@ pub(crate) struct Timeline {
     gpu: Arc<Gpu>,
     queue: Arc<dyn Lock<vk::Queue>>,
     pub semaphore: vk::Semaphore,
-    /// A barrier to all later commands. It takes 2 us, so only a queue that is shared gets it.
+    /// For programs that were made before the queue was shared.
     exit: CommandPool,
     sharing: Once,
     state: Mutex<State>,
@@ -110,11 +110,17 @@ impl Timeline {
         });
     }
 
+    /// What a program ends with. A barrier to all later commands takes 2 us, so only a shared queue gets one.
+    pub fn last_barrier(&self) -> Barrier {
+        if self.state.lock().is_shared { Barrier::Exit } else { Barrier::ToHost }
+    }
+
     /// Submits the batches, each to start after the one before, and returns the last one's value.
     /// `owner` must hold `commands` and all that they use. `mapped` is in the order of addresses.
     pub fn submit(
         &self,
         commands: &CommandPool,
+        last_barrier: Barrier,
         owner: Arc<dyn Any + Send + Sync>,
         mapped: &[Arc<Buffer>],
         theirs: SubmitOptions,
@@ -148,7 +154,8 @@ impl Timeline {
             })
             .collect();
         let stages: Few<_> = smallvec![vk::PipelineStageFlags::ALL_COMMANDS; theirs.wait.len() + 1];
-        let exit = self.exit.batches.iter().filter(|_| state.is_shared);
+        let exit =
+            self.exit.batches.iter().filter(|_| state.is_shared && last_barrier != Barrier::Exit);
         let buffers: Few<Few<_>> = (commands.batches.iter())
             .map(|batch| [batch].into_iter().chain(exit.clone()).copied().collect())
             .collect();

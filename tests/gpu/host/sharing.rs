@@ -218,16 +218,17 @@ fn buffers_are_made_for_the_families_and_the_usage_that_the_application_names() 
 /// Only validation can tell, since a CPU driver runs commands in turn.
 #[test]
 fn commands_on_a_queue_of_vkseqs_need_no_barrier_after_a_program() {
-    vkseq_tests::on_device_with(&vkseq_tests::device_options(), |rig| {
+    let test = |rig: &vkseq_tests::Rig, is_made_late: bool| {
         let [early, late, copies] =
             [1, 1, 2].map(|length| Tensor::empty(&rig.device, F32, &[length]).unwrap());
-        let [first, second] = [(&early, 1f32), (&late, 2.0)].map(|(tensor, value)| {
+        let filling = |tensor, value: f32| {
             let mut rec = rig.device.record();
             ops::fill(&mut rec, tensor, value).and_then(|()| rec.finish())
-        });
-        first?.submit()?;
-        let (second, handles) = (second?, rig.device.handles());
-        second.submit()?;
+        };
+        let made_early = filling(&late, 2.0)?;
+        filling(&early, 1.0)?.submit()?;
+        let handles = rig.device.handles();
+        if is_made_late { filling(&late, 2.0)? } else { made_early }.submit()?;
         let (raw, queue) = (handles.device(), handles.queue.as_ref().unwrap());
         // SAFETY: the pool is this thread's, the queue is locked, and the copies have run before the pool goes.
         unsafe {
@@ -253,5 +254,8 @@ fn commands_on_a_queue_of_vkseqs_need_no_barrier_after_a_program() {
         }
         assert_eq!(copies.to_vec::<f32>()?, [1.0, 2.0]);
         Ok(())
-    });
+    };
+    for is_made_late in [false, true] {
+        vkseq_tests::on_device_with(&vkseq_tests::device_options(), |rig| test(rig, is_made_late));
+    }
 }
