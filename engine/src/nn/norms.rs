@@ -1,7 +1,8 @@
 //! Layer norm, and batch norm for inference.
 
 use super::{Accumulate, Parameter, Weights, affine, prefixed};
-use crate::ops::{self, Activation, Expression, Gradient, operation};
+use crate::kernel::operation;
+use crate::ops::{self, Activation, Expression, Gradient};
 use crate::{DType, Device, Recorder, Result, Tensor};
 
 /// PyTorch's `nn.LayerNorm`. It normalises as many of the last axes as its weight has.

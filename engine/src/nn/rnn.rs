@@ -1,8 +1,9 @@
 use super::parameter::Target;
 use super::{Accumulate, Initialiser, Parameter, prefixed};
+use crate::kernel::operation;
 use crate::ops::{
     self, CellWeights, Recurrence, Recurrent, RecurrentGradients, RecurrentShape, Saved, State,
-    operation, weight_name,
+    weight_name,
 };
 use crate::{DType, Error, Recorder, Result, Tensor};
 

@@ -1,5 +1,5 @@
 // The arithmetic of one stage of a step for one unit of one row, and the description that tells the
-// rest of the kernels what it needs. `ops/recurrent/cell.rs` fills that in.
+// rest of the kernels what it needs. `ops/rnn/cell.rs` fills that in.
 
 #arguments
 #import recurrent/cells/gru

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::matmul::calibration::Product;
-use super::recurrent::calibration::Sweep;
+use super::rnn::calibration::Sweep;
 use crate::architecture::Prices;
 use crate::{Capabilities, Costs, Device, DeviceOptions, Recorder, Result};
 

@@ -5,8 +5,8 @@
 //! the weights with narrow and wide channels in between, and the others with their channels and the batch.
 
 use crate::Tensor;
-use crate::ops::contraction::{Contraction, K, Operand};
-use crate::ops::strided::Write;
+use crate::ops::copy::strided::Write;
+use crate::ops::matmul::contraction::{Contraction, K, Operand};
 use crate::ops::{Precision, Window};
 
 pub(super) struct Geometry {

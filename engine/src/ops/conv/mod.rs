@@ -1,13 +1,16 @@
 //! Convolution in one and two dimensions.
 
 mod geometry;
+pub(super) mod pool;
+pub(super) mod window;
 
-use super::contraction::M;
+use super::conv::window::{for_both_axes, spatial, with_height};
+use super::copy::stream::after_its_past;
+use super::copy::strided::Write;
+use super::matmul::contraction::M;
 use super::reduce::record_sum_to_shape;
-use super::stream::after_its_past;
-use super::strided::Write;
-use super::window::{for_both_axes, spatial, with_height};
-use super::{Activation, Gradient, Operation, Precision, Window, activate_backward, operation};
+use super::{Activation, Gradient, Precision, Window, activate_backward};
+use crate::kernel::{Operation, operation};
 use crate::{DType, Error, Recorder, Result, Tensor};
 use geometry::Geometry;
 

@@ -1,11 +1,11 @@
 //! Products with leading axes that broadcast.
 
 use super::Product;
+use super::contraction::{Contraction, Operand};
+use crate::kernel::derived::dense;
 use crate::ops::Precision;
-use crate::ops::contraction::{Contraction, Operand};
-use crate::ops::derived::dense;
+use crate::ops::copy::strided::Write;
 use crate::ops::reduce::record_sum_to_shape;
-use crate::ops::strided::Write;
 use crate::{DType, Recorder, Result, Tensor};
 
 /// `c = a b`, summed over the leading axes along which `c` is broadcast. The three are checked and apart.

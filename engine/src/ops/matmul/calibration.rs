@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::contraction::Teams;
 use super::plan::{FOUND, Plan, Sizes};
 use super::{Matmul, matmul};
 use crate::architecture::ProductTile;
+use crate::kernel::memo::Machine;
 use crate::ops::calibration::{Coefficients, worth_timing};
-use crate::ops::contraction::Teams;
-use crate::ops::memo::Machine;
 use crate::ops::{Conv, Window, conv};
 use crate::{Capabilities, DType, Device, Recorder, Result};
 

@@ -3,7 +3,9 @@
 mod batch;
 #[cfg(test)]
 pub(super) mod calibration;
+pub(super) mod contraction;
 mod halves;
+pub(super) mod linear;
 mod lines;
 mod matrices;
 mod plan;
@@ -14,10 +16,11 @@ pub(super) use lines::in_packets;
 pub(super) use plan::{Plan, Sizes};
 use vkseq_shaders::matmul::needed;
 
-use super::argument::Argument;
-use super::derived::dense;
-use super::strided::{Write, record_copy};
-use super::{Activation, Expression, Gradient, Operation, Precision, operation};
+use super::copy::strided::{Write, record_copy};
+use super::{Activation, Expression, Gradient, Precision};
+use crate::kernel::argument::Argument;
+use crate::kernel::derived::dense;
+use crate::kernel::{Operation, operation};
 use crate::layout::broadcast_shapes;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -5,7 +5,7 @@
 use vkseq_shaders::matmul::{matrix_tile, scalar_tile};
 
 use crate::architecture::{Prices, ProductTile as Tile};
-use crate::ops::memo::{Machine, Memo};
+use crate::kernel::memo::{Machine, Memo};
 use crate::{Architecture, Capabilities};
 
 pub(super) static FOUND: Memo<(Machine, Option<usize>, Sizes), Plan> = Memo::new();

@@ -1,5 +1,6 @@
 //! Gradient norms, clipping, optimiser steps and loss scaling, with no read-back.
 
+pub(super) mod counter;
 mod norm;
 mod update;
 
@@ -7,8 +8,9 @@ pub(crate) use update::{TENSORS_AT_ONCE, Trained, zeroed_moments};
 use vkseq_shaders::training::{rescale, update as kernel};
 
 use self::update::Update;
-use super::pieces::pieces;
-use super::{Operation, Scalar, operation};
+use super::Scalar;
+use crate::kernel::pieces::pieces;
+use crate::kernel::{Operation, operation};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

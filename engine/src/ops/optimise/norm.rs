@@ -2,7 +2,7 @@
 
 use vkseq_shaders::training::squares as kernel;
 
-use crate::ops::operation::is_wide;
+use crate::kernel::operation::is_wide;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

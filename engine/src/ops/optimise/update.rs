@@ -3,9 +3,9 @@
 use vkseq_shaders::training::update as kernel;
 
 use super::{Clip, bindable_pieces, single};
+use crate::kernel::Operation;
+use crate::kernel::operation::is_wide;
 use crate::layout::Layout;
-use crate::ops::Operation;
-use crate::ops::operation::is_wide;
 use crate::record::Grid;
 use crate::{Capabilities, DType, Device, Recorder, Result, Tensor};
 

@@ -1,11 +1,15 @@
 //! Reductions over any axes.
 
+pub(super) mod argmax;
 mod passes;
+pub(super) mod rows;
+pub(super) mod softmax;
 
 pub(super) use passes::{record_sum, record_sum_to_shape};
 
-use super::strided::Write;
-use super::{Expression, Gradient, Operation, operation};
+use super::copy::strided::Write;
+use super::{Expression, Gradient};
+use crate::kernel::{Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
 use passes::{Pass, total_type};
 

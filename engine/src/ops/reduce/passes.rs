@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use vkseq_shaders::strided::reduce as kernel;
 
 use super::Reduction;
+use crate::kernel::derived::dense;
+use crate::kernel::pieces::bindable;
 use crate::layout::Axes;
-use crate::ops::derived::dense;
-use crate::ops::pieces::bindable;
-use crate::ops::strided::{Write, record_copy};
+use crate::ops::copy::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

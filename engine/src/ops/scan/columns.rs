@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use vkseq_shaders::scan::{down_columns, product_gradient};
 
 use super::{Scan, ScanKind};
-use crate::ops::operation::is_wide;
-use crate::ops::pieces::pieces;
+use crate::kernel::operation::is_wide;
+use crate::kernel::pieces::pieces;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -7,8 +7,9 @@ mod rows;
 pub use linear::{LinearRecurrence, linear_recurrence, linear_recurrence_backward};
 use vkseq_shaders::scan::along_rows as kernel;
 
-use super::pieces::pieces;
-use super::{Gradient, Operation, operation};
+use super::Gradient;
+use crate::kernel::pieces::pieces;
+use crate::kernel::{Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
 use columns::Columns;
 

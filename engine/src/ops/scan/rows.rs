@@ -4,9 +4,9 @@ use vkseq_shaders::scan::along_rows as kernel;
 
 use super::{Scan, ScanKind};
 use crate::architecture::{Polling, Scheduling};
+use crate::kernel::operation::is_wide;
 use crate::ops::fill;
-use crate::ops::operation::is_wide;
-use crate::ops::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
+use crate::ops::reduce::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
 use crate::record::Grid;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 

@@ -1,9 +1,9 @@
 use vkseq_shaders::spectral::fft as kernel;
 
 use crate::error::within_limit;
-use crate::ops::pieces::{Piece, axis_past_binding, halved};
-use crate::ops::walk::Walk;
-use crate::ops::{Operation, operation};
+use crate::kernel::pieces::{Piece, axis_past_binding, halved};
+use crate::kernel::walk::Walk;
+use crate::kernel::{Operation, operation};
 use crate::record::Grid;
 use crate::{Recorder, Result, Tensor, limits};
 

@@ -3,10 +3,11 @@
 use vkseq_shaders::spectral::overlap_add as kernel;
 
 use super::Dft;
+use crate::kernel::pieces::{Piece, axis_past_binding, halved};
+use crate::kernel::{Operation, operation};
 use crate::layout::Layout;
-use crate::ops::pieces::{Piece, axis_past_binding, halved};
-use crate::ops::stream::after_its_past;
-use crate::ops::{Operation, Pad, PadKind, operation, pad};
+use crate::ops::copy::stream::after_its_past;
+use crate::ops::{Pad, PadKind, pad};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -1,0 +1,6 @@
+//! Operations on each element by itself.
+
+pub(super) mod activation;
+pub(super) mod dropout;
+pub(super) mod expression;
+pub(super) mod fused;

@@ -1,0 +1,236 @@
+use vkseq_shaders::rows::{
+    layer_norm as forward, layer_norm_backward as backward, rms_norm as rms,
+};
+
+use crate::kernel::operation::is_wide;
+use crate::kernel::{Operation, operation};
+use crate::ops::copy::strided::Write;
+use crate::ops::reduce::record_sum;
+use crate::ops::reduce::rows::{MOST_QUADS, RowPass, RowPlan};
+use crate::ops::{Activation, Gradient};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
+
+/// The options of [`layer_norm`] and [`rms_norm`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LayerNorm<'a> {
+    /// The first axis that is normalised, with all after it. The last by default.
+    pub axis: isize,
+    /// Added to the variance; by default PyTorch's 1e-5 for a layer norm, and its [`f32::EPSILON`] for an RMS norm.
+    pub eps: Option<f32>,
+    /// The scale, in the shape of the normalised axes.
+    pub weight: Option<&'a Tensor>,
+    /// The shift, in the shape of the normalised axes.
+    pub bias: Option<&'a Tensor>,
+    /// Applied last.
+    pub activation: Activation,
+}
+
+setters!(LayerNorm<'a> { axis: isize, activation: Activation; eps: Option<f32>, weight: Option<&'a Tensor>, bias: Option<&'a Tensor> });
+
+impl Default for LayerNorm<'_> {
+    fn default() -> Self {
+        Self { axis: -1, eps: None, weight: None, bias: None, activation: Activation::None }
+    }
+}
+
+impl LayerNorm<'_> {
+    fn eps_or_default(&self, centres: bool) -> f32 {
+        self.eps.unwrap_or(if centres { 1e-5 } else { f32::EPSILON })
+    }
+}
+
+/// Brings each row to mean 0 and variance 1, then scales, shifts and activates it. `y` may be `x`.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 2.0, 3.0], &[3])?;
+/// device.run(|rec| layer_norm(rec, &x, &x, &LayerNorm::default().activation(Activation::Relu)))?;
+/// assert!((x.to_vec::<f32>()?[2] - 1.2247).abs() < 1e-4);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn layer_norm(
+    rec: &mut Recorder,
+    x: &Tensor,
+    y: &Tensor,
+    options: &LayerNorm<'_>,
+) -> Result<()> {
+    operation(rec, "layer_norm", |op| normalise(op, x, y, options, true))
+}
+
+/// Like [`layer_norm`], but divides each row by the root of its mean square, and leaves its mean in it.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 7.0], &[2])?;
+/// device.run(|rec| rms_norm(rec, &x, &x, &LayerNorm::default()))?;
+/// assert!((x.to_vec::<f32>()?[1] - 1.4).abs() < 1e-4);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn rms_norm(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &LayerNorm<'_>) -> Result<()> {
+    operation(rec, "rms_norm", |op| normalise(op, x, y, options, false))
+}
+
+fn normalise(
+    op: &mut Operation<'_>,
+    x: &Tensor,
+    y: &Tensor,
+    options: &LayerNorm<'_>,
+    centres: bool,
+) -> Result<()> {
+    let inputs = Inputs::read(op, x, options)?;
+    op.output("y", y)?.floats()?.shaped(x.shape())?;
+    let y = &op.target_in_place(y, DType::F32, &[&inputs.x])?;
+    if y.is_empty() {
+        return Ok(());
+    }
+    let eps = options.eps_or_default(centres);
+    let (activation, wide) = (options.activation.arguments(), inputs.is_wide([Some(y)]));
+    let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
+    plan.passes(op, if centres { forward::REDUCTIONS } else { rms::REDUCTIONS })?
+        .iter()
+        .try_for_each(|pass| {
+            let (Window { x, heads, weight, bias }, y) = (&inputs.window(pass)?, &pass.of(y)?);
+            let (row, weight, bias) = (pass.arguments(wide), weight.as_ref(), bias.as_ref());
+            if centres {
+                op.launch(
+                    forward::Kernel { row, x, heads, weight, bias, y, eps, activation },
+                    pass.grid(),
+                )
+            } else {
+                op.launch(rms::Kernel { row, x, weight, bias, y, eps, activation }, pass.grid())
+            }
+        })
+}
+
+/// The gradients of [`layer_norm`]. It needs the input, so keep that by not normalising in place.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let x = Tensor::from_slice(&device, &[1.0f32, 2.0, 4.0, 8.0], &[2, 2])?;
+/// let d_bias = Tensor::empty(&device, DType::F32, &[2])?;
+/// let (skip, set) = (Gradient::Skip, Gradient::Set(&d_bias));
+/// device.run(|rec| layer_norm_backward(rec, &x, &x, skip, skip, set, &LayerNorm::default()))?;
+/// assert_eq!(d_bias.to_vec::<f32>()?, [5.0, 10.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn layer_norm_backward(
+    rec: &mut Recorder,
+    x: &Tensor,
+    d_y: &Tensor,
+    d_x: Gradient<'_>,
+    d_weight: Gradient<'_>,
+    d_bias: Gradient<'_>,
+    options: &LayerNorm<'_>,
+) -> Result<()> {
+    operation(rec, "layer_norm_backward", |op| {
+        let inputs = Inputs::read(op, x, options)?;
+        let d_y = &op.read("d_y", d_y, x.shape())?;
+        let d_x = op.write_gradient("d_x", d_x, x.shape())?;
+        let sums = [
+            op.accumulate_gradient("d_weight", d_weight, &inputs.row_shape)?,
+            op.accumulate_gradient("d_bias", d_bias, &inputs.row_shape)?,
+        ];
+
+        if x.is_empty() {
+            let mut set = sums.iter().flatten().filter(|(_, write)| *write == Write::Set);
+            return set.try_for_each(|(sum, _)| crate::ops::fill(op, sum, 0u8));
+        }
+
+        let (eps, activation) = (options.eps_or_default(true), options.activation);
+        let (width, wide) = (inputs.width, inputs.is_wide([Some(d_y), d_x.as_ref()]));
+        // The kernel holds four values for each element, so a thread takes half as many.
+        let plan = RowPlan::new(op.capabilities(), inputs.rows, width, MOST_QUADS / 2);
+        for (block, passes) in plan.blocks(op, backward::REDUCTIONS)?.iter().enumerate() {
+            let bands = bands(op.capabilities(), &plan, passes[0].rows().len());
+            let mut by_band = [None, None];
+            for (partial, _) in by_band.iter_mut().zip(&sums).filter(|(_, sum)| sum.is_some()) {
+                *partial = Some(op.scratch(DType::F32, &[bands, width])?);
+            }
+            for pass in passes {
+                let Window { x, heads, weight, bias } = &inputs.window(pass)?;
+                let (d_y, d_x) = (&pass.of(d_y)?, pass.of_optional(d_x.as_ref())?);
+                let d_weight = pass.of_columns(by_band[0].as_ref())?;
+                let d_bias = pass.of_columns(by_band[1].as_ref())?;
+                let kernel = backward::Kernel {
+                    row: pass.arguments(wide),
+                    x,
+                    heads,
+                    weight: weight.as_ref(),
+                    bias: bias.as_ref(),
+                    d_y,
+                    d_x: d_x.as_ref(),
+                    d_weight: d_weight.as_ref(),
+                    d_bias: d_bias.as_ref(),
+                    bands,
+                    eps,
+                    activation: activation.arguments(),
+                };
+                op.launch(kernel, pass.grid_of(bands))?;
+            }
+            for (partial, (sum, write)) in by_band.iter().flatten().zip(sums.iter().flatten()) {
+                let write = if block == 0 { *write } else { Write::Add };
+                record_sum(op, partial, sum, [1, bands, width], write)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Enough teams to fill the device, with few enough rows each to keep their loops short.
+fn bands(device: &Capabilities, plan: &RowPlan, rows: usize) -> usize {
+    const MOST_ROWS_A_TEAM: usize = 256;
+    (device.threads_to_fill() / (plan.team * plan.pieces))
+        .clamp(rows.div_ceil(MOST_ROWS_A_TEAM), rows)
+}
+
+/// What one dispatch binds of the inputs.
+struct Window {
+    x: Tensor,
+    /// The first element of each row.
+    heads: Tensor,
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
+}
+
+struct Inputs {
+    x: Tensor,
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
+    row_shape: Vec<usize>,
+    rows: usize,
+    width: usize,
+}
+
+impl Inputs {
+    fn read(op: &mut Operation<'_>, x: &Tensor, options: &LayerNorm<'_>) -> Result<Self> {
+        let (leading, row_shape) =
+            x.shape().split_at(x.layout.axis(op.operation_name(), options.axis)?);
+        options.eps.map_or(Ok(()), |eps| op.check_not_negative("eps", eps))?;
+        Ok(Self {
+            x: op.read("x", x, x.shape())?,
+            weight: op.read_optional("weight", options.weight, row_shape)?,
+            bias: op.read_optional("bias", options.bias, row_shape)?,
+            row_shape: row_shape.to_vec(),
+            rows: leading.iter().product(),
+            width: row_shape.iter().product(),
+        })
+    }
+
+    fn is_wide<const N: usize>(&self, others: [Option<&Tensor>; N]) -> bool {
+        let own = [Some(&self.x), self.weight.as_ref(), self.bias.as_ref()];
+        is_wide(self.width, own.into_iter().chain(others))
+    }
+
+    fn window(&self, pass: &RowPass) -> Result<Window> {
+        Ok(Window {
+            x: pass.of(&self.x)?,
+            heads: self.x.reshape(&[self.rows, self.width])?.select(1, 0)?.slice(0, pass.rows())?,
+            weight: pass.of_columns(self.weight.as_ref())?,
+            bias: pass.of_columns(self.bias.as_ref())?,
+        })
+    }
+}

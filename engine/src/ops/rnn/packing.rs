@@ -1,0 +1,87 @@
+//! The recurrent weights in the layouts that sweeps read.
+
+use std::borrow::Cow;
+
+use super::CellWeights;
+use super::stack::Stack;
+use super::tiling::{Path, Tiling, Work};
+use crate::kernel::derived::{dense, derived};
+use crate::ops::copy::strided::{Write, record_copy, record_fill};
+use crate::ops::matmul::in_packets;
+use crate::{DType, Recorder, Result, Tensor};
+
+/// For each stage that has weights. The backward pass takes them `transposed`.
+pub(super) fn pack_stages(
+    rec: &mut Recorder,
+    stack: &Stack,
+    weights: &CellWeights,
+    transposed: bool,
+) -> Result<Vec<Option<Tensor>>> {
+    let stages = stack.stages().iter().zip(&stack.plan.sweep.tilings);
+    let packed = stages.map(|(stage, products)| {
+        let Some((matrix, (work, tiling))) = stage.matrix(weights).zip(products.as_ref()) else {
+            return Ok(None);
+        };
+        pack(rec, &matrix.slice(0, stage.rows())?.transpose(0, transposed.into())?, work, tiling)
+            .map(Some)
+    });
+    packed.collect()
+}
+
+/// `[gates, units, incoming]` in f32, and in f16 with each cooperative matrix in one piece. For the
+/// general product it stays a matrix.
+fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Result<Tensor> {
+    if tiling.path == Path::Product {
+        let dtype = if work.side.is_some() { DType::F16 } else { DType::F32 };
+        // It reads either way round, which spares the backward pass a transposition.
+        let (turned, per_packet) = (matrix.transpose(0, 1)?, 16 / dtype.size());
+        if turned.is_aligned_to(per_packet) && work.incoming.is_multiple_of(per_packet) {
+            return in_packets(rec, &turned, dtype)?.transpose(0, 1);
+        }
+        return in_packets(rec, matrix, dtype);
+    }
+    let (gates, incoming) = (work.gates, work.padded_incoming());
+    let Some(side) = work.side else {
+        let packets = in_packets(rec, matrix, DType::F32)?;
+        return dense(rec, &packets, DType::F32)?.reshape(&[gates, work.units, incoming]);
+    };
+    let matrix = &matrix.reshape(&[gates, work.units, work.incoming])?;
+    let mut shape = [gates, work.units.next_multiple_of(tiling.tile_units), incoming];
+    // Weights that are read in every step come faster in whole slabs.
+    let in_slabs = incoming.next_multiple_of(side * tiling.splits * tiling.depth);
+    let fits = 2 * gates * shape[1] * in_slabs <= rec.capabilities().binding_bytes;
+    if !tiling.holds_weights() && fits {
+        shape[2] = in_slabs;
+    }
+    derived(rec, matrix, ("weights in matrices", DType::F16, &shape), |rec, packed| {
+        let mut whole = matrix.clone();
+        if matrix.shape() != shape {
+            whole = rec.scratch(DType::F16, &shape)?;
+            record_fill(rec, &whole, 0u8)?;
+            record_copy(rec, matrix, &whole.view(matrix.shape(), whole.strides(), 0)?, Write::Set)?;
+        }
+        let tiles = whole
+            .reshape(&[gates, shape[1] / side, side, shape[2] / side, side])?
+            .transpose(2, 3)?;
+        record_copy(rec, &tiles, &packed.reshape(tiles.shape())?, Write::Set)
+    })
+}
+
+/// With the biases and the peepholes dense, and in f32 but for those that a kernel `takes_in_f16`.
+pub(super) fn with_dense_vectors<'w>(
+    rec: &mut Recorder,
+    weights: &'w CellWeights,
+    takes_in_f16: &[&str],
+) -> Result<Cow<'w, CellWeights>> {
+    let is_ready = |name, tensor: &Tensor| {
+        let has_type = tensor.dtype() == DType::F32 || takes_in_f16.contains(&name);
+        tensor.shape().len() != 1 || (tensor.is_dense() && has_type)
+    };
+    if weights.named().all(|(name, tensor)| is_ready(name, tensor)) {
+        return Ok(Cow::Borrowed(weights));
+    }
+    let ready = |name, tensor: &Tensor| {
+        if is_ready(name, tensor) { Ok(tensor.clone()) } else { dense(rec, tensor, DType::F32) }
+    };
+    weights.try_map(ready).map(Cow::Owned)
+}
