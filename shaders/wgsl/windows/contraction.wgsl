@@ -1,4 +1,4 @@
-// c[m, n] = activation(sum over k of a[m, k] b[n, k] + bias) (+ c), for each of many groups, where the
+// An implicit GEMM: c[m, n] = activation(sum over k of a[m, k] b[n, k] + bias) (+ c), for each of many groups, where the
 // three matrices are windows into tensors. That is a convolution, either of its gradients, or a batch of products.
 //
 // An index has three digits: an outer one, then y and x. A tensor has an axis for the outer digit of each

@@ -1,6 +1,6 @@
-//! Chooses the tile of a product, and whether to split its inner axis.
+//! Chooses the tile of a product, and whether to split its inner axis (split-K).
 //!
-//! Each choice is priced by a model of one core's time.
+//! Each choice is priced by a cost model of one core's time.
 
 use vkseq_shaders::matmul::{matrix_tile, scalar_tile};
 

@@ -1,4 +1,4 @@
-// All steps in one dispatch. The weights are in the registers of many groups, and each group waits for
+// A persistent kernel: all steps in one dispatch. The weights are in the registers of many groups, and each group waits for
 // the messages of all others that have the same rows.
 
 #import recurrent/tile matrices=matrices alone=false partly_held=partly_held

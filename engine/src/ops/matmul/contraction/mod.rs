@@ -1,5 +1,5 @@
 //! Products of matrices that are windows into tensors, as `windows/contraction.wgsl` describes them.
-//! Convolutions, their gradients and batches of products are all this one thing.
+//! Convolutions, their gradients and batches of products are all this one implicit GEMM.
 
 mod kernels;
 mod operand;
