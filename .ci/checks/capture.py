@@ -10,11 +10,11 @@ from zipfile import ZipFile
 
 # A kernel, and labels that it must run under, outermost first.
 DISPATCHES = [
-    ("embedding/", ["embedding"]),
+    ("index/embedding", ["embedding"]),
     ("matmul/", ["lstm", "layer 0", "project"]),
-    ("recurrent/forward", ["lstm", "layer 1", "recur"]),
-    ("recurrent/backward", ["lstm_backward", "layer 0", "recur"]),
-    ("rows/cross_entropy", ["cross_entropy"]),
+    ("rnn/forward", ["lstm", "layer 1", "recur"]),
+    ("rnn/backward", ["lstm_backward", "layer 0", "recur"]),
+    ("loss/cross_entropy", ["cross_entropy"]),
 ]
 BUFFERS = ["scratch", "fault record", "loss history"]
 # The call that makes an object, and the field that holds it.

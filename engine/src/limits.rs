@@ -25,4 +25,4 @@ pub const POOL_TAPS: usize = 1 << 14;
 pub const FRAME: usize = 2048;
 
 /// Labels in a row of CTC's targets.
-pub const CTC_LABELS: usize = vkseq_shaders::ctc::labels::MOST_LABELS;
+pub const CTC_LABELS: usize = vkseq_shaders::loss::ctc_labels::MOST_LABELS;

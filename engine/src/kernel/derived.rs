@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::kernel::copy::{Write, record_copy};
 use crate::layout::Axes;
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::tensor::Form;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -71,3 +71,20 @@ impl<K: Copy + Eq + Hash, V: Copy> Memo<K, V> {
         result
     }
 }
+
+/// The cheapest few, since the choice is among those, and a few more of up to three times the price.
+#[cfg(test)]
+pub(crate) fn worth_timing<T: Copy + PartialEq>(
+    mut plans: Vec<T>,
+    price: impl Fn(&T) -> usize,
+) -> Vec<T> {
+    const CHEAPEST: usize = 7;
+    const OTHERS: usize = 3;
+    plans.sort_by_key(&price);
+    plans.dedup();
+    let most = plans.first().map_or(0, |cheapest| 3 * price(cheapest));
+    plans.retain(|plan| price(plan) <= most);
+    let (cheapest, others) = plans.split_at(CHEAPEST.min(plans.len()));
+    let others = others.iter().rev().step_by(others.len().div_ceil(OTHERS).max(1));
+    cheapest.iter().chain(others).copied().collect()
+}

@@ -2,14 +2,16 @@
 //!
 //! A build script turns WGSL into typed kernels with `vkseq-spirv-build`. SPIR-V from any other
 //! compiler is described by a [`Module`]. [`Recorder::dispatch`] takes both, and gives them barriers,
-//! descriptors, labels, profiles and replay as it does vkseq's own. [`operation`] is the door that all
-//! of [`ops`](crate::ops) goes through. The manual's page `docs/kernels.md` has examples.
+//! descriptors, labels, profiles and replay as it does vkseq's own. All of [`ops`](crate::ops) is
+//! made with [`operation`]. The manual's page `docs/kernels.md` has examples.
 
 pub(crate) mod argument;
+pub(crate) mod copy;
 pub(crate) mod derived;
 pub(crate) mod memo;
 pub(crate) mod operation;
 pub(crate) mod pieces;
+pub(crate) mod values;
 pub(crate) mod walk;
 
 pub use vkseq_shaders::{Binding, FastPath, Launch, Module};

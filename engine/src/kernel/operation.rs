@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
-use vkseq_shaders::training::check_amount;
+use vkseq_shaders::optimise::check_amount;
 
 use super::argument::Argument;
-use crate::ops::copy::strided::{Write, record_copy, record_fill};
-use crate::ops::{Gradient, Scalar};
+use super::values::{Gradient, Scalar};
+use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::record::Grid;
 use crate::tensor::StorageId;
 use crate::{DType, Element, Error, Recorder, Result, Tensor};

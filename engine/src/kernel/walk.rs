@@ -1,9 +1,9 @@
-//! A kernel's walk over several views of one shape, as `strided/views.wgsl` takes it.
+//! A kernel's walk over several views of one shape, as `common/views.wgsl` takes it.
 
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
-use vkseq_shaders::strided::views::{self, MOST_WORDS, PUSHED_WORDS};
+use vkseq_shaders::common::views::{self, MOST_WORDS, PUSHED_WORDS};
 
 use crate::layout::Axes;
 

@@ -36,7 +36,7 @@ impl DType {
 
     /// The number by which kernels know the type.
     pub(crate) const fn code(self) -> usize {
-        use vkseq_shaders::strided::convert;
+        use vkseq_shaders::copy::convert;
         match self {
             Self::F32 => convert::F32,
             Self::F16 => convert::F16,

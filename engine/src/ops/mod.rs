@@ -3,23 +3,18 @@
 //! The rules that all of them follow, on arguments, types, views and faults, are at the top of the
 //! manual's page `docs/operations.md`.
 
-#[cfg(test)]
-mod calibration;
 mod conv;
-pub(crate) mod copy;
-#[cfg(test)]
-mod described_devices;
+mod copy;
 mod elementwise;
 mod index;
 mod loss;
-mod matmul;
+pub(crate) mod matmul;
 mod norm;
 pub(crate) mod optimise;
 mod reduce;
-mod rnn;
+pub(crate) mod rnn;
 mod scan;
 mod spectral;
-mod values;
 
 pub use conv::pool::{Pool, PoolKind, pool, pool_backward};
 pub use conv::window::Window;
@@ -59,8 +54,8 @@ pub use scan::{
     scan_backward,
 };
 pub use spectral::{Dft, Stft, dft, istft, stft};
-pub use values::{Gradient, Precision, Random, Scalar};
 
+pub use crate::kernel::values::{Gradient, Precision, Random, Scalar};
 pub use crate::layout::broadcast_shapes;
 
 pub(crate) use optimise::counter::count_step;

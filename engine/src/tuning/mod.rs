@@ -1,6 +1,10 @@
 //! Measures a device and checks its fast paths, for plans that fit it.
 
+#[cfg(test)]
+mod calibration;
 mod checks;
+#[cfg(test)]
+mod described_devices;
 mod file;
 mod probes;
 

@@ -11,7 +11,7 @@
 #import common/elements_in name=first slot=2
 #import common/elements_out name=y slot=3
 #import common/scaled
-#import strided/views
+#import common/views
 
 const THREADS = 256u;
 const VIEWS = 6u;

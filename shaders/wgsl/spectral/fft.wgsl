@@ -6,7 +6,7 @@
 #import common/elements_in name=x slot=0
 #import common/elements_out name=y slot=2
 #import common/turns
-#import strided/views
+#import common/views
 
 const VIEWS = 2u;
 const MOST_STAGES = 11u;

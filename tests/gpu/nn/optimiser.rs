@@ -217,7 +217,7 @@ fn one_dispatch_serves_twelve_parameters() {
             let count =
                 |kernel| spans.iter().filter(|span| span.kernel.starts_with(kernel)).count();
             assert_eq!(
-                ["training/squares", "training/update", "record/mark"].map(count),
+                ["optimise/squares", "optimise/update", "record/mark"].map(count),
                 [2 + 1, 2, 0]
             );
             Ok(())

@@ -35,7 +35,7 @@ fn messages_arrive_with_the_polling_of_each_gpu() {
             (
                 resident(Cell::GRU).reverse(true),
                 RecurrentShape::new(4, 70, 5, 61).f16(true),
-                "recurrent/",
+                "rnn/",
             ),
         ];
         check_on(Capabilities::described(name).expect("it is described"), &cases);

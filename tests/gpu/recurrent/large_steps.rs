@@ -19,7 +19,7 @@ fn check(rig: &Rig, model: &Model<'_>) -> Result<()> {
     rig.device.take_profile();
     model.check()?;
     let spans = rig.device.take_profile();
-    for kernel in ["recurrent/forward_cells", "recurrent/backward_cells"] {
+    for kernel in ["rnn/forward_cells", "rnn/backward_cells"] {
         assert!(spans.iter().any(|span| span.kernel.starts_with(kernel)), "no {kernel}");
     }
     Ok(())

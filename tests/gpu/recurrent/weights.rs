@@ -96,7 +96,7 @@ fn a_frozen_layer_is_packed_once_and_not_on_every_replay() {
                 head.forward(rec, &y, &logits)
             })?;
             let repacks =
-                kernels.iter().filter(|name| ["strided/convert", "matmul/lines"].contains(name));
+                kernels.iter().filter(|name| ["copy/convert", "matmul/lines"].contains(name));
             Ok((repacks.count(), logits.to_vec::<f32>()?))
         };
         let (frozen, loose) = ((lstm.frozen()?, head.frozen()?), run(&lstm, &head)?);

@@ -43,6 +43,6 @@ fn each_pipeline_is_listed_once() {
         all.iter().map(|own| format!("{} {}", own["kernel"], own["constants"])),
     );
     assert_eq!(names.len(), all.len());
-    assert!(names.iter().any(|name| name.contains("recurrent/backward")), "{names:?}");
+    assert!(names.iter().any(|name| name.contains("rnn/backward")), "{names:?}");
     assert!(all.iter().all(|own| own["compile_seconds"].as_f64().unwrap() > 0.0));
 }

@@ -5,7 +5,7 @@
 //! the weights with narrow and wide channels in between, and the others with their channels and the batch.
 
 use crate::Tensor;
-use crate::ops::copy::strided::Write;
+use crate::kernel::copy::Write;
 use crate::ops::matmul::contraction::{Contraction, K, Operand};
 use crate::ops::{Precision, Window};
 

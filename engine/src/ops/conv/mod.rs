@@ -6,10 +6,10 @@ pub(super) mod window;
 
 use super::conv::window::{for_both_axes, spatial, with_height};
 use super::copy::stream::after_its_past;
-use super::copy::strided::Write;
 use super::matmul::contraction::M;
 use super::reduce::record_sum_to_shape;
 use super::{Activation, Gradient, Precision, Window, activate_backward};
+use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
 use crate::{DType, Error, Recorder, Result, Tensor};
 use geometry::Geometry;

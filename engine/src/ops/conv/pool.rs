@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use vkseq_shaders::windows::{pool as forward, pool_backward as backward};
+use vkseq_shaders::conv::{pool as forward, pool_backward as backward};
 
 use super::window::{for_both_axes, spatial, with_height};
 use crate::error::within_limit;
+use crate::kernel::copy::Write;
 use crate::kernel::operation;
 use crate::kernel::pieces::{Piece, axis_past_binding, halved};
 use crate::kernel::walk::Walk;
-use crate::ops::copy::strided::Write;
 use crate::ops::{Gradient, Window};
 use crate::record::Grid;
 use crate::{DType, Error, Recorder, Result, Tensor, limits};
@@ -151,7 +151,7 @@ impl Pooling {
             .collect())
     }
 
-    /// Those of `windows/pool_window.wgsl`, for these pieces of the input and of the windows. `other` is the one that is not walked.
+    /// Those of `conv/pool_window.wgsl`, for these pieces of the input and of the windows. `other` is the one that is not walked.
     fn words(&self, other: &Tensor, [inputs, windows]: [&Piece; 2]) -> Vec<usize> {
         let Pool { kernel, windows: own, counts_padding, .. } = self.options;
         let from_first =

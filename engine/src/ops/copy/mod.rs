@@ -3,10 +3,9 @@
 pub(super) mod frozen;
 pub(super) mod slices;
 pub(super) mod stream;
-pub(crate) mod strided;
 pub(super) mod transfer;
 
-use super::copy::strided::{Write, record_copy, record_fill};
+use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::kernel::operation;
 use crate::{Element, Recorder, Result, Tensor};
 

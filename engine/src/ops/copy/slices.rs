@@ -1,7 +1,7 @@
 //! Copies of parts: concatenation, and slices whose start lives on the GPU.
 
-use super::strided::{Moved, Source, Transfer, Write, record_copy};
 use crate::kernel::argument::Argument;
+use crate::kernel::copy::{Moved, Source, Transfer, Write, record_copy};
 use crate::kernel::{Operation, operation};
 use crate::{Recorder, Result, Tensor};
 

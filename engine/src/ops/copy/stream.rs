@@ -1,7 +1,7 @@
 //! The past of a stream that is cut into chunks.
 
-use super::strided::{Write, record_copy};
 use crate::kernel::Operation;
+use crate::kernel::copy::{Write, record_copy};
 use crate::{Result, Tensor};
 
 /// Declares `past`, and gives it with the chunk `x` after it along an axis. The end of that is the new past.

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use vkseq_shaders::training::dropout as kernel;
+use vkseq_shaders::elementwise::dropout as kernel;
 
 use crate::kernel::operation::is_wide;
 use crate::kernel::pieces::pieces;

@@ -1,12 +1,12 @@
 //! What ids address in a table, and reading that.
 
-use vkseq_shaders::indexed::lookup as kernel;
+use vkseq_shaders::index::lookup as kernel;
 
 use super::lookup::{Coordinate, Lookup};
 use super::scatter::Scatter;
+use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
 use crate::layout::Axes;
-use crate::ops::copy::strided::Write;
 use crate::ops::{Gradient, fill};
 use crate::{Error, Recorder, Result, Tensor};
 

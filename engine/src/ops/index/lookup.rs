@@ -1,6 +1,6 @@
-//! Records `indexed/lookup.wgsl`, for gathers, scatters and padding.
+//! Records `index/lookup.wgsl`, for gathers, scatters and padding.
 
-use vkseq_shaders::indexed::lookup as kernel;
+use vkseq_shaders::index::lookup as kernel;
 
 use crate::kernel::pieces::bindable;
 use crate::kernel::walk::Walk;

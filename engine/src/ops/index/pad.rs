@@ -1,4 +1,4 @@
-use vkseq_shaders::indexed::lookup as kernel;
+use vkseq_shaders::index::lookup as kernel;
 
 use super::lookup::{Coordinate, Lookup};
 use crate::kernel::operation;

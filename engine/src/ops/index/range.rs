@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use vkseq_shaders::indexed::check_range as kernel;
+use vkseq_shaders::index::check_range as kernel;
 
 use crate::kernel::Operation;
 use crate::kernel::pieces::pieces;

@@ -1,15 +1,15 @@
 //! Scatters. Each first turns its ids into the numbers of rows, where a row is all that one id names.
 
-use vkseq_shaders::indexed::{claim, lookup as kernel};
+use vkseq_shaders::index::{claim, lookup as kernel};
 
 use super::embedding::add_rows;
 use super::gather::{Addressing, Indexing};
 use super::lookup::{Coordinate, Lookup};
+use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::kernel::derived::dense;
 use crate::kernel::pieces::{Piece, halved, pieces};
 use crate::kernel::{Operation, operation};
 use crate::layout::{Axes, Layout};
-use crate::ops::copy::strided::{Write, record_copy, record_fill};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

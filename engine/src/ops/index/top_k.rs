@@ -1,14 +1,14 @@
-//! The best few of each row, by the merge sort of `indexed/merge.wgsl`.
+//! The best few of each row, by the merge sort of `index/merge.wgsl`.
 
-use vkseq_shaders::indexed::merge::{self as kernel, FAN_IN};
+use vkseq_shaders::index::merge::{self as kernel, FAN_IN};
 
 use super::IndexKind;
 use super::gather::record_gather;
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::derived::dense;
 use crate::kernel::operation;
 use crate::kernel::pieces::{Piece, axis_past_binding, halved};
 use crate::ops::Extreme;
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::ops::reduce::rows::axis_last;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};

@@ -1,9 +1,9 @@
-use vkseq_shaders::rows::{count_targets, cross_entropy as kernel};
+use vkseq_shaders::loss::{count_targets, cross_entropy as kernel};
 
+use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
 use crate::kernel::pieces::pieces;
 use crate::kernel::{Operation, operation};
-use crate::ops::copy::strided::Write;
 use crate::ops::reduce::record_sum;
 use crate::ops::reduce::rows::{MOST_QUADS, RowPlan};
 use crate::ops::{Gradient, Scalar};

@@ -1,6 +1,6 @@
 //! Connectionist temporal classification: its loss, and the greedy reading of a model's output.
 
-use vkseq_shaders::ctc::{gradient, labels, sweep};
+use vkseq_shaders::loss::{ctc_gradient as gradient, ctc_labels as labels, ctc_sweep as sweep};
 
 use super::lengths::checked_lengths;
 use crate::error::within_limit;
@@ -118,7 +118,7 @@ pub fn ctc(
     })
 }
 
-/// The labels and the rows of `ctc/labels.wgsl`.
+/// The labels and the rows of `loss/ctc_labels.wgsl`.
 fn check_labels(
     op: &mut Operation<'_>,
     targets: &Tensor,

@@ -1,13 +1,13 @@
 //! The lengths of a batch's rows, which only the device knows.
 
-use vkseq_shaders::recurrent::lengths as kernel;
+use vkseq_shaders::loss::lengths as kernel;
 
 use crate::kernel::{Operation, operation};
 use crate::ops::Expression;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
-/// Declares `[batch]` lengths, and gives them as `recurrent/lengths.wgsl` leaves them.
+/// Declares `[batch]` lengths, and gives them as `loss/lengths.wgsl` leaves them.
 pub(in crate::ops) fn checked_lengths(
     op: &mut Operation<'_>,
     lengths: &Tensor,

@@ -2,9 +2,9 @@
 
 use super::Product;
 use super::contraction::{Contraction, Operand};
+use crate::kernel::copy::Write;
 use crate::kernel::derived::dense;
 use crate::ops::Precision;
-use crate::ops::copy::strided::Write;
 use crate::ops::reduce::record_sum_to_shape;
 use crate::{DType, Recorder, Result, Tensor};
 

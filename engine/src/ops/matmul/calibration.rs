@@ -1,13 +1,14 @@
-//! The products that `ops/calibration` times.
+//! The products that `tuning/calibration` times.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::contraction::Teams;
 use super::plan::{FOUND, Plan, Sizes};
 use super::{Matmul, matmul};
-use crate::architecture::ProductTile;
-use crate::kernel::memo::Machine;
-use crate::ops::calibration::{Coefficients, worth_timing};
+use crate::architecture::{Prices, ProductTile};
+use crate::kernel::memo::{Machine, worth_timing};
 use crate::ops::{Conv, Window, conv};
 use crate::{Capabilities, DType, Device, Recorder, Result};
 
@@ -34,7 +35,7 @@ const TAPS: usize = 3;
 
 /// A product with a plan, or with none if teams compute it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(in crate::ops) struct Product {
+pub(crate) struct Product {
     side: Option<usize>,
     sizes: Sizes,
     plan: Option<Plan>,
@@ -109,8 +110,12 @@ impl Product {
     }
 
     /// With the dispatch, which prices leave out, since all plans have one.
-    pub fn cycles(&self, device: &Capabilities, coefficients: &Coefficients) -> usize {
-        let Coefficients { prices, tiles } = coefficients;
+    pub fn cycles(
+        &self,
+        device: &Capabilities,
+        prices: &Prices,
+        tiles: &BTreeMap<String, [usize; 2]>,
+    ) -> usize {
         device.architecture.costs.dispatch
             + match self.plan.zip(self.tile()) {
                 Some((mut plan, (name, _))) => {

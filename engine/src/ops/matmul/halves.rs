@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Product, runs_along_k};
-use crate::ops::copy::strided::Write;
+use crate::kernel::copy::Write;
 use crate::record::flops_per_dispatch;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -1,6 +1,6 @@
 use super::{Product, converted_once};
+use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
-use crate::ops::copy::strided::Write;
 use crate::ops::reduce::record_sum;
 use crate::ops::{Activation, Gradient, Precision, activate_backward};
 use crate::{DType, Recorder, Result, Tensor};

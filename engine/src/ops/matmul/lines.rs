@@ -2,8 +2,8 @@
 
 use vkseq_shaders::matmul::lines as kernel;
 
+use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::kernel::derived::derived;
-use crate::ops::copy::strided::{Write, record_copy, record_fill};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

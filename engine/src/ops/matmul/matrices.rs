@@ -5,7 +5,7 @@ use vkseq_shaders::matmul::matrices;
 use super::plan::{Plan, Sizes};
 use super::tiled::sum_splits;
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::copy::strided::{Write, record_copy};
+use crate::kernel::copy::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -2,7 +2,7 @@
 
 mod batch;
 #[cfg(test)]
-pub(super) mod calibration;
+pub(crate) mod calibration;
 pub(super) mod contraction;
 mod halves;
 pub(super) mod linear;
@@ -16,9 +16,9 @@ pub(super) use lines::in_packets;
 pub(super) use plan::{Plan, Sizes};
 use vkseq_shaders::matmul::needed;
 
-use super::copy::strided::{Write, record_copy};
 use super::{Activation, Expression, Gradient, Precision};
 use crate::kernel::argument::Argument;
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::derived::dense;
 use crate::kernel::{Operation, operation};
 use crate::layout::broadcast_shapes;

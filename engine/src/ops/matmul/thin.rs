@@ -3,7 +3,7 @@
 use vkseq_shaders::matmul::thin;
 
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::copy::strided::Write;
+use crate::kernel::copy::Write;
 use crate::record::Grid;
 use crate::{Architecture, DType, Recorder, Result, Tensor};
 

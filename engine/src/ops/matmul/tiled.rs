@@ -4,7 +4,7 @@ use vkseq_shaders::matmul::tiled;
 
 use super::plan::{Plan, Sizes};
 use super::{Product, in_packets, runs_along_k};
-use crate::ops::copy::strided::Write;
+use crate::kernel::copy::Write;
 use crate::ops::reduce::{record_sum, record_sum_to_shape};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};

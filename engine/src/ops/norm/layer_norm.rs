@@ -1,10 +1,10 @@
-use vkseq_shaders::rows::{
+use vkseq_shaders::norm::{
     layer_norm as forward, layer_norm_backward as backward, rms_norm as rms,
 };
 
+use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
 use crate::kernel::{Operation, operation};
-use crate::ops::copy::strided::Write;
 use crate::ops::reduce::record_sum;
 use crate::ops::reduce::rows::{MOST_QUADS, RowPass, RowPlan};
 use crate::ops::{Activation, Gradient};

@@ -1,4 +1,4 @@
-use vkseq_shaders::training::advance;
+use vkseq_shaders::optimise::advance;
 
 use crate::kernel::operation;
 use crate::record::Grid;

@@ -5,7 +5,7 @@ mod norm;
 mod update;
 
 pub(crate) use update::{TENSORS_AT_ONCE, Trained, zeroed_moments};
-use vkseq_shaders::training::{rescale, update as kernel};
+use vkseq_shaders::optimise::{rescale, update as kernel};
 
 use self::update::Update;
 use super::Scalar;

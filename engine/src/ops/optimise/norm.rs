@@ -1,6 +1,6 @@
 //! Records the norm of many tensors: their sums of squares, and then the root of the total.
 
-use vkseq_shaders::training::squares as kernel;
+use vkseq_shaders::optimise::squares as kernel;
 
 use crate::kernel::operation::is_wide;
 use crate::record::Grid;

@@ -1,6 +1,6 @@
 //! Records an optimiser's step on many parameters, with as few dispatches as their memory allows.
 
-use vkseq_shaders::training::update as kernel;
+use vkseq_shaders::optimise::update as kernel;
 
 use super::{Clip, bindable_pieces, single};
 use crate::kernel::Operation;

@@ -1,11 +1,11 @@
 //! Picking one index along an axis: the largest, the smallest, or a draw from the softmax.
 
-use vkseq_shaders::rows::argmax as kernel;
+use vkseq_shaders::reduce::argmax as kernel;
 
 use super::rows::{MOST_QUADS, RowPlan, axis_last};
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::operation::is_wide;
 use crate::kernel::{Operation, operation};
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::ops::index::best_indices;
 use crate::ops::{Random, Scalar};
 use crate::{DType, Recorder, Result, Tensor};

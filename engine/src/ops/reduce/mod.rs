@@ -7,8 +7,8 @@ pub(super) mod softmax;
 
 pub(super) use passes::{record_sum, record_sum_to_shape};
 
-use super::copy::strided::Write;
 use super::{Expression, Gradient};
+use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
 use crate::{DType, Recorder, Result, Tensor};
 use passes::{Pass, total_type};

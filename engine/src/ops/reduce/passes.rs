@@ -1,14 +1,14 @@
-//! Reduces in a fixed order, one run of axes at a time, as `strided/reduce.wgsl` does.
+//! Reduces in a fixed order, one run of axes at a time, as `reduce/axes.wgsl` does.
 
 use std::cmp::Reverse;
 
-use vkseq_shaders::strided::reduce as kernel;
+use vkseq_shaders::reduce::axes as kernel;
 
 use super::Reduction;
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::derived::dense;
 use crate::kernel::pieces::bindable;
 use crate::layout::Axes;
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 

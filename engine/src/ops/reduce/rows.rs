@@ -1,8 +1,8 @@
-//! The plan for kernels that reduce rows, as `rows/row.wgsl` describes them.
+//! The plan for kernels that reduce rows, as `reduce/row.wgsl` describes them.
 
 use std::ops::Range;
 
-use vkseq_shaders::rows::row::{self, WHOLE};
+use vkseq_shaders::reduce::row::{self, WHOLE};
 
 use crate::kernel::pieces::{Piece, pieces};
 use crate::record::Grid;

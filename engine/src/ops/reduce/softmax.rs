@@ -1,10 +1,10 @@
-use vkseq_shaders::rows::{softmax as forward, softmax_backward as backward};
+use vkseq_shaders::reduce::{softmax as forward, softmax_backward as backward};
 
 use super::rows::{MOST_QUADS, RowPlan, axis_last};
+use crate::kernel::copy::Write;
 use crate::kernel::operation;
 use crate::kernel::operation::is_wide;
 use crate::ops::Gradient;
-use crate::ops::copy::strided::Write;
 use crate::{DType, Recorder, Result, Tensor};
 
 /// The options of [`softmax`].

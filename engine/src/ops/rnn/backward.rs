@@ -2,9 +2,7 @@
 //!
 //! Only the gradient of the hidden state is sequential. The others follow in `gradients`.
 
-use vkseq_shaders::recurrent::{
-    backward, backward_cells, backward_norm, clear_padding, unit_backward,
-};
+use vkseq_shaders::rnn::{backward, backward_cells, backward_norm, clear_padding, unit_backward};
 
 use super::CellWeights;
 use super::forward::{Parts, of_sweep};
@@ -14,7 +12,7 @@ use super::packing::pack_stages;
 use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
 use crate::kernel::Operation;
-use crate::ops::copy::strided::{Write, record_copy};
+use crate::kernel::copy::{Write, record_copy};
 use crate::ops::fill;
 use crate::ops::matmul::linear::as_matrix;
 use crate::record::Grid;

@@ -1,4 +1,4 @@
-//! The sweeps that `ops/calibration` times.
+//! The sweeps that `tuning/calibration` times.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use super::{
     RecurrentShape, Saved, recurrent_backward,
 };
 use crate::architecture::Prices;
-use crate::ops::calibration::worth_timing;
+use crate::kernel::memo::worth_timing;
 use crate::ops::{Gradient, Precision};
 use crate::{Capabilities, DType, Recorder, Result};
 
@@ -37,7 +37,7 @@ const GRU_SIZES: [([usize; 2], bool); 4] =
 
 /// One pass of a layer, with a tiling.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(in crate::ops) struct Sweep {
+pub(crate) struct Sweep {
     is_gru: bool,
     is_backward: bool,
     work: Work,
@@ -102,8 +102,8 @@ impl Sweep {
             recurrent_backward(rec, &x, &weights, &saved, Some(&y), None, &gradients)
         })?;
         // Fills leave the sentinels that resident groups wait on.
-        let pass = if is_backward { "recurrent/backward" } else { "recurrent/forward" };
-        rec.keep_only(&[pass, "strided/copy"]);
+        let pass = if is_backward { "rnn/backward" } else { "rnn/forward" };
+        rec.keep_only(&[pass, "copy/copy"]);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What tells one cell from another, besides its arithmetic in `recurrent/cells/`.
+//! What tells one cell from another, besides its arithmetic in `rnn/cells/`.
 //!
 //! A step is a list of stages. Each takes sums over the messages of the stage before it, applies some
 //! arithmetic and leaves messages for the next. The last one's messages are the hidden state, which
@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use vkseq_shaders::recurrent::cell as kernel;
+use vkseq_shaders::rnn::cell as kernel;
 
 use super::{Cell, CellWeights, Recurrent, RecurrentShape, Reset, Update};
 use crate::Capabilities;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use vkseq_shaders::recurrent::{forward, forward_cells, forward_norm, unit_forward};
+use vkseq_shaders::rnn::{forward, forward_cells, forward_norm, unit_forward};
 
 use super::history::{Histories, Pass};
 use super::packing::{pack_stages, with_dense_vectors};
@@ -10,7 +10,7 @@ use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
 use super::{CellWeights, RecurrentShape};
 use crate::kernel::Operation;
-use crate::ops::copy::strided::{Write, record_copy};
+use crate::kernel::copy::{Write, record_copy};
 use crate::ops::fill;
 use crate::ops::matmul::Product;
 use crate::ops::matmul::linear::as_matrix;

@@ -6,7 +6,7 @@ use super::forward::{Parts, state_scratch};
 use super::history::{Gradients, Histories};
 use super::stack::{Job, Stack};
 use crate::kernel::Operation;
-use crate::ops::copy::strided::{Write, record_copy};
+use crate::kernel::copy::{Write, record_copy};
 use crate::ops::matmul::Product;
 use crate::ops::matmul::linear::as_matrix;
 use crate::ops::reduce::record_sum;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::stack::{Job, Stack};
 use super::{CellWeights, RecurrentPath, SweepPlan};
-use crate::ops::copy::strided::{Write, record_copy, record_fill};
+use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::tensor::Identity;
 use crate::{DType, Recorder, Result, Tensor, f16};
 
@@ -98,7 +98,7 @@ impl History {
         self.by_time(written)?.reshape(&[rows, self.pitch()])?.slice(1, ..self.width)
     }
 
-    /// Fills the messages that a resident sweep waits for with the sentinel of `recurrent/waiting.wgsl`.
+    /// Fills the messages that a resident sweep waits for with the sentinel of `rnn/waiting.wgsl`.
     pub fn mark_unwritten(&self, rec: &mut Recorder, plan: &SweepPlan) -> Result<()> {
         match self.slots.dtype() {
             _ if plan.path != RecurrentPath::Resident => Ok(()),

@@ -7,7 +7,7 @@
 mod arguments;
 mod backward;
 #[cfg(test)]
-pub(super) mod calibration;
+pub(crate) mod calibration;
 mod call;
 mod cell;
 mod forward;

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use super::CellWeights;
 use super::stack::Stack;
 use super::tiling::{Path, Tiling, Work};
+use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::kernel::derived::{dense, derived};
-use crate::ops::copy::strided::{Write, record_copy, record_fill};
 use crate::ops::matmul::in_packets;
 use crate::{DType, Recorder, Result, Tensor};
 

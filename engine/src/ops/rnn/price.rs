@@ -1,6 +1,6 @@
 //! A rough model of the time of one step.
 
-use vkseq_shaders::recurrent::forward_cells;
+use vkseq_shaders::rnn::forward_cells;
 
 use super::tiling::{Path, Tiling, Work};
 use crate::architecture::Prices;

@@ -22,7 +22,7 @@ pub(super) struct Stack {
 
 #[derive(Clone, Debug)]
 pub(super) struct Lengths {
-    /// As `recurrent/lengths.wgsl` leaves them.
+    /// As `loss/lengths.wgsl` leaves them.
     pub checked: Tensor,
     /// The last of those, which counts the rows of all steps up to the longest.
     live_rows: Tensor,

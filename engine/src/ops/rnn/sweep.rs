@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use vkseq_shaders::matmul::needed;
-use vkseq_shaders::recurrent::{norm, place, sweep};
+use vkseq_shaders::rnn::{norm, place, sweep};
 
 use super::history::History;
 use super::stack::{Job, Stack};
 use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::architecture::{Polling, Scheduling};
+use crate::kernel::copy::{Write, record_fill};
 use crate::ops::Precision;
-use crate::ops::copy::strided::{Write, record_fill};
 use crate::ops::matmul::Product;
 use crate::record::Grid;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};

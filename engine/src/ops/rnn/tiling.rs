@@ -1,4 +1,4 @@
-//! How `recurrent/sweep.wgsl` divides a stage's products among workgroups and threads.
+//! How `rnn/sweep.wgsl` divides a stage's products among workgroups and threads.
 //!
 //! Every tiling that fits the device is priced by the model of `price`, and the cheapest wins.
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
@@ -24,7 +24,7 @@ pub(super) struct Work {
     pub side: Option<usize>,
 }
 
-/// The files of `recurrent/paths/`, and steps that are left to the general product.
+/// The files of `rnn/paths/`, and steps that are left to the general product.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Path {
@@ -323,7 +323,7 @@ impl Work {
     }
 
     /// How long a resident group lets a step's messages travel before it asks for them, in the counts
-    /// of `recurrent/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
+    /// of `rnn/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
         let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
         // A backward step goes on storing for a while after it has sent its messages.

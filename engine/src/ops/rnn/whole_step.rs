@@ -1,13 +1,13 @@
 //! One step of inference on a few rows, as a single dispatch a layer.
 
-use vkseq_shaders::recurrent::whole_step as kernel;
+use vkseq_shaders::rnn::whole_step as kernel;
 
 use super::cell::stages;
 use super::forward::{Parts, of_sweep};
 use super::packing::with_dense_vectors;
 use super::{CellWeights, Recurrent, RecurrentShape};
 use crate::kernel::Operation;
-use crate::ops::copy::strided::{Write, record_copy};
+use crate::kernel::copy::{Write, record_copy};
 use crate::ops::matmul::in_packets;
 use crate::record::Grid;
 use crate::{Capabilities, DType, Result, Tensor};

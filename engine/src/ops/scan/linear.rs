@@ -2,11 +2,11 @@
 
 use vkseq_shaders::scan::linear as kernel;
 
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::pieces::bindable;
 use crate::kernel::walk::Walk;
 use crate::kernel::{Operation, operation};
 use crate::layout::Axes;
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::ops::{Expression, Gradient};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};

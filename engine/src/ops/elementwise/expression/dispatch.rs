@@ -1,6 +1,6 @@
 //! Records a lowered expression, in as few dispatches as its length and the bindings allow.
 
-use vkseq_shaders::expression::evaluate::{self as kernel, MOST_INPUTS, MOST_STEPS};
+use vkseq_shaders::elementwise::evaluate::{self as kernel, MOST_INPUTS, MOST_STEPS};
 
 use crate::kernel::pieces::{Piece, bindable_in_time};
 use crate::kernel::walk::Walk;

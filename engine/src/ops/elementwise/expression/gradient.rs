@@ -2,7 +2,7 @@
 
 use std::f32::consts::FRAC_2_SQRT_PI;
 
-use vkseq_shaders::expression::evaluate as kernel;
+use vkseq_shaders::elementwise::evaluate as kernel;
 
 use super::{Expression, Function, Step};
 use crate::DType;

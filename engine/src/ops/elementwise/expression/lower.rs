@@ -3,7 +3,7 @@
 //! The kernel takes four floats at a time but only one integer, so all that a float holds exactly is
 //! kept as one: truths, and both sides of a comparison with a small integer.
 
-use vkseq_shaders::expression::evaluate as kernel;
+use vkseq_shaders::elementwise::evaluate as kernel;
 
 use super::dispatch::{Lowered, Source, Value};
 use super::{Expression, Function, Step};

@@ -9,8 +9,8 @@ mod functions;
 mod gradient;
 mod lower;
 
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::{Operation, operation};
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::ops::reduce::record_sum_to_shape;
 use crate::ops::{Activation, Gradient};
 use crate::{DType, Recorder, Result, Tensor};
@@ -44,7 +44,7 @@ enum Step {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Function {
-    /// One of `expression/functions.wgsl`.
+    /// One of `elementwise/functions.wgsl`.
     Plain(usize),
     Curve(Activation),
     /// Of the activation's input and the gradient of its result.

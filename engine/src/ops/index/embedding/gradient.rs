@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use vkseq_shaders::embedding::{add_atomically, contributions, radix, sum_runs};
+use vkseq_shaders::index::{add_atomically, contributions, radix, sum_runs};
 
 use super::ids::Ids;
 use super::{FLOPS_PER_ELEMENT, most_ids, shards};
+use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
-use crate::ops::copy::strided::Write;
 use crate::ops::{Scan, scan};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};

@@ -1,6 +1,6 @@
 //! The checked integer arguments that every embedding operation has.
 
-use vkseq_shaders::embedding::mark_padding;
+use vkseq_shaders::index::mark_padding;
 
 use super::{Bags, Embedding};
 use crate::kernel::Operation;

@@ -1,6 +1,6 @@
 //! The forward kernels. The table is dense, and `y` dense f32.
 
-use vkseq_shaders::embedding::{bag, lookup};
+use vkseq_shaders::index::{bag, embedding as lookup};
 
 use super::ids::Ids;
 use super::{FLOPS_PER_ELEMENT, most_ids, shards};

@@ -5,9 +5,9 @@ mod ids;
 mod lookup;
 
 use crate::error::within_limit;
+use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
 use crate::kernel::{Operation, operation};
-use crate::ops::copy::strided::Write;
 use crate::ops::{Gradient, Scalar, fill};
 use crate::record::flops_per_dispatch;
 use crate::{DType, Recorder, Result, Tensor, limits};

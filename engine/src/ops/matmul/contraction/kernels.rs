@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use vkseq_shaders::windows::{contraction, depthwise, direct, matrices, tiled};
+use vkseq_shaders::conv::{contraction, depthwise, direct, matrices, tiled};
 
 use super::{Contraction, DIRECT_SLOWDOWN, K, M, N};
 use crate::architecture::Prices;
-use crate::ops::copy::strided::Write;
+use crate::kernel::copy::Write;
 use crate::ops::matmul::{Plan, Sizes};
 use crate::ops::reduce::record_sum_to_shape;
 use crate::ops::{Activation, Expression, Precision};

@@ -1,4 +1,4 @@
-//! Products of matrices that are windows into tensors, as `windows/contraction.wgsl` describes them.
+//! Products of matrices that are windows into tensors, as `conv/contraction.wgsl` describes them.
 //! Convolutions, their gradients and batches of products are all this one implicit GEMM.
 
 mod kernels;
@@ -8,8 +8,8 @@ mod operand;
 pub(in crate::ops) use kernels::Teams;
 pub(in crate::ops) use operand::Operand;
 
+use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::pieces::{Piece, axis_past_binding, halved};
-use crate::ops::copy::strided::{Write, record_copy};
 use crate::ops::{Activation, Expression, Precision};
 use crate::record::flops_per_dispatch;
 use crate::{DType, Recorder, Result, Tensor, limits};

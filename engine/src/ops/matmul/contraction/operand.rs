@@ -1,4 +1,4 @@
-//! One matrix of a contraction, as `windows/view.wgsl` describes it.
+//! One matrix of a contraction, as `conv/view.wgsl` describes it.
 
 use std::ops::Range;
 

@@ -1,0 +1,221 @@
+//! Records copies and fills between checked views, for all operations.
+
+use vkseq_shaders::copy::{convert, copy, transpose, walk};
+
+use crate::kernel::pieces::longest_axis;
+use crate::layout::{Axes, Axis, merge_axes};
+use crate::record::Grid;
+use crate::{DType, Element, Recorder, Result, Tensor, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Write {
+    Set,
+    /// Only into f32.
+    Add,
+}
+
+/// Copies between checked views of one shape that do not overlap.
+pub(crate) fn record_copy(
+    rec: &mut Recorder,
+    source: &Tensor,
+    target: &Tensor,
+    write: Write,
+) -> Result<()> {
+    if rec.can_bind(source) && rec.can_bind(target) {
+        return Transfer { source: Source::View(source), target, write, moved: None }.record(rec);
+    }
+    let axis = longest_axis(if rec.can_bind(target) { source } else { target });
+    let halves = halves(source, axis)?.into_iter().zip(halves(target, axis)?);
+    halves.into_iter().try_for_each(|(source, target)| record_copy(rec, &source, &target, write))
+}
+
+/// Sets each element of a checked view.
+pub(crate) fn record_fill<T: Element>(rec: &mut Recorder, target: &Tensor, value: T) -> Result<()> {
+    let bytes = bytemuck::bytes_of(&value);
+    let words: [u32; 2] =
+        bytemuck::cast(std::array::from_fn::<u8, 8, _>(|at| bytes[at % bytes.len()]));
+    // Zero is the same in every type, and so never needs the slower cast.
+    let dtype = if words == [0, 0] { target.dtype() } else { T::DTYPE };
+    Transfer { source: Source::Value(dtype, words), target, write: Write::Set, moved: None }
+        .record(rec)
+}
+
+fn halves(tensor: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
+    let middle = tensor.shape()[axis] / 2;
+    Ok([tensor.slice(axis as isize, ..middle)?, tensor.slice(axis as isize, middle..)?])
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    View(&'a Tensor),
+    /// One element, repeated to fill two words.
+    Value(DType, [u32; 2]),
+}
+
+/// A view that is a slice of `whole`, at a start that only the GPU knows.
+pub(crate) struct Moved<'a> {
+    pub whole: &'a Tensor,
+    pub is_source: bool,
+    pub start: &'a Tensor,
+    pub starts: usize,
+    pub stride: isize,
+    pub fault: &'a Tensor,
+}
+
+pub(crate) struct Transfer<'a> {
+    pub source: Source<'a>,
+    pub target: &'a Tensor,
+    pub write: Write,
+    pub moved: Option<Moved<'a>>,
+}
+
+fn walk(axes: &[Axis<2>]) -> walk::Arguments {
+    let [inner_shape, outer_shape] = in_two_vectors(axes, |axis| axis.extent);
+    let [inner_source_strides, outer_source_strides] = in_two_vectors(axes, |axis| axis.strides[0]);
+    let [inner_destination_strides, outer_destination_strides] =
+        in_two_vectors(axes, |axis| axis.strides[1]);
+    walk::Arguments {
+        rank: axes.len(),
+        count: count(axes),
+        inner_shape,
+        outer_shape,
+        inner_source_strides,
+        outer_source_strides,
+        inner_destination_strides,
+        outer_destination_strides,
+    }
+}
+
+impl Transfer<'_> {
+    pub fn record(&self, rec: &mut Recorder) -> Result<()> {
+        let target = self.target;
+        if target.is_empty() {
+            return Ok(());
+        }
+        if matches!(self.source, Source::Value(..)) && !rec.can_bind(target) {
+            let halves = halves(target, longest_axis(target))?;
+            return halves
+                .iter()
+                .try_for_each(|target| Transfer { target, moved: None, ..*self }.record(rec));
+        }
+        let (source, dtype, value) = match self.source {
+            Source::View(view) => (Some(view), view.dtype(), [0; 2]),
+            Source::Value(dtype, words) => (None, dtype, words.map(|word| word as usize)),
+        };
+        let axes = walk_order(source, target);
+        let is_plain = dtype == target.dtype() && self.write == Write::Set && self.moved.is_none();
+        let Some((bytes, mut axes)) = in_widest_items(&axes, source, target).filter(|_| is_plain)
+        else {
+            return self.convert(rec, &axes, source, dtype, value);
+        };
+
+        let turned = axes.iter().position(|axis| axis.strides[0] == 1 && axis.extent >= 16);
+        if let (Some(source), 4, Some(across @ 1..), Axis { extent: 16.., strides: [_, 1] }) =
+            (source, dtype.size(), turned, axes[0])
+            && bytes == 4
+        {
+            axes.swap(1, across);
+            let large = axes[0].extent.min(axes[1].extent) >= 256
+                && rec.capabilities().shared_bytes >= 32 << 10;
+            let tile = if large { 64 } else { 32 };
+            let tiles =
+                axes[0].extent.div_ceil(tile) * axes[1].extent.div_ceil(tile) * count(&axes[2..]);
+            let kernel = transpose::Kernel { walk: walk(&axes), source, destination: target, tile };
+            return rec.launch(kernel, Grid::groups(tiles));
+        }
+        let kernel = copy::Kernel {
+            walk: walk(&axes),
+            source,
+            destination: target,
+            value,
+            words: bytes / 4,
+            elements_per_item: bytes / dtype.size(),
+        };
+        rec.launch(kernel, Grid::items(count(&axes), copy::THREADS))
+    }
+
+    fn convert(
+        &self,
+        rec: &mut Recorder,
+        axes: &[Axis<2>],
+        source: Option<&Tensor>,
+        dtype: DType,
+        value: [usize; 2],
+    ) -> Result<()> {
+        let (target, moved) = (self.target, self.moved.as_ref());
+        let gathers = target.is_dense() && moved.is_none();
+        let gathered = if gathers { (4 / target.dtype().size()).max(1) } else { 1 };
+        // A slice that moves can reach all of the tensor that it is cut from.
+        let whole = |is_source: bool| {
+            moved.filter(|moved| moved.is_source == is_source).map(|moved| moved.whole)
+        };
+        let kernel = convert::Kernel {
+            walk: walk(axes),
+            source: whole(true).or(source),
+            destination: whole(false).unwrap_or(target),
+            value: moved.map_or(value, |moved| [moved.starts, moved.stride as usize]),
+            source_type: dtype.code(),
+            destination_type: target.dtype().code(),
+            accumulate: self.write == Write::Add,
+            gathered,
+            start: moved.map(|moved| moved.start),
+            start_type: moved.map_or(DType::U32, |moved| moved.start.dtype()).code(),
+            moves_source: whole(true).is_some(),
+            fault: moved.map(|moved| moved.fault),
+        };
+        let threads = (target.layout.offset % gathered + target.len()).div_ceil(gathered);
+        rec.launch(kernel, Grid::items(threads, convert::THREADS))
+    }
+}
+
+fn count(axes: &[Axis<2>]) -> usize {
+    axes.iter().map(|axis| axis.extent).product()
+}
+
+fn in_two_vectors<T: Copy + Default>(
+    axes: &[Axis<2>],
+    part: impl Fn(&Axis<2>) -> T,
+) -> [[T; 4]; 2] {
+    const { assert!(limits::RANK == 8) };
+    [0, 4].map(|first| {
+        std::array::from_fn(|index| axes.get(first + index).map(&part).unwrap_or_default())
+    })
+}
+
+/// The merged axes of both views, in the order of the target's memory.
+fn walk_order(source: Option<&Tensor>, target: &Tensor) -> Axes<Axis<2>> {
+    let mut order: Axes<usize> = (0..target.shape().len()).collect();
+    order.sort_by_key(|&axis| std::cmp::Reverse(target.strides()[axis].unsigned_abs()));
+    let strides =
+        |tensor: &Tensor| order.iter().map(|&axis| tensor.strides()[axis]).collect::<Axes<_>>();
+    let shape: Axes<_> = order.iter().map(|&axis| target.shape()[axis]).collect();
+    merge_axes(&shape, [&strides(source.unwrap_or(target)), &strides(target)])
+}
+
+/// The largest item of whole words that both views are made of, in bytes, and the walk in such items.
+fn in_widest_items(
+    axes: &[Axis<2>],
+    source: Option<&Tensor>,
+    target: &Tensor,
+) -> Option<(usize, Axes<Axis<2>>)> {
+    let size = target.dtype().size();
+    let fits = |&bytes: &usize| {
+        let elements = bytes / size;
+        let aligned = |distance: usize| distance.is_multiple_of(elements);
+        elements == 1
+            || (axes[0].strides == [1, 1]
+                && aligned(axes[0].extent)
+                && axes[1..]
+                    .iter()
+                    .flat_map(|axis| axis.strides)
+                    .all(|stride| aligned(stride.unsigned_abs()))
+                && source.into_iter().chain([target]).all(|view| aligned(view.layout.offset)))
+    };
+    let bytes = [16, 8, 4].into_iter().filter(|&bytes| bytes >= size).find(fits)?;
+    let mut axes = Axes::from_slice(axes);
+    axes[0].extent /= bytes / size;
+    for axis in &mut axes[1..] {
+        axis.strides = axis.strides.map(|stride| stride / (bytes / size) as isize);
+    }
+    Some((bytes, axes))
+}

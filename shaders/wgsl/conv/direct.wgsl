@@ -1,0 +1,42 @@
+// A contraction with a team for each element of c: for those too small or too narrow for a tile.
+
+#if halves
+enable f16;
+#endif
+
+#import common/team
+#import conv/contraction halves=halves
+
+const THREADS = 256u;
+const IN_FLIGHT = 4u;
+
+// Whether neighbouring teams take neighbouring groups, and not neighbours along n.
+override GROUPS_FIRST: bool;
+
+@compute @workgroup_size(THREADS)
+fn main(id: TeamInvocation) {
+    let team = join_team(id);
+    let elements = params.sizes.x * params.sizes.y;
+    let element = select(team % elements, team / plane_count(), GROUPS_FIRST);
+    plane = select(team / elements, team % plane_count(), GROUPS_FIRST);
+    let exists = element < elements && plane < plane_count();
+    let at = vec2u(element / params.sizes.y, element % params.sizes.y);
+    let left = a_row(at.x);
+    let right = b_row(at.y);
+    let depths = select(vec2u(), own_depths(), exists);
+
+    var sum = 0.0;
+    for (var first = depths.x + thread % TEAM; first < depths.y; first += TEAM * IN_FLIGHT) {
+        var factors: array<vec2f, IN_FLIGHT>;
+        for (var i = 0u; i < IN_FLIGHT; i++) {
+            let k = k_index(first + i * TEAM, depths.y);
+            factors[i] = vec2f(load_a(left, a_second(k)), load_b(right, b_second(k)));
+        }
+        for (var i = 0u; i < IN_FLIGHT; i++) { sum = fma(factors[i].x, factors[i].y, sum); }
+    }
+    let m = m_index(at.x);
+    let n = n_index(at.y);
+    let shift = bias_of(m, false) + bias_of(n, true);
+    sum = bitcast<f32>(team_reduce(SUM, vec2u(bitcast<u32>(sum), 0u)).x);
+    if exists && thread % TEAM == 0u { store_c(c_first(plane, m), c_second(n), activate(vec4f(sum + shift)).x); }
+}

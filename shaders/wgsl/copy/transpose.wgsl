@@ -1,0 +1,45 @@
+// Copies words where the destination is contiguous along axis 0 and the source along axis 1. A
+// workgroup turns a square tile in shared memory, so that reads and writes both run along memory.
+
+#import copy/walk
+
+const THREADS = 256u;
+
+override TILE: u32;
+override LINES_AT_ONCE = THREADS / TILE;
+override PASSES = TILE / LINES_AT_ONCE;
+// One word of padding puts a column's words in different banks.
+override PITCH = TILE + 1u;
+override TILE_WORDS = TILE * PITCH;
+
+@group(0) @binding(0) var<storage, read> source: array<u32>;
+@group(0) @binding(1) var<storage, read_write> destination: array<u32>;
+
+var<workgroup> tile: array<u32, TILE_WORDS>;
+
+@compute @workgroup_size(THREADS)
+fn main(id: Invocation) {
+    let size = params.inner_shape.xy;
+    let tiles = vec2u(div_ceil(size.x, TILE), div_ceil(size.y, TILE));
+    let group = flat_group(id.group, id.groups);
+    let plane = group / (tiles.x * tiles.y);
+    if plane >= params.count / (size.x * size.y) { return; }
+    let corner = vec2u(group % tiles.x, group / tiles.x % tiles.y) * TILE;
+    let origin = vec2u(params.source_at, params.destination_at) + locate(plane * size.x * size.y);
+    let along = id.thread % TILE;
+
+    var words: array<u32, PASSES>;
+    for (var i = 0u; i < PASSES; i++) {
+        let at = corner + vec2u(i * LINES_AT_ONCE + id.thread / TILE, along);
+        if all(at < size) { words[i] = source[origin.x + at.x * strides(0u).x + at.y]; }
+    }
+    for (var i = 0u; i < PASSES; i++) {
+        tile[(i * LINES_AT_ONCE + id.thread / TILE) * PITCH + along] = words[i];
+    }
+    workgroupBarrier();
+    for (var i = 0u; i < PASSES; i++) {
+        let line = i * LINES_AT_ONCE + id.thread / TILE;
+        let at = corner + vec2u(along, line);
+        if all(at < size) { destination[origin.y + at.x + at.y * strides(1u).y] = tile[along * PITCH + line]; }
+    }
+}

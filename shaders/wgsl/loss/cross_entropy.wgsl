@@ -1,0 +1,52 @@
+// Each row's share of the mean cross-entropy, and its gradient from the same read of the logits.
+
+#if halves
+enable f16;
+#endif
+
+#aliased
+#import common/integers name=targets type=TARGET_TYPE slot=1
+#if halves
+#import common/half_quads_in name=x slot=0
+#import common/half_quads_out name=d_x slot=2
+#else
+#import common/quads_in name=x slot=0
+#import common/quads_out name=d_x slot=2
+#endif
+#import reduce/exponentials
+
+struct Params {
+    ignored: vec2u,
+    losses_at: u32,
+    x_at: u32,
+    targets_at: u32,
+    d_x_at: u32,
+    d_loss_at: u32,
+}
+var<immediate> params: Params;
+
+@group(0) @binding(3) var<storage, read> counted: array<f32>;
+@group(0) @binding(4) var<storage, read> d_loss: array<f32>;
+@group(0) @binding(5) var<storage, read_write> losses: array<f32>; // [row]
+
+@compute @workgroup_size(THREADS)
+fn main(id: TeamInvocation) {
+    start_row(join_team(id));
+    let total = shift_and_sum();
+    if !has_reduced(REDUCTIONS) || row >= params.rows { return; }
+    let label = load_targets(row);
+    let counts = any(label != params.ignored) && is_below(label, params.width);
+    // With no target at all the mean is NaN, as in PyTorch.
+    if !counts && leads_row() { losses[params.losses_at + row] = bitcast<f32>(select(0u, NAN, counted[0] == 0.0)); }
+
+    let scale = d_loss[params.d_loss_at] / counted[0];
+    for (var i = 0u; i < QUADS; i++) {
+        let quad = columns(i);
+        let is_label = (quad.at == vec4u(label.x)) & vec4(counts);
+        if any(is_label) { losses[params.losses_at + row] = (log_of_sum(total) - sum_of(select(vec4f(), shifted[i], is_label))) / counted[0]; }
+        if given(params.d_x_at) {
+            let gradient = (exp_or_nan(shifted[i]) * (1.0 / total) - vec4f(is_label)) * scale;
+            store_d_x(row_start(), quad, select(vec4f(), gradient, counts));
+        }
+    }
+}

@@ -1,0 +1,16 @@
+// Layer norm and an activation. A thread writes only what it has read, so it can run in place.
+
+#aliased
+#import common/quads_out name=y slot=3
+#import norm/normalise
+
+const REDUCTIONS = 2u;
+
+@compute @workgroup_size(THREADS)
+fn main(id: TeamInvocation) {
+    start_row(join_team(id));
+    normalise();
+    if !has_reduced(REDUCTIONS) { return; }
+    for (var i = 0u; i < QUADS; i++) { normal[i] = activate(affine(i)); }
+    for (var i = 0u; i < QUADS; i++) { store_y(row_start(), columns(i), normal[i]); }
+}

@@ -1,0 +1,23 @@
+// A step of a tile whose weights are read as they are used.
+
+#import rnn/tile matrices=matrices alone=false partly_held=false
+
+struct Params { slabs: u32 }
+
+fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
+    let first = place(step, corner.x, 0u);
+    load_cells(step, corner, true);
+    request(first, 0u, may_be_cached);
+    free_shared_memory();
+    clear_sums();
+    for (var slab = 0u; slab < params.slabs; slab++) {
+        load_weights(corner.y, slab, 0u);
+        put_slab(slab);
+        slab_barrier();
+        if slab + 1u < params.slabs { request(first, slab + 1u, may_be_cached); }
+        multiply(0u);
+    }
+    gather_sums();
+    // Not `finish_cells`, whose unused stores cost NVIDIA 40% here.
+    for (var i = 0u; i < CELLS; i++) { finish_cell(step, corner, i, loaded[i]); }
+}

@@ -1,0 +1,81 @@
+// All steps in one dispatch. A group has a few rows and all the weights in its registers, so it waits
+// for no other. `publish` leaves each step's messages in the other page of its shared memory.
+
+#import rnn/tile matrices=false alone=true partly_held=false
+
+// Whether a team has the whole sums of its units. Its members then finish those cells, and a step
+// has one barrier.
+override TEAMS_FINISH: bool;
+// A load takes longer than a step, so inputs are loaded for this many steps while as many others run.
+override AHEAD: u32;
+
+override INPUTS_AHEAD = AHEAD * CELLS;
+
+var<private> coming: array<Inputs, INPUTS_AHEAD>; // [step][cell]
+var<private> arrived: array<Inputs, INPUTS_AHEAD>; // The same, from this step on.
+
+fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, false); }
+
+fn keep_at_hand(row: u32, column: u32, message: f32) {
+    shared_messages[page + row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message);
+}
+
+fn own_cell(i: u32) -> vec2u {
+    if TEAMS_FINISH { return vec2u((i * TEAM + thread % TEAM) / 4u, thread / TEAM * 4u + thread % 4u); }
+    return cell_in_tile(i);
+}
+
+fn sums_of(cell: vec2u) -> vec4f {
+    if !TEAMS_FINISH { return gathered_sums(cell); }
+    var sums = vec4f();
+    for (var i = 0u; i < SUMS; i++) { sums[i % WIDTH] = select(sums[i % WIDTH], tile_sums[i].x, i < WIDTH || i / WIDTH == cell.x); }
+    return sums;
+}
+
+fn load_ahead(steps: vec2u, corner: vec2u) {
+    for (var i = 0u; i < CELLS; i++) {
+        if !exists(corner, own_cell(i)) { continue; }
+        for (var turn = 0u; turn < AHEAD; turn++) {
+            coming[turn * CELLS + i] = load_inputs(place_in(min(steps.x + turn, steps.y - 1u), corner, own_cell(i)));
+        }
+    }
+}
+
+fn take_step(step: u32, corner: vec2u) {
+    clear_sums();
+    workgroupBarrier();
+    multiply(0u);
+    page = SHARED_PACKETS - page;
+    if TEAMS_FINISH { sum_within_teams(); } else { gather_sums(); }
+    for (var i = 0u; i < CELLS; i++) {
+        let cell = own_cell(i);
+        var at = place_in(step, corner, cell);
+        at.is_stored = needs_history();
+        if exists(corner, cell) { loaded[i].carried = finish(at, arrived[i], loaded[i].carried, sums_of(cell)); }
+    }
+    for (var i = CELLS; i < INPUTS_AHEAD; i++) { arrived[i - CELLS] = arrived[i]; }
+}
+
+fn take_steps(steps: vec2u, tiles: Tiles) {
+    let corner = tiles.first;
+    hold_all_weights(corner);
+    load_ahead(steps, corner);
+    for (var i = 0u; i < CELLS; i++) {
+        if exists(corner, own_cell(i)) { loaded[i].carried = load_carried(place_in(steps.x, corner, own_cell(i))); }
+    }
+    // With lengths, this dispatch may have written the first messages itself.
+    request(place(steps.x, corner.x, 0u), 0u, !HAS_LENGTHS);
+    share_received();
+    // Nobody publishes the padding.
+    for (var i = 0u; i < LOADS; i++) {
+        if i * THREADS + thread < SHARED_PACKETS { shared_messages[SHARED_PACKETS + i * THREADS + thread] = vec4u(); }
+    }
+    for (var first = steps.x; first < steps.y; first += AHEAD) {
+        for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }
+        load_ahead(vec2u(first + AHEAD, steps.y), corner);
+        for (var step = first; step < min(first + AHEAD, steps.y); step++) { take_step(step, corner); }
+    }
+    for (var i = 0u; i < CELLS; i++) {
+        if !needs_history() && exists(corner, own_cell(i)) { store_carried(place_in(steps.y - 1u, corner, own_cell(i)), loaded[i].carried); }
+    }
+}
