@@ -190,13 +190,13 @@ fn a_store_reaches_its_buffer_by_one_access_chain() {
 #[test]
 fn matrices_load_from_shared_vectors_whose_accesses_barriers_order() {
     let declarations = "enable f16; enable wgpu_cooperative_matrix;
-        var<private> slab_as_f16: array<f16, 1>;
-        var<workgroup> slab: array<vec4f, 64>;";
-    let body = "slab[0] = vec4f(f32(y[0]));
+        var<private> k_tile_as_f16: array<f16, 1>;
+        var<workgroup> k_tile: array<vec4f, 64>;";
+    let body = "k_tile[0] = vec4f(f32(y[0]));
         subgroupBarrier();
-        let left = coopLoad<coop_mat8x8<f16, A>>(&slab_as_f16[0], 1u);
-        let right = coopLoad<coop_mat8x8<f16, B>>(&slab_as_f16[0], 1u);
-        coopStore(coopMultiplyAdd(left, right, coop_mat8x8<f32, C>()), &slab[0], 2u);";
+        let left = coopLoad<coop_mat8x8<f16, A>>(&k_tile_as_f16[0], 1u);
+        let right = coopLoad<coop_mat8x8<f16, B>>(&k_tile_as_f16[0], 1u);
+        coopStore(coopMultiplyAdd(left, right, coop_mat8x8<f32, C>()), &k_tile[0], 2u);";
     let built = build(&kernel(declarations, body));
     let variable = |class: StorageClass| {
         let found =

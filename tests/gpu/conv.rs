@@ -164,7 +164,7 @@ fn tiles_multiply_in_f16() {
                 .activation(rig.pick(&[Activation::None, Activation::Relu]));
             layer.check(rig, || if case % 4 == 3 { F32 } else { F16 })
         })?;
-        // Whole packets, with either order of the channels.
+        // Whole vectors, with either order of the channels.
         rig.cases([false, true], |channels_last| {
             Layer { channels_last, ..Layer::new(&[2, 16, 40], &[24, 16, 1], Conv::default()) }
                 .check(rig, || F16)

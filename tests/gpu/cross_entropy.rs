@@ -39,7 +39,7 @@ fn any_number_of_classes_is_right() {
 }
 
 #[test]
-fn a_row_that_fills_the_largest_team_is_right() {
+fn a_row_that_fills_the_largest_lane_group_is_right() {
     on_device_with(&device_options().plan_like(large_gpu()), |rig| {
         rig.cases([16_385, 32_768, 32_769], |classes| check(rig, &[2], classes))
     });

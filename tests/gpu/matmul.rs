@@ -108,7 +108,7 @@ fn frozen_f16_weights_are_packed_on_a_device_without_f16() {
     });
 }
 
-/// Those get deeper slabs, if both run along k.
+/// Those get deeper k-tiles, if both run along k.
 #[test]
 fn f16_operands_that_crowd_the_device_are_right() {
     let mut gpu = large_gpu();

@@ -20,7 +20,7 @@ pub struct Costs {
 }
 
 impl Costs {
-    /// As `vkseq tune` measures them. [`Prices`](super::Prices) are given for these.
+    /// As `vkseq tune` measures them. The [`CostModel`](super::CostModel) is given for these.
     pub(crate) const H100: Self = Self {
         dispatch: 3620,
         trip: 436,

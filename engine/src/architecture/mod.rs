@@ -1,11 +1,11 @@
 //! What plans know of a family of processors. This is data alone: planners never ask whose it is.
 
+mod cost_model;
 mod costs;
 mod described;
-mod prices;
 
+pub(crate) use cost_model::{CostModel, ProductTile};
 pub use costs::Costs;
-pub(crate) use prices::{Prices, ProductTile};
 
 /// What plans know of a family of processors besides the limits that Vulkan tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ pub struct Architecture {
     /// The loads that a thread should have under way, to hide their latency.
     pub(crate) loads_in_flight: usize,
     /// The most threads that should share one sum.
-    pub(crate) largest_team: usize,
+    pub(crate) largest_lane_group: usize,
     /// What the cache that all cores share keeps of data that they all read.
     pub(crate) cached_bytes: usize,
     /// Whether a long unrolled kernel takes seconds to compile, and gains little.
@@ -40,13 +40,13 @@ pub struct Architecture {
 pub(crate) struct Overheads {
     /// Of any recurrent kernel, of a resident one, and of a resident one with several tiles.
     pub fixed: [usize; 3],
-    /// For each packet that a thread receives, each cell that it finishes, and each packet that it multiplies.
+    /// For each vector that a thread receives, each cell that it finishes, and each vector that it multiplies.
     pub load: usize,
     pub cell: usize,
     pub read: usize,
     /// How many times its own size an f16 operand matrix takes.
     pub operand: usize,
-    /// For each element of a product's slab that a thread gathers.
+    /// For each element of a product's k-tile that a thread gathers.
     pub gathered: usize,
     /// The most operand matrices that stay in registers from step to step.
     pub most_held: usize,
@@ -92,7 +92,7 @@ impl Architecture {
             most_held: usize::MAX,
         },
         loads_in_flight: 8,
-        largest_team: 256,
+        largest_lane_group: 256,
         cached_bytes: 24 << 20,
         compiles_slowly: false,
         scheduling: Scheduling::Fair,
@@ -145,7 +145,7 @@ impl Architecture {
 
     pub(crate) const CPU: Self = Self {
         loads_in_flight: 1,
-        largest_team: 8,
+        largest_lane_group: 8,
         compiles_slowly: true,
         scheduling: Scheduling::InTurn,
         exp_keeps_nan: false,

@@ -72,18 +72,18 @@ impl<K: Copy + Eq + Hash, V: Copy> Memo<K, V> {
     }
 }
 
-/// The cheapest few, since the choice is among those, and a few more of up to three times the price.
+/// The cheapest few, since the choice is among those, and a few more of up to three times the cost.
 #[cfg(test)]
 pub(crate) fn worth_timing<T: Copy + PartialEq>(
     mut plans: Vec<T>,
-    price: impl Fn(&T) -> usize,
+    cycles: impl Fn(&T) -> usize,
 ) -> Vec<T> {
     const CHEAPEST: usize = 7;
     const OTHERS: usize = 3;
-    plans.sort_by_key(&price);
+    plans.sort_by_key(&cycles);
     plans.dedup();
-    let most = plans.first().map_or(0, |cheapest| 3 * price(cheapest));
-    plans.retain(|plan| price(plan) <= most);
+    let most = plans.first().map_or(0, |cheapest| 3 * cycles(cheapest));
+    plans.retain(|plan| cycles(plan) <= most);
     let (cheapest, others) = plans.split_at(CHEAPEST.min(plans.len()));
     let others = others.iter().rev().step_by(others.len().div_ceil(OTHERS).max(1));
     cheapest.iter().chain(others).copied().collect()

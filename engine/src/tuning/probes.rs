@@ -35,7 +35,7 @@ struct Probes<'a> {
 pub(super) fn measure(trial: &mut Trial<'_>) -> Result<Tuning> {
     let device = trial.capabilities.clone();
     let mut probes = Probes {
-        zeros: Tensor::zeros(trial.device, DType::U32, &[4 * probe::PACKETS])?,
+        zeros: Tensor::zeros(trial.device, DType::U32, &[4 * probe::VECTORS])?,
         counts: Tensor::zeros(trial.device, DType::U32, &[2])?,
         trial: trial.clone(),
         load: None,
@@ -50,7 +50,7 @@ pub(super) fn measure(trial: &mut Trial<'_>) -> Result<Tuning> {
     let all_busy = probes.turn_of(Probe { groups: measured_cores, ..busy })?;
     let cycle = all_busy * 128.0 / multiply_adds * cores as f64 / measured_cores as f64;
     let alone = Probe { kind: LOAD, threads: 1, groups: 1 };
-    let kibibytes = (16 * probe::PACKETS_READ * threads) as f64 / 1024.0;
+    let kibibytes = (16 * probe::VECTORS_READ * threads) as f64 / 1024.0;
     // In the order of `Costs::by_name`.
     let seconds = [
         Some(probes.dispatch(Probe { threads: 128, ..busy })?),

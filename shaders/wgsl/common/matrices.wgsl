@@ -12,9 +12,9 @@ alias Right = coop_mat16x16<f16, B>;
 alias Sums = coop_mat16x16<f32, C>;
 #endif
 
-// Operands move in packets of 16 bytes.
-const PER_PACKET = 8u;
-const SIDE_PACKETS = SIDE / PER_PACKET;
+// Operands move in vectors of 16 bytes.
+const PER_VECTOR = 8u;
+const SIDE_VECTORS = SIDE / PER_VECTOR;
 
 override LANES: u32;
 

@@ -1,24 +1,24 @@
-// A contraction with a team for each element of c: for those too small or too narrow for a tile.
+// A contraction with a lane group for each element of c: for those too small or too narrow for a tile.
 
 #if halves
 enable f16;
 #endif
 
-#import common/team
+#import common/lane_group
 #import conv/contraction halves=halves
 
 const THREADS = 256u;
 const IN_FLIGHT = 4u;
 
-// Whether neighbouring teams take neighbouring groups, and not neighbours along n.
+// Whether neighbouring lane groups take neighbouring groups, and not neighbours along n.
 override GROUPS_FIRST: bool;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    let team = join_team(id);
+fn main(id: LaneGroupInvocation) {
+    let lane_group = join_lane_group(id);
     let elements = params.sizes.x * params.sizes.y;
-    let element = select(team % elements, team / plane_count(), GROUPS_FIRST);
-    plane = select(team / elements, team % plane_count(), GROUPS_FIRST);
+    let element = select(lane_group % elements, lane_group / plane_count(), GROUPS_FIRST);
+    plane = select(lane_group / elements, lane_group % plane_count(), GROUPS_FIRST);
     let exists = element < elements && plane < plane_count();
     let at = vec2u(element / params.sizes.y, element % params.sizes.y);
     let left = a_row(at.x);
@@ -26,10 +26,10 @@ fn main(id: TeamInvocation) {
     let depths = select(vec2u(), own_depths(), exists);
 
     var sum = 0.0;
-    for (var first = depths.x + thread % TEAM; first < depths.y; first += TEAM * IN_FLIGHT) {
+    for (var first = depths.x + thread % LANE_GROUP; first < depths.y; first += LANE_GROUP * IN_FLIGHT) {
         var factors: array<vec2f, IN_FLIGHT>;
         for (var i = 0u; i < IN_FLIGHT; i++) {
-            let k = k_index(first + i * TEAM, depths.y);
+            let k = k_index(first + i * LANE_GROUP, depths.y);
             factors[i] = vec2f(load_a(left, a_second(k)), load_b(right, b_second(k)));
         }
         for (var i = 0u; i < IN_FLIGHT; i++) { sum = fma(factors[i].x, factors[i].y, sum); }
@@ -37,6 +37,6 @@ fn main(id: TeamInvocation) {
     let m = m_index(at.x);
     let n = n_index(at.y);
     let shift = bias_of(m, false) + bias_of(n, true);
-    sum = bitcast<f32>(team_reduce(SUM, vec2u(bitcast<u32>(sum), 0u)).x);
-    if exists && thread % TEAM == 0u { store_c(c_first(plane, m), c_second(n), activate(vec4f(sum + shift)).x); }
+    sum = bitcast<f32>(lane_group_reduce(SUM, vec2u(bitcast<u32>(sum), 0u)).x);
+    if exists && thread % LANE_GROUP == 0u { store_c(c_first(plane, m), c_second(n), activate(vec4f(sum + shift)).x); }
 }

@@ -5,8 +5,8 @@ enable wgpu_cooperative_matrix;
 
 #import matmul/matrix_tile
 #import conv/contraction halves=true
-#import conv/packets name=a upper=A slot=0
-#import conv/packets name=b upper=B slot=1
+#import conv/vectors name=a upper=A slot=0
+#import conv/vectors name=b upper=B slot=1
 
 // Whether four neighbours along n are an aligned quad of f16.
 override C_IS_WIDE: bool;

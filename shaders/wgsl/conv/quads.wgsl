@@ -1,4 +1,4 @@
-// Gathers the slabs of one operand for `conv/tiled`: a quad of rows for each k.
+// Gathers the k-tiles of one operand for `conv/tiled`: a quad of rows for each k.
 
 // Whether its memory runs along k. Neighbouring threads follow that.
 override $upper_ALONG_K: bool;
@@ -15,7 +15,7 @@ fn $name_place(thread: u32, i: u32) -> vec2u {
     return vec2u(thread % $upper_QUADS, thread / $upper_QUADS + i * (THREADS / $upper_QUADS));
 }
 
-fn $name_is_in_slab(place: vec2u) -> bool { return $upper_FETCHES * THREADS == $upper_QUADS * DEPTH || all(place < vec2u($upper_QUADS, DEPTH)); }
+fn $name_is_in_k_tile(place: vec2u) -> bool { return $upper_FETCHES * THREADS == $upper_QUADS * DEPTH || all(place < vec2u($upper_QUADS, DEPTH)); }
 
 fn find_rows_of_$name(thread: u32, first: u32) {
     for (var i = 0u; i < $upper_ROWS; i++) { $name_rows[i] = $name_row(first + $name_place(thread, i / 4u).x + i % 4u * $upper_QUADS); }
@@ -28,9 +28,9 @@ fn fetch_$name(thread: u32, k: u32, k_end: u32) {
     }
 }
 
-fn stash_$name(thread: u32, slab: u32) {
+fn stash_$name(thread: u32, k_tile: u32) {
     for (var i = 0u; i < $upper_FETCHES; i++) {
         let place = $name_place(thread, i);
-        if $name_is_in_slab(place) { slabs[slab + line_start(place.y) + $first + place.x] = $name_fetched[i]; }
+        if $name_is_in_k_tile(place) { k_tiles[k_tile + line_start(place.y) + $first + place.x] = $name_fetched[i]; }
     }
 }

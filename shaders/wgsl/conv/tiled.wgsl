@@ -1,4 +1,4 @@
-// A contraction on the tiles of the f32 product. Its slabs are gathered element by element.
+// A contraction on the tiles of the f32 product. Its k-tiles are gathered element by element.
 //
 // The four elements of a quad lie a quarter of the tile apart, so that neighbouring threads touch
 // neighbouring memory.
@@ -13,7 +13,7 @@ enable f16;
 #import conv/quads name=b upper=B first=A_QUADS
 
 // An odd pitch spreads the lines over all banks.
-override SLAB = DEPTH * (LINE + 1u);
+override K_TILE = DEPTH * (LINE + 1u);
 
 fn line_start(line: u32) -> u32 { return line * (LINE + 1u); }
 
@@ -22,9 +22,9 @@ fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32, is_whole: bool) {
     fetch_b(thread, k, k_end);
 }
 
-fn stash(thread: u32, slab: u32) {
-    stash_a(thread, slab);
-    stash_b(thread, slab);
+fn stash(thread: u32, k_tile: u32) {
+    stash_a(thread, k_tile);
+    stash_b(thread, k_tile);
 }
 
 @compute @workgroup_size(THREADS)

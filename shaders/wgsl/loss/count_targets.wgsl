@@ -2,9 +2,9 @@
 
 #import vkseq/fault name=fault slot=2
 #import common/integers name=targets type=TARGET_TYPE slot=0
-#import common/team
+#import common/lane_group
 
-override THREADS = TEAM;
+override THREADS = LANE_GROUP;
 
 struct Params {
     ignored: vec2u,
@@ -20,8 +20,8 @@ var<immediate> params: Params;
 @group(0) @binding(1) var<storage, read_write> counted: array<f32>;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    join_team(id);
+fn main(id: LaneGroupInvocation) {
+    join_lane_group(id);
     var count = 0u;
     for (var first = thread; first < params.rows; first += 4u * THREADS) {
         for (var i = 0u; i < 4u; i++) {
@@ -32,6 +32,6 @@ fn main(id: TeamInvocation) {
             }
         }
     }
-    let total = team_reduce(INTEGER_SUM, vec2u(count, 0u)).x;
+    let total = lane_group_reduce(INTEGER_SUM, vec2u(count, 0u)).x;
     if thread == 0u { counted[0] = select(0.0, counted[0], params.first_row > 0u) + f32(total); }
 }

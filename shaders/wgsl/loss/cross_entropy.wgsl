@@ -30,8 +30,8 @@ var<immediate> params: Params;
 @group(0) @binding(5) var<storage, read_write> losses: array<f32>; // [row]
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     let total = shift_and_sum();
     if !has_reduced(REDUCTIONS) || row >= params.rows { return; }
     let label = load_targets(row);

@@ -1,7 +1,7 @@
 // The gradient of a row's loss in the logits of a step: each class's probability, less the share of
-// all alignments that take it then. A team takes a step of a row.
+// all alignments that take it then. A lane group takes a step of a row.
 
-#import common/team
+#import common/lane_group
 #import loss/ctc_chances
 
 const THREADS = 256u;
@@ -41,26 +41,26 @@ fn share_of(beginning: Chance, end: Chance, total: Chance) -> f32 {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    let team = join_team(id);
-    let row = team % params.batch;
-    let step = team / params.batch;
+fn main(id: LaneGroupInvocation) {
+    let lane_group = join_lane_group(id);
+    let row = lane_group % params.batch;
+    let step = lane_group / params.batch;
     let sizes = rows[params.rows_at / 4u + row];
     let total = totals[params.totals_at / 2u + row];
     let is_live = step < params.steps && params.first_step + step < sizes.x && bitcast<u32>(total.x) != 0u;
     let scale = d_losses[params.d_losses_at + row * bitcast<u32>(params.d_losses_stride)];
     let origin = step * params.logs_pitch + row * params.classes;
-    for (var at = thread % TEAM; at < params.classes && step < params.steps; at += TEAM) {
+    for (var at = thread % LANE_GROUP; at < params.classes && step < params.steps; at += LANE_GROUP) {
         d_logits[params.d_logits_at + origin + at] = select(0.0, scale * exp_or_nan(vec4f(logs[params.logs_at + origin + at])).x, is_live);
     }
     storageBarrier();
 
     let count = sizes.y;
     let first_label = params.labels_at / 4u + row * params.width;
-    let first = params.beginnings_at / 4u + team * (params.width + 1u);
-    let last = params.ends_at / 4u + team * (params.width + 1u) + count;
+    let first = params.beginnings_at / 4u + lane_group * (params.width + 1u);
+    let last = params.ends_at / 4u + lane_group * (params.width + 1u) + count;
     var of_blanks = 0.0;
-    for (var pair = thread % TEAM; pair <= count && is_live; pair += TEAM) {
+    for (var pair = thread % LANE_GROUP; pair <= count && is_live; pair += LANE_GROUP) {
         of_blanks += share_of(beginnings[first + pair].xy, ends[last - pair].xy, total);
         if pair == count || labels[first_label + pair].z == 0u { continue; }
         var share = 0.0;
@@ -69,6 +69,6 @@ fn main(id: TeamInvocation) {
         }
         d_logits[params.d_logits_at + origin + labels[first_label + pair].x] -= scale * share;
     }
-    of_blanks = bitcast<f32>(team_reduce(SUM, vec2u(bitcast<u32>(of_blanks), 0u)).x);
-    if is_live && thread % TEAM == 0u { d_logits[params.d_logits_at + origin + params.blank] -= scale * of_blanks; }
+    of_blanks = bitcast<f32>(lane_group_reduce(SUM, vec2u(bitcast<u32>(of_blanks), 0u)).x);
+    if is_live && thread % LANE_GROUP == 0u { d_logits[params.d_logits_at + origin + params.blank] -= scale * of_blanks; }
 }

@@ -1,6 +1,6 @@
 // c = activation(a b + bias) (+ c), with f16 operands on cooperative matrices and f32 sums.
 //
-// Slabs pass through shared memory in the order of their own memory, since a matrix can be loaded
+// K-tiles pass through shared memory in the order of their own memory, since a matrix can be loaded
 // either way. Grid z splits the inner axis.
 
 enable f16;
@@ -12,8 +12,8 @@ enable wgpu_cooperative_matrix;
 #import common/quads_out name=c slot=3
 #import matmul/matrix_tile
 #import matmul/needed
-#import matmul/packets name=a upper=A slot=0 first=0u
-#import matmul/packets name=b upper=B slot=1 first=A_SHARED
+#import matmul/vectors name=a upper=A slot=0 first=0u
+#import matmul/vectors name=b upper=B slot=1 first=A_SHARED
 
 override ACCUMULATE: bool;
 override C_IS_HALF: bool;
@@ -27,7 +27,7 @@ struct Params {
     b_at: u32,
     bias_at: u32,
     c_at: u32,
-    // In packets.
+    // In vectors.
     a_pitch: u32,
     b_pitch: u32,
     m: u32,

@@ -1,8 +1,8 @@
-// The f32 products of a tile, for a kernel that can `fetch` slabs of both operands and `stash` them.
+// The f32 products of a tile, for a kernel that can `fetch` k-tiles of both operands and `stash` them.
 //
-// A workgroup owns a tile, and a thread a few 4 x 4 blocks of it in registers. Slabs of a and b, DEPTH
+// A workgroup owns a tile, and a thread a few 4 x 4 blocks of it in registers. K-tiles of a and b, DEPTH
 // deep, pass through shared memory, with a line for each k: the quads of a, then those of b. The next
-// slab is in flight while this one is multiplied.
+// k-tile is in flight while this one is multiplied.
 
 #arguments
 
@@ -11,17 +11,17 @@ override THREADS_ACROSS: u32;
 override BLOCKS_DOWN: u32;
 override BLOCKS_ACROSS: u32;
 override DEPTH: u32;
-// With two slabs in shared memory, one barrier a slab is enough.
-override SLABS: u32;
+// With two k-tiles in shared memory, one barrier a k-tile is enough.
+override K_TILES: u32;
 
 override THREADS = THREADS_DOWN * THREADS_ACROSS;
 override A_QUADS = THREADS_DOWN * BLOCKS_DOWN;
 override B_QUADS = THREADS_ACROSS * BLOCKS_ACROSS;
 override LINE = A_QUADS + B_QUADS;
-override SHARED_QUADS = SLABS * SLAB;
+override SHARED_QUADS = K_TILES * K_TILE;
 override SUMS = 4u * BLOCKS_DOWN * BLOCKS_ACROSS;
 
-var<workgroup> slabs: array<vec4f, SHARED_QUADS>;
+var<workgroup> k_tiles: array<vec4f, SHARED_QUADS>;
 
 var<private> sums: array<vec4f, SUMS>;
 
@@ -32,13 +32,13 @@ fn own_block(thread: u32) -> vec2u {
     return vec2u(patch_index / (THREADS_ACROSS / 8u) * 4u + thread / 8u % 4u, patch_index % (THREADS_ACROSS / 8u) * 8u + thread % 8u);
 }
 
-fn multiply(slab: u32, own: vec2u) {
+fn multiply(k_tile: u32, own: vec2u) {
     for (var line = 0u; line < DEPTH; line++) {
-        let start = slab + line_start(line);
+        let start = k_tile + line_start(line);
         for (var i = 0u; i < BLOCKS_DOWN; i++) {
-            let left = slabs[start + i * THREADS_DOWN + own.x];
+            let left = k_tiles[start + i * THREADS_DOWN + own.x];
             for (var j = 0u; j < BLOCKS_ACROSS; j++) {
-                let right = slabs[start + A_QUADS + j * THREADS_ACROSS + own.y];
+                let right = k_tiles[start + A_QUADS + j * THREADS_ACROSS + own.y];
                 for (var row = 0u; row < 4u; row++) {
                     let sum = (4u * i + row) * BLOCKS_ACROSS + j;
                     sums[sum] = fma(vec4f(left[row]), right, sums[sum]);
@@ -48,18 +48,18 @@ fn multiply(slab: u32, own: vec2u) {
     }
 }
 
-// Only the last slab can be cut short. It is taken first, so that the loop's loads need no tests.
+// Only the last k-tile can be cut short. It is taken first, so that the loop's loads need no tests.
 fn sum_products(thread: u32, corner: vec2u, k_start: u32, k_end: u32) {
     for (var i = 0u; i < SUMS; i++) { sums[i] = vec4f(); }
-    var slab = 0u;
+    var k_tile = 0u;
     let last = k_start + (max(k_end, k_start + 1u) - k_start - 1u) / DEPTH * DEPTH;
     fetch(thread, corner, last, k_end, false);
-    stash(thread, slab);
+    stash(thread, k_tile);
     for (var k = k_start; k <= last; k += DEPTH) {
         workgroupBarrier();
         fetch(thread, corner, k, last, true);
-        multiply(slab, own_block(thread));
-        if SLABS == 2u { slab = SLAB - slab; } else { workgroupBarrier(); }
-        stash(thread, slab);
+        multiply(k_tile, own_block(thread));
+        if K_TILES == 2u { k_tile = K_TILE - k_tile; } else { workgroupBarrier(); }
+        stash(thread, k_tile);
     }
 }

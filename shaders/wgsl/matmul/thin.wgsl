@@ -1,11 +1,11 @@
-// c = activation(a b + bias) (+ c) for a few rows of a. A team takes a column of b, and reads it once.
+// c = activation(a b + bias) (+ c) for a few rows of a. A lane group takes a column of b, and reads it once.
 
 #import common/activation
 #import common/elements_out name=c slot=3
 #import common/operands_in name=a upper=A slot=0
 #import common/operands_in name=b upper=B slot=1
 #import common/operands_in name=bias upper=BIAS slot=2
-#import common/team
+#import common/lane_group
 
 override THREADS: u32;
 override ROWS: u32;
@@ -30,9 +30,9 @@ struct Params {
     k: u32,
 }
 
-// Of a quad, for the threads of a team side by side.
+// Of a quad, for the threads of a lane group side by side.
 fn depths(first: u32) -> vec4u {
-    return select(first + thread % TEAM + vec4u(0u, 1u, 2u, 3u) * TEAM, first + 4u * (thread % TEAM) + vec4u(0u, 1u, 2u, 3u), WIDE);
+    return select(first + thread % LANE_GROUP + vec4u(0u, 1u, 2u, 3u) * LANE_GROUP, first + 4u * (thread % LANE_GROUP) + vec4u(0u, 1u, 2u, 3u), WIDE);
 }
 
 // Past the end of a line it repeats the last elements.
@@ -62,23 +62,23 @@ fn store(at: vec2u, product: f32) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    let column = join_team(id);
+fn main(id: LaneGroupInvocation) {
+    let column = join_lane_group(id);
     var sums: array<vec2f, PAIRS>;
     for (var pair = 0u; pair < PAIRS; pair++) { sums[pair] = vec2f(); }
-    for (var first = 0u; first < params.k; first += 4u * TEAM * IN_FLIGHT) {
+    for (var first = 0u; first < params.k; first += 4u * LANE_GROUP * IN_FLIGHT) {
         var weights: array<vec4f, IN_FLIGHT>;
-        for (var i = 0u; i < IN_FLIGHT; i++) { weights[i] = quad_of(false, min(column, params.n - 1u), depths(first + 4u * TEAM * i)); }
+        for (var i = 0u; i < IN_FLIGHT; i++) { weights[i] = quad_of(false, min(column, params.n - 1u), depths(first + 4u * LANE_GROUP * i)); }
         for (var i = 0u; i < IN_FLIGHT; i++) {
-            let k = depths(first + 4u * TEAM * i);
+            let k = depths(first + 4u * LANE_GROUP * i);
             for (var row = 0u; row < ROWS; row++) { sums[row / 2u][row % 2u] += dot_at(k, quad_of(true, min(row, params.m - 1u), k), weights[i]); }
         }
     }
-    // A team has a thread for each row.
-    let row = thread % TEAM;
+    // A lane group has a thread for each row.
+    let row = thread % LANE_GROUP;
     var own = 0.0;
     for (var pair = 0u; pair < PAIRS; pair++) {
-        let totals = bitcast<vec2f>(team_reduce(SUM, bitcast<vec2u>(sums[pair])));
+        let totals = bitcast<vec2f>(lane_group_reduce(SUM, bitcast<vec2u>(sums[pair])));
         if row / 2u == pair { own = select(totals.x, totals.y, row % 2u == 1u); }
     }
     if row < params.m && column < params.n { store(vec2u(row, column), own); }

@@ -18,7 +18,7 @@ override LAYERS = DEPTH / 4u;
 override FETCHES = (LINE * LAYERS + THREADS - 1u) / THREADS;
 // Padding each layer of four lines avoids bank conflicts.
 override LAYER = 4u * LINE + 2u;
-override SLAB = LAYERS * LAYER;
+override K_TILE = LAYERS * LAYER;
 
 struct Params {
     // Along m or n, then along k.
@@ -40,7 +40,7 @@ var<private> fetched: array<mat4x4f, FETCHES>;
 
 fn line_start(line: u32) -> u32 { return line / 4u * LAYER + line % 4u * LINE; }
 
-// Where a block of a slab lies: its quad along m or n, and its layer. Threads run along memory.
+// Where a block of a k-tile lies: its quad along m or n, and its layer. Threads run along memory.
 fn block_place(index: u32, quads: u32, along_k: bool) -> vec2u {
     return select(vec2u(index % quads, index / quads), vec2u(index / LAYERS, index % LAYERS), along_k);
 }
@@ -61,19 +61,19 @@ fn fetch(thread: u32, corner: vec2u, k: u32, k_end: u32, is_whole: bool) {
     }
 }
 
-fn stash_block(slab: u32, place: vec2u, block: mat4x4f) {
-    for (var k = 0u; k < 4u; k++) { slabs[slab + place.y * LAYER + k * LINE + place.x] = block[k]; }
+fn stash_block(k_tile: u32, place: vec2u, block: mat4x4f) {
+    for (var k = 0u; k < 4u; k++) { k_tiles[k_tile + place.y * LAYER + k * LINE + place.x] = block[k]; }
 }
 
 // Blocks are turned only here, so that nothing waits for a load before the multiplication.
-fn stash(thread: u32, slab: u32) {
+fn stash(thread: u32, k_tile: u32) {
     for (var i = 0u; i < FETCHES; i++) {
         let index = i * THREADS + thread;
         if index < A_QUADS * LAYERS {
-            stash_block(slab, block_place(index, A_QUADS, A_ALONG_K), a_by_k(fetched[i]));
+            stash_block(k_tile, block_place(index, A_QUADS, A_ALONG_K), a_by_k(fetched[i]));
         } else if index < LINE * LAYERS {
             let place = block_place(index - A_QUADS * LAYERS, B_QUADS, B_ALONG_K);
-            stash_block(slab, place + vec2u(A_QUADS, 0u), b_by_k(fetched[i]));
+            stash_block(k_tile, place + vec2u(A_QUADS, 0u), b_by_k(fetched[i]));
         }
     }
 }

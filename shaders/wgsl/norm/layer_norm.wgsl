@@ -7,8 +7,8 @@
 const REDUCTIONS = 2u;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     normalise();
     if !has_reduced(REDUCTIONS) { return; }
     for (var i = 0u; i < QUADS; i++) { normal[i] = activate(affine(i)); }

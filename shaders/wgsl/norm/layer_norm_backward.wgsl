@@ -1,5 +1,5 @@
 // The gradients of layer norm. The statistics are computed again, which is free once the row is in
-// registers. A team takes every `bands`th row, and keeps its share of the sums over rows.
+// registers. A lane group takes every `bands`th row, and keeps its share of the sums over rows.
 
 #import common/quads_in name=d_y slot=3
 #import common/quads_out name=d_x slot=4
@@ -10,8 +10,8 @@
 const REDUCTIONS = 3u;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     let band = row;
     var weight_sums: array<vec4f, QUADS>;
     var bias_sums: array<vec4f, QUADS>;

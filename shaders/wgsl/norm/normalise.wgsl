@@ -16,7 +16,7 @@ struct Params {
     d_x_at: u32,
     d_weight_at: u32,
     d_bias_at: u32,
-    // How many teams share the rows of the backward pass among them.
+    // How many lane groups share the rows of the backward pass among them.
     bands: u32,
     eps: f32,
 }

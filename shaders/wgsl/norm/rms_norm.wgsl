@@ -7,8 +7,8 @@
 const REDUCTIONS = 1u;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     var squares = vec4f();
     for (var i = 0u; i < QUADS; i++) { normal[i] = load_x(row_start(), columns(i)); }
     for (var i = 0u; i < QUADS; i++) { squares += normal[i] * normal[i]; }

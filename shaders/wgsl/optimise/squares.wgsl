@@ -1,7 +1,7 @@
 // The sum of squares of one tensor or of `several`, as one partial sum a workgroup. With ROOT it takes
 // such sums instead, and gives the norm.
 
-#import common/team
+#import common/lane_group
 #import optimise/squared i=0
 #if several
 #import optimise/squared i=1
@@ -22,7 +22,7 @@ const MOST_TENSORS = 12u;
 const MOST_GROUPS = 1024u;
 const IN_FLIGHT = 4u;
 
-override THREADS = TEAM;
+override THREADS = LANE_GROUP;
 override ROOT: bool;
 
 struct Params {
@@ -39,14 +39,14 @@ var<private> group: u32;
 var<private> sums = vec4f();
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    let own = join_team(id);
+fn main(id: LaneGroupInvocation) {
+    let own = join_lane_group(id);
     group = own;
     add_0();
 #if several
     add_1(); add_2(); add_3(); add_4(); add_5(); add_6(); add_7(); add_8(); add_9(); add_10(); add_11();
 #endif
-    var total = bitcast<f32>(team_reduce(SUM, vec2u(bitcast<u32>(sum_of(sums)), 0u)).x);
+    var total = bitcast<f32>(lane_group_reduce(SUM, vec2u(bitcast<u32>(sum_of(sums)), 0u)).x);
     if ROOT { total = sqrt(total); }
     if given(params.loss_scale_at) { total /= loss_scale[params.loss_scale_at]; }
     if thread == 0u { y[params.y_at + own] = total; }

@@ -43,8 +43,8 @@ fn with_noise(logit: f32, heat: f32, column: u32) -> f32 {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     var heat = 0.0;
     if SAMPLES && given(params.temperature_at) && given(params.counter_at) {
         heat = max(temperature[params.temperature_at], 0.0);

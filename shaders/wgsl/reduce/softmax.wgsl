@@ -14,8 +14,8 @@ struct Params {
 var<immediate> params: Params;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     let total = shift_and_sum();
     if !has_reduced(REDUCTIONS) { return; }
     for (var i = 0u; i < QUADS; i++) {

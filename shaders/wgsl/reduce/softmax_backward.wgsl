@@ -18,8 +18,8 @@ struct Params {
 var<immediate> params: Params;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    start_row(join_team(id));
+fn main(id: LaneGroupInvocation) {
+    start_row(join_lane_group(id));
     var outputs: array<vec4f, QUADS>;
     var gradients: array<vec4f, QUADS>;
     var sums = vec4f();

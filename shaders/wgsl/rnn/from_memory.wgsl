@@ -2,7 +2,7 @@
 
 #import rnn/tile matrices=matrices alone=false partly_held=false
 
-struct Params { slabs: u32 }
+struct Params { k_tiles: u32 }
 
 fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
     let first = place(step, corner.x, 0u);
@@ -10,11 +10,11 @@ fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
     request(first, 0u, may_be_cached);
     free_shared_memory();
     clear_sums();
-    for (var slab = 0u; slab < params.slabs; slab++) {
-        load_weights(corner.y, slab, 0u);
-        put_slab(slab);
-        slab_barrier();
-        if slab + 1u < params.slabs { request(first, slab + 1u, may_be_cached); }
+    for (var k_tile = 0u; k_tile < params.k_tiles; k_tile++) {
+        load_weights(corner.y, k_tile, 0u);
+        put_k_tile(k_tile);
+        k_tile_barrier();
+        if k_tile + 1u < params.k_tiles { request(first, k_tile + 1u, may_be_cached); }
         multiply(0u);
     }
     gather_sums();

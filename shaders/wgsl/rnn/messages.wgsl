@@ -1,16 +1,16 @@
-// Sends a stage's messages, and reads those of the stage before in packets of 16 bytes.
+// Sends a stage's messages, and reads those of the stage before in vectors of 16 bytes.
 //
 // On the resident path plain loads race with the stores, by Vulkan's memory model. Atomics do not.
 
 // Of a binding, whose size in bytes is a u32.
-const MOST_PACKETS = 1u << 28u;
+const MOST_VECTORS = 1u << 28u;
 
 // In a row of the history, and of f32 weights.
-override PACKETS: u32;
+override VECTORS: u32;
 // Whether the batch is a multiple of ROWS, which spares each load a test.
 override FULL_TILES: bool;
 
-override LOADS = (ROWS * SLAB + THREADS - 1u) / THREADS;
+override LOADS = (ROWS * K_TILE + THREADS - 1u) / THREADS;
 
 struct Params { incoming_at: u32 }
 
@@ -20,24 +20,24 @@ struct Params { incoming_at: u32 }
 // A resident sweep has one stage, so the messages that go out are here too.
 @group(0) @binding(1) var<storage, read_write> incoming: array<atomic<u32>>; // [slot][row][word]
 #else
-@group(0) @binding(1) @coherent @volatile var<storage, read> incoming: array<vec4u>; // [slot][row][packet]
+@group(0) @binding(1) @coherent @volatile var<storage, read> incoming: array<vec4u>; // [slot][row][vector]
 // For the first look, whose loads drivers then issue together. A cache can only be behind, with the sentinel.
 @group(0) @binding(1) var<storage, read> incoming_cached: array<vec4u>;
 #endif
 
 var<private> received: array<vec4u, LOADS>;
 
-fn packet_offset(i: u32) -> u32 { return dot(packet_to_load(i), vec2u(PACKETS, 1u)); }
+fn vector_offset(i: u32) -> u32 { return dot(vector_to_load(i), vec2u(VECTORS, 1u)); }
 
 // Starts to fill `received` for the tile whose first row is `first`. What lies outside the history is zero.
-fn request(first: Place, slab: u32, may_be_cached: bool) {
+fn request(first: Place, k_tile: u32, may_be_cached: bool) {
     // The remainder tells the compiler that no sum wraps, so that all loads can share one address.
-    let origin = (params.incoming_at / PER_PACKET + incoming_row(first) * PACKETS + slab * SLAB + packet_offset(0u)) % MOST_PACKETS;
+    let origin = (params.incoming_at / PER_VECTOR + incoming_row(first) * VECTORS + k_tile * K_TILE + vector_offset(0u)) % MOST_VECTORS;
     for (var i = 0u; i < LOADS; i++) {
-        let own = packet_to_load(i);
+        let own = vector_to_load(i);
         received[i] = vec4u();
-        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + slab * SLAB < PACKETS {
-            let at = origin + (packet_offset(i) - packet_offset(0u));
+        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + k_tile * K_TILE < VECTORS {
+            let at = origin + (vector_offset(i) - vector_offset(0u));
 #if atomic_messages
             for (var word = 0u; word < 4u; word++) { received[i][word] = poll_incoming(4u * at + word); }
 #else
@@ -54,7 +54,7 @@ fn publish(at: Place, column: u32, value: f32) {
     // The sentinel is all ones, so this sets a word, or one half of it.
     let index = params.incoming_at + at.later * OUTGOING_WIDTH + column;
     let half = ~((to_f16_bits(message) ^ 0xffffu) << (index % 2u * 16u));
-    atomicAnd(&incoming[index / (PER_PACKET / 4u)], select(half, bitcast<u32>(message), PER_PACKET == 4u));
+    atomicAnd(&incoming[index / (PER_VECTOR / 4u)], select(half, bitcast<u32>(message), PER_VECTOR == 4u));
 #else
     keep_at_hand(at.row, column, value);
     if at.is_stored { store_outgoing(at.later * OUTGOING_WIDTH + column, message); }

@@ -1,45 +1,45 @@
 // The f32 products of a tile.
 //
-// A thread has WIDTH blocks of four columns, and of each slab DEPTH packets. TEAM neighbours share
-// their columns and take neighbouring packets; SPLITS such teams cover the slab.
+// A thread has WIDTH blocks of four columns, and of each k-tile DEPTH vectors. LANE_GROUP neighbours share
+// their columns and take neighbouring vectors; SPLITS such lane groups cover the k-tile.
 //
 // A group that is `alone` makes its own messages. Weights that are `partly_held` go on in memory.
 
-const PER_PACKET = 4u;
+const PER_VECTOR = 4u;
 
-override TEAM: u32;
+override LANE_GROUP: u32;
 override SPLITS: u32;
 override WIDTH: u32;
 override DEPTH: u32;
 
 override BLOCKS = COLUMNS / (4u * WIDTH);
-override THREADS = TEAM * BLOCKS * SPLITS;
+override THREADS = LANE_GROUP * BLOCKS * SPLITS;
 #if $partly_held
 #import rnn/streamed_weights
-override SLAB = TEAM * SPLITS * (DEPTH + STREAMED);
+override K_TILE = LANE_GROUP * SPLITS * (DEPTH + STREAMED);
 #else
-override SLAB = TEAM * SPLITS * DEPTH;
+override K_TILE = LANE_GROUP * SPLITS * DEPTH;
 #endif
-override SHARED_PACKETS = ROWS * SLAB;
-override HELD = HELD_SLABS * DEPTH * WIDTH;
+override SHARED_VECTORS = ROWS * K_TILE;
+override HELD = HELD_K_TILES * DEPTH * WIDTH;
 override SUMS = ROWS * WIDTH;
 override PARTIALS = PARTS * ROWS * COLUMNS;
 
-@group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][packet]
+@group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][vector]
 
 #if $alone
-override BOTH_PAGES = 2u * SHARED_PACKETS;
+override BOTH_PAGES = 2u * SHARED_VECTORS;
 
-var<workgroup> shared_messages: array<vec4u, BOTH_PAGES>; // [page][row][packet]
+var<workgroup> shared_messages: array<vec4u, BOTH_PAGES>; // [page][row][vector]
 // Where the page that is multiplied starts.
 var<private> page = 0u;
 
-// With a block for each gate, a team has all gates of its four units.
-fn own_column(block: u32) -> u32 { return 4u * (block * BLOCKS + thread / TEAM % BLOCKS); }
+// With a block for each gate, a lane group has all gates of its four units.
+fn own_column(block: u32) -> u32 { return 4u * (block * BLOCKS + thread / LANE_GROUP % BLOCKS); }
 #else
-var<workgroup> shared_messages: array<vec4u, SHARED_PACKETS>; // [row][packet]
+var<workgroup> shared_messages: array<vec4u, SHARED_VECTORS>; // [row][vector]
 
-fn own_column(block: u32) -> u32 { return 4u * (thread / TEAM % BLOCKS * WIDTH + block); }
+fn own_column(block: u32) -> u32 { return 4u * (thread / LANE_GROUP % BLOCKS * WIDTH + block); }
 #endif
 
 var<workgroup> partials: array<f32, PARTIALS>; // [part][row][column]
@@ -48,34 +48,34 @@ var<workgroup> partials: array<f32, PARTIALS>; // [part][row][column]
 var<private> held_weights: array<mat4x4f, HELD>;
 var<private> tile_sums: array<vec4f, SUMS>;
 
-fn own_split() -> u32 { return thread / (TEAM * BLOCKS); }
+fn own_split() -> u32 { return thread / (LANE_GROUP * BLOCKS); }
 
-fn own_packet(depth: u32) -> u32 { return (depth * SPLITS + own_split()) * TEAM + thread % TEAM; }
+fn own_vector(depth: u32) -> u32 { return (depth * SPLITS + own_split()) * LANE_GROUP + thread % LANE_GROUP; }
 
 fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + row) * COLUMNS + column; }
 
 fn partial_sum(part: u32, cell: vec2u, gate: u32) -> f32 { return partials[partial_at(0u, cell.x, cell.y) + partial_at(part, 0u, gate * TILE_UNITS)]; }
 
-// The row and the packet, within a slab of the tile, of the `i`th packet that this thread moves.
-fn packet_to_load(i: u32) -> vec2u { return dealt_packet(i, THREADS, SLAB); }
+// The row and the vector, within a k-tile of the tile, of the `i`th vector that this thread moves.
+fn vector_to_load(i: u32) -> vec2u { return dealt_vector(i, THREADS, K_TILE); }
 
 fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
-        if i * THREADS + thread < SHARED_PACKETS { shared_messages[i * THREADS + thread] = received[i]; }
+        if i * THREADS + thread < SHARED_VECTORS { shared_messages[i * THREADS + thread] = received[i]; }
     }
 }
 
-fn slab_barrier() { workgroupBarrier(); }
+fn k_tile_barrier() { workgroupBarrier(); }
 
-fn load_weights(first_unit: u32, slab: u32, held: u32) {
+fn load_weights(first_unit: u32, k_tile: u32, held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
-        let packet = slab * SLAB + own_packet(depth);
+        let vector = k_tile * K_TILE + own_vector(depth);
         for (var block = 0u; block < WIDTH; block++) {
             var by_column = mat4x4f();
             for (var i = 0u; i < 4u; i++) {
                 let column = own_column(block) + i;
                 let row = column / TILE_UNITS * WEIGHT_UNITS + min(first_unit + column % TILE_UNITS, UNITS - 1u);
-                if packet < PACKETS { by_column[i] = weights[params.weights_at / 4u + row * PACKETS + packet]; }
+                if vector < VECTORS { by_column[i] = weights[params.weights_at / 4u + row * VECTORS + vector]; }
             }
             held_weights[(held * DEPTH + depth) * WIDTH + block] = transpose(by_column);
         }
@@ -95,9 +95,9 @@ fn multiply(held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         for (var row = 0u; row < ROWS; row++) {
 #if $alone
-            let values = bitcast<vec4f>(shared_messages[page + row * SLAB + own_packet(depth)]);
+            let values = bitcast<vec4f>(shared_messages[page + row * K_TILE + own_vector(depth)]);
 #else
-            let values = bitcast<vec4f>(shared_messages[row * SLAB + own_packet(depth)]);
+            let values = bitcast<vec4f>(shared_messages[row * K_TILE + own_vector(depth)]);
 #endif
             for (var block = 0u; block < WIDTH; block++) {
                 let by_k = held_weights[(held * DEPTH + depth) * WIDTH + block];
@@ -123,43 +123,43 @@ struct TileInvocation {
 
 fn thread_of(id: TileInvocation) -> u32 { return id.subgroup * LANES + id.lane; }
 
-// Member m gets the team's sum of component m % 4. Partners swap the halves that they do not keep,
+// Member m gets the lane group's sum of component m % 4. Partners swap the halves that they do not keep,
 // which takes a third of the shuffles of four whole sums.
-fn team_sum(own: vec4f) -> f32 {
+fn lane_group_sum(own: vec4f) -> f32 {
     let is_upper = (thread & 2u) != 0u;
     let pair = select(own.xy, own.zw, is_upper) + subgroupShuffleXor(select(own.zw, own.xy, is_upper), 2u);
     let is_odd = (thread & 1u) != 0u;
     var sum = select(pair.x, pair.y, is_odd) + subgroupShuffleXor(select(pair.y, pair.x, is_odd), 1u);
     for (var level = 2u; level < 6u; level++) {
-        if (1u << level) < TEAM { sum += subgroupShuffleXor(sum, 1u << level); }
+        if (1u << level) < LANE_GROUP { sum += subgroupShuffleXor(sum, 1u << level); }
     }
     return sum;
 }
 
-fn sum_within_teams() {
-    for (var i = 0u; i < SUMS; i++) { tile_sums[i].x = team_sum(tile_sums[i]); }
+fn sum_within_lane_groups() {
+    for (var i = 0u; i < SUMS; i++) { tile_sums[i].x = lane_group_sum(tile_sums[i]); }
 }
 
 fn share_sums() {
-    sum_within_teams();
-    if thread % TEAM < 4u {
+    sum_within_lane_groups();
+    if thread % LANE_GROUP < 4u {
         for (var i = 0u; i < SUMS; i++) {
-            partials[partial_at(own_split(), i / WIDTH, own_column(i % WIDTH) + thread % TEAM)] = tile_sums[i].x;
+            partials[partial_at(own_split(), i / WIDTH, own_column(i % WIDTH) + thread % LANE_GROUP)] = tile_sums[i].x;
         }
     }
 }
 #else
-override PARTS = SPLITS * TEAM;
+override PARTS = SPLITS * LANE_GROUP;
 
 alias TileInvocation = Invocation;
 
 fn thread_of(id: TileInvocation) -> u32 { return id.thread; }
 
-fn sum_within_teams() {}
+fn sum_within_lane_groups() {}
 
 fn share_sums() {
     for (var i = 0u; i < SUMS; i++) {
-        let first = partial_at(own_split() * TEAM + thread % TEAM, i / WIDTH, own_column(i % WIDTH));
+        let first = partial_at(own_split() * LANE_GROUP + thread % LANE_GROUP, i / WIDTH, own_column(i % WIDTH));
         for (var column = 0u; column < 4u; column++) { partials[first + column] = tile_sums[i][column]; }
     }
 }

@@ -2,7 +2,7 @@
 //
 // A workgroup's threads split its products (`scalar_tile` or `matrix_tile`) and leave PARTS partial
 // sums in shared memory. Then one thread for each cell, which is a row and a unit, adds those and
-// finishes the step. The messages are multiplied a slab of packets at a time, which `put_slab` and `slab_barrier` move
+// finishes the step. The messages are multiplied a k-tile of vectors at a time, which `put_k_tile` and `k_tile_barrier` move
 // from the threads that received it to those that need it.
 
 #import rnn/messages
@@ -14,8 +14,8 @@
 
 override ROWS: u32;
 override TILE_UNITS: u32;
-// The slabs of weights that are in registers at one time.
-override HELD_SLABS: u32;
+// The k-tiles of weights that are in registers at one time.
+override HELD_K_TILES: u32;
 // The rows of one gate in `weights`.
 override WEIGHT_UNITS: u32;
 
@@ -67,20 +67,20 @@ fn load_cells(step: u32, corner: vec2u, with_carried: bool) {
     }
 }
 
-// The row and the packet that a thread takes in its `i`th turn, where so many `members` share rows of `packets`.
-fn dealt_packet(i: u32, members: u32, packets: u32) -> vec2u {
+// The row and the vector that a thread takes in its `i`th turn, where so many `members` share rows of `vectors`.
+fn dealt_vector(i: u32, members: u32, vectors: u32) -> vec2u {
     let member = thread % members;
-    if members % packets == 0u { return vec2u(member / packets + i * (members / packets), member % packets); }
-    return vec2u((i * members + member) / packets, (i * members + member) % packets);
+    if members % vectors == 0u { return vec2u(member / vectors + i * (members / vectors), member % vectors); }
+    return vec2u((i * members + member) / vectors, (i * members + member) % vectors);
 }
 
-fn put_slab(slab: u32) {
-    if slab > 0u { slab_barrier(); }
+fn put_k_tile(k_tile: u32) {
+    if k_tile > 0u { k_tile_barrier(); }
     share_received();
 }
 
 fn hold_all_weights(corner: vec2u) {
-    for (var slab = 0u; slab < HELD_SLABS; slab++) { load_weights(corner.y, slab, slab); }
+    for (var k_tile = 0u; k_tile < HELD_K_TILES; k_tile++) { load_weights(corner.y, k_tile, k_tile); }
 }
 
 fn gather_sums() {

@@ -1,7 +1,7 @@
 // One step of a layer with its input projection, in a single dispatch: for streams.
 //
 // A workgroup takes some units of a row, or all. It copies the input and the old hidden state to shared
-// memory first, so with all units the new state may overwrite the old one. Then a team takes a unit,
+// memory first, so with all units the new state may overwrite the old one. Then a lane group takes a unit,
 // with all its gates.
 
 #aliased
@@ -9,7 +9,7 @@
 #import common/operands_in name=x upper=X slot=0
 #import common/operands_in name=bias_ih upper=BIAS_IH slot=3
 #import common/operands_in name=bias_hh upper=BIAS_HH slot=4
-#import common/team
+#import common/lane_group
 #import rnn/cell
 #import rnn/matrix_row name=weight_ih upper=WEIGHT_IH slot=1 width=INPUTS first=0u
 #import rnn/matrix_row name=weight_hh upper=WEIGHT_HH slot=2 width=UNITS first=INPUT_QUADS
@@ -62,24 +62,24 @@ fn load_vector(row: u32) {
 // A gate's product with the input and its product with the hidden state, each with its bias.
 fn products(gate_row: u32) -> vec2f {
     var biases = vec2u();
-    if thread % TEAM == 0u && given(params.bias_ih_at) { biases.x = word_of_bias_ih(gate_row); }
-    if thread % TEAM == 0u && given(params.bias_hh_at) { biases.y = word_of_bias_hh(gate_row); }
+    if thread % LANE_GROUP == 0u && given(params.bias_ih_at) { biases.x = word_of_bias_ih(gate_row); }
+    if thread % LANE_GROUP == 0u && given(params.bias_hh_at) { biases.y = word_of_bias_hh(gate_row); }
     var sums = vec2f(times_weight_ih(gate_row), times_weight_hh(gate_row));
     sums += vec2f(widen_bias_ih(biases.x, gate_row), widen_bias_hh(biases.y, gate_row));
-    return bitcast<vec2f>(team_reduce(SUM, bitcast<vec2u>(sums)));
+    return bitcast<vec2f>(lane_group_reduce(SUM, bitcast<vec2u>(sums)));
 }
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    let group = join_team(id) / (THREADS / TEAM);
+fn main(id: LaneGroupInvocation) {
+    let group = join_lane_group(id) / (THREADS / LANE_GROUP);
     let row_groups = div_ceil(UNITS, params.group_units);
     let row = group / row_groups;
     load_vector(row);
-    for (var done = 0u; done < params.group_units; done += THREADS / TEAM) {
+    for (var done = 0u; done < params.group_units; done += THREADS / LANE_GROUP) {
         let first = group % row_groups * params.group_units + done;
-        let unit = min(first + thread / TEAM, UNITS - 1u);
+        let unit = min(first + thread / LANE_GROUP, UNITS - 1u);
         let at = row * UNITS + unit;
-        let leads = thread == (unit - first) * TEAM;
+        let leads = thread == (unit - first) * LANE_GROUP;
         var before = Unit(element(4u * INPUT_QUADS + unit), 0.0, vec4f(), vec4f());
         if leads && given(params.first_cell_at) { before.cell = first_cell[params.first_cell_at + at]; }
         for (var i = 0u; i < PEEPHOLES; i++) {

@@ -1,4 +1,4 @@
-// Scans each row of [rows, width] in a single pass. A short row is one team's tile. A long row has
+// Scans each row of [rows, width] in a single pass. A short row is one lane group's tile. A long row has
 // a workgroup for each tile, which looks back for the total before it.
 
 #import common/quads_out name=y slot=1
@@ -24,12 +24,12 @@ struct Params {
 var<immediate> params: Params;
 
 @compute @workgroup_size(THREADS)
-fn main(id: TeamInvocation) {
-    var index = join_team(id);
+fn main(id: LaneGroupInvocation) {
+    var index = join_lane_group(id);
     if TILING == BY_TICKET {
         var ticket = 0u;
         if thread == 0u { ticket = atomicAdd(&totals[0], 1u); }
-        index = team_reduce(INTEGER_SUM, vec2u(ticket)).x;
+        index = lane_group_reduce(INTEGER_SUM, vec2u(ticket)).x;
     }
     if TILING != ONE_TILE && index >= params.rows * params.tiles { return; }
     if TILING == LAST_FIRST { index = params.rows * params.tiles - 1u - index; }
@@ -45,7 +45,7 @@ fn main(id: TeamInvocation) {
         own = join(own, held[i][3]);
     }
     if TILING != ONE_TILE {
-        own = team_total(own);
+        own = lane_group_total(own);
         publish(row, tile, own);
     }
 

@@ -1,5 +1,4 @@
-// h[t] = a[t] h[t - 1] + b[t], for each column of a walk. The views are y, a, b, the first states, the
-// factors of summaries, and the first step.
+// h[t] = a[t] h[t - 1] + b[t], for each column of a walk.
 //
 // A stretch of steps is again a factor and a term. SPLITS threads take RUN steps each, scan their
 // stretches in shared memory, and then take their steps again from the right state, so all is read once.
@@ -14,6 +13,12 @@
 #import common/views
 
 const THREADS = 256u;
+const Y_VIEW = 0u;
+const A_VIEW = 1u;
+const B_VIEW = 2u;
+const FIRST_STATES = 3u;
+const FACTORS = 4u;
+const FIRST_STEP = 5u;
 const VIEWS = 6u;
 
 // The kernel's words: the strides of y, a and b in time come first.
@@ -81,11 +86,14 @@ fn scan_tile(thread: u32, split: u32, own: Stretch) {
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     let split = id.thread / ADJACENT % SPLITS;
-    let column = flat_group(id.group, id.groups) * (THREADS / SPLITS) + id.thread / (ADJACENT * SPLITS) * ADJACENT + id.thread % ADJACENT;
+    let first_of_group = flat_group(id.group, id.groups) * (THREADS / SPLITS);
+    let first_of_neighbours = id.thread / (ADJACENT * SPLITS) * ADJACENT;
+    let column = first_of_group + first_of_neighbours + id.thread % ADJACENT;
     walk_to(column);
-    let end = select(0u, min(own_word(VIEWS, CHUNK), own_word(VIEWS, STEPS) - offset_in(5u)), column < params.count);
+    let steps_left = own_word(VIEWS, STEPS) - offset_in(FIRST_STEP);
+    let end = select(0u, min(own_word(VIEWS, CHUNK), steps_left), column < params.count);
     var whole = no_steps();
-    if given(params.first_at) && end > 0u { whole.term = as_float(FIRST_TYPE, load_first(FIRST_TYPE, offset_in(3u))); }
+    if given(params.first_at) && end > 0u { whole.term = as_float(FIRST_TYPE, load_first(FIRST_TYPE, offset_in(FIRST_STATES))); }
 
     for (var tile = 0u; tile < own_word(VIEWS, CHUNK); tile += SPLITS * RUN) {
         let start = tile + split * RUN;
@@ -95,7 +103,7 @@ fn main(id: Invocation) {
         if start < end {
             for (var i = 0u; i < RUN; i++) {
                 let step = min(start + i, end - 1u);
-                loaded[i] = vec4u(load_a(A_TYPE, at_step(1u, step)), load_b(B_TYPE, at_step(2u, step)));
+                loaded[i] = vec4u(load_a(A_TYPE, at_step(A_VIEW, step)), load_b(B_TYPE, at_step(B_VIEW, step)));
             }
         }
         var own = no_steps();
@@ -108,11 +116,11 @@ fn main(id: Invocation) {
         whole = joined(whole, stretches[id.thread + (SPLITS - 1u - split) * ADJACENT]);
         for (var i = 0u; i < RUN; i++) {
             state = stepped(loaded[i].xy, loaded[i].zw, state);
-            if !SUMMARISES && start + i < end { store_y(Y_TYPE, at_step(0u, start + i), vec2u(float_bits(Y_TYPE, state), 0u)); }
+            if !SUMMARISES && start + i < end { store_y(Y_TYPE, at_step(Y_VIEW, start + i), vec2u(float_bits(Y_TYPE, state), 0u)); }
         }
     }
     if SUMMARISES && given(params.factors_at) && split == 0u && end > 0u {
-        factors[params.factors_at + offset_in(4u)] = whole.factor;
-        store_y(F32, offset_in(0u), vec2u(bitcast<u32>(whole.term), 0u));
+        factors[params.factors_at + offset_in(FACTORS)] = whole.factor;
+        store_y(F32, offset_in(Y_VIEW), vec2u(bitcast<u32>(whole.term), 0u));
     }
 }

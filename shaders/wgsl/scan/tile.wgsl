@@ -1,7 +1,7 @@
-// A tile of a row in a team's registers, in the order of the scan.
+// A tile of a row in a lane group's registers, in the order of the scan.
 
 #import common/quads_in name=x slot=0
-#import common/team
+#import common/lane_group
 #import scan/monoid
 
 override THREADS: u32;
@@ -26,14 +26,14 @@ fn run_scan(value: Total) -> Prefix {
     return Prefix(before, subgroupShuffle(through, thread % LANES | (RUN - 1u)));
 }
 
-// All that the team's earlier runs hold.
+// All that the lane group's earlier runs hold.
 fn before_run(total: Total) -> Total {
     var before = neutral();
-    if TEAM > RUN {
+    if LANE_GROUP > RUN {
         if thread % RUN == 0u { run_totals[thread / RUN] = total; }
         workgroupBarrier();
-        for (var run = 0u; run < TEAM / RUN - 1u; run++) {
-            let other = thread / TEAM * (TEAM / RUN) + run;
+        for (var run = 0u; run < LANE_GROUP / RUN - 1u; run++) {
+            let other = thread / LANE_GROUP * (LANE_GROUP / RUN) + run;
             if other < thread / RUN { before = join(before, run_totals[other]); }
         }
         workgroupBarrier();
@@ -41,9 +41,9 @@ fn before_run(total: Total) -> Total {
     return before;
 }
 #else
-override RUN = TEAM;
+override RUN = LANE_GROUP;
 
-// Scans one value a thread along the team.
+// Scans one value a thread along the lane group.
 fn run_scan(value: Total) -> Prefix {
     exchange[thread] = value;
     workgroupBarrier();
@@ -67,8 +67,8 @@ fn before_run(total: Total) -> Total { return neutral(); }
 
 // A run of threads owns a stretch of the tile, and goes through it QUADS times side by side.
 fn columns(row: u32, tile: u32, i: u32) -> Quad {
-    let member = thread % TEAM;
-    let index = tile * TEAM * QUADS + (member / RUN * QUADS + i) * RUN + member % RUN;
+    let member = thread % LANE_GROUP;
+    let index = tile * LANE_GROUP * QUADS + (member / RUN * QUADS + i) * RUN + member % RUN;
     var quad = only_if(neighbours(index, params.width), row < params.rows);
     if REVERSE { quad.at = params.width - 1u - select(quad.at, quad.at.wzyx, WIDE); }
     return quad;

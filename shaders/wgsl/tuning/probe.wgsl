@@ -8,9 +8,9 @@ const TRIP = 4u;
 
 // Of each thread in a turn.
 const MULTIPLY_ADDS = 128u;
-const PACKETS_READ = 4u;
+const VECTORS_READ = 4u;
 // In `zeros`: more than a core's own cache holds, and less than the one that all share.
-const PACKETS = 65536u;
+const VECTORS = 65536u;
 
 override KIND: u32;
 override THREADS: u32;
@@ -39,15 +39,15 @@ fn multiply(thread: u32) -> u32 {
 // Each address is in another line of the cache, and waits for the load before it.
 fn chase() -> u32 {
     var at = 0u;
-    for (var turn = 0u; turn < params.turns; turn++) { at = (at + 8u * 1031u + zeros[at].x) % PACKETS; }
+    for (var turn = 0u; turn < params.turns; turn++) { at = (at + 8u * 1031u + zeros[at].x) % VECTORS; }
     return at % 8u;
 }
 
 fn read_all(group: u32, thread: u32) -> u32 {
     var all = vec4u();
     for (var turn = 0u; turn < params.turns; turn++) {
-        for (var i = 0u; i < PACKETS_READ; i++) {
-            all |= zeros[(((turn + group) * PACKETS_READ + i) * THREADS + thread) % PACKETS];
+        for (var i = 0u; i < VECTORS_READ; i++) {
+            all |= zeros[(((turn + group) * VECTORS_READ + i) * THREADS + thread) % VECTORS];
         }
     }
     return all.x | all.y | all.z | all.w;

@@ -2,14 +2,14 @@
 
 mod layout;
 mod memory;
-mod packets;
 mod rounding;
 mod specialise;
 mod unroll;
+mod vectors;
 
-pub use packets::{StandIn, stand_ins};
 use rspirv::dr::{Instruction, Module, Operand};
 use rspirv::spirv::{Decoration, Op, Word};
+pub use vectors::{StandIn, stand_ins};
 
 pub fn apply(module: &mut Module, override_count: u32, aliased: bool, stand_ins: &[StandIn]) {
     layout::strip_from_opaque_memory(module);

@@ -121,7 +121,7 @@ fn count_targets(
             first_row: piece.range(0).start,
             rows: targets.len(),
             classes,
-            team: 256,
+            lane_group: 256,
             subgroups: lanes.is_some(),
             lanes: lanes.unwrap_or(1),
         };

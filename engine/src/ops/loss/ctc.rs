@@ -203,10 +203,11 @@ impl Lattice {
         let ends = self.sweep(rec, chunks, true)?;
         for ((chunk, beginnings), ends) in chunks.iter().zip(&beginnings).zip(ends.iter().rev()) {
             let ([steps, batch], lanes) = (chunk.shape(), rec.capabilities().subgroup_size);
-            let ([labels, rows, totals, d_losses], team) =
+            let ([labels, rows, totals, d_losses], lane_group) =
                 (&self.of_rows(chunk, &self.d_losses)?, 32);
-            // A long row takes a team that is large enough for a driver that caps the turns of loops.
-            let team = if self.logs.shape()[2] > 1024 { gradient::THREADS } else { team };
+            // A long row takes a lane group that is large enough for a driver that caps the turns of loops.
+            let lane_group =
+                if self.logs.shape()[2] > 1024 { gradient::THREADS } else { lane_group };
             let kernel = gradient::Kernel {
                 logs: &chunk.of(&self.logs)?,
                 logs_pitch: self.logs.strides()[0] as usize,
@@ -224,11 +225,11 @@ impl Lattice {
                 width: labels.shape()[1],
                 classes: self.logs.shape()[2],
                 blank: self.blank,
-                team,
+                lane_group,
                 subgroups: lanes.is_some(),
                 lanes: lanes.unwrap_or(1),
             };
-            rec.launch(kernel, Grid::items(steps * batch, gradient::THREADS / team))?;
+            rec.launch(kernel, Grid::items(steps * batch, gradient::THREADS / lane_group))?;
         }
         Ok(())
     }

@@ -95,20 +95,26 @@ impl Loss<'_> {
         let d_loss = op.read_scalar("d_loss", self.d_loss)?.with_axes(&[]);
         op.output("loss", loss)?.floats()?.single()?;
 
-        let [_, _, scale, mask, mask_total] = Expression::inputs();
-        let mut inputs = vec![x.clone(), target.clone(), d_loss];
-        let (mut weight, mut total) = (Expression::from(true), Expression::from(x.len() as f32));
-        if let Some(own) = self.mask {
-            let sum = reduced(op, Reduction::Sum, own, &vec![1; own.shape().len()])?.with_axes(&[]);
-            inputs.extend([own.clone(), sum]);
-            (weight, total) = (mask, mask_total * (x.len() / own.len().max(1)) as f32);
-        }
-        let weighted = |value: Expression| weight.select(value * &weight / &total, 0.0);
-        let inputs = &Vec::from_iter(&inputs);
+        let mask_sum = self.mask.map(|mask| {
+            reduced(op, Reduction::Sum, mask, &vec![1; mask.shape().len()])
+                .map(|sum| sum.with_axes(&[]))
+        });
+        let mask_sum = mask_sum.transpose()?;
+        let total_weight = |mask_sum: Expression| match self.mask {
+            Some(mask) => mask_sum * (x.len() / mask.len().max(1)) as f32,
+            None => (x.len() as f32).into(),
+        };
+
+        let inputs = [x, target, &d_loss].into_iter().chain(self.mask).chain(&mask_sum);
+        let inputs = &Vec::from_iter(inputs);
+        let [_, _, scale, mask, sum_of_mask] = Expression::inputs();
+        let weight = self.mask.map_or(true.into(), |_| mask);
         let terms = weight.select(term * &weight, 0.0).computed(op, inputs, DType::F32, shape)?;
         let sum = &reduced(op, Reduction::Sum, &terms, &ones)?.with_axes(&[]);
-        weighted(slope * scale).record_as_gradient(op, inputs, shape, ("d_x", d_x, shape))?;
-        let of_sums = [sum, sum, sum, sum, inputs.get(4).unwrap_or(&sum)];
-        (Expression::input(0) / total).record(op, &of_sums, loss)
+        let gradient = weight.select(slope * scale * &weight / total_weight(sum_of_mask), 0.0);
+        gradient.record_as_gradient(op, inputs, shape, ("d_x", d_x, shape))?;
+
+        let mean = Expression::input(0) / total_weight(Expression::input(1));
+        mean.record(op, &Vec::from_iter([sum].into_iter().chain(&mask_sum)), loss)
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::contraction::Teams;
+use super::contraction::LaneGroups;
 use super::plan::{FOUND, Plan, Sizes};
 use super::{Matmul, matmul};
-use crate::architecture::{Prices, ProductTile};
+use crate::architecture::{CostModel, ProductTile};
 use crate::kernel::memo::{Machine, worth_timing};
 use crate::ops::{Conv, Window, conv};
 use crate::{Capabilities, DType, Device, Recorder, Result};
@@ -33,7 +33,7 @@ const SIZES: [[usize; 3]; 15] = [
 /// Of the convolutions that stand for products whose operands are gathered.
 const TAPS: usize = 3;
 
-/// A product with a plan, or with none if teams compute it.
+/// A product with a plan, or with none if lane groups compute it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Product {
     side: Option<usize>,
@@ -71,15 +71,15 @@ impl Product {
         let plans = Plan::candidates(&machine, side, sizes)
             .filter(|plan| 16 * plan.splits * mnk[0] * mnk[1] < capabilities.binding_bytes);
         let plans = worth_timing(plans.collect(), |plan| plan.cycles.unwrap_or(0));
-        let has_teams = is_gathered && mnk.iter().product::<usize>() < 1 << 28;
-        let plans = plans.into_iter().map(Some).chain(has_teams.then_some(None));
+        let has_lane_groups = is_gathered && mnk.iter().product::<usize>() < 1 << 28;
+        let plans = plans.into_iter().map(Some).chain(has_lane_groups.then_some(None));
         Ok(plans.map(|plan| Self { side, sizes, plan }).collect())
     }
 
     pub fn record(&self, rec: &mut Recorder, count: usize) -> Result<()> {
         let Self { side, sizes, plan } = *self;
         let device = rec.capabilities();
-        // Teams take a product if they are cheaper than its plan.
+        // Lane groups take a product if they are cheaper than its plan.
         let cycles = Some(if plan.is_some() { 0 } else { usize::MAX });
         let mut plan = plan.unwrap_or_else(|| Plan::new(device, side, sizes));
         plan.cycles = cycles;
@@ -109,20 +109,20 @@ impl Product {
         Some((format!("{gathering}{kind} {workers:?} {blocks:?} {depth}"), [speed, wait]))
     }
 
-    /// With the dispatch, which prices leave out, since all plans have one.
+    /// With the dispatch, which estimates leave out, since all plans have one.
     pub fn cycles(
         &self,
         device: &Capabilities,
-        prices: &Prices,
+        model: &CostModel,
         tiles: &BTreeMap<String, [usize; 2]>,
     ) -> usize {
         device.architecture.costs.dispatch
             + match self.plan.zip(self.tile()) {
                 Some((mut plan, (name, _))) => {
                     [plan.tile.speed, plan.tile.wait] = tiles[&name];
-                    plan.price(&device.into(), prices, self.side, self.sizes)
+                    plan.cost(&device.into(), model, self.side, self.sizes)
                 }
-                None => Teams::new(device, prices, self.sizes).cycles,
+                None => LaneGroups::new(device, model, self.sizes).cycles,
             }
     }
 }

@@ -85,7 +85,7 @@ impl Product<'_> {
     }
 }
 
-/// Whether a binding holds an operand of `[m or n, k]`, and also its copy in f16 packets.
+/// Whether a binding holds an operand of `[m or n, k]`, and also its copy in f16 vectors.
 pub(super) fn fits(rec: &Recorder, operand: &Tensor) -> bool {
     let width = operand.shape()[usize::from(runs_along_k(operand))].max(1);
     let packed_bytes = operand.len() / width * 2 * width.next_multiple_of(8);

@@ -1,4 +1,4 @@
-//! Operands whose lines of memory are whole packets of 16 bytes, which is what kernels read fastest.
+//! Operands whose lines of memory are whole vectors of 16 bytes, which is what kernels read fastest.
 
 use vkseq_shaders::matmul::lines as kernel;
 
@@ -8,18 +8,18 @@ use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
 /// A float matrix in a type, with aligned rows that are padded with zeros. It is `matrix` if that is so already.
-pub(in crate::ops) fn in_packets(
+pub(in crate::ops) fn in_vectors(
     rec: &mut Recorder,
     matrix: &Tensor,
     dtype: DType,
 ) -> Result<Tensor> {
-    let (per_packet, is_forward) = (16 / dtype.size(), matrix.strides()[0] >= 0);
-    if matrix.dtype() == dtype && matrix.is_aligned_to(per_packet) && is_forward {
+    let (per_vector, is_forward) = (16 / dtype.size(), matrix.strides()[0] >= 0);
+    if matrix.dtype() == dtype && matrix.is_aligned_to(per_vector) && is_forward {
         return Ok(matrix.clone());
     }
     let [lines, width] = [matrix.shape()[0], matrix.shape()[1]];
-    let shape = [lines, width.next_multiple_of(per_packet)];
-    derived(rec, matrix, ("rows in packets", dtype, &shape), |rec, packed| {
+    let shape = [lines, width.next_multiple_of(per_vector)];
+    derived(rec, matrix, ("rows in vectors", dtype, &shape), |rec, packed| {
         let has_lines = matrix.strides()[1] == 1 && is_forward;
         let has_type = dtype == DType::F32 || rec.capabilities().f16;
         if !has_lines || !has_type || !rec.can_bind(matrix) || !rec.can_bind(packed) {

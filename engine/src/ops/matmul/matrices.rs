@@ -4,7 +4,7 @@ use vkseq_shaders::matmul::matrices;
 
 use super::plan::{Plan, Sizes};
 use super::tiled::sum_splits;
-use super::{Product, in_packets, runs_along_k};
+use super::{Product, in_vectors, runs_along_k};
 use crate::kernel::copy::{Write, record_copy};
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -45,8 +45,8 @@ pub(super) fn record(
         c: &target,
         bias: product.bias,
         needed: product.needed(),
-        a_pitch: a.strides()[0] as usize / matrices::PER_PACKET,
-        b_pitch: b.strides()[0] as usize / matrices::PER_PACKET,
+        a_pitch: a.strides()[0] as usize / matrices::PER_VECTOR,
+        b_pitch: b.strides()[0] as usize / matrices::PER_VECTOR,
         c_row_stride: target.strides()[0] as usize,
         bias_is_half: product.bias.is_some_and(|bias| bias.dtype() == DType::F16),
         c_is_half: target.dtype() == DType::F16,
@@ -67,9 +67,9 @@ pub(super) fn record(
     }
 }
 
-/// An operand of `[m or n, k]` as f16 lines of whole packets, and whether they run along k.
+/// An operand of `[m or n, k]` as f16 lines of whole vectors, and whether they run along k.
 fn as_lines(rec: &mut Recorder, operand: &Tensor) -> Result<(Tensor, bool)> {
     let along_k = runs_along_k(operand);
     let lines = if along_k { operand.clone() } else { operand.transpose(0, 1)? };
-    Ok((in_packets(rec, &lines, DType::F16)?, along_k))
+    Ok((in_vectors(rec, &lines, DType::F16)?, along_k))
 }

@@ -12,7 +12,7 @@ mod plan;
 mod thin;
 mod tiled;
 
-pub(super) use lines::in_packets;
+pub(super) use lines::in_vectors;
 pub(super) use plan::{Plan, Sizes};
 use vkseq_shaders::matmul::needed;
 
@@ -242,7 +242,7 @@ pub(super) fn converted_once(
         && rec.can_bind(matrix)
         && rec.capabilities().cooperative_matrix.is_some()
         && matrix.is_aligned_to(8);
-    if is_converted { in_packets(rec, matrix, DType::F16) } else { Ok(matrix.clone()) }
+    if is_converted { in_vectors(rec, matrix, DType::F16) } else { Ok(matrix.clone()) }
 }
 
 /// Whether the memory of an operand of `[m or n, k]` runs along k. The stride of an axis with one

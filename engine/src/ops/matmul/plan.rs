@@ -1,16 +1,16 @@
 //! Chooses the tile of a product, and whether to split its inner axis (split-K).
 //!
-//! Each choice is priced by a cost model of one core's time.
+//! Each choice is rated by a cost model of one core's time.
 
 use vkseq_shaders::matmul::{matrix_tile, scalar_tile};
 
-use crate::architecture::{Prices, ProductTile as Tile};
+use crate::architecture::{CostModel, ProductTile as Tile};
 use crate::kernel::memo::{Machine, Memo};
 use crate::{Architecture, Capabilities};
 
 pub(super) static FOUND: Memo<(Machine, Option<usize>, Sizes), Plan> = Memo::new();
 
-// Where no other fits, or the compiler is slow. They have no price.
+// Where no other fits, or the compiler is slow. They have no cost.
 const SMALL_SCALAR_TILE: Tile =
     Tile { workers: [4, 8], blocks: [2, 1], depth: 8, speed: 1, wait: 0 };
 // Each thread gathers few elements for it, and so keeps few addresses.
@@ -25,10 +25,10 @@ pub(in crate::ops) struct Plan {
     pub(super) tile: Tile,
     /// The tile's rows and columns.
     pub size: [usize; 2],
-    slabs: usize,
+    k_tiles: usize,
     pub k_per_split: usize,
     pub splits: usize,
-    /// Its price, where the tile has one.
+    /// Its cost, where the tile has one.
     pub cycles: Option<usize>,
 }
 
@@ -71,7 +71,7 @@ impl Plan {
         })
     }
 
-    /// All that fit the device, each with its price.
+    /// All that fit the device, each with its cost.
     pub(super) fn candidates(
         device: &Machine,
         side: Option<usize>,
@@ -80,16 +80,13 @@ impl Plan {
         let (k, architecture) = (sizes.mnk[2], &device.architecture);
         let splits =
             if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
-        let prices = Prices::new(&architecture.costs);
-        Tile::priced(architecture.costs, side.is_some(), sizes.is_gathered)
+        let model = CostModel::new(&architecture.costs);
+        Tile::with_costs(architecture.costs, side.is_some(), sizes.is_gathered)
             .filter(move |tile| tile.fits(device, side, sizes))
             .flat_map(move |tile| {
                 splits.iter().map(move |&splits| Self::with(device, side, tile, k, splits))
             })
-            .map(move |plan| Self {
-                cycles: Some(plan.price(device, &prices, side, sizes)),
-                ..plan
-            })
+            .map(move |plan| Self { cycles: Some(plan.cost(device, &model, side, sizes)), ..plan })
     }
 
     fn with(device: &Machine, side: Option<usize>, tile: Tile, k: usize, splits: usize) -> Self {
@@ -99,14 +96,14 @@ impl Plan {
         Self {
             tile,
             size: tile.size(side),
-            slabs: if tile.shared_bytes(side, 2) <= device.shared_bytes { 2 } else { 1 },
+            k_tiles: if tile.shared_bytes(side, 2) <= device.shared_bytes { 2 } else { 1 },
             k_per_split,
             splits: k.div_ceil(k_per_split).max(1),
             cycles: None,
         }
     }
 
-    /// For f16 operands that both run along k, where a shallow slab reads only halves of the cache's
+    /// For f16 operands that both run along k, where a shallow k-tile reads only halves of the cache's
     /// lines. A deep one waits longer, which pays only where the product crowds the device or
     /// its operands outgrow the cache.
     pub fn deepened(self, device: &Capabilities, side: usize, sizes: Sizes) -> Self {
@@ -143,11 +140,11 @@ impl Plan {
             blocks_down,
             blocks_across,
             depth,
-            slabs: self.slabs,
+            k_tiles: self.k_tiles,
         }
     }
 
-    /// `along_k` says of both operands whether the lines of their slabs run along k.
+    /// `along_k` says of both operands whether the lines of their k-tiles run along k.
     pub fn matrix_tile(
         &self,
         device: &Capabilities,
@@ -163,7 +160,7 @@ impl Plan {
             down,
             across,
             depth,
-            slabs: self.slabs,
+            k_tiles: self.k_tiles,
             a_along_k: along_k[0].into(),
             b_along_k: along_k[1].into(),
             lanes: device.subgroup_size.unwrap_or(1),
@@ -171,10 +168,10 @@ impl Plan {
         }
     }
 
-    pub(super) fn price(
+    pub(super) fn cost(
         &self,
         device: &Machine,
-        price: &Prices,
+        model: &CostModel,
         side: Option<usize>,
         Sizes { mnk: [m, n, _], groups, beside, .. }: Sizes,
     ) -> usize {
@@ -188,13 +185,13 @@ impl Plan {
             () if side.is_some() && tiles > 2 * cores => tiles.next_multiple_of(2 * cores),
             () => tiles.next_multiple_of(cores),
         };
-        let storing = price.storing[usize::from(side.is_some())];
+        let storing = model.storing[usize::from(side.is_some())];
         let arithmetic =
             busy * rows * columns * (self.k_per_split + storing) / (cores * self.tile.speed);
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
         // In company, the sum also waits for the last of the others.
-        let summing = price.split * (2 + beside.min(1)) / 2
-            + 8 * products * m * n * self.splits * price.split_sums / (1024 * cores);
+        let summing = model.split * (2 + beside.min(1)) / 2
+            + 8 * products * m * n * self.splits * model.split_sums / (1024 * cores);
         arithmetic.max(waiting)
             + arithmetic.min(waiting) / 5
             + if self.splits > 1 { summing } else { 0 }
@@ -216,7 +213,7 @@ impl Tile {
                 <= architecture.registers_of(threads)
     }
 
-    /// Of each thread: its sums, its operands, and its part of the next slab.
+    /// Of each thread: its sums, its operands, and its part of the next k-tile.
     fn registers(
         &self,
         architecture: &Architecture,
@@ -226,27 +223,27 @@ impl Tile {
     ) -> usize {
         const ADDRESSES: usize = 24;
         let ([rows, columns], [down, across]) = (self.size(side), self.blocks);
-        let (sums, slab) = (rows * columns / threads, (rows + columns) * self.depth);
+        let (sums, k_tile) = (rows * columns / threads, (rows + columns) * self.depth);
         let gathering =
-            if is_gathered { architecture.overheads.gathered * slab / threads } else { 0 };
+            if is_gathered { architecture.overheads.gathered * k_tile / threads } else { 0 };
         ADDRESSES
             + gathering
             + match side {
                 // Compilers fetch operands ahead, about as many as there are sums.
-                None => 2 * sums + 16 * slab.div_ceil(16 * threads),
+                None => 2 * sums + 16 * k_tile.div_ceil(16 * threads),
                 Some(_) => {
                     let operand = architecture.overheads.operand * sums / (2 * down * across);
-                    sums + operand * (down + across) + slab / (2 * threads)
+                    sums + operand * (down + across) + k_tile / (2 * threads)
                 }
             }
     }
 
-    fn shared_bytes(&self, side: Option<usize>, slabs: usize) -> usize {
+    fn shared_bytes(&self, side: Option<usize>, k_tiles: usize) -> usize {
         let [rows, columns] = self.size(side);
-        let Some(side) = side else { return slabs * 4 * self.depth * (rows + columns + 4) };
+        let Some(side) = side else { return k_tiles * 4 * self.depth * (rows + columns + 4) };
         // With the padding of the worse orientation.
         let operand = |extent: usize| 2 * extent * self.depth + 16 * extent.max(self.depth);
         let bands = self.workers[0] * self.workers[1] * side * 4 * (self.blocks[1] * side + 8);
-        bands.max(slabs * (operand(rows) + operand(columns)))
+        bands.max(k_tiles * (operand(rows) + operand(columns)))
     }
 }

@@ -2,12 +2,12 @@
 
 use vkseq_shaders::matmul::thin;
 
-use super::{Product, in_packets, runs_along_k};
+use super::{Product, in_vectors, runs_along_k};
 use crate::kernel::copy::Write;
 use crate::record::Grid;
 use crate::{Architecture, DType, Recorder, Result, Tensor};
 
-/// Past this a tile reads less, since a team reads all rows for each column.
+/// Past this a tile reads less, since a lane group reads all rows for each column.
 const MOST_ROWS: usize = 8;
 /// Past this the inner axis is better split among workgroups.
 const MOST_DEPTH: usize = 1 << 15;
@@ -37,18 +37,18 @@ pub(super) fn record(
         return Ok(false);
     }
     if b.is_frozen() && !runs_along_k(&b) {
-        b = in_packets(rec, &b, b.dtype())?.slice(1, ..k)?;
+        b = in_vectors(rec, &b, b.dtype())?.slice(1, ..k)?;
     }
     let (device, quads) = (rec.capabilities(), k.div_ceil(4).max(1));
-    let Architecture { largest_team, loads_in_flight, .. } = device.architecture;
+    let Architecture { largest_lane_group, loads_in_flight, .. } = device.architecture;
     let (threads, in_flight) =
-        (largest_team.max(64), loads_in_flight.div_ceil(if m <= 2 { 1 } else { 2 }));
+        (largest_lane_group.max(64), loads_in_flight.div_ceil(if m <= 2 { 1 } else { 2 }));
     // A thread loads all its weights at once where it can. A subgroup adds up with no barrier.
-    let team = quads
+    let lane_group = quads
         .div_ceil(in_flight)
         .max(quads.min(32))
         .next_power_of_two()
-        .clamp(MOST_ROWS, largest_team);
+        .clamp(MOST_ROWS, largest_lane_group);
     let kernel = thin::Kernel {
         a: &a,
         a_type: a.dtype().code(),
@@ -69,11 +69,11 @@ pub(super) fn record(
         n,
         k,
         rows: m.next_power_of_two(),
-        in_flight: quads.div_ceil(team).next_power_of_two().min(in_flight),
+        in_flight: quads.div_ceil(lane_group).next_power_of_two().min(in_flight),
         threads,
-        team,
+        lane_group,
         subgroups: device.subgroup_size.is_some(),
         lanes: device.subgroup_size.unwrap_or(1),
     };
-    rec.launch(kernel, Grid::items(n, threads / team)).map(|()| true)
+    rec.launch(kernel, Grid::items(n, threads / lane_group)).map(|()| true)
 }

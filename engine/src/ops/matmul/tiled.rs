@@ -3,7 +3,7 @@
 use vkseq_shaders::matmul::tiled;
 
 use super::plan::{Plan, Sizes};
-use super::{Product, in_packets, runs_along_k};
+use super::{Product, in_vectors, runs_along_k};
 use crate::kernel::copy::Write;
 use crate::ops::reduce::{record_sum, record_sum_to_shape};
 use crate::record::Grid;
@@ -94,5 +94,5 @@ fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor,
     if run == 4 || !(repays || operand.is_frozen()) || !copy_fits {
         return Ok((operand.clone(), along_k, run));
     }
-    Ok((in_packets(rec, lines, DType::F32)?.transpose(0, (!along_k).into())?, along_k, 4))
+    Ok((in_vectors(rec, lines, DType::F32)?.transpose(0, (!along_k).into())?, along_k, 4))
 }

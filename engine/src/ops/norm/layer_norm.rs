@@ -180,11 +180,11 @@ pub fn layer_norm_backward(
     })
 }
 
-/// Enough teams to fill the device, with few enough rows each to keep their loops short.
+/// Enough lane groups to fill the device, with few enough rows each to keep their loops short.
 fn bands(device: &Capabilities, plan: &RowPlan, rows: usize) -> usize {
-    const MOST_ROWS_A_TEAM: usize = 256;
-    (device.threads_to_fill() / (plan.team * plan.pieces))
-        .clamp(rows.div_ceil(MOST_ROWS_A_TEAM), rows)
+    const MOST_ROWS_A_LANE_GROUP: usize = 256;
+    (device.threads_to_fill() / (plan.lane_group * plan.pieces))
+        .clamp(rows.div_ceil(MOST_ROWS_A_LANE_GROUP), rows)
 }
 
 /// What one dispatch binds of the inputs.

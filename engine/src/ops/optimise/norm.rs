@@ -19,13 +19,14 @@ pub(super) fn record(
 ) -> Result<()> {
     let device = rec.capabilities();
     let lanes = device.subgroup_size;
-    let team = device.architecture.largest_team.max(lanes.unwrap_or(1));
+    let lane_group = device.architecture.largest_lane_group.max(lanes.unwrap_or(1));
     let most = if device.bindings < BINDINGS_FOR_SEVERAL { 1 } else { kernel::MOST_TENSORS };
     let in_quads = |tensor: &Tensor| is_wide(tensor.len(), [tensor]);
     let (wide, narrow): (Vec<_>, Vec<_>) = tensors.iter().partition(|tensor| in_quads(tensor));
     let bunches = || wide.chunks(most).chain(narrow.chunks(most));
     let groups = |bunch: &[&Tensor]| {
-        let wanted = bunch.iter().map(|tensor| tensor.len().div_ceil(4 * team * kernel::IN_FLIGHT));
+        let wanted =
+            bunch.iter().map(|tensor| tensor.len().div_ceil(4 * lane_group * kernel::IN_FLIGHT));
         let all: usize = wanted.map(|groups| groups.min(kernel::MOST_GROUPS)).sum();
         all.next_multiple_of(ALIGNED_GROUPS)
     };
@@ -40,7 +41,7 @@ pub(super) fn record(
             y,
             root,
             loss_scale: loss_scale.filter(|_| root),
-            team,
+            lane_group,
             subgroups: lanes.is_some(),
             lanes: lanes.unwrap_or(1),
         };

@@ -15,7 +15,7 @@ pub(in crate::ops) const MOST_QUADS: usize = 8;
 pub(in crate::ops) struct RowPlan {
     pub rows: usize,
     pub width: usize,
-    pub team: usize,
+    pub lane_group: usize,
     pub threads: usize,
     pub quads: usize,
     pub pieces: usize,
@@ -25,48 +25,48 @@ pub(in crate::ops) struct RowPlan {
 impl RowPlan {
     pub fn new(device: &Capabilities, rows: usize, width: usize, most_quads: usize) -> Self {
         let row_quads = width.div_ceil(4).max(1);
-        let (largest_team, most_quads) = if prefers_small_kernels(device, width) {
+        let (largest_lane_group, most_quads) = if prefers_small_kernels(device, width) {
             (64, most_quads / 4)
         } else {
             // Those are for threads of 256 registers.
             let share = most_quads * device.architecture.registers.next_power_of_two() / 256;
             (device.threads.min(512), share.clamp(1, most_quads))
         };
-        // A subgroup reduces with no barrier, so a team outgrows it only for rows that need more.
+        // A subgroup reduces with no barrier, so a lane group outgrows it only for rows that need more.
         let one_run = row_quads.next_power_of_two().min(device.subgroup_size.unwrap_or(8));
-        let team = row_quads
+        let lane_group = row_quads
             .div_ceil(most_quads.min(2))
             .next_power_of_two()
             .max(one_run)
-            .min(1 << largest_team.ilog2());
-        let quads = row_quads.div_ceil(team).min(most_quads);
-        let pieces = row_quads.div_ceil(team * quads);
+            .min(1 << largest_lane_group.ilog2());
+        let quads = row_quads.div_ceil(lane_group).min(most_quads);
+        let pieces = row_quads.div_ceil(lane_group * quads);
         Self {
             rows,
             width,
-            team,
-            threads: team.max(128),
+            lane_group,
+            threads: lane_group.max(128),
             quads,
             pieces,
             lanes: device.subgroup_size,
         }
     }
 
-    /// For a kernel that keeps little but the row in its registers: twice the team, if that holds a row
+    /// For a kernel that keeps little but the row in its registers: twice the lane group, if that holds a row
     /// whole and so reads it only once.
     pub fn widened(self, device: &Capabilities) -> Self {
         const BESIDES_THE_ROW: usize = 32;
-        let team = 2 * self.team;
+        let lane_group = 2 * self.lane_group;
         let has_registers =
-            4 * self.quads + BESIDES_THE_ROW <= device.architecture.registers_of(team);
+            4 * self.quads + BESIDES_THE_ROW <= device.architecture.registers_of(lane_group);
         if self.pieces != 2
-            || team > device.threads
+            || lane_group > device.threads
             || !has_registers
             || prefers_small_kernels(device, self.width)
         {
             return self;
         }
-        Self { team, threads: team.max(self.threads), pieces: 1, ..self }
+        Self { lane_group, threads: lane_group.max(self.threads), pieces: 1, ..self }
     }
 
     /// The dispatches of a kernel with that many reductions, for each block of rows that fits a binding.
@@ -95,7 +95,7 @@ impl RowPlan {
     }
 
     fn piece_width(&self) -> usize {
-        4 * self.quads * self.team
+        4 * self.quads * self.lane_group
     }
 }
 
@@ -110,11 +110,11 @@ pub(in crate::ops) struct RowPass {
 impl RowPass {
     /// `wide` says whether all the kernel's tensors can be moved in quads.
     pub fn arguments(&self, wide: bool) -> row::Arguments<&Tensor> {
-        let RowPlan { width, team, threads, quads, pieces, lanes, .. } = self.plan;
+        let RowPlan { width, lane_group, threads, quads, pieces, lanes, .. } = self.plan;
         row::Arguments {
             rows: self.rows().len(),
             width,
-            team,
+            lane_group,
             threads,
             quads,
             pieces,
@@ -163,19 +163,19 @@ impl RowPass {
         tensor.map(columns).transpose()
     }
 
-    /// A team for each row.
+    /// A lane group for each row.
     pub fn grid(&self) -> Grid {
         self.grid_of(self.rows().len())
     }
 
-    /// A team for each of so many rows at a time.
+    /// A lane group for each of so many rows at a time.
     pub fn grid_of(&self, rows: usize) -> Grid {
         let [first, end] = self.pieces();
-        Grid::items(rows * (end - first), self.plan.threads / self.plan.team)
+        Grid::items(rows * (end - first), self.plan.threads / self.plan.lane_group)
     }
 }
 
-/// A slow compiler takes many seconds over a large team that holds many quads, which only a very
+/// A slow compiler takes many seconds over a large lane group that holds many quads, which only a very
 /// long row repays.
 pub(in crate::ops) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool {
     device.architecture.compiles_slowly && width <= 1 << 22

@@ -7,7 +7,7 @@ use super::{
     Cell, CellWeights, Recurrence, Recurrent, RecurrentGradients, RecurrentPath, RecurrentPlan,
     RecurrentShape, Saved, recurrent_backward,
 };
-use crate::architecture::Prices;
+use crate::architecture::CostModel;
 use crate::kernel::memo::worth_timing;
 use crate::ops::{Gradient, Precision};
 use crate::{Capabilities, DType, Recorder, Result};
@@ -107,8 +107,8 @@ impl Sweep {
         Ok(())
     }
 
-    pub fn cycles(&self, device: &Capabilities, prices: &Prices) -> usize {
-        self.work.cycles(&device.into(), prices, &self.tiling, 1)
+    pub fn cycles(&self, device: &Capabilities, model: &CostModel) -> usize {
+        self.work.cycles(&device.into(), model, &self.tiling, 1)
     }
 }
 

@@ -57,7 +57,7 @@ impl History {
         Ok(Self { slots: allocate(DType::F32, &[steps + 1, batch, width])?, width, reversed })
     }
 
-    /// For messages, whose rows are read in whole packets or matrices.
+    /// For messages, whose rows are read in whole vectors or matrices.
     pub fn of_messages(
         allocate: &mut Allocate<'_>,
         stack: &Stack,

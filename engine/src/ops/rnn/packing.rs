@@ -7,7 +7,7 @@ use super::stack::Stack;
 use super::tiling::{Path, Tiling, Work};
 use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::kernel::derived::{dense, derived};
-use crate::ops::matmul::in_packets;
+use crate::ops::matmul::in_vectors;
 use crate::{DType, Recorder, Result, Tensor};
 
 /// For each stage that has weights. The backward pass takes them `transposed`.
@@ -34,24 +34,24 @@ fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Re
     if tiling.path == Path::Product {
         let dtype = if work.side.is_some() { DType::F16 } else { DType::F32 };
         // It reads either way round, which spares the backward pass a transposition.
-        let (turned, per_packet) = (matrix.transpose(0, 1)?, 16 / dtype.size());
-        if turned.is_aligned_to(per_packet) && work.incoming.is_multiple_of(per_packet) {
-            return in_packets(rec, &turned, dtype)?.transpose(0, 1);
+        let (turned, per_vector) = (matrix.transpose(0, 1)?, 16 / dtype.size());
+        if turned.is_aligned_to(per_vector) && work.incoming.is_multiple_of(per_vector) {
+            return in_vectors(rec, &turned, dtype)?.transpose(0, 1);
         }
-        return in_packets(rec, matrix, dtype);
+        return in_vectors(rec, matrix, dtype);
     }
     let (gates, incoming) = (work.gates, work.padded_incoming());
     let Some(side) = work.side else {
-        let packets = in_packets(rec, matrix, DType::F32)?;
-        return dense(rec, &packets, DType::F32)?.reshape(&[gates, work.units, incoming]);
+        let vectors = in_vectors(rec, matrix, DType::F32)?;
+        return dense(rec, &vectors, DType::F32)?.reshape(&[gates, work.units, incoming]);
     };
     let matrix = &matrix.reshape(&[gates, work.units, work.incoming])?;
     let mut shape = [gates, work.units.next_multiple_of(tiling.tile_units), incoming];
-    // Weights that are read in every step come faster in whole slabs.
-    let in_slabs = incoming.next_multiple_of(side * tiling.splits * tiling.depth);
-    let fits = 2 * gates * shape[1] * in_slabs <= rec.capabilities().binding_bytes;
+    // Weights that are read in every step come faster in whole k-tiles.
+    let in_k_tiles = incoming.next_multiple_of(side * tiling.splits * tiling.depth);
+    let fits = 2 * gates * shape[1] * in_k_tiles <= rec.capabilities().binding_bytes;
     if !tiling.holds_weights() && fits {
-        shape[2] = in_slabs;
+        shape[2] = in_k_tiles;
     }
     derived(rec, matrix, ("weights in matrices", DType::F16, &shape), |rec, packed| {
         let mut whole = matrix.clone();

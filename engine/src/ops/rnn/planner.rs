@@ -3,7 +3,7 @@
 use super::cell::{Stage, Sums, stages};
 use super::tiling::{Tiling, Work};
 use super::{Recurrent, RecurrentPath, RecurrentShape, SweepPlan};
-use crate::architecture::{Prices, Scheduling};
+use crate::architecture::{CostModel, Scheduling};
 use crate::error::within_limit;
 use crate::ops::Precision;
 use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
@@ -174,7 +174,7 @@ impl Planner<'_> {
             // The output is rounded afterwards.
             None => usize::from(self.shape.f16),
         };
-        dispatches * Prices::new(&self.device.architecture.costs).step_dispatch
+        dispatches * CostModel::new(&self.device.architecture.costs).step_dispatch
     }
 
     /// The sweep and the chunk of layers that run side by side, if that beats one after another.
@@ -182,7 +182,7 @@ impl Planner<'_> {
         let RecurrentShape { steps, layers, .. } = *self.shape;
         // The diagonal takes a chunk longer for each further layer, and pays to start each chunk.
         let (together, start) =
-            (self.sweep(layers)?, Prices::new(&self.device.architecture.costs).chunk);
+            (self.sweep(layers)?, CostModel::new(&self.device.architecture.costs).chunk);
         let ideal = (steps * start / (together.cycles() * (layers - 1))).isqrt().max(1);
         let chunks = steps.div_ceil(ideal).max(1);
         let chunk = steps.div_ceil(chunks);

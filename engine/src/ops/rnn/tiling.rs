@@ -1,10 +1,10 @@
 //! How `rnn/sweep.wgsl` divides a stage's products among workgroups and threads.
 //!
-//! Every tiling that fits the device is priced by the model of `price`, and the cheapest wins.
+//! Every tiling that fits the device is rated by the model of `cost`, and the cheapest wins.
 //! That gives neighbouring sizes neighbouring times, which a table of tuned shapes would not.
 
 use super::RecurrentPath;
-use crate::architecture::{Overheads, Prices};
+use crate::architecture::{CostModel, Overheads};
 use crate::kernel::memo::{Machine, Memo};
 
 pub(super) static FOUND: Memo<(Machine, Work, Path, usize), Option<Tiling>> = Memo::new();
@@ -43,20 +43,20 @@ pub(super) struct Tiling {
     pub path: Path,
     pub rows: usize,
     pub tile_units: usize,
-    pub team: usize,
+    pub lane_group: usize,
     pub splits: usize,
     pub width: usize,
     pub depth: usize,
     pub streamed: usize,
-    pub slabs: usize,
+    pub k_tiles: usize,
     pub ahead: usize,
-    pub teams_finish: bool,
+    pub lane_groups_finish: bool,
     /// Of each group.
     pub tiles: usize,
     pub threads: usize,
     /// Of units, then of rows.
     pub groups: [usize; 2],
-    /// The model's price of a step.
+    /// The model's estimate of a step.
     pub cycles: usize,
 }
 
@@ -74,7 +74,7 @@ impl Tiling {
 
     /// An upper guess at the loop turns of one thread in a step, for drivers that cap them.
     pub fn loop_turns(&self) -> usize {
-        32 * self.tiles * (self.slabs * (1 + self.streamed) + 1)
+        32 * self.tiles * (self.k_tiles * (1 + self.streamed) + 1)
     }
 }
 
@@ -106,7 +106,7 @@ impl Work {
                 self.candidates(device, path, sweeps).into_iter().min_by_key(|own| own.cycles);
             let product =
                 (path == Path::Stepwise).then(|| self.as_product(device, sweeps)).flatten();
-            // At the sizes where the two are close, f32 tiles take a quarter longer than their price.
+            // At the sizes where the two are close, f32 tiles take a quarter longer than their estimate.
             let quarters = if self.side.is_some() { 4 } else { 5 };
             let wins = |own: &Tiling| {
                 tiling.is_none_or(|tiling| 4 * own.cycles < quarters * tiling.cycles)
@@ -116,7 +116,7 @@ impl Work {
         })
     }
 
-    /// All that fit the device, each with its price.
+    /// All that fit the device, each with its cost.
     pub fn candidates(&self, device: &Machine, path: Path, sweeps: usize) -> Vec<Tiling> {
         let (mut all, side) = (Vec::new(), self.side.unwrap_or(4));
         let all_units = match path {
@@ -135,8 +135,8 @@ impl Work {
                 all.extend(tiling.and_then(|own| self.partly_held(device, own)));
             });
         }
-        let prices = Prices::new(&device.architecture.costs);
-        all.iter_mut().for_each(|own| own.cycles = self.cycles(device, &prices, own, sweeps));
+        let model = CostModel::new(&device.architecture.costs);
+        all.iter_mut().for_each(|own| own.cycles = self.cycles(device, &model, own, sweeps));
         all
     }
 
@@ -145,15 +145,15 @@ impl Work {
         if tile.path != Path::OneWorkgroup {
             return self.fits(device, &tile).then_some(tile);
         }
-        let teams_finish =
+        let lane_groups_finish =
             device.subgroup_size.is_some() && tile.splits == 1 && tile.width == self.gates;
         (1..=MOST_AHEAD.min(device.architecture.loads_in_flight))
             .rev()
-            .map(|ahead| Tiling { ahead, teams_finish, ..tile })
+            .map(|ahead| Tiling { ahead, lane_groups_finish, ..tile })
             .find(|own| self.fits(device, own))
     }
 
-    /// With as much of each slab in registers as fits. Under a third is not worth the waiting.
+    /// With as much of each k-tile in registers as fits. Under a third is not worth the waiting.
     fn partly_held(&self, device: &Machine, tile: Tiling) -> Option<Tiling> {
         let most = tile.depth.min(device.architecture.registers / 16);
         (tile.depth.div_ceil(3)..=most)
@@ -169,7 +169,7 @@ impl Work {
             Some(side) => Tiling {
                 rows: side,
                 tile_units: side,
-                team: lanes,
+                lane_group: lanes,
                 splits: 1,
                 depth: 4,
                 ..Tiling::default()
@@ -177,7 +177,7 @@ impl Work {
             None => Tiling {
                 rows: 1,
                 tile_units: 16,
-                team: lanes.clamp(4, 16),
+                lane_group: lanes.clamp(4, 16),
                 splits: 1,
                 depth: 2,
                 ..Tiling::default()
@@ -186,21 +186,21 @@ impl Work {
         Tiling {
             path: Path::Rescue,
             width: 1,
-            slabs: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
+            k_tiles: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
             tiles: self.units.div_ceil(tile.tile_units),
-            threads: tile.team * self.gates * tile.tile_units / self.side.unwrap_or(4),
+            threads: tile.lane_group * self.gates * tile.tile_units / self.side.unwrap_or(4),
             groups: [1, self.batch.div_ceil(tile.rows)],
             ..tile
         }
     }
 
-    /// The inner axis in the pieces that are multiplied at once: packets, or matrices.
+    /// The inner axis in the pieces that are multiplied at once: vectors, or matrices.
     fn cuts(&self) -> usize {
         self.incoming.div_ceil(self.side.unwrap_or(4)).max(1)
     }
 
     fn cuts_at_once(&self, tile: &Tiling) -> usize {
-        tile.splits * if self.side.is_some() { 1 } else { tile.team }
+        tile.splits * if self.side.is_some() { 1 } else { tile.lane_group }
     }
 
     fn for_each_tile(
@@ -211,7 +211,7 @@ impl Work {
         mut visit: impl FnMut(Tiling),
     ) {
         let (side, lanes) = (self.side.unwrap_or(4), device.subgroup_size.unwrap_or(1));
-        let teams: &[usize] = if self.side.is_some() { &[lanes] } else { &[4, 8, 16, 32] };
+        let lane_groups: &[usize] = if self.side.is_some() { &[lanes] } else { &[4, 8, 16, 32] };
         let all_rows: &[usize] = match self.side {
             Some(_) => &[side / 4, side / 2, side, 2 * side],
             None => &[1, 2, 3, 4, 5, 6, 8, 16],
@@ -220,13 +220,14 @@ impl Work {
         for &tile_units in all_units {
             let blocks = self.gates * tile_units / side;
             for width in (1..=4).filter(|&width| blocks.is_multiple_of(width)) {
-                for (&team, splits) in
-                    teams.iter().flat_map(|team| [1, 2, 4, 8, 16].map(|splits| (team, splits)))
+                for (&lane_group, splits) in lane_groups
+                    .iter()
+                    .flat_map(|lane_group| [1, 2, 4, 8, 16].map(|splits| (lane_group, splits)))
                 {
-                    let threads = team * blocks / width * splits;
+                    let threads = lane_group * blocks / width * splits;
                     if threads > device.threads
                         || !threads.is_multiple_of(lanes)
-                        || (lanes > 1 && team > lanes)
+                        || (lanes > 1 && lane_group > lanes)
                     {
                         continue;
                     }
@@ -234,7 +235,7 @@ impl Work {
                         path,
                         tile_units,
                         width,
-                        team,
+                        lane_group,
                         splits,
                         threads,
                         ..Tiling::default()
@@ -246,26 +247,26 @@ impl Work {
                         .filter(|rows| !too_many_rows(rows))
                         .flat_map(|rows| depths.map(|depth| (rows, depth.min(cuts))))
                     {
-                        visit(Tiling { rows, depth, slabs: cuts.div_ceil(depth), ..tile });
+                        visit(Tiling { rows, depth, k_tiles: cuts.div_ceil(depth), ..tile });
                     }
                 }
             }
         }
     }
 
-    /// The packets of one row of a slab.
-    fn slab(&self, tile: &Tiling) -> usize {
+    /// The vectors of one row of a k-tile.
+    fn k_tile(&self, tile: &Tiling) -> usize {
         self.cuts_at_once(tile)
             * (tile.depth + tile.streamed)
             * self.side.map_or(1, |side| side / 8)
     }
 
     pub fn loads(&self, tile: &Tiling) -> usize {
-        (tile.rows * self.slab(tile)).div_ceil(tile.threads)
+        (tile.rows * self.k_tile(tile)).div_ceil(tile.threads)
     }
 
     pub fn parts(&self, device: &Machine, tile: &Tiling) -> usize {
-        tile.splits * if device.subgroup_size.is_some() { 1 } else { tile.team }
+        tile.splits * if device.subgroup_size.is_some() { 1 } else { tile.lane_group }
     }
 
     pub fn cells(&self, tile: &Tiling) -> usize {
@@ -281,7 +282,7 @@ impl Work {
         } else {
             architecture.registers_of(tile.threads)
         };
-        (tile.path != Path::OneWorkgroup || tile.slabs == 1)
+        (tile.path != Path::OneWorkgroup || tile.k_tiles == 1)
             && self.registers(&architecture.overheads, tile).is_some_and(|taken| taken <= most)
             && self.shared_bytes(device, tile) <= device.shared_bytes
     }
@@ -290,21 +291,21 @@ impl Work {
         let (parts, sums) = (self.parts(device, tile), 4 * self.gates * tile.tile_units);
         let Some(side) = self.side else {
             let pages = if tile.path == Path::OneWorkgroup { 2 } else { 1 };
-            return tile.rows * (16 * pages * self.slab(tile) + parts * sums);
+            return tile.rows * (16 * pages * self.k_tile(tile) + parts * sums);
         };
-        let (packets, height) = (self.slab(tile) / tile.splits, tile.rows.max(side));
-        let pitch = packets.div_ceil(height / tile.rows) | 1;
-        tile.splits * (height * sums).max(16 * ((height - 1) * pitch + packets))
+        let (vectors, height) = (self.k_tile(tile) / tile.splits, tile.rows.max(side));
+        let pitch = vectors.div_ceil(height / tile.rows) | 1;
+        tile.splits * (height * sums).max(16 * ((height - 1) * pitch + vectors))
     }
 
     /// Of each thread. None if the compiler would put its weights in memory.
     fn registers(&self, overhead: &Overheads, tile: &Tiling) -> Option<usize> {
-        let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.slabs } else { 1 };
+        let blocks = tile.depth * tile.width * if tile.holds_weights() { tile.k_tiles } else { 1 };
         let (weights, sums) = match self.side {
             Some(_) if tile.holds_weights() && blocks > overhead.most_held => return None,
             Some(side) => (
-                overhead.operand * blocks * side * side / 2 / tile.team,
-                tile.rows.max(side) * tile.width * side / tile.team,
+                overhead.operand * blocks * side * side / 2 / tile.lane_group,
+                tile.rows.max(side) * tile.width * side / tile.lane_group,
             ),
             None => (16 * blocks, 4 * tile.rows * tile.width),
         };
@@ -314,7 +315,7 @@ impl Work {
             _ => overhead.fixed[0],
         };
         let moving = overhead.load * self.loads(tile) + overhead.read * tile.rows * tile.depth;
-        // Four packets of weights, and where each lies.
+        // Four vectors of weights, and where each lies.
         let streaming = 20 * tile.width * tile.streamed.min(1);
         // A step's inputs are a value a gate, or up to 7 in the backward pass, whose units have one sum.
         let inputs = if self.gates > 1 { self.gates } else { 7 };
@@ -325,11 +326,17 @@ impl Work {
     /// How long a resident group lets a step's messages travel before it asks for them, in the counts
     /// of `rnn/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
-        let kibibytes = tile.groups[0] * tile.groups[1] * tile.rows * self.slab(tile) / 64;
-        // A backward step goes on storing for a while after it has sent its messages.
-        let fewest = if self.is_backward() { 1200 } else { 240 };
+        const FEWEST_KIBIBYTES: usize = 240;
+        /// A backward step goes on storing for a while after it has sent its messages.
+        const FEWEST_KIBIBYTES_BACKWARD: usize = 1200;
+        const KIBIBYTES_PER_COUNT: usize = 400;
+        const LONGEST_PAUSE: usize = 7;
+        const VECTORS_PER_KIBIBYTE: usize = 64;
+        let kibibytes =
+            tile.groups[0] * tile.groups[1] * tile.rows * self.k_tile(tile) / VECTORS_PER_KIBIBYTE;
+        let fewest = if self.is_backward() { FEWEST_KIBIBYTES_BACKWARD } else { FEWEST_KIBIBYTES };
         let waits = tile.path == Path::Resident && kibibytes >= fewest;
-        if waits { (kibibytes / 400).clamp(1, 7) } else { 0 }
+        if waits { (kibibytes / KIBIBYTES_PER_COUNT).clamp(1, LONGEST_PAUSE) } else { 0 }
     }
 
     /// Gives a tile its grid. A resident sweep takes several tiles of rows a group until it fits.

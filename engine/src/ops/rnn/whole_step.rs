@@ -8,7 +8,7 @@ use super::packing::with_dense_vectors;
 use super::{CellWeights, Recurrent, RecurrentShape};
 use crate::kernel::Operation;
 use crate::kernel::copy::{Write, record_copy};
-use crate::ops::matmul::in_packets;
+use crate::ops::matmul::in_vectors;
 use crate::record::Grid;
 use crate::{Capabilities, DType, Result, Tensor};
 
@@ -81,8 +81,8 @@ pub(super) fn record(
         // Where a row's units are spread over workgroups, others may still be reading the old state.
         let is_spread = !(is_replaced && has_few_weights(shape, options));
         let late_hidden = last_hidden.as_ref().filter(|_| is_replaced && is_spread);
-        let (threads, team) = workgroup(op.capabilities(), shape, is_spread);
-        let group_units = if is_spread { threads / team } else { shape.hidden };
+        let (threads, lane_group) = workgroup(op.capabilities(), shape, is_spread);
+        let group_units = if is_spread { threads / lane_group } else { shape.hidden };
         // The state that is copied from there must not be rounded.
         let is_direct = |output: &mut Tensor| {
             let is_exact = late_hidden.is_none() || output.dtype() == DType::F32;
@@ -121,7 +121,7 @@ pub(super) fn record(
             units: stage.units,
             group_units,
             threads,
-            team,
+            lane_group,
             subgroups: lanes.is_some(),
             lanes: lanes.unwrap_or(1),
         };
@@ -143,21 +143,22 @@ fn in_rows(op: &mut Operation<'_>, matrix: &Tensor) -> Result<Tensor> {
     } else if matrix.strides()[1] == 1 || matrix.shape()[1] == 1 {
         Ok(matrix.clone())
     } else {
-        in_packets(op, matrix, DType::F32)
+        in_vectors(op, matrix, DType::F32)
     }
 }
 
-/// The threads of a workgroup and of a team. Each thread takes 8 bytes of shared memory at most.
+/// The threads of a workgroup and of a lane group. Each thread takes 8 bytes of shared memory at most.
 fn workgroup(device: &Capabilities, shape: &RecurrentShape, is_spread: bool) -> (usize, usize) {
     let architecture = &device.architecture;
-    let (threads, team) = if is_spread {
+    let (threads, lane_group) = if is_spread {
         // Few units a group, so that every core gets some, and all loads of a gate in flight at once.
         let loads = (shape.hidden + shape.input).div_ceil(4);
-        let team = loads.div_ceil(architecture.loads_in_flight).next_power_of_two().clamp(32, 64);
-        (128, team.min(architecture.largest_team))
+        let lane_group =
+            loads.div_ceil(architecture.loads_in_flight).next_power_of_two().clamp(32, 64);
+        (128, lane_group.min(architecture.largest_lane_group))
     } else {
         // As many as can be had, so that many loads are in flight.
         (128 * architecture.loads_in_flight, 8)
     };
-    (1 << threads.min(device.threads).ilog2(), team)
+    (1 << threads.min(device.threads).ilog2(), lane_group)
 }

@@ -26,12 +26,13 @@ impl Plan {
         }
         if !prefers_small_kernels(device, width) {
             // Smaller groups, so that many share a core and one's wait hides behind the others' loads.
-            tiles.team = 256;
+            tiles.lane_group = 256;
             // Looking back takes about 96 registers, and a quad 9. A product's takes twice as many.
             let quads = (device.architecture.registers.saturating_sub(96) / 9).clamp(2, 16);
             tiles.quads = if kind == ScanKind::Sum { quads } else { quads / 2 };
         }
-        (tiles.threads, tiles.pieces) = (tiles.team, width.div_ceil(4 * tiles.quads * tiles.team));
+        (tiles.threads, tiles.pieces) =
+            (tiles.lane_group, width.div_ceil(4 * tiles.quads * tiles.lane_group));
         match device.architecture.scheduling {
             Scheduling::InTurn => Self { tiles, tiling: kernel::BY_TICKET, spins: 16 },
             _ => Self { tiles, tiling: kernel::IN_LAUNCH_ORDER, spins: 256 },
@@ -46,8 +47,8 @@ pub(super) fn record(
     scan: &Scan,
     plan: &Plan,
 ) -> Result<()> {
-    let RowPlan { rows, width, team, threads, quads, pieces: tiles, lanes } = plan.tiles;
-    let slots = if tiles == 1 { 0 } else { 1 + rows * (tiles + tiles / team) };
+    let RowPlan { rows, width, lane_group, threads, quads, pieces: tiles, lanes } = plan.tiles;
+    let slots = if tiles == 1 { 0 } else { 1 + rows * (tiles + tiles / lane_group) };
     let totals = &rec.scratch(DType::U32, &[slots, 2])?;
     fill(rec, totals, 0u32)?;
     let kernel = kernel::Kernel {
@@ -57,7 +58,7 @@ pub(super) fn record(
         rows,
         width,
         tiles,
-        team,
+        lane_group,
         threads,
         quads,
         kind: scan.code(x.dtype()),
@@ -70,7 +71,7 @@ pub(super) fn record(
         lanes: lanes.unwrap_or(1),
         wide: is_wide(width, [x, y]),
     };
-    rec.launch(kernel, Grid::items(rows * tiles, threads / team))
+    rec.launch(kernel, Grid::items(rows * tiles, threads / lane_group))
 }
 
 #[cfg(test)]
@@ -85,7 +86,7 @@ mod tests {
         for without in [vec![], vec![FastPath::Subgroups]] {
             let device =
                 Device::new(&DeviceOptions::default().validate(true).without(without)).unwrap();
-            let (team, width) = (64, 150 * 256 + 3);
+            let (lane_group, width) = (64, 150 * 256 + 3);
             let values: Vec<f32> = (0..width).map(|index| (index as f32).sin() + 0.5).collect();
             let x = Tensor::from_slice(&device, &values, &[width]).unwrap();
             let run = |tiling| {
@@ -94,10 +95,10 @@ mod tests {
                 let tiles = RowPlan {
                     rows: 1,
                     width,
-                    team,
-                    threads: team,
+                    lane_group,
+                    threads: lane_group,
                     quads: 1,
-                    pieces: width.div_ceil(4 * team),
+                    pieces: width.div_ceil(4 * lane_group),
                     lanes,
                 };
                 device

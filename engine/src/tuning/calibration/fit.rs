@@ -55,19 +55,19 @@ fn numbers(value: &mut Value) -> Vec<&mut Value> {
 }
 
 #[test]
-fn the_prices_that_made_some_timings_are_found_again() -> anyhow::Result<()> {
+fn the_coefficients_that_made_some_timings_are_found_again() -> anyhow::Result<()> {
     let device = Capabilities::described("h100").unwrap();
     let sweeps = [[1, 64], [1, 512], [64, 256]]
         .map(|size| super::Sweep::of(&device, crate::ops::Cell::Lstm, size, false));
     let samples = Vec::from_iter(sweeps.into_iter().flatten().flatten().map(Sample::Sweep));
     let [built_in, mut true_ones] = [(); 2].map(|()| Coefficients::built_in(samples.iter()));
-    (true_ones.prices.step_dispatch, true_ones.prices.trip) = (9000, 1500);
+    (true_ones.model.step_dispatch, true_ones.model.trip) = (9000, 1500);
     let timings = Vec::from_iter(samples.iter().map(|own| (*own, own.cycles(&device, &true_ones))));
 
     let fitted = least_squares(&device, &timings, &built_in)?;
     assert!(error(&device, &timings, &built_in) > 0.2);
     assert!(error(&device, &timings, &fitted) < 0.02);
-    assert!(fitted.prices.step_dispatch.abs_diff(9000) < 900, "{}", fitted.prices.step_dispatch);
-    assert_eq!(fitted.prices.gather, built_in.prices.gather);
+    assert!(fitted.model.step_dispatch.abs_diff(9000) < 900, "{}", fitted.model.step_dispatch);
+    assert_eq!(fitted.model.gather, built_in.model.gather);
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! Makes the prices of `architecture/prices.rs`: `time_plans` times plans that the planners could have
-//! chosen, and `fit_prices` fits the planners' own models to those times. `docs/gpus.md` has the commands.
+//! Makes the coefficients of `architecture/cost_model.rs`: `time_plans` times plans that the planners could have
+//! chosen, and `fit_cost_model` fits the planners' own models to those times. `docs/gpus.md` has the commands.
 
 mod fit;
 mod timing;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
-use crate::architecture::Prices;
+use crate::architecture::CostModel;
 use crate::ops::matmul::calibration::Product;
 use crate::ops::rnn::calibration::Sweep;
 use crate::{Capabilities, Costs, Device, DeviceOptions, Recorder, Result};
@@ -24,7 +24,7 @@ enum Sample {
 /// All that is fitted.
 #[derive(Serialize, Deserialize)]
 struct Coefficients {
-    pub prices: Prices,
+    pub model: CostModel,
     /// The speed and the wait of each product's tile, by its name.
     pub tiles: BTreeMap<String, [usize; 2]>,
 }
@@ -41,9 +41,9 @@ impl Sample {
     /// What the model expects of one turn.
     fn cycles(&self, device: &Capabilities, coefficients: &Coefficients) -> usize {
         match self {
-            Self::Sweep(sweep) => sweep.cycles(device, &coefficients.prices),
+            Self::Sweep(sweep) => sweep.cycles(device, &coefficients.model),
             Self::Product(product) => {
-                product.cycles(device, &coefficients.prices, &coefficients.tiles)
+                product.cycles(device, &coefficients.model, &coefficients.tiles)
             }
         }
     }
@@ -55,7 +55,7 @@ impl Coefficients {
             Sample::Product(product) => product.tile(),
             Sample::Sweep(_) => None,
         });
-        Self { prices: Prices::new(&Costs::H100), tiles: tiles.collect() }
+        Self { model: CostModel::new(&Costs::H100), tiles: tiles.collect() }
     }
 }
 
@@ -70,7 +70,7 @@ struct Header {
     cycle_nanoseconds: f64,
 }
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 fn timings_file() -> anyhow::Result<String> {
     std::env::var("VKSEQ_TIMINGS").map_err(|_| anyhow::anyhow!("VKSEQ_TIMINGS must name the file"))
@@ -101,8 +101,8 @@ fn time_plans() -> anyhow::Result<()> {
 }
 
 #[test]
-#[ignore = "prints prices, for a person to copy"]
-fn fit_prices() -> anyhow::Result<()> {
+#[ignore = "prints model, for a person to copy"]
+fn fit_cost_model() -> anyhow::Result<()> {
     let text = std::fs::read_to_string(timings_file()?)?;
     let (header, lines) = text.split_once('\n').unwrap_or_default();
     let Header { format, cores, subgroup_size, .. } = serde_json::from_str(header)?;

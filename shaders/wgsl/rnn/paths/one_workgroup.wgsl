@@ -3,9 +3,9 @@
 
 #import rnn/tile matrices=false alone=true partly_held=false
 
-// Whether a team has the whole sums of its units. Its members then finish those cells, and a step
+// Whether a lane group has the whole sums of its units. Its members then finish those cells, and a step
 // has one barrier.
-override TEAMS_FINISH: bool;
+override LANE_GROUPS_FINISH: bool;
 // A load takes longer than a step, so inputs are loaded for this many steps while as many others run.
 override AHEAD: u32;
 
@@ -17,16 +17,16 @@ var<private> arrived: array<Inputs, INPUTS_AHEAD>; // The same, from this step o
 fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, false); }
 
 fn keep_at_hand(row: u32, column: u32, message: f32) {
-    shared_messages[page + row % ROWS * SLAB + column / 4u][column % 4u] = bitcast<u32>(message);
+    shared_messages[page + row % ROWS * K_TILE + column / 4u][column % 4u] = bitcast<u32>(message);
 }
 
 fn own_cell(i: u32) -> vec2u {
-    if TEAMS_FINISH { return vec2u((i * TEAM + thread % TEAM) / 4u, thread / TEAM * 4u + thread % 4u); }
+    if LANE_GROUPS_FINISH { return vec2u((i * LANE_GROUP + thread % LANE_GROUP) / 4u, thread / LANE_GROUP * 4u + thread % 4u); }
     return cell_in_tile(i);
 }
 
 fn sums_of(cell: vec2u) -> vec4f {
-    if !TEAMS_FINISH { return gathered_sums(cell); }
+    if !LANE_GROUPS_FINISH { return gathered_sums(cell); }
     var sums = vec4f();
     for (var i = 0u; i < SUMS; i++) { sums[i % WIDTH] = select(sums[i % WIDTH], tile_sums[i].x, i < WIDTH || i / WIDTH == cell.x); }
     return sums;
@@ -45,8 +45,8 @@ fn take_step(step: u32, corner: vec2u) {
     clear_sums();
     workgroupBarrier();
     multiply(0u);
-    page = SHARED_PACKETS - page;
-    if TEAMS_FINISH { sum_within_teams(); } else { gather_sums(); }
+    page = SHARED_VECTORS - page;
+    if LANE_GROUPS_FINISH { sum_within_lane_groups(); } else { gather_sums(); }
     for (var i = 0u; i < CELLS; i++) {
         let cell = own_cell(i);
         var at = place_in(step, corner, cell);
@@ -68,7 +68,7 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
     share_received();
     // Nobody publishes the padding.
     for (var i = 0u; i < LOADS; i++) {
-        if i * THREADS + thread < SHARED_PACKETS { shared_messages[SHARED_PACKETS + i * THREADS + thread] = vec4u(); }
+        if i * THREADS + thread < SHARED_VECTORS { shared_messages[SHARED_VECTORS + i * THREADS + thread] = vec4u(); }
     }
     for (var first = steps.x; first < steps.y; first += AHEAD) {
         for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }

@@ -19,18 +19,18 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
         workgroupBarrier();
         request(first, zero_after_a_pause(step), false);
         clear_sums();
-        for (var slab = 0u; slab < HELD_SLABS; slab++) {
+        for (var k_tile = 0u; k_tile < HELD_K_TILES; k_tile++) {
             if step > params.span.x {
                 // As one condition, these two tests cost NVIDIA up to 4%.
                 for (var spin = 1u; !gave_up; spin++) {
                     if !is_any_missing() { break; }
-                    ask_again(first, slab, spin);
+                    ask_again(first, k_tile, spin);
                 }
             }
-            put_slab(slab);
-            if slab + 1u < HELD_SLABS { request(first, slab + 1u, false); }
-            slab_barrier();
-            multiply(slab);
+            put_k_tile(k_tile);
+            if k_tile + 1u < HELD_K_TILES { request(first, k_tile + 1u, false); }
+            k_tile_barrier();
+            multiply(k_tile);
         }
         gather_sums();
         finish_cells(step, corner);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use vkseq_shaders::conv::{contraction, depthwise, direct, matrices, tiled};
 
 use super::{Contraction, DIRECT_SLOWDOWN, K, M, N};
-use crate::architecture::Prices;
+use crate::architecture::CostModel;
 use crate::kernel::copy::Write;
 use crate::ops::matmul::{Plan, Sizes};
 use crate::ops::reduce::record_sum_to_shape;
@@ -19,10 +19,10 @@ const MOST_SPLITS: usize = 64;
 /// As many as one dispatch of an expression reads.
 const SPLITS_IN_A_FORMULA: usize = 8;
 
-/// For a team on each element.
+/// For a lane group on each element.
 #[derive(Clone, Copy)]
-pub(in crate::ops) struct Teams {
-    team: usize,
+pub(in crate::ops) struct LaneGroups {
+    lane_group: usize,
     k_per_split: usize,
     pub cycles: usize,
 }
@@ -49,8 +49,8 @@ impl Contraction {
             may_split,
             is_gathered: true,
         };
-        let prices = Prices::new(&device.architecture.costs);
-        let ([m, n, k], teams) = (sizes.mnk, Teams::new(device, &prices, sizes));
+        let model = CostModel::new(&device.architecture.costs);
+        let ([m, n, k], lane_groups) = (sizes.mnk, LaneGroups::new(device, &model, sizes));
         let plan = match side {
             Some(_) if this.places == M => {
                 Plan::new(device, side, Sizes { mnk: [n, m, k], ..sizes }).transposed()
@@ -58,9 +58,9 @@ impl Contraction {
             _ => Plan::new(device, side, sizes),
         };
         let is_small = m.min(n) < 4 || m * n * k < 1 << 12;
-        let is_direct = plan.cycles.map_or(is_small, |cycles| teams.cycles < cycles);
+        let is_direct = plan.cycles.map_or(is_small, |cycles| lane_groups.cycles < cycles);
 
-        let k_per_split = if is_direct { teams.k_per_split } else { plan.k_per_split };
+        let k_per_split = if is_direct { lane_groups.k_per_split } else { plan.k_per_split };
         let (splits, mut dispatched) = (k.div_ceil(k_per_split).max(1), this.clone());
         // The parts lie as `c` does, but for its groups.
         let mut order = [0, 1, 2, 3, 4];
@@ -84,13 +84,13 @@ impl Contraction {
                 contraction: arguments,
                 halves: this.has_halves(rec),
                 groups_first: this.has_groups_first(),
-                team: teams.team,
+                lane_group: lane_groups.lane_group,
                 subgroups: lanes.is_some(),
                 lanes: lanes.unwrap_or(1),
             };
             rec.launch(
                 kernel,
-                Grid::items(planes * m * n, direct::THREADS / teams.team)
+                Grid::items(planes * m * n, direct::THREADS / lane_groups.lane_group)
                     .flops(DIRECT_SLOWDOWN * flops),
             )?;
         } else {
@@ -148,7 +148,7 @@ impl Contraction {
                 && operand.is_in_runs(which, self.radices_of(number), width)
         };
         let are_wide = [0, 1]
-            .map(|number| is_in_halves(number, runs_along_k[number].into(), matrices::PER_PACKET));
+            .map(|number| is_in_halves(number, runs_along_k[number].into(), matrices::PER_VECTOR));
         let lines_along_k = [0, 1].map(|number| runs_along_k[number] == are_wide[number]);
         let kernel = matrices::Kernel {
             contraction,
@@ -276,19 +276,21 @@ impl Contraction {
     }
 }
 
-impl Teams {
+impl LaneGroups {
     /// As large as it takes to fill the device. The cycles compare with a tile's.
-    pub fn new(device: &Capabilities, price: &Prices, sizes: Sizes) -> Self {
+    pub fn new(device: &Capabilities, model: &CostModel, sizes: Sizes) -> Self {
         let Sizes { mnk: [m, n, k], groups, may_split, .. } = sizes;
         let (results, cores) = (groups * m * n, device.cores_or_guess());
         let turns = k.div_ceil(direct::IN_FLIGHT).max(1);
         let wanted = (cores * BUSY_THREADS / results.max(1)).clamp(1, turns);
-        let team =
-            wanted.next_power_of_two().min(device.architecture.largest_team.min(direct::THREADS));
-        let splits = if may_split { (wanted / team / 4).clamp(1, MOST_SPLITS) } else { 1 };
+        let lane_group = wanted
+            .next_power_of_two()
+            .min(device.architecture.largest_lane_group.min(direct::THREADS));
+        let splits = if may_split { (wanted / lane_group / 4).clamp(1, MOST_SPLITS) } else { 1 };
         let work =
-            results * (k + team) * price.gathered_products[usize::from(team > 1)] / (128 * cores);
-        let waiting = turns.div_ceil(team * splits) * price.gather;
-        Self { team, k_per_split: k.div_ceil(splits).max(1), cycles: work.max(waiting) }
+            results * (k + lane_group) * model.gathered_products[usize::from(lane_group > 1)]
+                / (128 * cores);
+        let waiting = turns.div_ceil(lane_group * splits) * model.gather;
+        Self { lane_group, k_per_split: k.div_ceil(splits).max(1), cycles: work.max(waiting) }
     }
 }

@@ -5,7 +5,7 @@ mod kernels;
 mod operand;
 
 #[cfg(test)]
-pub(in crate::ops) use kernels::Teams;
+pub(in crate::ops) use kernels::LaneGroups;
 pub(in crate::ops) use operand::Operand;
 
 use crate::kernel::copy::{Write, record_copy};

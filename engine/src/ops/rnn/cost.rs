@@ -3,7 +3,7 @@
 use vkseq_shaders::rnn::forward_cells;
 
 use super::tiling::{Path, Tiling, Work};
-use crate::architecture::Prices;
+use crate::architecture::CostModel;
 use crate::kernel::memo::Machine;
 use crate::ops::matmul::{Plan, Sizes};
 
@@ -15,14 +15,14 @@ impl Work {
         const BYTES_OF_A_SUM: usize = 16;
         let mnk = [self.batch, self.gates * self.units, self.incoming];
         let plan = Plan::on(device, self.side, Sizes { beside: sweeps - 1, ..Sizes::of_one(mnk) });
-        let (price, cells) = (Prices::new(&device.architecture.costs), self.batch * self.units);
+        let (model, cells) = (CostModel::new(&device.architecture.costs), self.batch * self.units);
         let moving =
-            sweeps * cells * self.gates * BYTES_OF_A_SUM * price.messages / (1024 * device.cores);
+            sweeps * cells * self.gates * BYTES_OF_A_SUM * model.messages / (1024 * device.cores);
         Some(Tiling {
             path: Path::Product,
             threads: forward_cells::THREADS,
             groups: [cells.div_ceil(forward_cells::THREADS), 1],
-            cycles: 2 * price.step_dispatch + plan.cycles? + moving,
+            cycles: 2 * model.step_dispatch + plan.cycles? + moving,
             ..Tiling::default()
         })
     }
@@ -34,7 +34,7 @@ impl Work {
             bytes = bytes * tile.streamed / (tile.depth + tile.streamed);
         }
         let kibibytes = bytes.saturating_sub(device.architecture.cached_bytes) / 1024;
-        kibibytes * Prices::new(&device.architecture.costs).uncached / device.cores
+        kibibytes * CostModel::new(&device.architecture.costs).uncached / device.cores
     }
 
     fn element_bytes(&self) -> usize {
@@ -42,58 +42,65 @@ impl Work {
     }
 
     /// The cycles of one step on the busiest core.
-    pub fn cycles(&self, device: &Machine, price: &Prices, tile: &Tiling, sweeps: usize) -> usize {
+    pub fn cycles(
+        &self,
+        device: &Machine,
+        model: &CostModel,
+        tile: &Tiling,
+        sweeps: usize,
+    ) -> usize {
         let crowd = (tile.groups[0] * tile.groups[1] * sweeps).div_ceil(device.cores);
         // An instruction takes a cycle for each 128 threads of a core.
         let sharing = (crowd * tile.threads).div_ceil(128);
-        let cuts = (tile.depth + tile.streamed) * tile.slabs;
+        let cuts = (tile.depth + tile.streamed) * tile.k_tiles;
         let products = match self.side {
             Some(side) => {
-                let of_block = price.matrix_product * cuts + price.matrix_store;
+                let of_block = model.matrix_product * cuts + model.matrix_store;
                 tile.rows.div_ceil(side)
                     * sharing
-                    * (price.matrix_load * cuts + tile.width * of_block)
+                    * (model.matrix_load * cuts + tile.width * of_block)
             }
             None => {
                 let (multiplies, levels) =
-                    (tile.rows * cuts * (16 * tile.width + 2), tile.team.ilog2() as usize);
+                    (tile.rows * cuts * (16 * tile.width + 2), tile.lane_group.ilog2() as usize);
                 let shuffles = tile.rows * tile.width * (8 + 3 * levels);
                 multiplies * (8 * sharing + 7) / 9 + sharing * shuffles
             }
         };
         let is_backward = self.is_backward();
         let cells =
-            self.cells(tile) * (price.cell[usize::from(is_backward)] + self.parts(device, tile));
+            self.cells(tile) * (model.cell[usize::from(is_backward)] + self.parts(device, tile));
         let size = self.element_bytes();
         let reading = |rows: usize, kibibyte: usize| {
             crowd * rows * self.padded_incoming() * size * kibibyte / 1024
         };
-        let messages = reading(tile.rows, price.messages);
-        let weights = reading(self.gates * tile.tile_units, price.weights);
+        let messages = reading(tile.rows, model.messages);
+        let weights = reading(self.gates * tile.tile_units, model.weights);
         let of_path = match tile.path {
             Path::OneWorkgroup => {
                 let is_one_subgroup = device.subgroup_size == Some(tile.threads);
-                let barriers = if is_one_subgroup { 0 } else { 2 - usize::from(tile.teams_finish) };
-                // Teams save a barrier, but then every subgroup issues a cell's arithmetic.
-                let idle = tile.team / 4 - 1 + usize::from(is_backward);
-                let finishing = (sharing - 1) * self.cells(tile) * price.cell[0] / 4
-                    + idle * price.idle_members;
-                barriers * price.exchange + if tile.teams_finish { finishing } else { 0 }
+                let barriers =
+                    if is_one_subgroup { 0 } else { 2 - usize::from(tile.lane_groups_finish) };
+                // Lane groups save a barrier, but then every subgroup issues a cell's arithmetic.
+                let idle = tile.lane_group / 4 - 1 + usize::from(is_backward);
+                let finishing = (sharing - 1) * self.cells(tile) * model.cell[0] / 4
+                    + idle * model.idle_members;
+                barriers * model.exchange + if tile.lane_groups_finish { finishing } else { 0 }
             }
             Path::Resident => {
-                tile.tiles * (messages + price.awaited_slab * tile.slabs)
+                tile.tiles * (messages + model.awaited_k_tile * tile.k_tiles)
                     + weights * tile.streamed / (tile.depth + tile.streamed)
-                    + price.trip
-                    + price.packet * self.loads(tile)
-                    + if tile.tile_units * size < 64 { price.narrow_tile } else { 0 }
+                    + model.trip
+                    + model.vector * self.loads(tile)
+                    + if tile.tile_units * size < 64 { model.narrow_tile } else { 0 }
             }
             _ => {
                 let matrices = self.side.map_or(0, |_| cuts * tile.width * crowd.div_ceil(2));
                 let waiting =
-                    price.slab_from_memory * tile.slabs + price.matrix_from_memory * matrices;
-                tile.tiles * (messages + weights + waiting) + price.step_dispatch
+                    model.k_tile_from_memory * tile.k_tiles + model.matrix_from_memory * matrices;
+                tile.tiles * (messages + weights + waiting) + model.step_dispatch
             }
         };
-        price.subgroup * sharing + tile.tiles * (products + cells) + of_path
+        model.subgroup * sharing + tile.tiles * (products + cells) + of_path
     }
 }

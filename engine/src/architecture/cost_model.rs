@@ -7,21 +7,21 @@
 use super::Costs;
 
 #[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Prices {
+pub(crate) struct CostModel {
     /// A step of the stepwise path, before any work.
     pub step_dispatch: usize,
     /// The dispatches that start a chunk of steps.
     pub chunk: usize,
     /// A barrier in the exchange of a step's messages within one workgroup.
     pub exchange: usize,
-    /// Where teams finish their own cells there, each four members that have none.
+    /// Where lane groups finish their own cells there, each four members that have none.
     pub idle_members: usize,
     /// The exchange among resident groups, and what it adds that a tile sends under 64 bytes of a row.
     pub trip: usize,
     pub narrow_tile: usize,
-    /// The wait for a slab of messages alone, and with its weights.
-    pub awaited_slab: usize,
-    pub slab_from_memory: usize,
+    /// The wait for a k-tile of messages alone, and with its weights.
+    pub awaited_k_tile: usize,
+    pub k_tile_from_memory: usize,
     /// What each subgroup that shares a quarter of a core adds to a step's barriers.
     pub subgroup: usize,
     /// Reading a KiB of messages, and of weights.
@@ -29,8 +29,8 @@ pub(crate) struct Prices {
     pub weights: usize,
     /// What each KiB of weights adds that the cache has no room for.
     pub uncached: usize,
-    /// What each packet that a thread asks for at once adds to a trip.
-    pub packet: usize,
+    /// What each vector that a thread asks for at once adds to a trip.
+    pub vector: usize,
     /// The arithmetic of a cell, forward and backward.
     pub cell: [usize; 2],
     /// Loading a cooperative matrix from shared memory and from a buffer, multiplying and storing one.
@@ -45,23 +45,23 @@ pub(crate) struct Prices {
     pub storing: [usize; 2],
     /// The wait for elements that are gathered.
     pub gather: usize,
-    /// 128 multiply-adds of gathered elements: by single threads, and by teams, whose members seldom
+    /// 128 multiply-adds of gathered elements: by single threads, and by lane groups, whose members seldom
     /// read the same line of the cache.
     pub gathered_products: [usize; 2],
 }
 
-/// A price on the H100, on a device with other costs.
-fn scaled(price: usize, costs: &Costs, cost: fn(&Costs) -> usize) -> usize {
-    (price.saturating_mul(cost(costs)) / cost(&Costs::H100)).clamp(1, 1 << 24)
+/// Cycles on the H100, on a device with other costs.
+fn scaled(cycles: usize, costs: &Costs, cost: fn(&Costs) -> usize) -> usize {
+    (cycles.saturating_mul(cost(costs)) / cost(&Costs::H100)).clamp(1, 1 << 24)
 }
 
-impl Prices {
+impl CostModel {
     pub fn new(costs: &Costs) -> Self {
-        let dispatch = |price| scaled(price, costs, |costs| costs.dispatch);
-        let trip = |price| scaled(price, costs, |costs| costs.trip);
-        let load = |price| scaled(price, costs, |costs| costs.load);
-        let barrier = |price| scaled(price, costs, |costs| costs.barrier);
-        let reading = |price| scaled(price, costs, |costs| costs.kibibyte);
+        let dispatch = |cycles| scaled(cycles, costs, |costs| costs.dispatch);
+        let trip = |cycles| scaled(cycles, costs, |costs| costs.trip);
+        let load = |cycles| scaled(cycles, costs, |costs| costs.load);
+        let barrier = |cycles| scaled(cycles, costs, |costs| costs.barrier);
+        let reading = |cycles| scaled(cycles, costs, |costs| costs.kibibyte);
         Self {
             step_dispatch: dispatch(4150),
             chunk: dispatch(20_000),
@@ -69,13 +69,13 @@ impl Prices {
             idle_members: 45,
             trip: trip(343),
             narrow_tile: trip(172),
-            awaited_slab: trip(377),
-            slab_from_memory: load(365),
+            awaited_k_tile: trip(377),
+            k_tile_from_memory: load(365),
             subgroup: barrier(67),
             messages: reading(23),
             weights: reading(23),
             uncached: reading(90),
-            packet: 32,
+            vector: 32,
             cell: [110, 239],
             matrix_load: 17,
             matrix_from_memory: load(78),
@@ -102,13 +102,13 @@ pub(crate) struct ProductTile {
     pub depth: usize,
     /// The multiplications of a cycle on a busy core.
     pub speed: usize,
-    /// The cycles of a slab for a group that has a core to itself, where that is more than its arithmetic.
+    /// The cycles of a k-tile for a group that has a core to itself, where that is more than its arithmetic.
     pub wait: usize,
 }
 
 impl ProductTile {
-    /// Those that have been timed, for operands that are fetched in packets or element by element.
-    pub fn priced(
+    /// Those that have been timed, for operands that are fetched in vectors or element by element.
+    pub fn with_costs(
         costs: Costs,
         on_matrices: bool,
         is_gathered: bool,
