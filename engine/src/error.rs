@@ -49,6 +49,18 @@ pub enum Error {
         problem: String,
     },
 
+    /// A node of a [graph](crate::graph) cannot run, or has no gradient.
+    #[error("{node}: {operator}: {problem}")]
+    #[non_exhaustive]
+    Node {
+        /// The file and the line that made it, after any label. In a model, its name there.
+        node: String,
+        /// The method that made it, or its operator in a model.
+        operator: String,
+        /// What is wrong.
+        problem: String,
+    },
+
     /// Something is larger than vkseq or the device allows.
     #[error("{operation}: {what} is {asked}, over the limit of {limit}")]
     #[non_exhaustive]

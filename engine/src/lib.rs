@@ -26,6 +26,7 @@ mod setters;
 mod architecture;
 mod device;
 mod error;
+pub mod graph;
 pub mod kernel;
 mod layout;
 pub mod limits;

@@ -26,3 +26,6 @@ pub const FRAME: usize = 2048;
 
 /// Labels in a row of CTC's targets.
 pub const CTC_LABELS: usize = vkseq_shaders::loss::ctc_labels::MOST_LABELS;
+
+/// Elements of a list that the host makes or reads for a graph, such as a range, a shape or the places of a resize.
+pub const LIST: usize = 1 << 24;

@@ -1,4 +1,4 @@
-use crate::graph::Value;
+use vkseq::graph::import::Problem;
 
 /// The result of reading or preparing a model.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,57 +60,30 @@ pub enum Error {
 
     /// The device refused or failed.
     #[error(transparent)]
-    Device(#[from] vkseq::Error),
+    Device(vkseq::Error),
 }
 
 impl Error {
     pub(crate) fn argument(name: &str, problem: impl ToString) -> Self {
         Self::Argument { name: name.into(), problem: problem.to_string() }
     }
-}
 
-/// What is wrong, before it is known where.
-pub(crate) enum Problem {
-    Invalid(String),
-    /// The host needs this value, and does not have it.
-    NotKnown(Value),
-}
-
-pub(crate) type Checked<T> = Result<T, Problem>;
-
-impl Problem {
-    /// For one that is not within a node.
-    pub fn about(self, name: &str) -> Error {
-        match self {
-            Self::Invalid(problem) => Error::argument(name, problem),
-            Self::NotKnown(_) => Error::argument(name, "depends on data"),
-        }
+    /// For a problem that is not within a node.
+    pub(crate) fn about(name: &str) -> impl FnOnce(Problem) -> Self {
+        move |problem| Self::argument(name, problem)
     }
 }
 
-impl From<String> for Problem {
-    fn from(text: String) -> Self {
-        Self::Invalid(text)
-    }
-}
-
-impl From<vkseq::Error> for Problem {
+impl From<vkseq::Error> for Error {
     fn from(error: vkseq::Error) -> Self {
-        Self::Invalid(error.to_string())
-    }
-}
-
-macro_rules! bail {
-    ($($message:tt)*) => {
-        return Err(format!($($message)*).into())
-    };
-}
-
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
-        match $condition {
-            true => {}
-            false => bail!($($message)*),
+        match error {
+            vkseq::Error::Node { node, operator, problem, .. } => {
+                Self::Node { node, operator, problem }
+            }
+            vkseq::Error::Argument { operation: "Array", argument, problem, .. } => {
+                Self::Argument { name: argument, problem }
+            }
+            other => Self::Device(other),
         }
-    };
+    }
 }

@@ -24,35 +24,25 @@
 
 #![forbid(unsafe_code)]
 
-#[macro_use]
 mod error;
-
-mod array;
-mod element;
-mod graph;
 pub mod limits;
 mod model;
 mod operators;
 mod options;
-mod plan;
 mod port;
 mod prepared;
 mod read;
-mod record;
-mod simplify;
 mod specialise;
 mod state;
-mod weights;
 
-pub use array::Array;
-pub use element::ElementType;
 pub use error::{Error, Result};
 pub use model::Model;
 pub use options::Options;
 pub use port::{Axis, Port};
-pub use prepared::{Costs, Prepared, PreparedPort};
+pub use prepared::{Prepared, PreparedPort};
 pub use state::State;
 pub use vkseq;
+pub use vkseq::graph::{Array, ElementType, Footprint as Costs};
 
 /// The operators that a model may have, as the name of each family and its members.
 pub fn operators() -> &'static [(&'static str, &'static [&'static str])] {

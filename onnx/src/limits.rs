@@ -1,5 +1,7 @@
 //! Sizes past which a model is refused. They may grow.
 
+pub use vkseq::limits::LIST;
+
 /// Nodes that one preparation passes, in the branches that it takes and the functions that it calls.
 pub const NODES: usize = 200_000;
 
@@ -11,9 +13,6 @@ pub const FOLDED_BYTES: usize = 1 << 28;
 
 /// More such bytes for each byte of the model's weights.
 pub const FOLDED_PER_WEIGHT: usize = 32;
-
-/// Elements of a list that the host makes or reads, such as a `Range`, a shape or the places of a `Resize`.
-pub const LIST: usize = 1 << 24;
 
 /// The newest version of ONNX's operators. A later one may change what they mean.
 pub const OPSET: i64 = 29;

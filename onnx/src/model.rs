@@ -3,21 +3,18 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use vkseq::Device;
+use vkseq::graph::import::{Carried, Compiled};
 
-use crate::plan::{Carried, Plan};
 use crate::port::{Places, input_values};
 use crate::prepared::Signature;
 use crate::read::{File, read};
-use crate::simplify::{restore, simplify};
 use crate::specialise::{check_doubles, specialise};
 use crate::state::Part;
-use crate::weights::Shared;
 use crate::{Array, Error, Options, Port, Prepared, PreparedPort, Result};
 
 /// An ONNX model on the host.
 pub struct Model {
     file: File,
-    on_devices: Shared,
 }
 
 impl Model {
@@ -43,7 +40,7 @@ impl Model {
             .inputs
             .iter_mut()
             .for_each(|port| port.has_default = weights.contains(&port.name));
-        Ok(Self { file, on_devices: Shared::default() })
+        Ok(Self { file })
     }
 
     /// As the file declares them. Some exporters list every weight here, as an input with a default.
@@ -98,26 +95,15 @@ impl Model {
     /// Works out all shapes, fuses, puts the weights on the device and compiles the pipelines. Preparations on
     /// one device share their weights. On a device adopted without a queue, encode its [`uploads`](Device::uploads) next.
     pub fn prepare(&self, device: &Device, options: &Options) -> Result<Prepared> {
-        let (signature, plans) = self.plan(options)?;
-        Prepared::new(device, signature, plans, &self.on_devices, options.manner)
-    }
-
-    /// All that needs no device.
-    pub(crate) fn plan(&self, options: &Options) -> Result<(Signature, [Plan; 2])> {
         self.file.check_operators()?;
         let inputs = input_values(self.inputs(), options)?;
         let mut results = specialise(&self.file, &inputs)?;
         for (port, result) in self.outputs().iter().zip(&mut results) {
             let declared = port.element_type.unwrap_or(result.element_type());
-            *result = result.cast(declared).map_err(|problem| problem.about(&port.name))?;
+            *result = result.cast(declared).map_err(Error::about(&port.name))?;
         }
         if !options.narrows_f64 {
             check_doubles(&results)?;
-        }
-        results = restore(results).map_err(|problem| problem.about("model"))?;
-        if !options.is_unfused {
-            results = simplify(results, options.manner.precision)
-                .map_err(|problem| problem.about("model"))?;
         }
         if let Some(name) = options.streams.keys().find(|name| !options.states.contains_key(*name))
         {
@@ -154,10 +140,8 @@ impl Model {
                     .map(|value| (number, PreparedPort::new(port, value)))
             });
         let (input_numbers, inputs) = given.unzip();
-        Ok((
-            Signature { inputs, input_numbers, outputs, states: parts },
-            Plan::both(&values, &states, !options.is_unfused),
-        ))
+        let signature = Signature { inputs, input_numbers, outputs, states: parts };
+        Prepared::new(device, signature, Compiled::new(device, &values, &states, &options.graph)?)
     }
 }
 

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
+use vkseq::graph::GraphOptions;
 use vkseq::ops::{Precision, RecurrentPath};
 
 use crate::Array;
-use crate::record::Manner;
 
 /// What a model is [prepared](crate::Model::prepare) for. Inputs and outputs go by the model's own names.
 #[derive(Clone, Debug, Default)]
@@ -15,9 +15,8 @@ pub struct Options {
     /// From inputs to outputs.
     pub(crate) states: BTreeMap<String, String>,
     pub(crate) streams: BTreeMap<String, usize>,
-    pub(crate) is_unfused: bool,
     pub(crate) narrows_f64: bool,
-    pub(crate) manner: Manner,
+    pub(crate) graph: GraphOptions,
 }
 
 impl Options {
@@ -59,13 +58,13 @@ impl Options {
 
     /// How products are multiplied.
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.manner.precision = precision;
+        self.graph.precision = precision;
         self
     }
 
     /// Runs recurrences on this path wherever it can run, in place of the fastest.
     pub fn path(mut self, path: impl Into<Option<RecurrentPath>>) -> Self {
-        self.manner.path = path.into();
+        self.graph.path = path.into();
         self
     }
 
@@ -77,7 +76,7 @@ impl Options {
 
     /// On by default. Without it each node that is no view has dispatches and memory of its own, for debugging.
     pub fn fusion(mut self, fuses: bool) -> Self {
-        self.is_unfused = !fuses;
+        self.graph.fusion = fuses;
         self
     }
 }

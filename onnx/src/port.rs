@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
+use vkseq::graph::import::{Primitive, Value};
 
-use crate::error::Problem;
-use crate::graph::{Primitive, Value};
 use crate::{ElementType, Error, Options, Result};
 
 /// An input or an output.
@@ -189,7 +188,7 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
             }
             None => Value::new(Primitive::Input(number), Vec::new(), element_type, &shape),
         };
-        value.map(Some).map_err(|problem| Problem::about(problem, &port.name))
+        value.map(Some).map_err(Error::about(&port.name))
     };
     ports.iter().zip(shapes).enumerate().map(value).collect()
 }

@@ -1,9 +1,9 @@
 use std::ops::RangeBounds;
 
+use vkseq::graph::import::{Layout, Value};
 use vkseq::kernel::operation;
 use vkseq::{Device, Recorder, Result, Tensor, ops};
 
-use crate::graph::{Layout, Value};
 use crate::{Array, Error, Port, PreparedPort};
 
 /// What a streaming model carries from frame to frame. It stays on the device, and a clone is the same state.
@@ -50,7 +50,7 @@ impl Part {
         let default =
             default.filter(|array| array.numbers().any(|number| number.is_true())).map(|array| {
                 let repeated =
-                    Layout::dense(array.shape()).broadcast(&own.shape).ok_or_else(|| {
+                    Layout::row_major(array.shape()).broadcast(&own.shape).map_err(|_| {
                         refuse(format!(
                             "is state of shape {:?}, but its default has {:?}",
                             own.shape,
@@ -84,7 +84,7 @@ impl Part {
             );
             return Err(Error::argument(name, problem));
         }
-        next.cast(*element_type).map_err(|problem| problem.about(output))
+        next.cast(*element_type).map_err(Error::about(output))
     }
 }
 
@@ -102,7 +102,7 @@ impl State {
     /// `orders` has the axes of each part in the order of its memory.
     pub(crate) fn first(device: &Device, parts: &[Part], orders: &[Vec<usize>]) -> Result<Self> {
         let parts = parts.iter().zip(orders).map(|(part @ Part { port, default, .. }, order)| {
-            let in_memory = Layout::dense(&port.shape).permuted(order);
+            let in_memory = Layout::row_major(&port.shape).permuted(order);
             let memory = match default {
                 Some(default) => default.viewed(&in_memory).to_tensor(device)?,
                 None => Tensor::zeros(device, port.dtype(), &in_memory.shape)?,

@@ -4,10 +4,11 @@ mod capture;
 mod choice;
 mod options;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub use capture::Capture;
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use crate::record::{Ledger, Spares, Unretired, Uploads};
 use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
 use crate::{
-    Adoption, Capabilities, Error, FastPath, PipelineReport, Recorder, Result, Span, Usage,
+    Adoption, Capabilities, Error, FastPath, PipelineReport, Recorder, Result, Span, Tensor, Usage,
 };
 
 /// A Vulkan device: one that vkseq made, or an application's.
@@ -39,6 +40,8 @@ pub(crate) struct Shared {
     pub profile: Option<Mutex<Vec<Span>>>,
     pub spares: Spares,
     pub uploads: Uploads,
+    /// Those of graphs, by a hash of their contents.
+    pub constants: Mutex<HashMap<u128, Weak<Tensor>>>,
     /// Recordings that were dropped unretired, and so may still be running.
     pub abandoned: Mutex<Vec<Unretired>>,
 }
@@ -102,6 +105,7 @@ impl Device {
             profile: options.profile.then(Mutex::default),
             spares: Spares::default(),
             uploads: Uploads::default(),
+            constants: Mutex::default(),
             abandoned: Mutex::default(),
         })))
     }

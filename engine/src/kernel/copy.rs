@@ -3,7 +3,7 @@
 use vkseq_shaders::copy::{convert, copy, transpose, walk};
 
 use crate::kernel::pieces::longest_axis;
-use crate::layout::{Axes, Axis, merge_axes};
+use crate::layout::{Axes, Axis, in_memory_order};
 use crate::record::Grid;
 use crate::{DType, Element, Recorder, Result, Tensor, limits};
 
@@ -184,12 +184,8 @@ fn in_two_vectors<T: Copy + Default>(
 
 /// The merged axes of both views, in the order of the target's memory.
 fn walk_order(source: Option<&Tensor>, target: &Tensor) -> Axes<Axis<2>> {
-    let mut order: Axes<usize> = (0..target.shape().len()).collect();
-    order.sort_by_key(|&axis| std::cmp::Reverse(target.strides()[axis].unsigned_abs()));
-    let strides =
-        |tensor: &Tensor| order.iter().map(|&axis| tensor.strides()[axis]).collect::<Axes<_>>();
-    let shape: Axes<_> = order.iter().map(|&axis| target.shape()[axis]).collect();
-    merge_axes(&shape, [&strides(source.unwrap_or(target)), &strides(target)])
+    let order = in_memory_order(target.strides()).into_iter();
+    Axis::merged(target.shape(), order, [source.unwrap_or(target).strides(), target.strides()])
 }
 
 /// The largest item of whole words that both views are made of, in bytes, and the walk in such items.

@@ -1,11 +1,9 @@
 //! A kernel's walk over several views of one shape, as `common/views.wgsl` takes it.
 
-use std::cmp::Reverse;
-
 use smallvec::SmallVec;
 use vkseq_shaders::common::views::{self, MOST_WORDS, PUSHED_WORDS};
 
-use crate::layout::Axes;
+use crate::layout::{Axes, in_memory_order, runs};
 
 pub(crate) struct Walk {
     /// Innermost first. There is always one.
@@ -21,18 +19,12 @@ struct WalkAxis {
 impl Walk {
     /// Over the fewest axes, in the order of the first view's memory.
     pub fn new(shape: &[usize], views: &[&[isize]]) -> Self {
-        let mut order = Axes::from_iter((0..shape.len()).filter(|&axis| shape[axis] != 1));
-        order.sort_by_key(|&axis| Reverse(views[0][axis].unsigned_abs()));
-        let mut axes = Axes::<WalkAxis>::new();
-        for &axis in order.iter().rev() {
-            let strides = SmallVec::from_iter(views.iter().map(|view| view[axis]));
-            match axes.last_mut() {
-                Some(inner) if inner.next_strides().eq(strides.iter().copied()) => {
-                    inner.extent *= shape[axis];
-                }
-                _ => axes.push(WalkAxis { extent: shape[axis], strides }),
-            }
-        }
+        let axis = |(first, extent): (usize, usize)| WalkAxis {
+            extent,
+            strides: views.iter().map(|view| view[first]).collect(),
+        };
+        let merged = runs(shape, in_memory_order(views[0]).into_iter(), views);
+        let mut axes = Axes::from_iter(merged.into_iter().map(axis));
         if axes.is_empty() {
             axes.push(WalkAxis { extent: 1, strides: smallvec::smallvec![0; views.len()] });
         }
@@ -73,12 +65,5 @@ impl Walk {
             words: std::array::from_fn(|quad| words.as_chunks().0[quad]),
             late_words: std::array::from_fn(|at| words[PUSHED_WORDS + at]),
         }
-    }
-}
-
-impl WalkAxis {
-    /// Those of an axis outside it with which it is one run.
-    fn next_strides(&self) -> impl Iterator<Item = isize> {
-        self.strides.iter().map(|stride| stride * self.extent as isize)
     }
 }

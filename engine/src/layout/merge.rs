@@ -10,20 +10,51 @@ pub(crate) struct Axis<const N: usize> {
 /// The fewest axes that visit the same elements in the same order, innermost first. There is
 /// always at least one.
 pub(crate) fn merge_axes<const N: usize>(shape: &[usize], strides: [&[isize]; N]) -> Axes<Axis<N>> {
-    let mut axes: Axes<Axis<N>> = Axes::new();
-    for (index, &extent) in shape.iter().enumerate().rev().filter(|&(_, &extent)| extent != 1) {
-        let strides = strides.map(|strides| strides[index]);
-        match axes.last_mut() {
-            Some(inner)
-                if inner.strides.map(|stride| stride * inner.extent as isize) == strides =>
+    Axis::merged(shape, 0..shape.len(), strides)
+}
+
+impl<const N: usize> Axis<N> {
+    /// Like [`merge_axes`], for axes that are visited in this order from the outermost.
+    pub fn merged(
+        shape: &[usize],
+        order: impl DoubleEndedIterator<Item = usize>,
+        views: [&[isize]; N],
+    ) -> Axes<Self> {
+        let axis = |(first, extent): (usize, usize)| Self {
+            extent,
+            strides: views.map(|view| view[first]),
+        };
+        let mut axes = Axes::from_iter(runs(shape, order, &views).into_iter().map(axis));
+        if axes.is_empty() {
+            axes.push(Self { extent: 1, strides: [1; N] });
+        }
+        axes
+    }
+}
+
+/// Each run of axes that all views step through as one: its innermost axis and its elements.
+pub(crate) fn runs(
+    shape: &[usize],
+    order: impl DoubleEndedIterator<Item = usize>,
+    views: &[&[isize]],
+) -> Axes<(usize, usize)> {
+    let mut runs = Axes::<(usize, usize)>::new();
+    for axis in order.rev().filter(|&axis| shape[axis] != 1) {
+        match runs.last_mut() {
+            Some((first, extent))
+                if views.iter().all(|view| view[*first] * *extent as isize == view[axis]) =>
             {
-                inner.extent *= extent;
+                *extent *= shape[axis];
             }
-            _ => axes.push(Axis { extent, strides }),
+            _ => runs.push((axis, shape[axis])),
         }
     }
-    if axes.is_empty() {
-        axes.push(Axis { extent: 1, strides: [1; N] });
-    }
-    axes
+    runs
+}
+
+/// The axes of a view, from the one with the longest stride.
+pub(crate) fn in_memory_order(strides: &[isize]) -> Axes<usize> {
+    let mut order = Axes::from_iter(0..strides.len());
+    order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
+    order
 }

@@ -1,5 +1,6 @@
 //! Element types, shapes and signed strides. Nothing here knows about Vulkan.
 
+mod compose;
 mod dtype;
 mod merge;
 mod sharing;
@@ -8,7 +9,7 @@ mod views;
 use std::ops::Range;
 
 pub use dtype::{DType, Element};
-pub(crate) use merge::{Axis, merge_axes};
+pub(crate) use merge::{Axis, in_memory_order, merge_axes, runs};
 pub(crate) use sharing::share_bytes;
 use smallvec::{SmallVec, smallvec};
 
@@ -16,11 +17,12 @@ use crate::error::within_limit;
 use crate::{Error, Result, limits};
 
 /// Views are made all through a recording, so the usual ones take no allocation.
-pub(crate) type Axes<T> = SmallVec<[T; 4]>;
+pub type Axes<T> = SmallVec<[T; 4]>;
 
 /// Where a tensor's elements lie in its storage, all counted in elements.
+#[doc(hidden)]
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Layout {
+pub struct Layout {
     pub shape: Axes<usize>,
     pub strides: Axes<isize>,
     /// The place of the element whose indices are all zero.
@@ -38,6 +40,7 @@ impl Clone for Layout {
     }
 }
 
+#[allow(clippy::len_without_is_empty, reason = "it is no collection")]
 impl Layout {
     /// Row-major with no gaps.
     pub fn dense(operation: &'static str, shape: &[usize]) -> Result<Self> {
@@ -62,7 +65,7 @@ impl Layout {
         self.shape.iter().zip(&self.strides).rev().all(follows) || self.len() == 0
     }
 
-    pub fn merged(&self) -> Axes<Axis<1>> {
+    pub(crate) fn merged(&self) -> Axes<Axis<1>> {
         merge_axes(&self.shape, [&self.strides])
     }
 

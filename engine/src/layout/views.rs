@@ -102,33 +102,15 @@ impl Layout {
                 format!("is {shape:?}, but shape {:?} {why}", self.shape),
             )
         };
-        let mut view = Self { offset: self.offset, ..Self::dense("reshape", shape)? };
+        let view = Self { offset: self.offset, ..Self::dense("reshape", shape)? };
         if view.len() != self.len() {
             return Err(refuse("has another number of elements"));
         }
         if self.is_dense() {
             return Ok(view);
         }
-        // Each run of merged axes must be split among whole new axes.
-        let mut runs = self.merged().into_iter();
-        let (mut left, mut stride) = (1, 0);
-        for (&extent, new_stride) in shape.iter().zip(&mut view.strides).rev() {
-            if extent == 1 {
-                *new_stride = 0;
-                continue;
-            }
-            if left == 1
-                && let Some(run) = runs.next()
-            {
-                (left, stride) = (run.extent, run.strides[0]);
-            }
-            if !left.is_multiple_of(extent) {
-                return Err(refuse("has strides that do not allow it; copy it first"));
-            }
-            *new_stride = stride;
-            (left, stride) = (left / extent, stride * extent as isize);
-        }
-        Ok(view)
+        self.reshaped(shape)
+            .ok_or_else(|| refuse("has strides that do not allow it; copy it first"))
     }
 
     pub fn strided(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {

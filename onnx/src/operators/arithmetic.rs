@@ -1,11 +1,10 @@
 //! Operators on single elements.
 
+use vkseq::graph::import::{Checked, Function, Number, Operand, Value, ensure};
 use vkseq::ops::Activation;
 
 use crate::ElementType;
-use crate::element::Number;
-use crate::error::Checked;
-use crate::graph::{Function, Operand, Value};
+use crate::read::element_type_numbered;
 use crate::specialise::Call;
 
 pub fn activate(call: &Call<'_>, activation: Activation) -> Checked<Value> {
@@ -93,7 +92,7 @@ pub fn is_infinite(call: &Call<'_>) -> Checked<Value> {
 
 pub fn cast(call: &Call<'_>) -> Checked<Value> {
     call.x()?.converted(
-        ElementType::numbered(call.integer("to", None)?)
+        element_type_numbered(call.integer("to", None)?)
             .map_err(|unknown| format!("casts to {unknown}"))?,
     )
 }

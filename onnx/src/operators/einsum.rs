@@ -1,9 +1,8 @@
 //! `Einsum`, as batched products of two operands at a time.
 
+use vkseq::graph::import::{Checked, Layout, Value, ensure};
 use vkseq::ops::Reduction;
 
-use crate::error::Checked;
-use crate::graph::{Layout, Value};
 use crate::specialise::Call;
 
 /// A letter, or for an axis under the dots its distance from their end.
@@ -101,7 +100,7 @@ impl Term {
             }
         }
         Ok(Self {
-            value: value.with_layout(Layout::new(shape, strides, value.layout.offset)),
+            value: value.with_layout(Layout::new(&shape, &strides, value.layout.start())),
             indices,
         })
     }

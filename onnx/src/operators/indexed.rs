@@ -1,11 +1,10 @@
 //! Scatters, and operators that compare indices.
 
+use vkseq::graph::import::{Checked, Value, axis_among, bail};
 use vkseq::ops::IndexKind;
 
 use super::size;
 use crate::ElementType;
-use crate::error::Checked;
-use crate::graph::{Value, axis_among};
 use crate::specialise::Call;
 
 pub fn scatter(call: &Call<'_>, kind: IndexKind) -> Checked<Value> {

@@ -14,10 +14,9 @@ mod sources;
 mod spectral;
 mod windows;
 
+use vkseq::graph::import::{Checked, Function, Value, axis_among, bail, ensure};
 use vkseq::ops::{Activation, Cell, IndexKind, PoolKind, Reduction};
 
-use crate::error::Checked;
-use crate::graph::{Function, Value, axis_among};
 use crate::specialise::Call;
 use arithmetic::{activate, folded, of_two, swapped};
 

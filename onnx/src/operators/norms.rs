@@ -1,12 +1,11 @@
 //! Norms, written out as their formulas. `simplify` finds them again, along with those that an exporter wrote out.
 
+use vkseq::graph::import::{Checked, Primitive, Value, bail, ensure};
 use vkseq::ops::{Activation, Reduction, Softmax};
 
 use super::shapes::as_matrix;
 use super::{reductions, size};
 use crate::ElementType::F32;
-use crate::error::Checked;
-use crate::graph::{Primitive, Value};
 use crate::specialise::Call;
 
 /// The result, the mean and the deviation.

@@ -1,8 +1,8 @@
 //! `Gemm`.
 
+use vkseq::graph::import::{Checked, Value, bail};
+
 use crate::ElementType;
-use crate::error::Checked;
-use crate::graph::Value;
 use crate::specialise::Call;
 
 pub fn gemm(call: &Call<'_>) -> Checked<Value> {

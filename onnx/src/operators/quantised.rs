@@ -1,11 +1,11 @@
 //! Quantisation to 8 bits. The integers are multiplied as floats, which hold them exactly.
 
+use vkseq::graph::import::{Checked, Function, Operand, Value, ensure};
 use vkseq::ops::Reduction;
 
 use super::windows;
 use crate::ElementType::{self, F32, I32, U8};
-use crate::error::Checked;
-use crate::graph::{Function, Operand, Value};
+use crate::read::element_type_numbered;
 use crate::specialise::Call;
 
 /// Of the size of an 8-bit integer less its zero point.
@@ -44,7 +44,7 @@ pub fn dequantise(call: &Call<'_>) -> Checked<Value> {
     ensure!(call.integer("block_size", 0)? == 0, "has scales for blocks, which are not supported");
     let to = match call.integer("output_dtype", 0)? {
         0 => scale.element_type(),
-        number => ElementType::numbered(number).map_err(|unknown| format!("gives {unknown}"))?,
+        number => element_type_numbered(number).map_err(|unknown| format!("gives {unknown}"))?,
     };
     centred(x, call.optional(2), axis)?.mul(&along(scale, x, axis)?.broadcast(x.shape())?)?.cast(to)
 }

@@ -1,10 +1,9 @@
 //! `LSTM`, `GRU` and `RNN`, with their gates put into vkseq's order.
 
+use vkseq::graph::import::{Checked, Layer, Value, bail, ensure};
 use vkseq::ops::{Activation, Cell, Recurrent, Reset, Update};
 
 use super::quantised::centred;
-use crate::error::Checked;
-use crate::graph::{Layer, Value};
 use crate::specialise::Call;
 
 pub fn layer(call: &Call<'_>, cell: Cell) -> Checked<Vec<Value>> {

@@ -1,11 +1,10 @@
 //! Reductions, rankings and scans.
 
+use vkseq::graph::import::{Checked, Function, Primitive, Value, bail};
 use vkseq::ops::{Activation, Extreme, IndexKind, Reduction, Scan};
 
 use super::{axes, size, without_axes};
 use crate::ElementType;
-use crate::error::Checked;
-use crate::graph::{Function, Primitive, Value};
 use crate::specialise::Call;
 
 /// `reduce` keeps the axes.

@@ -1,12 +1,10 @@
 //! `Resize`, an axis at a time: a gather, or two and a blend.
 
+use vkseq::graph::import::{Checked, Number, Value, bail, ensure};
 use vkseq::ops::IndexKind;
 
 use super::{axes_or_all, size, sizes};
 use crate::ElementType;
-use crate::element::Number;
-use crate::error::Checked;
-use crate::graph::Value;
 use crate::specialise::Call;
 
 /// One axis. `scaled` is its new length before that is rounded.

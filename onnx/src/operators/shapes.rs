@@ -1,11 +1,10 @@
 //! Operators that only move elements.
 
+use vkseq::graph::import::{Checked, Primitive, Value, checked_len, ensure};
 use vkseq::limits::RANK;
 use vkseq::ops::{PadKind, broadcast_shapes};
 
 use super::{axes, axes_or_all, size, sizes, without_axes};
-use crate::error::Checked;
-use crate::graph::{Primitive, Value, checked_len};
 use crate::specialise::Call;
 
 pub fn reshape(call: &Call<'_>) -> Checked<Value> {

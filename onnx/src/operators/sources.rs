@@ -1,9 +1,8 @@
 //! Operators that make a constant.
 
+use vkseq::graph::import::{Checked, Number, Value, bail, ensure};
+
 use super::{size, sizes};
-use crate::element::Number;
-use crate::error::Checked;
-use crate::graph::Value;
 use crate::specialise::Call;
 use crate::{Array, ElementType};
 

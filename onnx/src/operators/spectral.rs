@@ -1,10 +1,9 @@
 //! Fourier transforms.
 
+use vkseq::graph::import::{Checked, Layout, Primitive, Value, bail, checked_len, ensure};
 use vkseq::ops::Dft;
 
 use super::size;
-use crate::error::Checked;
-use crate::graph::{Layout, Primitive, Value, checked_len};
 use crate::specialise::Call;
 
 fn given_size(call: &Call<'_>, input: usize) -> Checked<Option<usize>> {
@@ -56,11 +55,8 @@ pub fn stft(call: &Call<'_>) -> Checked<Value> {
     let (shape, strides) =
         (vec![batch, (samples - frame) / hop + 1, frame, parts], &x.layout.strides);
     checked_len(&shape)?;
-    let frames = x.with_layout(Layout::new(
-        shape,
-        vec![strides[0], strides[1] * hop as isize, strides[1], strides[2]],
-        x.layout.offset,
-    ));
+    let strides = [strides[0], strides[1] * hop as isize, strides[1], strides[2]];
+    let frames = x.with_layout(Layout::new(&shape, &strides, x.layout.start()));
     let weighted =
         window.map_or(Ok(frames.clone()), |window| frames.mul(&window.reshape(&[frame, 1])?))?;
     transformed(&weighted, Dft::new(frame), call.flag("onesided", true)?)

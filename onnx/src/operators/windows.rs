@@ -1,10 +1,9 @@
 //! Convolution and pooling.
 
+use vkseq::graph::import::{Checked, Primitive, Value, ensure};
 use vkseq::ops::{Conv, Pool, PoolKind, Reduction, Window};
 
 use super::{size, sizes};
-use crate::error::Checked;
-use crate::graph::{Primitive, Value};
 use crate::specialise::Call;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -12,10 +12,13 @@ use prost::Message;
 use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
 
-pub use tensors::Stored;
 use tensors::Tensors;
+pub use tensors::{Stored, element_type_numbered};
+pub use vkseq::graph::import::Label;
 
-use crate::{Axis, ElementType, Port, limits};
+use vkseq::graph::import::{bail, ensure};
+
+use crate::{Axis, Port, limits};
 
 pub struct File {
     pub graph: Graph,
@@ -51,14 +54,6 @@ pub struct Node {
     pub attributes: Attributes,
     /// Whether all that reads its results is a cast to floats of at most 32 bits.
     pub is_cast_to_floats: bool,
-}
-
-/// How errors, profiles and captures speak of a node.
-#[derive(Debug)]
-pub struct Label {
-    pub name: String,
-    /// With its domain, unless that is ONNX's own.
-    pub operator: String,
 }
 
 pub type Attributes = Vec<(String, Attribute)>;
@@ -216,7 +211,7 @@ fn port(port: proto::Port) -> Port {
     };
     Port {
         name: port.name,
-        element_type: ElementType::numbered(tensor.element_type.into()).ok(),
+        element_type: element_type_numbered(tensor.element_type.into()).ok(),
         shape: tensor.shape.map(|shape| shape.axes.into_iter().map(axis).collect()),
         has_default: false,
     }
@@ -262,7 +257,7 @@ impl Node {
 
     fn casts_to_floats(&self) -> bool {
         let is_float =
-            |to| ElementType::numbered(to).is_ok_and(|own| own.is_float() && own.size() <= 4);
+            |to| element_type_numbered(to).is_ok_and(|own| own.is_float() && own.size() <= 4);
         self.label.operator == "Cast"
             && self.attributes.iter().any(|(name, own)| {
                 name == "to"

@@ -1,6 +1,7 @@
 //! Puts each node after those that it reads.
 
 use rustc_hash::FxHashMap;
+use vkseq::graph::import::{bail, ensure};
 
 use super::Node;
 

@@ -5,10 +5,9 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use prost::bytes::Bytes;
+use vkseq::graph::import::{Number, bail, checked_len, ensure};
 
 use super::{proto, text};
-use crate::element::Number;
-use crate::graph::checked_len;
 use crate::{Array, ElementType};
 
 /// A tensor, or why it cannot be used. That is an error only once a node needs it.
@@ -27,7 +26,7 @@ impl<'a> Tensors<'a> {
     }
 
     pub fn read(&mut self, name: &str, tensor: proto::Tensor) -> Result<Stored, String> {
-        match ElementType::numbered(tensor.element_type.into()) {
+        match element_type_numbered(tensor.element_type.into()) {
             Ok(element_type) => self
                 .array(element_type, tensor)
                 .map(Ok)
@@ -117,4 +116,28 @@ impl<'a> Tensors<'a> {
         }
         Ok(self.files[&path].clone())
     }
+}
+
+/// By its number in `TensorProto.DataType`.
+pub fn element_type_numbered(number: i64) -> Result<ElementType, String> {
+    use ElementType::*;
+    let known = [
+        (1, F32),
+        (2, U8),
+        (3, I8),
+        (4, U16),
+        (5, I16),
+        (6, I32),
+        (7, I64),
+        (9, Bool),
+        (10, F16),
+        (11, F64),
+        (12, U32),
+        (13, U64),
+        (16, BF16),
+    ];
+    let found = known.into_iter().find(|&(own, _)| own == number);
+    found
+        .map(|(_, found)| found)
+        .ok_or_else(|| format!("ONNX's element type {number}, which is not supported"))
 }

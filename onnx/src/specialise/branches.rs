@@ -4,10 +4,10 @@
 use std::slice;
 use std::sync::Arc;
 
+use vkseq::graph::import::{Checked, Function, Node, Problem, Value, in_order, label_new};
+
 use super::{Call, Scope, Walk};
 use crate::Result;
-use crate::error::{Checked, Problem};
-use crate::graph::{Function, Node, Value, in_order, label_new};
 use crate::read::Label;
 
 impl Walk<'_> {

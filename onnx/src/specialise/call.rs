@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
+use vkseq::graph::import::{Checked, Value, bail, ensure};
+
 use super::Scope;
 use crate::Array;
-use crate::error::Checked;
-use crate::graph::Value;
 use crate::read::{Attribute, Graph, Node};
 
 /// Attributes that change no result of ours: they are about training, types that we lack, or what the shapes tell.

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use vkseq::graph::import::{Function, Node, NodeId, Primitive, Value, in_order};
 
 use crate::ElementType::F64;
-use crate::graph::{Function, Node, NodeId, Primitive, Value, in_order};
 use crate::{Error, Result};
 
 /// What f32 makes of a value of f64.

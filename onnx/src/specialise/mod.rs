@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 pub use call::Call;
 pub use doubles::check_doubles;
 
-use crate::error::Problem;
-use crate::graph::{Primitive, Value, in_order, label_new};
+use vkseq::graph::import::{Primitive, Problem, Value, in_order, label_new};
+
 use crate::read::{Attribute, File, Graph, Label, Node};
 use crate::{Error, Result, limits, operators};
 

@@ -3,8 +3,8 @@
 use std::f64::consts::PI;
 
 use super::{Context, Replacements, only};
-use crate::graph::Function::{Add, Atan, Atan2, Div, Less, LessOrEqual, Select, Sub};
-use crate::graph::Value;
+use crate::graph::ir::Function::{Add, Atan, Atan2, Div, Less, LessOrEqual, Select, Sub};
+use crate::graph::ir::Value;
 
 /// `x < 0 ? (y > 0 ? a + π : a - π) : a`, where `a = atan(y / x)`.
 pub(super) fn atan2(root: &Value, _: &Context) -> Option<Replacements> {

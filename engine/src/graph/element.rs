@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use crate::DType;
 use bytemuck::pod_read_unaligned as read;
 use half::{bf16, f16};
-use vkseq::DType;
 
 /// The type of a tensor's elements in a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +29,8 @@ pub enum ElementType {
 
 /// Holds an element of any type exactly.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Number {
+#[doc(hidden)]
+pub enum Number {
     Float(f64),
     Integer(i128),
 }
@@ -58,7 +59,8 @@ impl ElementType {
     }
 
     /// The one that is the same as a type of the device's.
-    pub(crate) const fn of(dtype: DType) -> Self {
+    #[doc(hidden)]
+    pub const fn of(dtype: DType) -> Self {
         match dtype {
             DType::F16 => Self::F16,
             DType::U8 => Self::U8,
@@ -69,17 +71,20 @@ impl ElementType {
         }
     }
 
-    pub(crate) const fn is_float(self) -> bool {
+    #[doc(hidden)]
+    pub const fn is_float(self) -> bool {
         self.dtype().is_float()
     }
 
     /// Whether it is a float of 16 bits. Those only store values: arithmetic on them is in f32.
-    pub(crate) const fn is_half(self) -> bool {
+    #[doc(hidden)]
+    pub const fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }
 
     /// The values of an integer type, or of a boolean.
-    pub(crate) fn range(self) -> RangeInclusive<i128> {
+    #[doc(hidden)]
+    pub fn range(self) -> RangeInclusive<i128> {
         let count = 1 << (8 * self.size());
         match self {
             Self::Bool => 0..=1,
@@ -88,31 +93,8 @@ impl ElementType {
         }
     }
 
-    /// By its number in `TensorProto.DataType`.
-    pub(crate) fn numbered(number: i64) -> Result<Self, String> {
-        use ElementType::*;
-        let known = [
-            (1, F32),
-            (2, U8),
-            (3, I8),
-            (4, U16),
-            (5, I16),
-            (6, I32),
-            (7, I64),
-            (9, Bool),
-            (10, F16),
-            (11, F64),
-            (12, U32),
-            (13, U64),
-            (16, BF16),
-        ];
-        let found = known.into_iter().find(|&(own, _)| own == number);
-        found
-            .map(|(_, found)| found)
-            .ok_or_else(|| format!("ONNX's element type {number}, which is not supported"))
-    }
-
-    pub(crate) fn read(self, bytes: &[u8]) -> Number {
+    #[doc(hidden)]
+    pub fn read(self, bytes: &[u8]) -> Number {
         use Number::{Float, Integer};
         match self {
             Self::Bool => Integer((bytes[0] != 0).into()),
@@ -132,7 +114,8 @@ impl ElementType {
     }
 
     /// Floats are rounded, and integers wrap.
-    pub(crate) fn write(self, number: Number, bytes: &mut Vec<u8>) {
+    #[doc(hidden)]
+    pub fn write(self, number: Number, bytes: &mut Vec<u8>) {
         match self {
             Self::Bool => bytes.push(number.is_true().into()),
             Self::F16 => bytes.extend_from_slice(&f16::from_f64(number.float()).to_le_bytes()),

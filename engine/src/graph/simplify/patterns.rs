@@ -1,8 +1,8 @@
 //! Takes values apart, so that a pattern reads as its formula. Operands come as the view of the result sees them.
 
-use vkseq::ops::Activation;
+use crate::ops::Activation;
 
-use crate::graph::{Function, Layout, Primitive, Value};
+use crate::graph::ir::{Function, Layout, Primitive, Value};
 
 impl Value {
     pub(super) fn operands<const N: usize>(&self, function: Function) -> Option<[Self; N]> {
@@ -65,6 +65,6 @@ impl Value {
     /// A view with its last axis as columns, and all others as rows.
     pub(super) fn as_rows(&self) -> Option<Self> {
         let (&columns, leading) = self.shape().split_last()?;
-        self.seen_as(&Layout::dense(&[leading.iter().product(), columns]))
+        self.seen_as(&Layout::row_major(&[leading.iter().product(), columns]))
     }
 }

@@ -1,11 +1,12 @@
 //! Tensors on the host.
 
-use prost::bytes::Bytes;
-use vkseq::{DType, Device, Tensor, f16};
+use crate::{DType, Device, Tensor, f16};
+use bytes::Bytes;
 
-use crate::element::Number;
-use crate::graph::{Layout, checked_len};
-use crate::{ElementType, Error, Result};
+use super::ir::{Layout, checked_len, ensure};
+use crate::graph::ElementType;
+use crate::graph::element::Number;
+use crate::{Error, Result};
 
 /// A tensor on the host, in one of a model's types. Numbers and slices of them become one by `into`.
 #[derive(Clone, PartialEq)]
@@ -27,7 +28,6 @@ macro_rules! with_types {
                 let $same = ElementType::$variant;
                 $body
             })*
-            other => Err(vkseq::Error::Unsupported(format!("a model has no tensors of {other}"))),
         }
     };
 }
@@ -36,11 +36,11 @@ impl Array {
     /// From its elements in row-major order, each little-endian.
     pub fn new(element_type: ElementType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
         Self::over(element_type, shape.to_vec(), bytes.into())
-            .map_err(|problem| Error::argument("bytes", problem))
+            .map_err(|problem| Error::argument("Array", "bytes", problem))
     }
 
     /// The elements of a tensor, cast to a type. It waits for the work that writes them.
-    pub fn from_tensor(tensor: &Tensor, element_type: ElementType) -> vkseq::Result<Self> {
+    pub fn from_tensor(tensor: &Tensor, element_type: ElementType) -> Result<Self> {
         with_types!(tensor.dtype(), |T, same| {
             let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.to_vec::<T>()?));
             Ok(Self { element_type: same, shape: tensor.shape().to_vec(), bytes }
@@ -88,12 +88,12 @@ impl Array {
         lost.map_or(Ok(cast), |at| {
             let problem =
                 format!("holds {} at position {at}, which is no {element_type}", self.get(at));
-            Err(Error::argument(name, problem))
+            Err(Error::argument("Array", name, problem))
         })
     }
 
     /// A tensor in device memory, of the type that [holds](ElementType::dtype) this one's.
-    pub fn to_tensor(&self, device: &Device) -> vkseq::Result<Tensor> {
+    pub fn to_tensor(&self, device: &Device) -> Result<Tensor> {
         with_types!(self.element_type.dtype(), |T, same| {
             Tensor::from_slice(
                 device,
@@ -104,12 +104,13 @@ impl Array {
     }
 
     /// Like [`Tensor::write`], and casts the elements to the tensor's type.
-    pub fn write_to(&self, tensor: &Tensor) -> vkseq::Result<()> {
+    pub fn write_to(&self, tensor: &Tensor) -> Result<()> {
         with_types!(tensor.dtype(), |T, same| tensor
             .write(&bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes)))
     }
 
-    pub(crate) fn over(
+    #[doc(hidden)]
+    pub fn over(
         element_type: ElementType,
         shape: Vec<usize>,
         bytes: Bytes,
@@ -124,37 +125,41 @@ impl Array {
     }
 
     /// The numbers fill the shape.
-    pub(crate) fn of(
+    #[doc(hidden)]
+    pub fn of(
         element_type: ElementType,
         shape: &[usize],
         numbers: impl IntoIterator<Item = Number>,
     ) -> Self {
-        let mut bytes = Vec::with_capacity(Layout::dense(shape).len() * element_type.size());
+        let mut bytes = Vec::with_capacity(Layout::row_major(shape).len() * element_type.size());
         numbers.into_iter().for_each(|number| element_type.write(number, &mut bytes));
         Self { element_type, shape: shape.to_vec(), bytes: bytes.into() }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    #[doc(hidden)]
+    pub fn len(&self) -> usize {
         self.bytes.len() / self.element_type.size()
     }
 
-    pub(crate) fn get(&self, at: usize) -> Number {
+    #[doc(hidden)]
+    pub fn get(&self, at: usize) -> Number {
         let size = self.element_type.size();
         self.element_type.read(&self.bytes[at * size..][..size])
     }
 
-    pub(crate) fn numbers(&self) -> impl Iterator<Item = Number> {
+    #[doc(hidden)]
+    pub fn numbers(&self) -> impl Iterator<Item = Number> {
         (0..self.len()).map(|at| self.get(at))
     }
 
     /// A view of it, made dense.
-    pub(crate) fn viewed(&self, view: &Layout) -> Self {
+    #[doc(hidden)]
+    pub fn viewed(&self, view: &Layout) -> Self {
         if !view.is_dense() {
             return Self::of(self.element_type, &view.shape, view.offsets().map(|at| self.get(at)));
         }
-        let [start, end] =
-            [0, view.len()].map(|at| (view.offset as usize + at) * self.element_type.size());
-        Self { shape: view.shape.clone(), bytes: self.bytes.slice(start..end), ..*self }
+        let [start, end] = [0, view.len()].map(|at| (view.offset + at) * self.element_type.size());
+        Self { shape: view.shape.to_vec(), bytes: self.bytes.slice(start..end), ..*self }
     }
 }
 

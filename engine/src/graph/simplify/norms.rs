@@ -1,12 +1,11 @@
 //! Layer norms and RMS norms that were written out.
 
-use vkseq::ops::{Activation, Reduction};
+use crate::ops::{Activation, Reduction};
 
 use super::{Context, Replacements, only};
-use crate::ElementType::F32;
-use crate::error::Checked;
-use crate::graph::Function::{Add, Div, Mul, Pow, Sub};
-use crate::graph::{Primitive, Value};
+use crate::graph::ElementType::F32;
+use crate::graph::ir::Function::{Add, Div, Mul, Pow, Sub};
+use crate::graph::ir::{Checked, Primitive, Value};
 
 /// `c / sqrt(mean(c²) + eps)`, where `c` may be `x - mean(x)`.
 pub(super) fn norm(root: &Value, _: &Context) -> Option<Replacements> {

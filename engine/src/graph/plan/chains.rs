@@ -4,12 +4,12 @@
 
 use std::rc::Rc;
 
+use crate::ops::Expression;
 use rustc_hash::FxHashMap;
-use vkseq::ops::Expression;
 
 use super::Action;
-use crate::element::Number;
-use crate::graph::{Layout, Node, NodeId, Primitive, Value};
+use crate::graph::element::Number;
+use crate::graph::ir::{Layout, Node, NodeId, Primitive, Value};
 
 /// With their constants, so many functions still fit one dispatch.
 const MOST_FUNCTIONS: usize = 16;
@@ -39,7 +39,7 @@ impl Chains {
                 .remove(&id)
                 .flatten()
                 .filter(joins)
-                .unwrap_or_else(|| (id, Layout::dense(&node.shapes[0])));
+                .unwrap_or_else(|| (id, Layout::row_major(&node.shapes[0])));
             *sizes.entry(last).or_default() += 1;
             for input in &node.inputs {
                 let claim = is_function
@@ -67,7 +67,7 @@ impl Chains {
         let mut inputs = Vec::new();
         let formula = self.expression(
             last,
-            &Layout::dense(&last.shapes[0]),
+            &Layout::row_major(&last.shapes[0]),
             &mut inputs,
             &mut FxHashMap::default(),
         );

@@ -3,11 +3,11 @@
 
 use std::rc::Rc;
 
+use crate::DType;
 use rustc_hash::FxHashMap;
-use vkseq::DType;
 
-use crate::graph::{LARGEST_F16_WEIGHT, Node, NodeId, Primitive, Value, in_order};
-use crate::{Array, ElementType};
+use crate::graph::ir::{LARGEST_F16_WEIGHT, Node, NodeId, Primitive, Value, in_order};
+use crate::graph::{Array, ElementType};
 
 /// What a reader wants of a value. The last of these that any reader wants holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,72 +1,43 @@
-//! Strided views, and views of views.
+//! Views of views, which the graph is made of. Their arguments are known to be good.
 
 use std::ops::RangeInclusive;
 
-use vkseq::limits::{ELEMENTS, RANK};
+use super::{Axes, Axis, Layout};
 
-/// The place of each element of a shape. An axis with one element has no stride, so equal views compare equal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub shape: Vec<usize>,
-    pub strides: Vec<isize>,
-    pub offset: isize,
-}
-
-/// The elements of a shape that vkseq can hold. That of an empty one is bounded too, without its zeros.
-pub fn checked_len(shape: &[usize]) -> Result<usize, String> {
-    ensure!(shape.len() <= RANK, "has {} axes, over the limit of {RANK}", shape.len());
-    let product =
-        shape.iter().fold(1, |product: usize, &extent| product.saturating_mul(extent.max(1)));
-    ensure!(product <= ELEMENTS, "has shape {shape:?}, over the limit of {ELEMENTS} elements");
-    Ok(shape.iter().product())
-}
-
+/// These give an axis with one element no stride, so that equal views compare equal.
 impl Layout {
-    pub fn new(shape: Vec<usize>, mut strides: Vec<isize>, offset: isize) -> Self {
+    pub fn new(shape: &[usize], strides: &[isize], offset: isize) -> Self {
         let is_empty = shape.contains(&0);
-        strides
-            .iter_mut()
-            .zip(&shape)
-            .filter(|&(_, &extent)| extent == 1 || is_empty)
-            .for_each(|(stride, _)| *stride = 0);
-        Self { shape, strides, offset: if is_empty { 0 } else { offset } }
+        let stride = |(&extent, &stride)| if extent == 1 || is_empty { 0 } else { stride };
+        Self {
+            shape: Axes::from_slice(shape),
+            strides: shape.iter().zip(strides).map(stride).collect(),
+            // That of a place for `through` may be negative, and wraps.
+            offset: if is_empty { 0 } else { offset as usize },
+        }
     }
 
-    pub fn dense(shape: &[usize]) -> Self {
+    pub fn row_major(shape: &[usize]) -> Self {
         let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>() as isize;
-        Self::new(shape.to_vec(), (0..shape.len()).map(inner).collect(), 0)
+        Self::new(shape, &Axes::from_iter((0..shape.len()).map(inner)), 0)
     }
 
-    pub fn len(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    /// From any offset.
-    pub fn is_dense(&self) -> bool {
-        self.strides == Self::dense(&self.shape).strides
+    pub fn start(&self) -> isize {
+        self.offset as isize
     }
 
     /// So many elements of an axis, a step apart. They are all inside it.
     pub fn along(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
         let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
         (shape[axis], strides[axis]) = (count, if count > 1 { strides[axis] * step } else { 0 });
-        Self::new(shape, strides, self.offset + start as isize * self.strides[axis])
+        Self::new(&shape, &strides, self.start() + start as isize * self.strides[axis])
     }
 
     /// These axes in this order, and index 0 of the others.
     pub fn permuted(&self, axes: &[usize]) -> Self {
-        let (shape, strides) =
+        let (shape, strides): (Axes<_>, Axes<_>) =
             axes.iter().map(|&axis| (self.shape[axis], self.strides[axis])).unzip();
-        Self::new(shape, strides, self.offset)
-    }
-
-    pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
-        let added = shape.len().checked_sub(self.shape.len())?;
-        let fits =
-            self.shape.iter().zip(&shape[added..]).all(|(&own, &wanted)| own == 1 || own == wanted);
-        fits.then(|| {
-            Self::new(shape.to_vec(), [&vec![0; added], &self.strides[..]].concat(), self.offset)
-        })
+        Self::new(&shape, &strides, self.start())
     }
 
     /// With 1 for each axis that only repeats.
@@ -80,7 +51,7 @@ impl Layout {
     }
 
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
-        Self::dense(shape).through(self)
+        Self::row_major(shape).through(self)
     }
 
     /// This is a view of a dense tensor. Gives the same elements if that tensor really lies as `place` says,
@@ -89,10 +60,14 @@ impl Layout {
     /// An offset into the dense tensor has a digit for each of its axes. The view stays linear as long as
     /// no digit carries.
     pub fn through(&self, place: &Self) -> Option<Self> {
-        let (mut strides, mut offset, mut weight) = (vec![0; self.shape.len()], place.offset, 1);
-        for (radix, stride) in if self.len() == 0 { Vec::new() } else { place.runs() } {
+        let mut strides = Axes::from_elem(0, self.shape.len());
+        let mut offset = place.start();
+        let mut weight = 1;
+        let digits = if self.len() == 0 { Axes::new() } else { place.merged() };
+        for Axis { extent, strides: [stride] } in digits {
+            let radix = extent as isize;
             let digit = |number: isize| number / weight % radix;
-            let (mut least, mut most) = (digit(self.offset), digit(self.offset));
+            let [mut least, mut most] = [digit(self.start()); 2];
             offset += least * stride;
             for ((&extent, &own), new) in self.shape.iter().zip(&self.strides).zip(&mut strides) {
                 let reach = digit(own) * (extent as isize - 1);
@@ -104,21 +79,7 @@ impl Layout {
             }
             weight *= radix;
         }
-        Some(Self::new(self.shape.clone(), strides, offset))
-    }
-
-    /// Its axes from the last, as extents and strides, with those merged that run on from one another.
-    fn runs(&self) -> Vec<(isize, isize)> {
-        let mut runs: Vec<(isize, isize)> = Vec::new();
-        for (&extent, &stride) in
-            self.shape.iter().zip(&self.strides).rev().filter(|&(&extent, _)| extent > 1)
-        {
-            match runs.last_mut() {
-                Some((inner, step)) if *inner * *step == stride => *inner *= extent as isize,
-                _ => runs.push((extent as isize, stride)),
-            }
-        }
-        runs
+        Some(Self::new(&self.shape, &strides, offset))
     }
 
     /// Where this view takes each element of a dense tensor of `shape` once: how that tensor would have to
@@ -140,11 +101,8 @@ impl Layout {
 
     /// The indices that this view of a dense tensor of `shape` touches along one of its axes, or more.
     pub fn reach(&self, shape: &[usize], axis: usize) -> RangeInclusive<usize> {
-        let indices = Self::new(
-            shape.to_vec(),
-            (0..shape.len()).map(|own| (own == axis).into()).collect(),
-            0,
-        );
+        let strides = Axes::from_iter((0..shape.len()).map(|other| (other == axis).into()));
+        let indices = Self::new(shape, &strides, 0);
         let Some(seen) = self.through(&indices) else { return 0..=shape[axis].saturating_sub(1) };
         let end = |side: fn(isize, isize) -> isize| {
             let moves = seen
@@ -152,23 +110,24 @@ impl Layout {
                 .iter()
                 .zip(&seen.strides)
                 .map(|(&extent, stride)| side(stride * (extent as isize - 1), 0));
-            (seen.offset + moves.sum::<isize>()) as usize
+            (seen.start() + moves.sum::<isize>()) as usize
         };
         end(isize::min)..=end(isize::max)
     }
 
     /// Of all its elements, in row-major order.
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
-        let (runs, mut offset) = (self.runs(), self.offset);
+        let runs = self.merged();
+        let mut offset = self.start();
         let mut index = vec![0; runs.len()];
         (0..self.len()).map(move |_| {
             let own = offset as usize;
-            for (at, &(extent, stride)) in index.iter_mut().zip(&runs) {
+            for (at, &Axis { extent, strides: [stride] }) in index.iter_mut().zip(&runs) {
                 (*at, offset) = (*at + 1, offset + stride);
                 if *at < extent {
                     break;
                 }
-                (*at, offset) = (0, offset - extent * stride);
+                (*at, offset) = (0, offset - extent as isize * stride);
             }
             own
         })
@@ -183,7 +142,7 @@ mod tests {
     use super::Layout;
 
     fn random_view(shape: &[usize], rng: &mut impl Rng) -> Layout {
-        let mut view = Layout::dense(shape);
+        let mut view = Layout::row_major(shape);
         for _ in 0..rng.random_range(0..4) {
             let (axis, mut order) =
                 (rng.random_range(0..view.shape.len()), Vec::from_iter(0..view.shape.len()));
@@ -214,7 +173,7 @@ mod tests {
                 );
                 found[0] += 1;
             }
-            let wanted = Layout::dense(&view.shape);
+            let wanted = Layout::row_major(&view.shape);
             if let Some(moved) = view.undone(&place.shape, &wanted) {
                 let places = Vec::from_iter(moved.offsets());
                 assert!(

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use super::{Action, Buffer, Plan, Role, Step, View};
-use crate::graph::Layout;
+use crate::graph::ir::Layout;
 
 /// A step, and the place of a view among its inputs and then its outputs.
 type Slot = (usize, usize);
@@ -13,7 +13,7 @@ impl Step {
     /// Of all of one buffer to another.
     fn copy(from: usize, to: usize, shape: &[usize]) -> Self {
         let [inputs, outputs] =
-            [from, to].map(|buffer| vec![Some(View { buffer, layout: Layout::dense(shape) })]);
+            [from, to].map(|buffer| vec![Some(View { buffer, layout: Layout::row_major(shape) })]);
         Self {
             action: Action::Copy,
             inputs,
@@ -128,8 +128,8 @@ impl Plan {
         };
         let (mut order, plain) = (Vec::from_iter(0..shape.len()), Vec::from_iter(0..shape.len()));
         order.sort_by_cached_key(|&axis| !is_cut(axis));
-        let in_memory = Layout::dense(&shape).permuted(&order);
-        let place = in_memory.undone(&shape, &Layout::dense(&in_memory.shape));
+        let in_memory = Layout::row_major(&shape).permuted(&order);
+        let place = in_memory.undone(&shape, &Layout::row_major(&in_memory.shape));
         if !place.is_some_and(|place| {
             self.relocate(&[&slots[old][..], &slots[next]].concat(), &place, None)
         }) {
@@ -137,7 +137,7 @@ impl Plan {
         }
         [old, next]
             .into_iter()
-            .for_each(|buffer| self.buffers[buffer].shape.clone_from(&in_memory.shape));
+            .for_each(|buffer| self.buffers[buffer].shape = in_memory.shape.to_vec());
         order
     }
 

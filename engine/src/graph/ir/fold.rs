@@ -1,11 +1,11 @@
 //! Computes on the host the primitives that shapes, indices and the packing of weights are made of.
 
-use vkseq::ops::{IndexKind, Reduction};
+use crate::ops::{IndexKind, Reduction};
 
-use super::{Function, Layout, Primitive, Value, axis_among};
-use crate::element::Number;
-use crate::error::Checked;
-use crate::{Array, ElementType, limits};
+use super::{Checked, Function, Layout, Primitive, Value, axis_among, ensure};
+use crate::graph::element::Number;
+use crate::graph::{Array, ElementType};
+use crate::limits;
 
 /// So much work is done on the host even if the inputs are smaller.
 const FEW: usize = 1 << 16;
@@ -21,7 +21,7 @@ pub fn fold(
     let Some(arrays) = inputs.iter().map(Value::array).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
-    let (whole, lengths) = (Layout::dense(shape), || arrays.iter().map(|array| array.len()));
+    let (whole, lengths) = (Layout::row_major(shape), || arrays.iter().map(|array| array.len()));
     let work = inputs.iter().map(Value::len).fold(whole.len(), usize::max);
     // Doubling again and again would fill the host's memory before the limit on constants is seen.
     if work > FEW + 2 * lengths().sum::<usize>()
@@ -100,7 +100,7 @@ fn scattered(inputs: &[Value], kind: IndexKind, adds: bool, to: ElementType) -> 
     let (table, ids, updates) = (&inputs[0], &inputs[1], &inputs[2]);
     let (mut bytes, mut new) =
         (Array::of(to, table.shape(), table.elements()).bytes().to_vec(), Vec::new());
-    let places = places(&Layout::dense(table.shape()), ids, kind, updates.shape())?;
+    let places = places(&Layout::row_major(table.shape()), ids, kind, updates.shape())?;
     for (at, update) in places.zip(updates.elements()) {
         let old = &mut bytes[at * to.size()..][..to.size()];
         to.write(
@@ -142,7 +142,6 @@ pub fn places(
                 0,
             )
         }
-        other => bail!("{other:?} is not known to the host"),
     };
     let mut moves = Vec::new();
     for entry in ids.integers()?.chunks(indexed.len()) {
@@ -154,13 +153,13 @@ pub fn places(
         }
         moves.push(sum);
     }
-    let entries = Layout::dense(
+    let entries = Layout::row_major(
         &ids.shape()[..ids.rank() - usize::from(matches!(kind, IndexKind::Coordinates(_)))],
     )
     .strides;
     let entries =
         [&zeros(first), &entries[..], &zeros(shape.len() - first - entries.len())].concat();
-    let [starts, entries] = [(strides, table.offset), (entries, 0)]
-        .map(|(strides, offset)| Layout::new(shape.to_vec(), strides, offset).offsets());
+    let [starts, entries] = [(strides, table.start()), (entries.to_vec(), 0)]
+        .map(|(strides, offset)| Layout::new(shape, &strides, offset).offsets());
     Ok(starts.zip(entries).map(move |(start, entry)| start.wrapping_add_signed(moves[entry])))
 }

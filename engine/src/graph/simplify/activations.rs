@@ -2,11 +2,11 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use vkseq::ops::Activation;
+use crate::ops::Activation;
 
 use super::{Context, Replacements, only};
-use crate::graph::Function::{Add, Div, Erf, Mul};
-use crate::graph::Value;
+use crate::graph::ir::Function::{Add, Div, Erf, Mul};
+use crate::graph::ir::Value;
 
 /// `x` times a gate of `x` becomes one activation, which a product or a convolution can then apply.
 pub(super) fn product(root: &Value, _: &Context) -> Option<Replacements> {

@@ -1,11 +1,10 @@
 //! The primitives as methods of their inputs, each with the rule for its shape.
 
-use vkseq::ops::{self, Activation, IndexKind, Indexing, Reduction, broadcast_shapes};
+use crate::ops::{self, Activation, IndexKind, Indexing, Reduction, broadcast_shapes};
 
-use super::{Function, Layout, Primitive, Value, checked_len, fold};
-use crate::ElementType;
-use crate::element::Number;
-use crate::error::Checked;
+use super::{Checked, Function, Layout, Primitive, Value, bail, checked_len, ensure, fold};
+use crate::graph::ElementType;
+use crate::graph::element::Number;
 
 /// A value, or a number that takes the type of the value beside it.
 pub trait Operand {
@@ -273,7 +272,7 @@ impl Value {
                 .map(|axis| view.reach(self.shape(), axis))
                 .map(|own| (*own.start(), own.end() + 1 - own.start()))
                 .unzip();
-            let block = (0..self.rank()).fold(Layout::dense(self.shape()), |block, axis| {
+            let block = (0..self.rank()).fold(Layout::row_major(self.shape()), |block, axis| {
                 block.along(axis, corner[axis], sizes[axis], 1)
             });
             if block.len() == view.len() && block.reshaped(&shape) == Some(view) {
@@ -312,16 +311,15 @@ impl Value {
             return Ok(None);
         }
         let (dense, places) = (
-            Layout::dense(&sample),
-            Vec::from_iter(fold::places(&Layout::dense(self.shape()), ids, kind, &sample)?),
+            Layout::row_major(&sample),
+            Vec::from_iter(fold::places(&Layout::row_major(self.shape()), ids, kind, &sample)?),
         );
         let strides = Vec::from_iter(
             dense.strides.iter().map(|&next| places[next as usize] as isize - places[0] as isize),
         );
-        let is_even = Layout::new(sample, strides.clone(), places[0] as isize)
-            .offsets()
-            .eq(places.iter().copied());
-        Ok(is_even.then(|| Layout::new(shape.to_vec(), strides, places[0] as isize)))
+        let is_even =
+            Layout::new(&sample, &strides, places[0] as isize).offsets().eq(places.iter().copied());
+        Ok(is_even.then(|| Layout::new(shape, &strides, places[0] as isize)))
     }
 }
 

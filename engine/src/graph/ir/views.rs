@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Function, Layout, Primitive, Value, checked_len};
-use crate::error::Checked;
+use super::{Checked, Function, Layout, Primitive, Value, bail, checked_len, ensure};
 
 /// Past so many parts, those that splicing brought are put into groups.
 const MOST_SPLICED: usize = 16;
@@ -26,12 +25,8 @@ impl Value {
             .find(|(range, _)| range.contains(reach.start()))
             .filter(|(range, _)| range.contains(reach.end()))?;
         // Where the whole would lie if all of it lay as this part does.
-        let offset = part.layout.offset - range.start as isize * part.layout.strides[axis];
-        let place = Layout {
-            shape: self.whole_shape().to_vec(),
-            strides: part.layout.strides.clone(),
-            offset,
-        };
+        let offset = part.layout.start() - range.start as isize * part.layout.strides[axis];
+        let place = Layout::new(self.whole_shape(), &part.layout.strides, offset);
         Some(Self { layout: self.layout.through(&place)?, ..part.clone() })
     }
 
@@ -71,7 +66,7 @@ impl Value {
             "cannot give shape {:?} the shape {shape:?}",
             self.shape()
         );
-        self.copied_as(&Layout::dense(shape))
+        self.copied_as(&Layout::row_major(shape))
     }
 
     /// With `sizes` in place of a range of its axes.
@@ -86,7 +81,7 @@ impl Value {
 
     pub fn broadcast(&self, shape: &[usize]) -> Checked<Self> {
         checked_len(shape)?;
-        let Some(layout) = self.layout.broadcast(shape) else {
+        let Ok(layout) = self.layout.broadcast(shape) else {
             bail!("shape {:?} does not broadcast to {shape:?}", self.shape())
         };
         Ok(self.with_layout(layout))
@@ -179,7 +174,7 @@ impl Value {
         let (_, parts) = self.parts_of_whole().filter(|(own, _)| *own == axis)?;
         let reach = self.layout.reach(self.whole_shape(), axis);
         let (start, end) = (*reach.start(), reach.end() + 1);
-        let slice = Layout::dense(self.whole_shape()).along(axis, start, end - start, 1);
+        let slice = Layout::row_major(self.whole_shape()).along(axis, start, end - start, 1);
         let inside = parts.filter(|(range, _)| range.start < end && start < range.end);
         let pieces = inside.map(|(range, part)| {
             let own = start.max(range.start) - range.start..end.min(range.end) - range.start;

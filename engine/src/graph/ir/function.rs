@@ -1,11 +1,11 @@
 //! Functions of elements, on the device and on the host.
 
-use vkseq::DType;
-use vkseq::ops::{Activation, Expression};
+use crate::DType;
+use crate::ops::{Activation, Expression};
 
 use self::Function::*;
-use crate::ElementType;
-use crate::element::Number::{self, Float, Integer};
+use crate::graph::ElementType;
+use crate::graph::element::Number::{self, Float, Integer};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {

@@ -10,13 +10,12 @@ mod places;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::DType;
+use crate::ops::Expression;
 use rustc_hash::FxHashMap;
-use vkseq::DType;
-use vkseq::ops::Expression;
 
-use crate::Array;
-use crate::graph::{Layout, Node, NodeId, Primitive, Value, in_order};
-use crate::read::Label;
+use crate::graph::Array;
+use crate::graph::ir::{Label, Layout, Node, NodeId, Primitive, Value, in_order};
 use chains::Chains;
 use halves::Halves;
 
@@ -109,7 +108,7 @@ impl Plan {
     /// A new one, whole.
     fn buffer(&mut self, role: Role, dtype: DType, shape: &[usize]) -> View {
         self.buffers.push(Buffer { role, dtype, shape: shape.to_vec() });
-        View { buffer: self.buffers.len() - 1, layout: Layout::dense(shape) }
+        View { buffer: self.buffers.len() - 1, layout: Layout::row_major(shape) }
     }
 }
 
@@ -222,8 +221,8 @@ impl Lowering<'_> {
     fn view(&mut self, value: &Value) -> View {
         if let Some(array) = value.array() {
             let compact = value.layout.compact();
-            let (array, layout) = match Layout::dense(&compact.shape).broadcast(value.shape()) {
-                Some(packed) if compact.len() <= array.len() => (array.viewed(&compact), packed),
+            let (array, layout) = match Layout::row_major(&compact.shape).broadcast(value.shape()) {
+                Ok(packed) if compact.len() <= array.len() => (array.viewed(&compact), packed),
                 _ => (array.clone(), value.layout.clone()),
             };
             let array = self.halves.packed(value, array);

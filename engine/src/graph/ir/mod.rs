@@ -8,7 +8,7 @@ mod build;
 mod fold;
 mod function;
 mod layer;
-mod layout;
+mod problem;
 mod views;
 
 use std::cell::OnceCell;
@@ -16,18 +16,19 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::ops::{self, Activation, IndexKind, PadKind, Reduction};
 use rustc_hash::FxHashSet;
-use vkseq::ops::{self, Activation, IndexKind, PadKind, Reduction};
 
 pub use build::Operand;
 pub use function::Function;
 pub use layer::Layer;
-pub use layout::{Layout, checked_len};
+pub use problem::{Checked, Label, Problem, bail, ensure};
 
-use crate::element::Number;
-use crate::error::{Checked, Problem};
-use crate::read::Label;
-use crate::{Array, ElementType, limits};
+pub use crate::layout::Layout;
+
+use crate::graph::element::Number;
+use crate::graph::{Array, ElementType};
+use crate::limits;
 
 /// What a node does. Its inputs are all there: a bias that is left out is zeros.
 #[derive(Clone, Debug)]
@@ -191,7 +192,7 @@ pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Rc<Node
 
 impl Value {
     pub fn whole(node: &Rc<Node>, result: usize) -> Self {
-        Self { node: node.clone(), result, layout: Layout::dense(&node.shapes[result]) }
+        Self { node: node.clone(), result, layout: Layout::row_major(&node.shapes[result]) }
     }
 
     /// A node with one result, or the constant that it comes to.
@@ -319,6 +320,16 @@ impl Value {
     pub fn is_all(&self, number: f64) -> bool {
         self.uniform().is_some_and(|own| own.float() == number)
     }
+}
+
+/// The elements of a shape that vkseq can hold. That of an empty one is bounded too, without its zeros.
+pub fn checked_len(shape: &[usize]) -> Result<usize, String> {
+    use limits::{ELEMENTS, RANK};
+    ensure!(shape.len() <= RANK, "has {} axes, over the limit of {RANK}", shape.len());
+    let product =
+        shape.iter().fold(1, |product: usize, &extent| product.saturating_mul(extent.max(1)));
+    ensure!(product <= ELEMENTS, "has shape {shape:?}, over the limit of {ELEMENTS} elements");
+    Ok(shape.iter().product())
 }
 
 pub fn axis_among(axis: i64, rank: usize) -> Checked<usize> {

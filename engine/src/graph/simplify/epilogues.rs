@@ -2,13 +2,14 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use vkseq::ops::{Activation, Precision, Reduction};
+use crate::ops::{Activation, Precision, Reduction};
 
 use super::{Context, Replacements, only};
-use crate::ElementType::{F16, F32};
-use crate::element::Number;
-use crate::error::Checked;
-use crate::graph::{Function, LARGEST_F16_WEIGHT, Layout, Primitive, Value, label_new};
+use crate::graph::ElementType::{F16, F32};
+use crate::graph::element::Number;
+use crate::graph::ir::{
+    Checked, Function, LARGEST_F16_WEIGHT, Layout, Primitive, Value, label_new,
+};
 
 /// A scale or a shift of each channel goes into the weights before it, and an activation into their kernel.
 pub(super) fn epilogue(root: &Value, context: &Context) -> Option<Replacements> {
@@ -111,7 +112,7 @@ pub(super) fn padding(root: &Value, _: &Context) -> Option<Replacements> {
     let (Primitive::Concat(axis), parts) = (&x.node.primitive, &x.node.inputs) else { return None };
     // The convolution may see the concatenation with its axes in another order.
     let own = (2..x.rank()).find(|&own| {
-        x.layout.strides[own] == Layout::dense(x.whole_shape()).strides[*axis]
+        x.layout.strides[own] == Layout::row_major(x.whole_shape()).strides[*axis]
             && x.shape()[own] == x.whole_shape()[*axis]
     })?;
     let [before, after] = [parts.first()?, parts.last()?]

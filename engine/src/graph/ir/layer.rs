@@ -1,10 +1,9 @@
 //! The recurrence as a primitive.
 
-use vkseq::ops::{self, Activation};
+use crate::ops::{self, Activation};
 
-use super::{Node, Primitive, Value, checked_len};
-use crate::ElementType;
-use crate::error::Checked;
+use super::{Checked, Node, Primitive, Value, checked_len};
+use crate::graph::ElementType;
 
 /// The inputs of a recurrence. All but the first two have an axis of directions first, and then vkseq's layout.
 pub struct Layer {

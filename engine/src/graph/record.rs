@@ -1,19 +1,11 @@
 //! The last stage: a plan's steps as calls of vkseq's operations.
 
-use vkseq::ops::{
-    self, CellWeights, Indexing, Precision, Recurrence, Recurrent, RecurrentPath, State,
-};
-use vkseq::{DType, Recorder, Result, Tensor};
+use crate::ops::{self, CellWeights, Indexing, Precision, Recurrence, Recurrent, State};
+use crate::{DType, Recorder, Result, Tensor};
 
-use crate::graph::Primitive;
-use crate::plan::{Action, Buffer, Plan, Role, Step, View};
-
-/// How vkseq is to run the operations.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Manner {
-    pub precision: Precision,
-    pub path: Option<RecurrentPath>,
-}
+use super::ir::Primitive;
+use crate::graph::GraphOptions;
+use crate::graph::plan::{Action, Buffer, Plan, Role, Step, View};
 
 impl Plan {
     /// The steps that these buffers depend on, and for each buffer whether those read it.
@@ -35,7 +27,7 @@ impl Plan {
         rec: &mut Recorder,
         step: &Step,
         tensors: &mut [Option<Tensor>],
-        manner: Manner,
+        settings: &GraphOptions,
     ) -> Result<()> {
         let mut tensor_of = |View { buffer, layout }: &View| {
             let Buffer { dtype, shape, .. } = &self.buffers[*buffer];
@@ -43,7 +35,7 @@ impl Plan {
                 Some(whole) => whole,
                 absent => absent.insert(rec.scratch(*dtype, shape)?),
             };
-            whole.view(&layout.shape, &layout.strides, layout.offset as usize)
+            whole.view(&layout.shape, &layout.strides, layout.offset)
         };
         let [inputs, outputs] = [&step.inputs, &step.outputs].map(|views| {
             views
@@ -57,11 +49,16 @@ impl Plan {
                 rec,
                 &inputs,
                 &outputs,
-                options.precision(manner.precision).path(manner.path),
+                options.precision(settings.precision).path(settings.path),
             ),
-            (Action::Primitive(own), [Some(x), more @ ..], [Some(y)]) => {
-                primitive(rec, own, x, [0, 1].map(|at| more.get(at)?.as_ref()), y, manner.precision)
-            }
+            (Action::Primitive(own), [Some(x), more @ ..], [Some(y)]) => primitive(
+                rec,
+                own,
+                x,
+                [0, 1].map(|at| more.get(at)?.as_ref()),
+                y,
+                settings.precision,
+            ),
             (Action::Formula(formula), _, [Some(y)]) => {
                 ops::evaluate(rec, formula, &Vec::from_iter(inputs.iter().flatten()), y)
             }

@@ -12,11 +12,10 @@ mod patterns;
 
 use std::rc::Rc;
 
+use crate::ops::Precision;
 use rustc_hash::FxHashMap;
-use vkseq::ops::Precision;
 
-use crate::error::Checked;
-use crate::graph::{NodeId, Primitive, Value, in_order, in_order_by, label_new};
+use crate::graph::ir::{Checked, NodeId, Primitive, Value, in_order, in_order_by, label_new};
 
 /// Pairs of a node's only result and what stands for it.
 type Replacements = Vec<(Value, Value)>;
@@ -43,9 +42,9 @@ impl Context {
     }
 }
 
-/// Finds the functions that exporters write out wrongly. It is needed for right results, not for speed.
-pub fn restore(outputs: Vec<Value>) -> Checked<Vec<Value>> {
-    Ok(pass(&outputs, &[angles::atan2], Precision::default())?.unwrap_or(outputs))
+pub fn passes(outputs: Vec<Value>, options: &crate::graph::GraphOptions) -> Checked<Vec<Value>> {
+    let outputs = pass(&outputs, &[angles::atan2], Precision::default())?.unwrap_or(outputs);
+    if options.fusion { simplify(outputs, options.precision) } else { Ok(outputs) }
 }
 
 pub fn simplify(outputs: Vec<Value>, precision: Precision) -> Checked<Vec<Value>> {

@@ -1,12 +1,11 @@
 //! LSTM and GRU cells that were written out, with their gates in any order, in one matrix or in many.
 
-use vkseq::ops::{Activation, Cell, Recurrent, Reset, Update};
+use crate::ops::{Activation, Cell, Recurrent, Reset, Update};
 
 use super::{Context, Replacements};
-use crate::ElementType::F32;
-use crate::error::Checked;
-use crate::graph::Function::{Add, Mul, Sub};
-use crate::graph::{Layer, Layout, Primitive, Value};
+use crate::graph::ElementType::F32;
+use crate::graph::ir::Function::{Add, Mul, Sub};
+use crate::graph::ir::{Checked, Layer, Layout, Primitive, Value};
 
 /// A sum of products of matrices with steady weights, and a bias.
 struct Affine {
@@ -159,9 +158,9 @@ impl Affine {
                 (Primitive::Linear(Activation::None), [x, weight, bias])
                     if weight.node.is_steady && bias.node.is_steady =>
                 {
-                    let (x, first) = (x.as_rows()?, addend.layout.offset as usize);
+                    let (x, first) = (x.as_rows()?, addend.layout.offset);
                     let columns =
-                        Layout::dense(&[x.shape()[0], bias.len()]).along(1, first, units, 1);
+                        Layout::row_major(&[x.shape()[0], bias.len()]).along(1, first, units, 1);
                     (columns == addend.layout
                         && first + units <= bias.len()
                         && x.shape()[0] == rows)
