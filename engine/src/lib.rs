@@ -1,6 +1,7 @@
-//! Sequence-model kernels for any Vulkan GPU, forward and backward.
+//! Sequence models on any Vulkan GPU, to run and to train.
 //!
-//! [`ops`] has the operations, and [`nn`] the layers that own their parameters. Both only record.
+//! A [`Graph`] is a whole model or training step, made of the layers of [`nn`], with its gradients derived.
+//! [`ops`] has the single operations under it. All of them only record.
 //! A [`Recorder`] is finished either as a [`Program`], which vkseq submits, or
 //! [into your own command buffer](Recorder::encode), on [your own device](Device::adopt). It takes
 //! [your own kernels](kernel) too.
@@ -40,6 +41,7 @@ mod vulkan;
 pub use architecture::{Architecture, Costs};
 pub use device::{Capture, Device, DeviceOptions};
 pub use error::{Error, Result};
+pub use graph::Graph;
 pub use half::f16;
 pub use layout::{DType, Element};
 pub use record::{

@@ -2,6 +2,7 @@
 //!
 //! A [`Model`] is [prepared](Model::prepare) once for given shapes. Each frame of it is then
 //! [recorded](Prepared::record) like any of [`vkseq`]'s operations, and its [`State`] stays on the device.
+//! A [`Trainable`] model is a layer of a [`Graph`](vkseq::Graph), to fine-tune and to write back.
 //!
 //! ```no_run
 //! use vkseq::{DType, Device, DeviceOptions, Tensor};
@@ -25,6 +26,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod gradients;
 pub mod limits;
 mod model;
 mod operators;
@@ -34,6 +36,8 @@ mod prepared;
 mod read;
 mod specialise;
 mod state;
+mod trainable;
+mod write;
 
 pub use error::{Error, Result};
 pub use model::Model;
@@ -41,6 +45,7 @@ pub use options::Options;
 pub use port::{Axis, Port};
 pub use prepared::{Prepared, PreparedPort};
 pub use state::State;
+pub use trainable::Trainable;
 pub use vkseq;
 pub use vkseq::graph::{Array, ElementType, Footprint as Costs};
 

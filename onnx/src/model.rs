@@ -3,18 +3,19 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use vkseq::Device;
-use vkseq::graph::import::{Carried, Compiled};
+use vkseq::graph::import::{Carried, Compiled, Value};
 
 use crate::port::{Places, input_values};
-use crate::prepared::Signature;
+use crate::prepared::{Signature, Source};
 use crate::read::{File, read};
-use crate::specialise::{check_doubles, specialise};
+use crate::specialise::{Bindings, check_doubles, specialise};
 use crate::state::Part;
 use crate::{Array, Error, Options, Port, Prepared, PreparedPort, Result};
 
 /// An ONNX model on the host.
 pub struct Model {
-    file: File,
+    pub(crate) file: File,
+    data_files: Vec<PathBuf>,
 }
 
 impl Model {
@@ -40,7 +41,7 @@ impl Model {
             .inputs
             .iter_mut()
             .for_each(|port| port.has_default = weights.contains(&port.name));
-        Ok(Self { file })
+        Ok(Self { data_files: file.data_files.keys().cloned().collect(), file })
     }
 
     /// As the file declares them. Some exporters list every weight here, as an input with a default.
@@ -80,7 +81,7 @@ impl Model {
 
     /// The files beside it that it was read from.
     pub fn data_files(&self) -> &[PathBuf] {
-        &self.file.data_files
+        &self.data_files
     }
 
     /// The stored tensors of its main graph, by name, in ONNX's layouts.
@@ -96,52 +97,65 @@ impl Model {
     /// one device share their weights. On a device adopted without a queue, encode its [`uploads`](Device::uploads) next.
     pub fn prepare(&self, device: &Device, options: &Options) -> Result<Prepared> {
         self.file.check_operators()?;
-        let inputs = input_values(self.inputs(), options)?;
-        let mut results = specialise(&self.file, &inputs)?;
-        for (port, result) in self.outputs().iter().zip(&mut results) {
-            let declared = port.element_type.unwrap_or(result.element_type());
-            *result = result.cast(declared).map_err(Error::about(&port.name))?;
+        let mut bindings =
+            Bindings { inputs: input_values(self.inputs(), options)?, ..Bindings::default() };
+        let mut signature = Signature::default();
+        for (port, value) in self.inputs().iter().zip(&bindings.inputs) {
+            let is_given =
+                !options.fixed.contains_key(&port.name) && !options.states.contains_key(&port.name);
+            let given = value.as_ref().filter(|_| is_given);
+            signature
+                .sources
+                .push(given.map_or(Source::Elsewhere, |_| Source::Port(signature.inputs.len())));
+            signature.inputs.extend(given.map(|value| PreparedPort::new(port, value)));
         }
+        let leaves =
+            self.differentiated(device, &options.gradients[1], &mut bindings, &mut signature)?;
+        let results = specialise(&self.file, &bindings)?;
         if !options.narrows_f64 {
             check_doubles(&results)?;
         }
+
+        let states;
+        (signature.states, states) = self.states(options, &bindings.inputs, &results)?;
+        let feeding = FxHashSet::from_iter(options.states.values());
+        let plain =
+            self.outputs().iter().zip(&results).filter(|(port, _)| !feeding.contains(&port.name));
+        let mut outputs: Vec<_>;
+        (signature.outputs, outputs) =
+            plain.map(|(port, value)| (PreparedPort::new(port, value), value.clone())).unzip();
+        outputs.extend(self.backward(&options.gradients, &results, &leaves, &mut signature)?);
+        Prepared::new(device, signature, Compiled::new(device, &outputs, &states, &options.graph)?)
+    }
+
+    fn states(
+        &self,
+        options: &Options,
+        inputs: &[Option<Value>],
+        results: &[Value],
+    ) -> Result<(Vec<Part>, Vec<Carried>)> {
         if let Some(name) = options.streams.keys().find(|name| !options.states.contains_key(*name))
         {
             return Err(Error::argument(name, "is given an axis of streams, but is no state"));
         }
-        let (input_places, output_places) =
-            (Places::new(self.inputs(), "input"), Places::new(self.outputs(), "output"));
+        let input_places = Places::new(self.inputs(), "input");
+        let output_places = Places::new(self.outputs(), "output");
         let defaults = FxHashMap::from_iter(self.weights());
         let states = options.states.iter().map(|(name, fed_by)| {
-            let (input, next) = (input_places.of(name)?, &results[output_places.of(fed_by)?]);
-            let (port, streams) = (&self.inputs()[input], options.streams.get(name).copied());
-            let own = inputs[input].as_ref().unwrap_or(next);
-            let part = Part::new(port, own, streams, defaults.get(name.as_str()).copied())?;
+            let input = input_places.of(name)?;
+            let next = &results[output_places.of(fed_by)?];
+            let value = inputs[input].as_ref().unwrap_or(next);
+            let streams = options.streams.get(name).copied();
+            let part = Part::new(
+                &self.inputs()[input],
+                value,
+                streams,
+                defaults.get(name.as_str()).copied(),
+            )?;
             let next = part.fed_by(fed_by, next)?;
-            Ok((part, Carried { input, next }))
+            Ok((part, Carried { input, next, may_reorder: true }))
         });
-        let (parts, states): (Vec<_>, Vec<_>) = states.collect::<Result<_>>()?;
-        let feeding = FxHashSet::from_iter(options.states.values());
-        let is_plain = |port: &Port| !feeding.contains(&port.name);
-        let (outputs, values): (Vec<_>, Vec<_>) = self
-            .outputs()
-            .iter()
-            .zip(results)
-            .filter(|(port, _)| is_plain(port))
-            .map(|(port, value)| (PreparedPort::new(port, &value), value))
-            .unzip();
-        let given =
-            self.inputs().iter().zip(&inputs).enumerate().filter_map(|(number, (port, value))| {
-                let is_given = !options.fixed.contains_key(&port.name)
-                    && !options.states.contains_key(&port.name);
-                value
-                    .as_ref()
-                    .filter(|_| is_given)
-                    .map(|value| (number, PreparedPort::new(port, value)))
-            });
-        let (input_numbers, inputs) = given.unzip();
-        let signature = Signature { inputs, input_numbers, outputs, states: parts };
-        Prepared::new(device, signature, Compiled::new(device, &values, &states, &options.graph)?)
+        states.collect()
     }
 }
 

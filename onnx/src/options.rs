@@ -15,6 +15,8 @@ pub struct Options {
     /// From inputs to outputs.
     pub(crate) states: BTreeMap<String, String>,
     pub(crate) streams: BTreeMap<String, usize>,
+    /// The outputs that gradients come from, and the inputs and weights that they go to.
+    pub(crate) gradients: [Vec<String>; 2],
     pub(crate) narrows_f64: bool,
     pub(crate) graph: GraphOptions,
 }
@@ -53,6 +55,13 @@ impl Options {
     /// By default it is the one axis that the model leaves open, if there is just one.
     pub fn streams(mut self, input: &str, axis: usize) -> Self {
         self.streams.insert(input.into(), axis);
+        self
+    }
+
+    /// Adds a backward pass. For each name in `from`, an output's, it takes the input `d_NAME`. For each in `to`, an
+    /// input's or a weight's, it gives the output `d_NAME`. To train a model, see [`Model::trainable`](crate::Model::trainable).
+    pub fn gradients(mut self, from: &[&str], to: &[&str]) -> Self {
+        self.gradients = [from, to].map(|names| names.iter().map(|&name| name.into()).collect());
         self
     }
 

@@ -192,3 +192,24 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
     };
     ports.iter().zip(shapes).enumerate().map(value).collect()
 }
+
+/// A graph's value as this input, in its type. One number may have an axis or none.
+pub(crate) fn checked_input(port: &Port, value: &Value) -> Result<Value> {
+    let shape = if value.len() == 1 {
+        &port.filled_by(value.shape(), &BTreeMap::new())
+    } else {
+        value.shape()
+    };
+    port.take(shape, &mut BTreeMap::new())?;
+    let element_type = port.element_type.unwrap_or(value.element_type());
+    if value.element_type().is_float() && !element_type.is_float() {
+        return Err(Error::argument(
+            &port.name,
+            format!("is {}; the model takes {port}", value.element_type()),
+        ));
+    }
+    value
+        .reshape(shape)
+        .and_then(|value| value.cast(element_type))
+        .map_err(Error::about(&port.name))
+}

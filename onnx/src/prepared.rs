@@ -26,10 +26,20 @@ pub struct PreparedPort {
     pub shape: Vec<usize>,
 }
 
+/// Where an input of the graph comes from.
+pub(crate) enum Source {
+    /// By its place in the signature.
+    Port(usize),
+    Weight(Tensor),
+    /// It is fixed, state or left to its default.
+    Elsewhere,
+}
+
+#[derive(Default)]
 pub(crate) struct Signature {
     pub inputs: Vec<PreparedPort>,
-    /// The place of each among the model's.
-    pub input_numbers: Vec<usize>,
+    /// For each of the model's inputs, and then for those of a backward pass.
+    pub sources: Vec<Source>,
     pub outputs: Vec<PreparedPort>,
     pub states: Vec<Part>,
 }
@@ -160,8 +170,10 @@ impl Prepared {
 
             let mut converted = Vec::new();
             let bind = |op: &mut Operation<'_>, buffer: &Buffer| match buffer.role {
-                Role::Input(number) => {
-                    let place = signature.input_numbers.partition_point(|&other| other < number);
+                Role::Input(number) if let Source::Weight(weight) = &signature.sources[number] => {
+                    Ok(Some(weight.clone()))
+                }
+                Role::Input(number) if let Source::Port(place) = signature.sources[number] => {
                     let port = &signature.inputs[place];
                     let given = inputs[place]
                         .ok_or_else(|| op.refuse(&port.name, "is an input that is not given"))?;

@@ -7,6 +7,7 @@ mod options;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -42,6 +43,8 @@ pub(crate) struct Shared {
     pub uploads: Uploads,
     /// Those of graphs, by a hash of their contents.
     pub constants: Mutex<HashMap<u128, Weak<Tensor>>>,
+    /// How many graphs have drawn random numbers without a seed.
+    pub unseeded_graphs: AtomicU32,
     /// Recordings that were dropped unretired, and so may still be running.
     pub abandoned: Mutex<Vec<Unretired>>,
 }
@@ -106,6 +109,7 @@ impl Device {
             spares: Spares::default(),
             uploads: Uploads::default(),
             constants: Mutex::default(),
+            unseeded_graphs: AtomicU32::new(0),
             abandoned: Mutex::default(),
         })))
     }

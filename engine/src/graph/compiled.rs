@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use super::ir::{Problem, Value};
+use rustc_hash::FxHashMap;
+
+use super::ir::Value;
+use super::passes::passes;
 use super::plan::{Buffer, Carried, Plan, Role};
-use super::{GraphOptions, constants, simplify};
+use super::record::Run;
+use super::{GraphOptions, constants};
 use crate::kernel::{Operation, operation};
 use crate::{Device, Error, Recorder, Result, Tensor};
 
@@ -40,13 +44,13 @@ impl Compiled {
     ) -> Result<Self> {
         let next_states = states.iter().map(|state| &state.next);
         let ends = outputs.iter().chain(next_states).cloned().collect();
-        let mut outputs = simplify::passes(ends, options)
-            .map_err(|problem: Problem| Error::argument("graph", "outputs", problem))?;
+        let mut outputs = passes(ends, options)?;
         let next_states = outputs.split_off(outputs.len() - states.len());
         let carried = |(state, next): (&Carried, Value)| Carried { next, ..*state };
         let states = Vec::from_iter(states.iter().zip(next_states).map(carried));
 
-        let [each_run, once] = Plan::both(&outputs, &states, options.fusion);
+        let has_matrices = device.capabilities().cooperative_matrix.is_some();
+        let [each_run, once] = Plan::both(&outputs, &states, options, has_matrices);
         let mut compiled = Self::with_constants(device, each_run, options)?;
         let mut results = Self::with_constants(device, once, options)?.results(device)?.into_iter();
         for (constant, buffer) in compiled.constants.iter_mut().zip(&mut compiled.plan.buffers) {
@@ -115,15 +119,15 @@ impl Compiled {
                 _ => self.constants[number].as_deref().cloned(),
             });
         }
+        let mut run =
+            Run { plan: &self.plan, options: &self.options, tensors, saved: FxHashMap::default() };
         steps.into_iter().try_for_each(|step| {
-            self.plan.record(op, step, &mut tensors, &self.options).map_err(|error| {
-                match (&error, &step.label) {
-                    (
-                        Error::Argument { operation, .. } | Error::Limit { operation, .. },
-                        Some(label),
-                    ) => label.refuse(&error.to_string()[operation.len() + ": ".len()..]),
-                    _ => error,
-                }
+            run.record(op, step).map_err(|error| match (&error, &step.label) {
+                (
+                    Error::Argument { operation, .. } | Error::Limit { operation, .. },
+                    Some(label),
+                ) => label.refuse(&error.to_string()[operation.len() + ": ".len()..]),
+                _ => error,
             })
         })
     }

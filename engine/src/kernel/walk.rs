@@ -23,7 +23,7 @@ impl Walk {
             extent,
             strides: views.iter().map(|view| view[first]).collect(),
         };
-        let merged = runs(shape, in_memory_order(views[0]).into_iter(), views);
+        let merged = runs(shape, in_memory_order(&views[0][..shape.len()]).into_iter(), views);
         let mut axes = Axes::from_iter(merged.into_iter().map(axis));
         if axes.is_empty() {
             axes.push(WalkAxis { extent: 1, strides: smallvec::smallvec![0; views.len()] });

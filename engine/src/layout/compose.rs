@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Axes, Axis, Layout};
+use super::{Axes, Axis, Layout, in_memory_order};
 
 /// These give an axis with one element no stride, so that equal views compare equal.
 impl Layout {
@@ -31,6 +31,10 @@ impl Layout {
         let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
         (shape[axis], strides[axis]) = (count, if count > 1 { strides[axis] * step } else { 0 });
         Self::new(&shape, &strides, self.start() + start as isize * self.strides[axis])
+    }
+
+    pub fn flipped(&self, axis: usize) -> Self {
+        self.along(axis, self.shape[axis].saturating_sub(1), self.shape[axis], -1)
     }
 
     /// These axes in this order, and index 0 of the others.
@@ -85,15 +89,10 @@ impl Layout {
     /// Where this view takes each element of a dense tensor of `shape` once: how that tensor would have to
     /// lie for the view to come out as `wanted`.
     pub fn undone(&self, shape: &[usize], wanted: &Self) -> Option<Self> {
-        let mut order = Vec::from_iter(0..self.shape.len());
-        order.sort_by_key(|&axis| -self.strides[axis].abs());
+        let order = in_memory_order(&self.strides);
         let [own, wanted] = [self, wanted].map(|layout| {
             let backward = (0..self.shape.len()).filter(|&axis| self.strides[axis] < 0);
-            backward
-                .fold(layout.clone(), |layout, axis| {
-                    layout.along(axis, self.shape[axis] - 1, self.shape[axis], -1)
-                })
-                .permuted(&order)
+            backward.fold(layout.clone(), |layout, axis| layout.flipped(axis)).permuted(&order)
         });
         (own.is_dense() && own.len() == shape.iter().product::<usize>())
             .then(|| wanted.reshaped(shape))?

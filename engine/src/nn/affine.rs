@@ -2,7 +2,13 @@
 
 use super::parameter::Target;
 use super::{Accumulate, Parameter, Weights, prefixed};
-use crate::{Device, Result};
+use crate::{DType, Device, Result, Tensor};
+
+/// A scale of ones and a shift of zeros.
+pub(super) fn neutral(device: &Device, shape: &[usize]) -> Result<[Tensor; 2]> {
+    let zeros = Tensor::zeros(device, DType::F32, shape)?;
+    Ok([Tensor::from_slice(device, &vec![1f32; zeros.len()], shape)?, zeros])
+}
 
 /// `prefix.name`, if the file has it.
 pub(super) fn optional(

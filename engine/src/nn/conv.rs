@@ -1,4 +1,5 @@
 use super::{Accumulate, Initialiser, Parameter, Weights, affine, prefixed};
+use crate::graph::Value;
 use crate::ops::{self, Gradient};
 use crate::{DType, Device, Error, Recorder, Result, Tensor};
 
@@ -108,6 +109,13 @@ impl Conv {
             &self.options.past_shape(chunk, weight.shape())?,
         )?
         .named("past"))
+    }
+
+    /// In a graph, for `x` of `[batch, channels, ...]`.
+    #[track_caller]
+    pub fn apply<'g>(&self, x: Value<'g>) -> Value<'g> {
+        let Some(bias) = &self.bias else { return x.conv(&self.weight, None, self.options) };
+        x.conv(&self.weight, x.graph().parameter(bias), self.options)
     }
 
     /// See [`ops::conv`].

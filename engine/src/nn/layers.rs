@@ -2,6 +2,7 @@
 
 use super::parameter::Target;
 use super::{Accumulate, Initialiser, Parameter, Weights, affine, prefixed};
+use crate::graph::Value;
 use crate::ops::{self, Gradient, Precision};
 use crate::{Device, Recorder, Result, Tensor};
 
@@ -51,6 +52,16 @@ impl Linear {
     /// Each with its name in a checkpoint.
     pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
         affine::named(prefix, Some(&self.weight), self.bias.as_ref())
+    }
+
+    /// In a graph, for `x` of `[..., in]`.
+    #[track_caller]
+    pub fn apply<'g>(&self, x: Value<'g>) -> Value<'g> {
+        x.linear_with(
+            &self.weight,
+            self.bias.as_ref(),
+            ops::Linear::default().precision(self.precision),
+        )
     }
 
     /// See [`ops::linear`].
@@ -105,6 +116,11 @@ impl Embedding {
         Self { weight, padding_id: None }
     }
 
+    /// With PyTorch's first weights, which are standard normal.
+    pub fn random(initialiser: &mut Initialiser, rows: usize, width: usize) -> Result<Self> {
+        initialiser.normal(&[rows, width], 1.0).map(Self::new)
+    }
+
     /// From `prefix.weight`.
     pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
         let name = prefixed(prefix, "weight");
@@ -119,6 +135,16 @@ impl Embedding {
     /// Each with its name in a checkpoint.
     pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
         vec![(prefixed(prefix, "weight"), self.weight.clone())]
+    }
+
+    /// In a graph: the row of each id.
+    #[track_caller]
+    pub fn apply<'g>(&self, ids: Value<'g>) -> Value<'g> {
+        let rows = ids.graph().parameter(&self.weight).index_select(0, ids);
+        let Some(padding_id) = self.padding_id else { return rows };
+        rows.with("embedding", !ids.eq(padding_id as i64).unsqueeze(-1), |rows, learns| {
+            rows.gated(learns)
+        })
     }
 
     /// See [`ops::embedding`].

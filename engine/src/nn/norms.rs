@@ -1,9 +1,9 @@
-//! Layer norm, and batch norm for inference.
+//! The norms of single rows.
 
 use super::{Accumulate, Parameter, Weights, affine, prefixed};
-use crate::kernel::operation;
-use crate::ops::{self, Activation, Expression, Gradient};
-use crate::{DType, Device, Recorder, Result, Tensor};
+use crate::graph::Value;
+use crate::ops::{self, Activation, Gradient};
+use crate::{Device, Recorder, Result, Tensor};
 
 /// PyTorch's `nn.LayerNorm`. It normalises as many of the last axes as its weight has.
 #[derive(Clone, Debug)]
@@ -29,11 +29,8 @@ impl LayerNorm {
 
     /// With a scale of ones and a shift of zeros, as PyTorch starts.
     pub fn untrained(device: &Device, shape: &[usize]) -> Result<Self> {
-        let bias = Tensor::zeros(device, DType::F32, shape)?;
-        Ok(Self::new(
-            Tensor::from_slice(device, &vec![1f32; bias.len()], shape)?.into(),
-            Some(bias.into()),
-        ))
+        let [weight, bias] = affine::neutral(device, shape)?;
+        Ok(Self::new(weight.into(), Some(bias.into())))
     }
 
     /// From `prefix.weight` and, if the file has it, `prefix.bias`.
@@ -63,6 +60,14 @@ impl LayerNorm {
     /// Each with its name in a checkpoint.
     pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
         affine::named(prefix, Some(&self.weight), self.bias.as_ref())
+    }
+
+    /// In a graph.
+    #[track_caller]
+    pub fn apply<'g>(&self, x: Value<'g>) -> Value<'g> {
+        let scaled = x.layer_norm(&last_axes(&self.weight)[..], self.eps) * &self.weight;
+        let Some(bias) = &self.bias else { return scaled.activate(self.activation) };
+        (scaled + bias).activate(self.activation)
     }
 
     /// See [`ops::layer_norm`].
@@ -102,104 +107,93 @@ impl LayerNorm {
     }
 }
 
-/// PyTorch's `nn.BatchNorm1d` and `nn.BatchNorm2d` after `eval()`. Its tensors have an element for each channel.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct BatchNorm {
-    /// The running mean.
-    pub mean: Tensor,
-    /// The running variance.
-    pub variance: Tensor,
-    /// The scale.
-    pub weight: Option<Tensor>,
-    /// The shift.
-    pub bias: Option<Tensor>,
-    /// Added to the variance; 1e-5 by default.
-    pub eps: f32,
-    /// Applied last.
-    pub activation: Activation,
-    /// PyTorch's count, which is only saved again.
-    batches: Option<Tensor>,
+fn last_axes(weight: &Parameter) -> Vec<isize> {
+    (-(weight.value().shape().len() as isize)..0).collect()
 }
 
-setters!(BatchNorm { eps: f32, activation: Activation; weight: Option<Tensor>, bias: Option<Tensor> });
+/// PyTorch's `nn.RMSNorm`, over as many of the last axes as its weight has.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RmsNorm {
+    /// The scale.
+    pub weight: Parameter,
+    /// Added to the mean square; [`f32::EPSILON`] by default.
+    pub eps: f32,
+}
 
-impl BatchNorm {
-    /// With no scale and no shift.
-    pub fn new(mean: Tensor, variance: Tensor) -> Self {
-        Self {
-            mean,
-            variance,
-            weight: None,
-            bias: None,
-            eps: 1e-5,
-            activation: Activation::None,
-            batches: None,
-        }
+setters!(RmsNorm { eps: f32 });
+
+impl RmsNorm {
+    /// From its scale.
+    pub fn new(weight: Parameter) -> Self {
+        Self { weight, eps: f32::EPSILON }
     }
 
-    /// From `prefix.running_mean`, `prefix.running_var` and, if the file has them, the weight and the bias.
+    /// With a scale of ones.
+    pub fn untrained(device: &Device, shape: &[usize]) -> Result<Self> {
+        affine::neutral(device, shape).map(|[weight, _]| Self::new(weight.into()))
+    }
+
+    /// From `prefix.weight`.
     pub fn load(device: &Device, weights: &Weights, prefix: &str) -> Result<Self> {
-        let [mean, variance, batches] = ["running_mean", "running_var", "num_batches_tracked"]
-            .map(|name| prefixed(prefix, name));
-        let channels = &[weights.shape(&mean)?.iter().product()];
-        let needed =
-            |name: &str| weights.parameter(device, name, channels).map(|own| own.value().clone());
-        let optional = |name| {
-            affine::optional(device, weights, [prefix, name], channels)
-                .map(|own| Some(own?.value().clone()))
-        };
-        Ok(Self {
-            weight: optional("weight")?,
-            bias: optional("bias")?,
-            batches: weights
-                .contains(&batches)
-                .then(|| weights.tensor(device, &batches))
-                .transpose()?,
-            ..Self::new(needed(&mean)?, needed(&variance)?)
-        })
+        LayerNorm::load(device, weights, prefix).map(|norm| Self::new(norm.weight))
     }
 
     /// Each with its name in a checkpoint.
-    pub fn tensors(&self, prefix: &str) -> Vec<(String, Tensor)> {
-        let all =
-            self.of_channels().into_iter().chain([("num_batches_tracked", self.batches.as_ref())]);
-        all.filter_map(|(name, tensor)| Some((prefixed(prefix, name), tensor?.clone()))).collect()
+    pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
+        affine::named(prefix, Some(&self.weight), None)
     }
 
-    /// For `x` of `[batch, channels, ...]`, in one pass. `y` may be `x`.
-    pub fn forward(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor) -> Result<()> {
-        operation(rec, "batch_norm", |op| {
-            let [_, channels, places @ ..] = op.input("x", x)?.floats()?.tensor.shape() else {
-                return Err(op.refuse(
-                    "x",
-                    format!("has shape {:?}; expected [batch, channels, ...]", x.shape()),
-                ));
-            };
-            op.output("y", y)?.floats()?.shaped(x.shape())?;
-            let (mut inputs, column) =
-                (vec![x.clone()], [&[*channels], &vec![1; places.len()][..]].concat());
-            let mut terms = [0.0, 1.0, 1.0, 0.0].map(Expression::from);
-            for (term, (name, tensor)) in terms.iter_mut().zip(self.of_channels()) {
-                let Some(tensor) = tensor else { continue };
-                *term = Expression::input(inputs.len());
-                inputs.push(
-                    op.input(name, tensor)?.floats()?.shaped(&[*channels])?.reshape(&column)?,
-                );
-            }
-            let [mean, variance, weight, bias] = terms;
-            let normal =
-                (Expression::input(0) - mean) * (weight / (variance + self.eps).sqrt()) + bias;
-            ops::evaluate(op, &normal.activate(self.activation), &Vec::from_iter(&inputs), y)
-        })
+    /// In a graph.
+    #[track_caller]
+    pub fn apply<'g>(&self, x: Value<'g>) -> Value<'g> {
+        x.rms_norm(&last_axes(&self.weight)[..], self.eps) * &self.weight
+    }
+}
+
+/// PyTorch's `nn.GroupNorm`. With a group for each channel it is an instance norm.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupNorm {
+    /// A divisor of the channels.
+    pub groups: usize,
+    /// The scale of each channel.
+    pub weight: Parameter,
+    /// The shift of each channel.
+    pub bias: Parameter,
+    /// Added to the variance; 1e-5 by default.
+    pub eps: f32,
+}
+
+setters!(GroupNorm { eps: f32 });
+
+impl GroupNorm {
+    /// With a scale of ones and a shift of zeros.
+    pub fn untrained(device: &Device, groups: usize, channels: usize) -> Result<Self> {
+        let [weight, bias] = affine::neutral(device, &[channels])?.map(Parameter::new);
+        Ok(Self { groups, weight, bias, eps: 1e-5 })
     }
 
-    fn of_channels(&self) -> [(&'static str, Option<&Tensor>); 4] {
-        [
-            ("running_mean", Some(&self.mean)),
-            ("running_var", Some(&self.variance)),
-            ("weight", self.weight.as_ref()),
-            ("bias", self.bias.as_ref()),
-        ]
+    /// From `prefix.weight` and `prefix.bias`.
+    pub fn load(device: &Device, weights: &Weights, prefix: &str, groups: usize) -> Result<Self> {
+        let [weight, bias] = ["weight", "bias"].map(|name| prefixed(prefix, name));
+        let channels = &[weights.shape(&weight)?.iter().product()];
+        let [weight, bias] = [weight, bias].map(|name| weights.parameter(device, &name, channels));
+        Ok(Self { groups, weight: weight?, bias: bias?, eps: 1e-5 })
+    }
+
+    /// Each with its name in a checkpoint.
+    pub fn parameters(&self, prefix: &str) -> Vec<(String, Parameter)> {
+        affine::named(prefix, Some(&self.weight), Some(&self.bias))
+    }
+
+    /// In a graph, for `x` of `[batch, channels, ...]`.
+    #[track_caller]
+    pub fn apply<'g>(&self, x: Value<'g>) -> Value<'g> {
+        let normal = x.group_norm(self.groups, self.eps);
+        let scaled = normal.with("group_norm", &self.weight, |x, weight| {
+            x.mul(&weight.per_channel("`weight`", x)?)
+        });
+        scaled.with("group_norm", &self.bias, |x, bias| x.add(&bias.per_channel("`bias`", x)?))
     }
 }

@@ -2,9 +2,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
+use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 
 use crate::error::within_limit;
+use crate::graph::ir::{self, Checked};
+use crate::graph::{Builder, Operand, Value};
 use crate::layout::Layout;
 use crate::ops::Gradient;
 use crate::{DType, Device, Result, Tensor};
@@ -98,6 +101,20 @@ impl From<Tensor> for Parameter {
     }
 }
 
+impl<'g> Operand<'g> for &Parameter {
+    fn resolve(self, graph: &'g Builder) -> Checked<ir::Value> {
+        self.value.resolve(graph)
+    }
+}
+
+impl Builder {
+    /// The value of a parameter, which an [`Optimiser`](super::Optimiser) that has it then trains.
+    #[track_caller]
+    pub fn parameter(&self, parameter: &Parameter) -> Value<'_> {
+        self.input(parameter.value())
+    }
+}
+
 /// A parameter's gradient and what to do with it.
 pub(super) struct Target(Accumulate, Option<Tensor>);
 
@@ -132,8 +149,17 @@ impl Initialiser {
         Self { device: device.clone(), random: Pcg64::seed_from_u64(seed) }
     }
 
+    /// Normal around zero, with this standard deviation.
+    pub fn normal(&mut self, shape: &[usize], deviation: f32) -> Result<Parameter> {
+        self.drawn(shape, |random| deviation * random.sample::<f32, _>(StandardNormal))
+    }
+
     /// Uniform between `-bound` and `bound`.
     pub fn uniform(&mut self, shape: &[usize], bound: f32) -> Result<Parameter> {
+        self.drawn(shape, |random| bound * random.random_range(-1.0..1.0f32))
+    }
+
+    fn drawn(&mut self, shape: &[usize], draw: impl Fn(&mut Pcg64) -> f32) -> Result<Parameter> {
         let count = Layout::dense("allocate", shape)?.len();
         within_limit(
             "allocate",
@@ -141,8 +167,7 @@ impl Initialiser {
             4 * count,
             self.device.capabilities().buffer_bytes,
         )?;
-        let values: Vec<f32> =
-            (0..count).map(|_| bound * self.random.random_range(-1.0..1.0f32)).collect();
+        let values: Vec<f32> = (0..count).map(|_| draw(&mut self.random)).collect();
         Tensor::from_slice(&self.device, &values, shape).map(Parameter::new)
     }
 }

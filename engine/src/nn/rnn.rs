@@ -44,7 +44,7 @@ pub struct Rnn {
     /// form of the GRU. With `dropout`, each pass and each replay draws a new mask.
     pub options: Recurrent<'static>,
     size: RnnSize,
-    weights: Vec<CellWeights<Parameter>>,
+    pub(super) weights: Vec<CellWeights<Parameter>>,
     /// The passes with dropout so far. Only a stack has dropout.
     passes: Option<Tensor>,
 }
@@ -128,6 +128,12 @@ impl Rnn {
             })
         });
         Self::of_checked(weights.collect::<Result<_>>()?, size, options)
+    }
+
+    /// With dropout at this rate on the output of each layer but the last.
+    #[must_use]
+    pub fn dropout(self, rate: f32) -> Self {
+        Self { options: self.options.dropout((rate, ops::Random::new(0))), ..self }
     }
 
     /// Its sizes.

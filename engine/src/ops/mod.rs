@@ -37,7 +37,9 @@ pub use loss::mean::{Loss, binary_cross_entropy, mean_squared_error};
 pub use matmul::linear::{Linear, linear, linear_backward};
 pub use matmul::{Matmul, matmul, matmul_backward};
 pub use norm::group_norm::{GroupNorm, group_norm};
-pub use norm::layer_norm::{LayerNorm, layer_norm, layer_norm_backward, rms_norm};
+pub use norm::layer_norm::{
+    LayerNorm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward,
+};
 pub use optimise::counter::advance;
 pub use optimise::{
     AdamW, Clip, Sgd, adamw, clip_gradients, gradient_norm, sgd, update_loss_scale,

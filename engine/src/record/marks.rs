@@ -32,7 +32,7 @@ impl Recorder {
     }
 
     /// Ends the work by setting the marks of the gradients that it leaves new.
-    pub(super) fn set_marks(&mut self) -> Result<()> {
+    pub(crate) fn set_marks(&mut self) -> Result<()> {
         let accesses = self.dispatches.iter().flat_map(|dispatch| &dispatch.accesses);
         let mut gradients = Vec::from_iter(accesses.filter_map(|access| match &access.storage {
             Storage::Buffer(own) if access.writes && own.mark.get().is_some() => Some(own),

@@ -1,17 +1,21 @@
-//! Scatters, and operators that compare indices.
+//! Gathers, scatters, and operators that compare indices.
 
 use vkseq::graph::import::{Checked, Value, axis_among, bail};
-use vkseq::ops::IndexKind;
+use vkseq::ops::{IndexKind, Indexing};
 
 use super::size;
 use crate::ElementType;
 use crate::specialise::Call;
 
+pub fn gather(call: &Call<'_>, kind: IndexKind) -> Checked<Value> {
+    call.x()?.gather(&call.indices(1)?, Indexing::new(kind).from_end(true))
+}
+
 pub fn scatter(call: &Call<'_>, kind: IndexKind) -> Checked<Value> {
     call.x()?.scatter(
         &call.indices(1)?,
         call.input(2)?,
-        kind,
+        Indexing::new(kind).from_end(true),
         call.choice("reduction", &[("none", false), ("add", true)])?,
     )
 }

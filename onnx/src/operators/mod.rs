@@ -171,9 +171,9 @@ table! { |call|
         "Pad" => shapes::pad(call),
     }
     "Indices" {
-        "Gather" => call.x()?.gather(&call.indices(1)?, IndexKind::Slices(call.axis(0)? as isize)),
-        "GatherElements" => call.x()?.gather(&call.indices(1)?, IndexKind::Elements(call.axis(0)? as isize)),
-        "GatherND" => call.x()?.gather(&call.indices(1)?, IndexKind::Coordinates(size(call.integer("batch_dims", 0)?)?)),
+        "Gather" => indexed::gather(call, IndexKind::Slices(call.axis(0)? as isize)),
+        "GatherElements" => indexed::gather(call, IndexKind::Elements(call.axis(0)? as isize)),
+        "GatherND" => indexed::gather(call, IndexKind::Coordinates(size(call.integer("batch_dims", 0)?)?)),
         "ScatterElements" => indexed::scatter(call, IndexKind::Elements(call.axis(0)? as isize)),
         "ScatterND" => indexed::scatter(call, IndexKind::Coordinates(0)),
         "OneHot" => indexed::one_hot(call),
@@ -236,11 +236,4 @@ fn axes(numbers: &[i64], rank: usize) -> Checked<Vec<usize>> {
 /// Those of a list, or else all.
 fn axes_or_all(numbers: Option<&[i64]>, rank: usize) -> Checked<Vec<usize>> {
     numbers.map_or(Ok((0..rank).collect()), |numbers| axes(numbers, rank))
-}
-
-/// Without these axes, which are 1.
-fn without_axes(x: &Value, axes: &[usize]) -> Checked<Value> {
-    x.reshape(&Vec::from_iter(
-        (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.shape()[axis]),
-    ))
 }

@@ -1,6 +1,6 @@
 //! Norms, written out as their formulas. `simplify` finds them again, along with those that an exporter wrote out.
 
-use vkseq::graph::import::{Checked, Primitive, Value, bail, ensure};
+use vkseq::graph::import::{Checked, Primitive, Value, ensure};
 use vkseq::ops::{Activation, Reduction, Softmax};
 
 use super::shapes::as_matrix;
@@ -21,14 +21,7 @@ fn normalised(call: &Call<'_>, x: &Value, first_axis: usize, centres: bool) -> C
 
 /// A number for each channel of `x`.
 fn per_channel(call: &Call<'_>, input: usize, x: &Value) -> Checked<Value> {
-    let numbers = call.input(input)?;
-    ensure!(
-        x.rank() > 1 && numbers.shape() == &x.shape()[1..2],
-        "input {input} has shape {:?}; expected one number for each channel of {:?}",
-        numbers.shape(),
-        x.shape()
-    );
-    numbers.extended(x.rank() - 1)
+    call.input(input)?.per_channel(&format!("input {input}"), x)
 }
 
 pub fn layer(call: &Call<'_>, centres: bool) -> Checked<Vec<Value>> {
@@ -48,13 +41,8 @@ pub fn layer(call: &Call<'_>, centres: bool) -> Checked<Vec<Value>> {
 /// With no number of groups, each channel is one.
 pub fn group(call: &Call<'_>, groups: Option<i64>) -> Checked<Value> {
     let x = call.x()?;
-    let [batch, channels, ..] = *x.shape() else {
-        bail!("has an input of shape {:?}; expected channels", x.shape())
-    };
-    let count = groups.map_or(Ok(channels), size)?;
-    ensure!(channels.is_multiple_of(count), "cannot put {channels} channels into {count} groups");
-    let [normal, ..] =
-        normalised(call, &x.reshape(&[batch, count, x.len() / (batch * count).max(1)])?, 2, true)?;
+    let count = groups.map_or(Ok(x.shape().get(1).copied().unwrap_or(1)), size)?;
+    let [normal, ..] = normalised(call, &x.in_groups(count)?, 2, true)?;
     // Before opset 21 each group has one scale.
     let normal =
         if groups.is_some() && call.opset < 21 { normal } else { normal.reshape(x.shape())? };
@@ -72,20 +60,14 @@ pub fn batch(call: &Call<'_>) -> Checked<Vec<Value>> {
     let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|input| per_channel(call, input, x));
     let (mut statistics, mut running) = ([mean?, variance?], Vec::new());
     if trains {
-        let others = &Vec::from_iter((0..x.rank()).filter(|&axis| axis != 1));
-        let mean = x.reduce(Reduction::Mean, others)?;
-        let centred = x.sub(&mean)?;
-        let of_batch = [mean, centred.mul(&centred)?.reduce(Reduction::Mean, others)?];
+        let of_batch = x.batch_moments()?;
         let momentum = f64::from(call.float("momentum", 0.9)?);
         for (old, new) in statistics.iter().zip(&of_batch) {
             running.push(old.mul(momentum)?.add(&new.mul(1.0 - momentum)?)?.reshape(&[old.len()])?);
         }
         statistics = of_batch;
     }
-    let [mean, variance] = statistics;
-    let deviation =
-        variance.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?;
-    let y = x.sub(&mean)?.mul(&scale?.div(&deviation)?)?.add(&shift?)?;
+    let y = x.batch_norm(&statistics, [&scale?, &shift?], call.float("epsilon", 1e-5)?)?;
     Ok([vec![y.reshape(call.x()?.shape())?], running].concat())
 }
 
@@ -94,7 +76,7 @@ pub fn lp(call: &Call<'_>) -> Checked<Value> {
     ensure!([1, 2].contains(&power), "`p` is {power}; expected 1 or 2");
     let x = call.x()?;
     let length = if power == 1 { reductions::l1(x, &[axis]) } else { reductions::l2(x, &[axis]) }?;
-    length.select(&x.div(&length)?, 0.0)
+    length.select(&x.div(&length.select(&length, 1.0)?)?, 0.0)
 }
 
 /// Before opset 13 it runs over all axes from its own on.

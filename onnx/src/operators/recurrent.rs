@@ -1,9 +1,12 @@
 //! `LSTM`, `GRU` and `RNN`, with their gates put into vkseq's order.
 
+use std::ops::Range;
+
 use vkseq::graph::import::{Checked, Layer, Value, bail, ensure};
-use vkseq::ops::{Activation, Cell, Recurrent, Reset, Update};
+use vkseq::ops::{Activation, Cell, CellWeights, Recurrent, Reset, Update};
 
 use super::quantised::centred;
+use crate::ElementType;
 use crate::specialise::Call;
 
 pub fn layer(call: &Call<'_>, cell: Cell) -> Checked<Vec<Value>> {
@@ -50,57 +53,66 @@ fn with_weights(call: &Call<'_>, cell: Cell, [w, r]: [&Value; 2]) -> Checked<Vec
     // ONNX has an LSTM's gates as i, o, f, g, and a GRU's as z, r, n.
     let (rows, order) =
         (cell.gates() * hidden, [&[0][..], &[], &[1, 0, 2], &[0, 2, 3, 1]][cell.gates() - 1]);
-    let reordered = |own: &Value, order: &[usize], first: usize| {
-        Value::concat(
-            &Vec::from_iter(
-                order
-                    .iter()
-                    .map(|gate| own.slice(1, first + gate * hidden..first + (gate + 1) * hidden)),
-            ),
-            1,
-        )
+    let reordered = |all: &Value, direction: usize, order: &[usize], first: usize| {
+        let of_direction = all.slice(0, direction..direction + 1).without_axes(&[0])?;
+        let gate = |gate: &usize| {
+            of_direction.slice(0, first + gate * hidden..first + (gate + 1) * hidden)
+        };
+        Value::concat(&Vec::from_iter(order.iter().map(gate)), 0)
     };
-    let [w, r] = [("W", w, inputs), ("R", r, hidden)].map(|(name, own, width)| {
-        reordered(&shaped(name, own.clone(), &[directions, rows, width])?, order, 0)
-    });
-    let mut layer = Layer::new(x, w?, r?)?;
-    if let Some(bias) = call.optional(3) {
-        let bias = shaped("B", bias.clone(), &[directions, 2 * rows])?;
-        (layer.bias_ih, layer.bias_hh) =
-            (reordered(&bias, order, 0)?, reordered(&bias, order, rows)?);
-    }
-    if call.optional(4).is_some() {
-        layer.lengths = shaped("sequence_lens", call.indices(4)?, &[batch])?;
-    }
-    let states = [(5, "initial_h", &mut layer.hidden), (6, "initial_c", &mut layer.cell)];
-    for (input, name, own) in states.into_iter().take(1 + usize::from(cell.has_cell_state())) {
-        *own = call
-            .optional(input)
-            .map_or(Ok(own.clone()), |given| shaped(name, by_time(given), own.shape()))?;
-    }
-    if cell == Cell::Lstm
-        && let Some(peepholes) = call.optional(7)
-    {
-        layer.peepholes =
-            reordered(&shaped("P", peepholes.clone(), &[directions, 3 * hidden])?, &[0, 2, 1], 0)?;
-    }
+    let optional = |input, name, shape: &[usize]| {
+        call.optional(input).map(|given| shaped(name, by_time(given), shape)).transpose()
+    };
+    let w = shaped("W", w.clone(), &[directions, rows, inputs])?;
+    let r = shaped("R", r.clone(), &[directions, rows, hidden])?;
+    let bias = optional(3, "B", &[directions, 2 * rows])?;
+    let lengths = call
+        .optional(4)
+        .map(|_| shaped("sequence_lens", call.indices(4)?, &[batch]))
+        .transpose()?;
+    let first_hidden = optional(5, "initial_h", &[directions, batch, hidden])?;
+    let [first_cell, peepholes] = match cell {
+        Cell::Lstm => [
+            optional(6, "initial_c", &[directions, batch, hidden])?,
+            optional(7, "P", &[directions, 3 * hidden])?,
+        ],
+        _ => [None, None],
+    };
+    let weights = |direction| {
+        let part = |all: &Option<Value>, order, first| {
+            all.as_ref().map(|all| reordered(all, direction, order, first)).transpose()
+        };
+        let mut weights = CellWeights::new(
+            reordered(&w, direction, order, 0)?,
+            reordered(&r, direction, order, 0)?,
+        );
+        weights.bias_ih = part(&bias, order, 0)?;
+        weights.bias_hh = part(&bias, order, rows)?;
+        weights.peepholes = part(&peepholes, &[0, 2, 1], 0)?;
+        Ok(weights)
+    };
+    let run = |range: Range<usize>, options| {
+        let state = |all: &Option<Value>| all.as_ref().map(|all| all.slice(0, range.clone()));
+        let plain = Layer::new(x.clone(), range.clone().map(weights).collect::<Checked<_>>()?);
+        Layer {
+            lengths: lengths.clone(),
+            hidden: state(&first_hidden),
+            cell: state(&first_cell),
+            ..plain
+        }
+        .run(options)
+    };
 
     let clip = call.floats("clip")?.and_then(<[_]>::first).copied();
     let options = Recurrent::new(cell).clip(clip).coupled_gates(call.flag("input_forget", false)?);
-    let (lengths, starts_from_zeros) =
-        (layer.lengths.extended(2)?, layer.hidden.is_all(0.0) && layer.cell.is_all(0.0));
     let results = match with_activations(call, options, directions)?[..] {
         [(forward, own), (backward, other)] if own != other => {
-            let both = layer
-                .direction(0)
-                .run(forward)?
-                .into_iter()
-                .zip(layer.direction(1).run(backward.reverse(true))?);
+            let both = run(0..1, forward)?.into_iter().zip(run(1..2, backward.reverse(true))?);
             both.zip([2, 0, 0])
                 .map(|(both, axis)| Value::concat(&<[_; 2]>::from(both), axis))
                 .collect::<Checked<_>>()?
         }
-        ref all => layer.run(all[0].0.reverse(reverse).bidirectional(directions == 2))?,
+        ref all => run(0..directions, all[0].0.reverse(reverse).bidirectional(directions == 2))?,
     };
     let y = results[0].reshape(&[steps, batch, directions, hidden])?.permute(if is_batch_first {
         &[1, 0, 2, 3]
@@ -108,6 +120,11 @@ fn with_weights(call: &Call<'_>, cell: Cell, [w, r]: [&Value; 2]) -> Checked<Vec
         &[0, 2, 1, 3]
     });
     // As in ONNX Runtime, a row with no steps ends with zeros and not with its first state.
+    let starts_from_zeros = first_hidden.iter().chain(&first_cell).all(|state| state.is_all(0.0));
+    let lengths = lengths.map_or_else(
+        || Value::filled(ElementType::I32, steps, &[]),
+        |lengths| lengths.extended(2),
+    )?;
     let is_settled = starts_from_zeros || lengths.uniform().is_some_and(|length| length.is_true());
     let states = results[1..].iter().map(|last| {
         Ok(by_time(&if is_settled { last.clone() } else { lengths.select(last, 0.0)? }))

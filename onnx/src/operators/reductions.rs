@@ -1,9 +1,9 @@
 //! Reductions, rankings and scans.
 
 use vkseq::graph::import::{Checked, Function, Primitive, Value, bail};
-use vkseq::ops::{Activation, Extreme, IndexKind, Reduction, Scan};
+use vkseq::ops::{Activation, Extreme, IndexKind, Indexing, Reduction, Scan};
 
-use super::{axes, size, without_axes};
+use super::{axes, size};
 use crate::ElementType;
 use crate::specialise::Call;
 
@@ -19,7 +19,7 @@ pub fn over_axes(
 }
 
 fn unless_kept(call: &Call<'_>, y: Value, axes: &[usize]) -> Checked<Value> {
-    if call.flag("keepdims", true)? { Ok(y) } else { without_axes(&y, axes) }
+    if call.flag("keepdims", true)? { Ok(y) } else { y.without_axes(axes) }
 }
 
 pub fn plain(call: &Call<'_>, kind: Reduction) -> Checked<Value> {
@@ -36,7 +36,7 @@ pub fn squares(x: &Value, axes: &[usize]) -> Checked<Value> {
 
 pub fn l2(x: &Value, axes: &[usize]) -> Checked<Value> {
     if x.element_type().is_float() {
-        return squares(x, axes)?.activate(Activation::Sqrt);
+        return x.length(axes);
     }
     // Newton's steps give a root in f32 all its digits, and at most one too much.
     let sum = squares(&x.cast(ElementType::U64)?, axes)?;
@@ -48,18 +48,13 @@ pub fn l2(x: &Value, axes: &[usize]) -> Checked<Value> {
 }
 
 pub fn log_sum_exp(x: &Value, axes: &[usize]) -> Checked<Value> {
-    let largest = x.reduce(Reduction::Max, axes)?;
-    let log_of_sum = |terms: Value| {
-        terms.activate(Activation::Exp)?.reduce(Reduction::Sum, axes)?.activate(Activation::Log)
-    };
     if x.element_type().is_float() {
-        let shift =
-            largest.apply(Function::IsInfinite)?.apply(Function::Not)?.select(&largest, 0.0)?;
-        return log_of_sum(x.sub(&shift)?)?.add(&shift);
+        return x.log_sum_exp(axes);
     }
+    let largest = x.reduce(Reduction::Max, axes)?;
     // Only the gaps pass through floats, and the sum is cut toward zero.
     let gaps = largest.cast(ElementType::U64)?.sub(&x.cast(ElementType::U64)?)?;
-    let excess = log_of_sum(gaps.cast(ElementType::F32)?.apply(Function::Neg)?)?.max(0.0)?;
+    let excess = gaps.cast(ElementType::F32)?.apply(Function::Neg)?.log_sum_exp(axes)?.max(0.0)?;
     let [down, up] = [Function::Floor, Function::Ceil]
         .map(|rounding| largest.add(&excess.apply(rounding)?.cast(x.element_type())?));
     let down = down?;
@@ -79,7 +74,7 @@ pub fn top_k(call: &Call<'_>) -> Checked<Vec<Value>> {
     let [k] = call.needed_list("k", 1)?[..] else { bail!("`k` is not one number") };
     let places =
         x.ranked(size(k)?, Extreme::largest(axis).smallest(!call.flag("largest", true)?))?;
-    Ok(vec![x.gather(&places, IndexKind::Elements(axis))?, places])
+    Ok(vec![x.gather(&places, Indexing::new(IndexKind::Elements(axis)))?, places])
 }
 
 pub fn cumulative(call: &Call<'_>, function: Function) -> Checked<Value> {

@@ -1,10 +1,8 @@
-//! `Resize`, an axis at a time: a gather, or two and a blend.
+//! `Resize`, an axis at a time.
 
 use vkseq::graph::import::{Checked, Number, Value, bail, ensure};
-use vkseq::ops::IndexKind;
 
 use super::{axes_or_all, size, sizes};
-use crate::ElementType;
 use crate::specialise::Call;
 
 /// One axis. `scaled` is its new length before that is rounded.
@@ -61,23 +59,12 @@ pub fn resize(call: &Call<'_>) -> Checked<Value> {
         if own.scale == 1.0 || own.old == 0.0 {
             return Ok(x);
         }
-        // In f32, so that a place that is meant to be whole is not a hair under that.
-        let place = |at: usize| f64::from(source(at as f64, own) as f32).clamp(0.0, own.old - 1.0);
-        let length = size(own.new as i64)?;
-        let taken = |round: Rounding| {
-            x.gather(
-                &Value::list(ElementType::I32, length, |at| Number::Float(round(place(at))))?,
-                IndexKind::Slices(axis as isize),
-            )
-        };
-        if !is_linear {
-            return taken(rounding);
-        }
-        let share = Value::list(ElementType::F32, length, |at| Number::Float(place(at).fract()))?
-            .extended(x.rank() - axis)?;
-        taken(f64::floor)?
-            .mul(&Value::filled(ElementType::F32, 1.0, &[])?.sub(&share)?)?
-            .add(&taken(f64::ceil)?.mul(&share)?)
+        x.resampled(
+            axis,
+            size(own.new as i64)?,
+            |at| source(at, own),
+            (!is_linear).then_some(rounding),
+        )
     };
     let (x, stretches) = (call.x()?, stretches(call)?);
     let resized = |x: &Value| stretches.into_iter().try_fold(x.clone(), along);

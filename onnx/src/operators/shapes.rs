@@ -1,10 +1,10 @@
 //! Operators that only move elements.
 
-use vkseq::graph::import::{Checked, Primitive, Value, checked_len, ensure};
+use vkseq::graph::import::{Checked, Value, checked_len, ensure};
 use vkseq::limits::RANK;
 use vkseq::ops::{PadKind, broadcast_shapes};
 
-use super::{axes, axes_or_all, size, sizes, without_axes};
+use super::{axes, axes_or_all, size, sizes};
 use crate::specialise::Call;
 
 pub fn reshape(call: &Call<'_>) -> Checked<Value> {
@@ -43,7 +43,7 @@ pub fn squeeze(call: &Call<'_>) -> Checked<Value> {
         "cannot squeeze axes {gone:?} out of shape {:?}",
         x.shape()
     );
-    without_axes(x, &gone)
+    x.without_axes(&gone)
 }
 
 pub fn unsqueeze(call: &Call<'_>) -> Checked<Value> {
@@ -144,7 +144,6 @@ pub fn tile(call: &Call<'_>) -> Checked<Value> {
     Ok(x)
 }
 
-/// A constant goes around `x` by concatenation, so that whatever makes `x` can write it in its place.
 pub fn pad(call: &Call<'_>) -> Checked<Value> {
     let kinds = [
         ("constant", None),
@@ -169,20 +168,5 @@ pub fn pad(call: &Call<'_>) -> Checked<Value> {
         added[axis] = [first, total - first - kept.len()];
         x = x.slice(axis, kept);
     }
-    if let Some(kind) = kind.filter(|_| added.iter().any(|own| *own != [0; 2])) {
-        let shape = Vec::from_iter(
-            x.shape().iter().zip(&added).map(|(length, [before, after])| before + length + after),
-        );
-        return x.through(Primitive::Pad(kind, added), &[], &shape);
-    }
-    added.into_iter().enumerate().try_fold(x, |x, (axis, ends)| {
-        let [before, after] = ends.map(|length| {
-            filler.broadcast(&[&x.shape()[..axis], &[length], &x.shape()[axis + 1..]].concat())
-        });
-        if ends == [0; 2] {
-            Ok(x)
-        } else {
-            Value::concat(&[before?.cast(x.element_type())?, x, after?], axis)
-        }
-    })
+    kind.map_or_else(|| x.surrounded(&added, &filler), |kind| x.padded(&added, kind))
 }

@@ -1,6 +1,6 @@
 //! Fourier transforms.
 
-use vkseq::graph::import::{Checked, Layout, Primitive, Value, bail, checked_len, ensure};
+use vkseq::graph::import::{Checked, Value, ensure};
 use vkseq::ops::Dft;
 
 use super::size;
@@ -8,19 +8,6 @@ use crate::specialise::Call;
 
 fn given_size(call: &Call<'_>, input: usize) -> Checked<Option<usize>> {
     call.optional(input).map(|own| size(own.number()?.integer())).transpose()
-}
-
-/// Along the axis before the parts. A one-sided result has half the bins, or for the inverse one part.
-fn transformed(x: &Value, options: Dft, is_one_sided: bool) -> Checked<Value> {
-    let [leading @ .., _, 1 | 2] = x.shape() else {
-        bail!("has an input of shape {:?}; expected a last axis of 1 or 2", x.shape())
-    };
-    let last = match (is_one_sided, options.inverse) {
-        (true, false) => [options.length / 2 + 1, 2],
-        (true, true) => [options.length, 1],
-        (false, _) => [options.length, 2],
-    };
-    x.through(Primitive::Dft(options), &[], &[leading, &last].concat())
 }
 
 pub fn dft(call: &Call<'_>) -> Checked<Value> {
@@ -38,7 +25,8 @@ pub fn dft(call: &Call<'_>) -> Checked<Value> {
     } else {
         points
     });
-    Ok(transformed(&x.moved(axis, x.rank() - 2), Dft::new(length).inverse(inverse), is_one_sided)?
+    Ok(x.moved(axis, x.rank() - 2)
+        .dft(Dft::new(length).inverse(inverse), is_one_sided)?
         .moved(x.rank() - 2, axis))
 }
 
@@ -46,18 +34,10 @@ pub fn dft(call: &Call<'_>) -> Checked<Value> {
 pub fn stft(call: &Call<'_>) -> Checked<Value> {
     let (x, window, hop) =
         (call.x()?.extended(3)?, call.optional(2), size(call.input(1)?.number()?.integer())?);
-    let ([batch, samples, parts], frame) =
-        (x.sizes("signal")?, given_size(call, 3)?.or(window.map(Value::len)).unwrap_or(0));
-    ensure!(
-        hop > 0 && (1..=samples).contains(&frame),
-        "has frames of {frame} and a step of {hop} for {samples} samples"
-    );
-    let (shape, strides) =
-        (vec![batch, (samples - frame) / hop + 1, frame, parts], &x.layout.strides);
-    checked_len(&shape)?;
-    let strides = [strides[0], strides[1] * hop as isize, strides[1], strides[2]];
-    let frames = x.with_layout(Layout::new(&shape, &strides, x.layout.start()));
+    x.sizes::<3>("signal")?;
+    let frame = given_size(call, 3)?.or(window.map(Value::len)).unwrap_or(0);
+    let frames = x.frames(1, frame, hop)?;
     let weighted =
         window.map_or(Ok(frames.clone()), |window| frames.mul(&window.reshape(&[frame, 1])?))?;
-    transformed(&weighted, Dft::new(frame), call.flag("onesided", true)?)
+    weighted.dft(Dft::new(frame), call.flag("onesided", true)?)
 }

@@ -12,13 +12,12 @@ use prost::Message;
 use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
 
-use tensors::Tensors;
-pub use tensors::{Stored, element_type_numbered};
+pub use tensors::{Stored, Tensors, element_type_numbered};
 pub use vkseq::graph::import::Label;
 
 use vkseq::graph::import::{bail, ensure};
 
-use crate::{Axis, Port, limits};
+use crate::{Array, Axis, Port, limits};
 
 pub struct File {
     pub graph: Graph,
@@ -30,7 +29,10 @@ pub struct File {
     pub functions: BTreeMap<String, Function>,
     /// With those of its data files.
     pub bytes: usize,
-    pub data_files: Vec<PathBuf>,
+    pub data_files: BTreeMap<PathBuf, Bytes>,
+    /// The file as it was read, and where from.
+    pub contents: Bytes,
+    pub path: Option<PathBuf>,
 }
 
 pub struct Function {
@@ -81,7 +83,7 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
         "is in ONNX Runtime's own format, .ort; give the .onnx file that it was made from"
     );
     let tensors = &mut Tensors::new(path, bytes.len());
-    let model = proto::Model::decode(bytes)
+    let model = proto::Model::decode(bytes.clone())
         .map_err(|cause| format!("is not an ONNX model, or is damaged or cut short: {cause}"))?;
     let graph = graph(model.graph.ok_or("is not an ONNX model: it has no graph")?, tensors, 0)?;
     ensure!(!graph.outputs.is_empty(), "has no outputs");
@@ -119,7 +121,9 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
             .collect(),
         functions,
         bytes: tensors.bytes,
-        data_files: tensors.files.keys().cloned().collect(),
+        data_files: std::mem::take(&mut tensors.files),
+        contents: bytes,
+        path: path.map(Path::to_owned),
     })
 }
 
@@ -287,6 +291,20 @@ impl Node {
 }
 
 impl Graph {
+    /// Its weights and the tensors of its `Constant` nodes, and those of its branches.
+    pub fn all_stored(&self) -> Vec<(&str, &Array)> {
+        let constants =
+            self.nodes.iter().filter(|node| node.label.operator == "Constant").filter_map(|node| {
+                match &node.attributes[..] {
+                    [(_, Attribute::Tensor(stored))] => Some((node.outputs.first()?, stored)),
+                    _ => None,
+                }
+            });
+        let here = self.weights.iter().map(|(name, stored)| (name, stored)).chain(constants);
+        let here = here.filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?)));
+        here.chain(self.nodes.iter().flat_map(Node::branches).flat_map(Self::all_stored)).collect()
+    }
+
     /// Those of its branches too.
     pub fn all_nodes(&self) -> Vec<&Node> {
         self.nodes

@@ -5,13 +5,14 @@ mod call;
 mod doubles;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 pub use call::Call;
 pub use doubles::check_doubles;
 
-use vkseq::graph::import::{Primitive, Problem, Value, in_order, label_new};
+use vkseq::graph::import::{Problem, Value, in_order, label_new};
 
 use crate::read::{Attribute, File, Graph, Label, Node};
 use crate::{Error, Result, limits, operators};
@@ -26,30 +27,55 @@ struct Scope<'a> {
     opset: i64,
     /// Within branches that the device chooses: whether it chooses them all.
     is_taken: Option<Value>,
+    /// Names within a function are its own.
+    is_in_function: bool,
     depth: usize,
+}
+
+/// What stands in for a model's own values, and which of them are asked for.
+#[derive(Default)]
+pub struct Bindings<'a> {
+    /// For each of its inputs. One that has none takes its default.
+    pub inputs: Vec<Option<Value>>,
+    /// In place of stored tensors, by their names.
+    pub weights: FxHashMap<&'a str, Value>,
+    /// Inner values to give after the outputs.
+    pub inner: Vec<&'a str>,
 }
 
 struct Walk<'a> {
     file: &'a File,
+    bindings: &'a Bindings<'a>,
+    inner: Vec<Option<Value>>,
     nodes: usize,
     folded_bytes: usize,
 }
 
-/// The model's outputs, from a value for each of its inputs. One that has none takes its default.
-pub fn specialise(file: &File, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
-    let mut walk = Walk { file, nodes: 0, folded_bytes: 0 };
-    walk.graph(
-        &file.graph,
-        inputs,
-        Scope {
-            values: FxHashMap::default(),
-            outer: None,
-            attributes: &[],
-            opset: file.opset,
-            is_taken: None,
-            depth: 0,
-        },
-    )
+/// The model's outputs, and then the inner values that are asked for.
+pub fn specialise(file: &File, bindings: &Bindings<'_>) -> Result<Vec<Value>> {
+    let inner = vec![None; bindings.inner.len()];
+    let mut walk = Walk { file, bindings, inner, nodes: 0, folded_bytes: 0 };
+    let scope = Scope {
+        values: FxHashMap::default(),
+        outer: None,
+        attributes: &[],
+        opset: file.opset,
+        is_taken: None,
+        is_in_function: false,
+        depth: 0,
+    };
+    let outputs = walk.graph(&file.graph, &bindings.inputs, scope)?;
+    let declared = file.graph.outputs.iter().zip(outputs).map(|(port, output)| {
+        output
+            .cast(port.element_type.unwrap_or(output.element_type()))
+            .map_err(Error::about(&port.name))
+    });
+    let inner = bindings.inner.iter().zip(walk.inner).map(|(name, value)| {
+        value.ok_or_else(|| {
+            Error::argument(name, "is no value that the model always computes from these inputs")
+        })
+    });
+    declared.chain(inner).collect()
 }
 
 impl File {
@@ -101,14 +127,20 @@ impl Scope<'_> {
         Scope { values, outer: Some(self), is_taken, depth: self.depth + 1, ..*self }
     }
 
+    /// A branch that the device does not take passes back no gradient, not even NaN.
+    fn gated(&self, value: &Value) -> Result<Option<Value>, String> {
+        let gated =
+            self.is_taken.as_ref().map_or(Ok(value.clone()), |is_taken| value.gated(is_taken));
+        gated.map(Some).map_err(|problem| problem.to_string())
+    }
+
     fn get(&self, name: &str) -> Result<Option<Value>, String> {
-        if name.is_empty() {
-            return Ok(None);
+        match (self.values.get(name), self.outer) {
+            _ if name.is_empty() => Ok(None),
+            (Some(value), _) => value.clone(),
+            (None, Some(outer)) => outer.get(name)?.map_or(Ok(None), |value| self.gated(&value)),
+            (None, None) => Err(format!("nothing in the model gives `{name}`")),
         }
-        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
-        scopes
-            .find_map(|scope| scope.values.get(name).cloned())
-            .unwrap_or_else(|| Err(format!("nothing in the model gives `{name}`")))
     }
 
     /// A reference that the function's caller left out is no attribute.
@@ -132,10 +164,14 @@ impl Walk<'_> {
         inputs: &[Option<Value>],
         mut scope: Scope<'a>,
     ) -> Result<Vec<Value>> {
-        let weights = graph
-            .weights
-            .iter()
-            .map(|(name, stored)| (name.as_str(), stored.clone().map(|own| Some(own.into()))));
+        let bindings = self.bindings;
+        let weights = graph.weights.iter().map(|(name, stored)| {
+            (
+                name.as_str(),
+                stored.clone().and_then(|array| self.stored(name, array.into(), &scope)),
+            )
+        });
+        let weights = Vec::from_iter(weights);
         let left_out = graph.inputs.iter().map(|port| (port.name.as_str(), Ok(None)));
         let given = graph.inputs.iter().zip(inputs).filter(|(_, value)| value.is_some());
         let given = given.map(|(port, value)| (port.name.as_str(), Ok(value.clone())));
@@ -154,12 +190,20 @@ impl Walk<'_> {
                         "the output `{output}` of node `{name}` ({operator}) is not supported"
                     ))
                 });
-            scope.values.extend(
-                node.outputs
-                    .iter()
-                    .map(String::as_str)
-                    .zip(outputs.into_iter().map(Some).map(Ok).chain(lacking)),
-            );
+            let outputs =
+                node.outputs.iter().zip(outputs).map(|(name, output)| match &**operator {
+                    "Constant" => self.stored(name, output, &scope),
+                    _ => Ok(Some(output)),
+                });
+            let outputs = Vec::from_iter(outputs.chain(lacking));
+            scope.values.extend(node.outputs.iter().map(String::as_str).zip(outputs));
+        }
+        if scope.is_taken.is_none() && !scope.is_in_function {
+            for (name, found) in bindings.inner.iter().zip(&mut self.inner) {
+                if let Some(Ok(Some(value))) = scope.values.get(name) {
+                    *found = Some(value.clone());
+                }
+            }
         }
         graph
             .outputs
@@ -172,6 +216,19 @@ impl Walk<'_> {
                 })
             })
             .collect()
+    }
+
+    /// A stored tensor, or the parameter that stands in for it.
+    fn stored(
+        &self,
+        name: &str,
+        stored: Value,
+        scope: &Scope<'_>,
+    ) -> Result<Option<Value>, String> {
+        let Some(weight) = self.bindings.weights.get(name).filter(|_| !scope.is_in_function) else {
+            return Ok(Some(stored));
+        };
+        scope.gated(&weight.cast(stored.element_type()).map_err(|problem| problem.to_string())?)
     }
 
     fn node(
@@ -212,7 +269,7 @@ impl Walk<'_> {
             self.graph(
                 &function.body,
                 call.inputs(),
-                Scope { outer: None, attributes, opset, ..scope.inner() },
+                Scope { outer: None, attributes, opset, is_in_function: true, ..scope.inner() },
             )
         } else {
             Err(file.refusal())
@@ -237,10 +294,12 @@ impl Walk<'_> {
                 Error::Node { node, operator, problem: "takes a shape, an axis or a branch from a value that only the device can compute".into() }
             }
             Problem::NotKnown(value) => {
-                let names = in_order(std::slice::from_ref(&value), |_| true).into_iter().filter_map(|node| match node.primitive {
-                    Primitive::Input(number) => Some(self.file.graph.inputs[number].name.clone()),
-                    _ => None,
-                });
+                let sources = in_order(std::slice::from_ref(&value), |node| !node.is_steady);
+                let is_source = |given: &Value| sources.iter().any(|node| Rc::ptr_eq(node, &given.node));
+                let inputs = self.file.graph.inputs.iter().map(|port| port.name.as_str()).zip(&self.bindings.inputs);
+                let inputs = inputs.filter_map(|(name, given)| Some((name, given.as_ref()?)));
+                let weights = self.bindings.weights.iter().map(|(&name, weight)| (name, weight));
+                let names = inputs.chain(weights).filter(|(_, given)| is_source(given)).map(|(name, _)| name.into());
                 Error::DependsOnData { node, operator, inputs: names.collect() }
             }
         }

@@ -1,4 +1,4 @@
-// The gradients of layer norm. The statistics are computed again, which is free once the row is in
+// The gradients of both norms. The statistics are computed again, which is free once the row is in
 // registers. A lane group takes every `bands`th row, and keeps its share of the sums over rows.
 
 #import common/quads_in name=d_y slot=3
@@ -7,7 +7,7 @@
 #import common/quads_out name=d_bias slot=6
 #import norm/normalise
 
-const REDUCTIONS = 3u;
+override REDUCTIONS = STATISTICS + 1u;
 
 @compute @workgroup_size(THREADS)
 fn main(id: LaneGroupInvocation) {
@@ -29,10 +29,10 @@ fn main(id: LaneGroupInvocation) {
             d_normal[i] = d_affine * scale_of(i);
             sums += vec2f(sum_of(d_normal[i]), dot(d_normal[i], normal[i]));
         }
-        let means = row_sums(2u, sums) / f32(params.width);
+        let means = row_sums(STATISTICS, sums) / f32(params.width);
         if has_reduced(REDUCTIONS) && given(params.d_x_at) {
             for (var i = 0u; i < QUADS; i++) {
-                store_d_x(row_start(), columns(i), scale * (d_normal[i] - means.x - normal[i] * means.y));
+                store_d_x(row_start(), columns(i), scale * (d_normal[i] - select(0.0, means.x, CENTRES) - normal[i] * means.y));
             }
         }
     }

@@ -1,10 +1,14 @@
-// The part of layer norm that both passes share. It takes reductions 0 and 1.
+// The part of layer norm and RMS norm that both passes share.
 
 #import common/activation
 #import common/quads_in name=x slot=0
 #import common/quads_in name=weight slot=1
 #import common/quads_in name=bias slot=2
 #import reduce/row
+
+override CENTRES: bool;
+// The reductions that `normalise` takes.
+override STATISTICS = select(1u, 2u, CENTRES);
 
 struct Params {
     x_at: u32,
@@ -26,9 +30,19 @@ var<immediate> params: Params;
 
 var<private> normal: array<vec4f, QUADS>;
 
-// Fills `normal` with the row at mean 0 and variance 1, and returns the factor that it took.
+// Fills `normal` with the row at a mean square of 1, and returns the factor that it took.
 fn normalise() -> f32 {
     for (var i = 0u; i < QUADS; i++) { normal[i] = load_x(row_start(), columns(i)); }
+    if CENTRES { return standardise(); }
+    var squares = vec4f();
+    for (var i = 0u; i < QUADS; i++) { squares += normal[i] * normal[i]; }
+    let scale = inverseSqrt(row_sum(0u, sum_of(squares)) / f32(params.width) + params.eps);
+    for (var i = 0u; i < QUADS; i++) { normal[i] *= scale; }
+    return scale;
+}
+
+// To mean 0 and variance 1.
+fn standardise() -> f32 {
     // The mean is estimated around the row's first element, which makes it exact for a constant row.
     // That element travels with the sums, since in place another piece may have overwritten it.
     var head = 0.0;

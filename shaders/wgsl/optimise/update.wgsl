@@ -31,6 +31,9 @@ const SGD = 0u;
 const ADAMW = 1u;
 // Only scales each parameter, which is then a gradient.
 const CLIP = 2u;
+// SGD with a velocity, which is kept in `mean`.
+const MOMENTUM = 3u;
+const NESTEROV = 4u;
 
 override RULE: u32;
 
@@ -47,6 +50,7 @@ struct Params {
     max_norm: f32,
     weight_decay: f32,
     eps: f32,
+    momentum: f32,
 }
 var<immediate> params: Params;
 
@@ -82,11 +86,20 @@ fn adam_direction(quad: Quad, slope: vec4f) -> vec4f {
     return first / corrections.x / (sqrt(second / corrections.y) + params.eps);
 }
 
+fn momentum_direction(quad: Quad, slope: vec4f) -> vec4f {
+    if !given(params.mean_at) { return slope; }
+    let velocity = params.momentum * load_mean(first_moment, quad) + slope;
+    store_mean(first_moment, quad, velocity);
+    return select(velocity, slope + params.momentum * velocity, RULE == NESTEROV);
+}
+
 fn updated(quad: Quad, value: vec4f, gradient: vec4f) -> vec4f {
     if RULE == CLIP || !given(params.rate_at) { return value * factor; }
     var direction = gradient * factor;
     if RULE == ADAMW { direction = adam_direction(quad, direction); }
-    return value - rate[params.rate_at] * (direction + params.weight_decay * value);
+    direction += params.weight_decay * value;
+    if RULE == MOMENTUM || RULE == NESTEROV { direction = momentum_direction(quad, direction); }
+    return value - rate[params.rate_at] * direction;
 }
 
 @compute @workgroup_size(THREADS)

@@ -16,7 +16,7 @@ var<immediate> params: Params;
 @compute @workgroup_size(THREADS)
 fn main(id: LaneGroupInvocation) {
     start_row(join_lane_group(id));
-    let total = shift_and_sum();
+    let total = shift_and_sum(false).x;
     if !has_reduced(REDUCTIONS) { return; }
     for (var i = 0u; i < QUADS; i++) {
         store_y(row_start(), columns(i), select(exp_or_nan(shifted[i]) / total, shifted[i] - log_of_sum(total), LOGARITHM));

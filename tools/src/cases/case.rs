@@ -42,13 +42,12 @@ impl Case {
 
     fn run_model(&self, session: &Session, mut attributes: Attributes) -> Result<Vec<u8>> {
         let path = self.model_path(&mut attributes)?;
-        let roles = Roles::with_states(
-            attributes.take::<BTreeMap<_, _>>("state")?.into_iter().flatten().collect(),
-        );
+        let state = attributes.take::<BTreeMap<_, _>>("state")?.into_iter().flatten().collect();
+        let gradients = attributes.take("gradients")?.unwrap_or_default();
         attributes.finish("onnx")?;
-        let outputs =
-            Job::new(session, &Model::open(path)?, &roles, files::with_prefix(&self.file, "in.")?)?
-                .run(drop)?;
+        let roles = Roles::of_case(state, gradients);
+        let inputs = files::with_prefix(&self.file, "in.")?;
+        let outputs = Job::new(session, &Model::open(path)?, &roles, inputs)?.run(drop)?;
         Format::Safetensors.contents(&Vec::from_iter(
             outputs.into_iter().map(|(name, array)| (format!("out.{name}"), array)),
         ))

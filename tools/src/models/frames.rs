@@ -63,7 +63,15 @@ impl Job {
         let (is_state, with_roles) = (|name: &str| feeds.contains_key(name), roles.inputs()?);
         let ports = BTreeMap::from_iter(model.inputs().iter().map(|port| (&port.name, port)));
         let (mut sequences, mut frames) = (Arrays::new(), None);
-        for (name, array) in &mut given {
+        let outputs = model.outputs().iter().map(|port| port.name.as_str());
+        let has_gradient =
+            |name: &&str| !roles.gradients.is_empty() && given.contains_key(&format!("d_{name}"));
+        let from = Vec::from_iter(outputs.filter(has_gradient));
+        options =
+            options.gradients(&from, &Vec::from_iter(roles.gradients.iter().map(String::as_str)));
+        let is_gradient =
+            |name: &str| name.strip_prefix("d_").is_some_and(|output| from.contains(&output));
+        for (name, array) in given.iter_mut().filter(|(name, _)| !is_gradient(name)) {
             ensure!(
                 is_state(name) || !with_roles.contains(&**name),
                 "`{name}` is given twice: by --fix, and in a file"

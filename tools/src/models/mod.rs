@@ -27,11 +27,14 @@ pub struct Roles {
     /// Makes an input a constant, such as sr=16000
     #[arg(long, value_name = "NAME=NUMBERS", value_parser = |text: &str| named(text, numbers))]
     fix: Vec<(String, Array)>,
+    /// The inputs and weights whose gradients a case wants.
+    #[arg(skip)]
+    gradients: Vec<String>,
 }
 
 impl Roles {
-    pub fn with_states(state: Vec<(String, String)>) -> Self {
-        Self { state, ..Self::default() }
+    pub fn of_case(state: Vec<(String, String)>, gradients: Vec<String>) -> Self {
+        Self { state, gradients, ..Self::default() }
     }
 
     /// The inputs that are state or fixed.

@@ -60,15 +60,15 @@ impl Value {
         }
         let own_type = inputs[usize::from(function == Function::Select)].element_type();
         Self::repeating(
-            function,
+            Primitive::Map(function),
             inputs,
             if function.gives_truth() { ElementType::Bool } else { own_type },
         )
     }
 
     /// Along an axis on which all inputs only repeat, so does the result.
-    fn repeating(
-        function: Function,
+    pub(crate) fn repeating(
+        primitive: Primitive,
         inputs: Vec<Self>,
         element_type: ElementType,
     ) -> Checked<Self> {
@@ -80,7 +80,7 @@ impl Value {
         let cut = inputs.iter().map(|input| {
             input.with_layout(Layout { shape: least.clone(), ..input.layout.clone() })
         });
-        Self::new(Primitive::Map(function), cut.collect(), element_type, &least)?.broadcast(shape)
+        Self::new(primitive, cut.collect(), element_type, &least)?.broadcast(shape)
     }
 
     pub fn apply(&self, function: Function) -> Checked<Self> {
@@ -89,6 +89,7 @@ impl Value {
 
     pub fn activate(&self, activation: Activation) -> Checked<Self> {
         match activation {
+            Activation::None => Ok(self.clone()),
             Activation::Relu if !self.element_type().is_float() => self.max(0.0),
             _ => self.apply(Function::Activate(activation)),
         }
@@ -102,7 +103,7 @@ impl Value {
         if self.element_type() == to {
             Ok(self.clone())
         } else {
-            Self::repeating(Function::Cast, vec![self.clone()], to)
+            Self::repeating(Primitive::Map(Function::Cast), vec![self.clone()], to)
         }
     }
 
@@ -116,7 +117,7 @@ impl Value {
         } else {
             self.cast(ElementType::F32)?
         };
-        Self::repeating(Function::Narrow, vec![float], to)
+        Self::repeating(Primitive::Map(Function::Narrow), vec![float], to)
     }
 
     /// A formula that needs floats, with its result in this value's type.
@@ -207,7 +208,7 @@ impl Value {
             let x = self.with_axes(0..0, &vec![1; shape.len() - a_rank])?;
             let weight = b.reshape(&[k, n])?.permute(&[1, 0]);
             let bias = Self::filled(ElementType::F32, 0.0, &[n])?;
-            x.through(Primitive::Linear(Activation::None), &[&weight, &bias], &shape)
+            x.through(Primitive::Linear(ops::Linear::default()), &[&weight, &bias], &shape)
         } else {
             self.through(Primitive::Matmul, &[b], &shape)
         }
@@ -242,11 +243,11 @@ impl Value {
     }
 
     /// Known ids that move in even steps give a view.
-    pub fn gather(&self, ids: &Self, kind: IndexKind) -> Checked<Self> {
-        let shape = Indexing::new(kind).output_shape(self.shape(), ids.shape())?;
-        match self.named_by(ids, kind, &shape)? {
+    pub fn gather(&self, ids: &Self, indexing: Indexing) -> Checked<Self> {
+        let shape = indexing.output_shape(self.shape(), ids.shape())?;
+        match self.named_by(ids, indexing, &shape)? {
             Some(view) => self.copied_as(&view),
-            None => self.through(Primitive::Gather(kind), &[ids], &shape),
+            None => self.through(Primitive::Gather(indexing), &[ids], &shape),
         }
     }
 
@@ -255,10 +256,10 @@ impl Value {
         &self,
         ids: &Self,
         updates: &Self,
-        kind: IndexKind,
+        indexing: Indexing,
         adds: bool,
     ) -> Checked<Self> {
-        let shape = Indexing::new(kind).output_shape(self.shape(), ids.shape())?;
+        let shape = indexing.output_shape(self.shape(), ids.shape())?;
         ensure!(
             updates.len() == checked_len(&shape)?,
             "has updates of shape {:?}; expected {shape:?}",
@@ -267,7 +268,7 @@ impl Value {
         if updates.len() == 0 {
             return Ok(self.clone());
         }
-        if let Some(view) = self.named_by(ids, kind, &shape)? {
+        if let Some(view) = self.named_by(ids, indexing, &shape)? {
             let (corner, sizes): (Vec<_>, Vec<_>) = (0..self.rank())
                 .map(|axis| view.reach(self.shape(), axis))
                 .map(|own| (*own.start(), own.end() + 1 - own.start()))
@@ -284,21 +285,21 @@ impl Value {
             }
         }
         self.through(
-            Primitive::Scatter { kind, adds },
+            Primitive::Scatter { indexing, adds },
             &[ids, &updates.reshape(&shape)?],
             self.shape(),
         )
     }
 
     /// What known ids name, as a view of this value made dense, if they move in even steps. Bad ones are refused.
-    fn named_by(&self, ids: &Self, kind: IndexKind, shape: &[usize]) -> Checked<Option<Layout>> {
+    fn named_by(&self, ids: &Self, indexing: Indexing, shape: &[usize]) -> Checked<Option<Layout>> {
         const MOST_SAMPLED: usize = 1 << 20;
         ensure!(!ids.element_type().is_float(), "has indices of {}", ids.element_type());
         if checked_len(shape)? == 0 || ids.array().is_none() {
             return Ok(None);
         }
         // Only the axes of the ids need a look. Along the others, two elements tell the stride.
-        let of_ids = match kind {
+        let of_ids = match indexing.kind {
             IndexKind::Slices(axis) => axis as usize..axis as usize + ids.rank(),
             IndexKind::Coordinates(_) => 0..ids.rank() - 1,
             _ => 0..ids.rank(),
@@ -312,7 +313,7 @@ impl Value {
         }
         let (dense, places) = (
             Layout::row_major(&sample),
-            Vec::from_iter(fold::places(&Layout::row_major(self.shape()), ids, kind, &sample)?),
+            Vec::from_iter(fold::places(&Layout::row_major(self.shape()), ids, indexing, &sample)?),
         );
         let strides = Vec::from_iter(
             dense.strides.iter().map(|&next| places[next as usize] as isize - places[0] as isize),

@@ -1,6 +1,6 @@
 //! Computes on the host the primitives that shapes, indices and the packing of weights are made of.
 
-use crate::ops::{IndexKind, Reduction};
+use crate::ops::{IndexKind, Indexing, Reduction};
 
 use super::{Checked, Function, Layout, Primitive, Value, axis_among, ensure};
 use crate::graph::element::Number;
@@ -35,11 +35,11 @@ pub fn fold(
         Primitive::Map(function) => mapped(function, inputs, held_as, shape),
         Primitive::Concat(axis) => Some(joined(inputs, axis, held_as, shape)?),
         Primitive::Reduce(kind, _) => Some(reduced(kind, &inputs[0], held_as, shape)),
-        Primitive::Gather(kind) => {
-            let places = places(&inputs[0].layout, &inputs[1], kind, shape)?;
+        Primitive::Gather(indexing) => {
+            let places = places(&inputs[0].layout, &inputs[1], indexing, shape)?;
             Some(Array::of(arrays[0].element_type(), shape, places.map(|at| arrays[0].get(at))))
         }
-        Primitive::Scatter { kind, adds } => Some(scattered(inputs, kind, adds, held_as)?),
+        Primitive::Scatter { indexing, adds } => Some(scattered(inputs, indexing, adds, held_as)?),
         _ => None,
     })
 }
@@ -96,11 +96,11 @@ fn reduced(kind: Reduction, x: &Value, to: ElementType, shape: &[usize]) -> Arra
     Array::of(to, shape, totals)
 }
 
-fn scattered(inputs: &[Value], kind: IndexKind, adds: bool, to: ElementType) -> Checked<Array> {
+fn scattered(inputs: &[Value], indexing: Indexing, adds: bool, to: ElementType) -> Checked<Array> {
     let (table, ids, updates) = (&inputs[0], &inputs[1], &inputs[2]);
     let (mut bytes, mut new) =
         (Array::of(to, table.shape(), table.elements()).bytes().to_vec(), Vec::new());
-    let places = places(&Layout::row_major(table.shape()), ids, kind, updates.shape())?;
+    let places = places(&Layout::row_major(table.shape()), ids, indexing, updates.shape())?;
     for (at, update) in places.zip(updates.elements()) {
         let old = &mut bytes[at * to.size()..][..to.size()];
         to.write(
@@ -117,7 +117,7 @@ fn scattered(inputs: &[Value], kind: IndexKind, adds: bool, to: ElementType) -> 
 pub fn places(
     table: &Layout,
     ids: &Value,
-    kind: IndexKind,
+    Indexing { kind, from_end }: Indexing,
     shape: &[usize],
 ) -> Checked<impl Iterator<Item = usize> + use<>> {
     let (rank, zeros) = (table.shape.len(), |count| vec![0; count]);
@@ -148,7 +148,8 @@ pub fn places(
         let mut sum = 0;
         for (&id, axis) in entry.iter().zip(indexed.clone()) {
             let extent = table.shape[axis] as i64;
-            ensure!((-extent..extent).contains(&id), "has the index {id} for an axis of {extent}");
+            let least = if from_end { -extent } else { 0 };
+            ensure!((least..extent).contains(&id), "has the index {id} for an axis of {extent}");
             sum += id.rem_euclid(extent) as isize * table.strides[axis];
         }
         moves.push(sum);

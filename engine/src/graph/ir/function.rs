@@ -4,6 +4,7 @@ use crate::DType;
 use crate::ops::{Activation, Expression};
 
 use self::Function::*;
+use super::{Node, Primitive};
 use crate::graph::ElementType;
 use crate::graph::element::Number::{self, Float, Integer};
 
@@ -43,6 +44,25 @@ pub enum Function {
     Round,
     IsNan,
     IsInfinite,
+}
+
+impl Node {
+    /// That of an elementwise node, with `operand` for each input that is not one known number.
+    pub(crate) fn formula(&self, mut operand: impl FnMut(usize) -> Expression) -> Expression {
+        let operands = self.inputs.iter().enumerate().map(|(place, input)| match input.uniform() {
+            Some(Float(number)) => number.into(),
+            Some(Integer(number)) => (number as i64).into(),
+            None => operand(place),
+        });
+        let operands = Vec::from_iter(operands);
+        match &self.primitive {
+            Primitive::Map(function) => {
+                function.on_device(&operands, self.inputs[0].element_type(), self.element_type)
+            }
+            Primitive::Formula(formula) => formula.substituted(|place| operands[place].clone()),
+            other => unreachable!("{other:?} is not elementwise"),
+        }
+    }
 }
 
 impl Function {

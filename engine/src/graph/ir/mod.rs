@@ -5,10 +5,14 @@
 //! nodes, so what no output needs goes by itself.
 
 mod build;
+mod composite;
 mod fold;
 mod function;
 mod layer;
+mod primitive;
 mod problem;
+mod rewrite;
+mod unview;
 mod views;
 
 use std::cell::OnceCell;
@@ -16,83 +20,20 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::ops::{self, Activation, IndexKind, PadKind, Reduction};
 use rustc_hash::FxHashSet;
 
 pub use build::Operand;
 pub use function::Function;
-pub use layer::Layer;
+pub use layer::{Layer, LayerInputs};
+pub use primitive::Primitive;
 pub use problem::{Checked, Label, Problem, bail, ensure};
+pub(crate) use rewrite::{Replaced, rebuilt, with_inputs_for};
 
 pub use crate::layout::Layout;
 
 use crate::graph::element::Number;
 use crate::graph::{Array, ElementType};
 use crate::limits;
-
-/// What a node does. Its inputs are all there: a bias that is left out is zeros.
-#[derive(Clone, Debug)]
-pub enum Primitive {
-    /// One of the model's, by its place among them.
-    Input(usize),
-    /// Its array may hold 16-bit floats in f32.
-    Constant(Array),
-    /// Of inputs that all have the result's shape.
-    Map(Function),
-    Concat(usize),
-    Pad(PadKind, Vec<[usize; 2]>),
-    /// Of `x`, a weight and a bias, as are the next two.
-    Linear(Activation),
-    Conv(ops::Conv<'static>),
-    /// Over so many of the last axes.
-    Norm {
-        axes: usize,
-        eps: f32,
-        centres: bool,
-        activation: Activation,
-    },
-    Matmul,
-    Pool(ops::Pool),
-    /// The axes stay, as 1.
-    Reduce(Reduction, Vec<isize>),
-    Softmax(ops::Softmax),
-    Scan(ops::Scan),
-    /// The places of the best few.
-    Rank(ops::Extreme),
-    /// Of a table and ids.
-    Gather(IndexKind),
-    /// Of a table, ids and updates.
-    Scatter {
-        kind: IndexKind,
-        adds: bool,
-    },
-    Dft(ops::Dft),
-    /// Of what `Layer` lists. It gives the outputs, and then each part of the last state.
-    Recurrence(ops::Recurrent<'static>),
-}
-
-impl Primitive {
-    /// The places of the inputs that it multiplies as matrices.
-    pub fn operands_of_product(&self) -> &'static [usize] {
-        match self {
-            Self::Linear(_) | Self::Conv(_) | Self::Matmul => &[0, 1],
-            Self::Recurrence(_) => &[0, 4, 5],
-            _ => &[],
-        }
-    }
-
-    /// Whether each element of its result is one of an input's, if they are of its type.
-    pub fn only_moves(&self) -> bool {
-        matches!(
-            self,
-            Self::Map(Function::Cast | Function::Select)
-                | Self::Concat(_)
-                | Self::Pad(..)
-                | Self::Gather(_)
-                | Self::Scatter { adds: false, .. }
-        )
-    }
-}
 
 /// Weights keep their digits and their range in f16 if the largest of them has a size in here.
 pub const LARGEST_F16_WEIGHT: RangeInclusive<f64> = 1e-3..=65_504.0;
@@ -103,9 +44,9 @@ pub struct Node {
     pub element_type: ElementType,
     /// Of each result.
     pub shapes: Vec<Vec<usize>>,
-    /// Whether it depends on no input of the model.
+    /// Whether it depends on no input of the graph.
     pub is_steady: bool,
-    /// Of the model's node that it comes from.
+    /// Of the call, or the model's node, that it comes from.
     pub label: OnceCell<Arc<Label>>,
 }
 
@@ -121,7 +62,7 @@ pub struct Value {
 
 impl Node {
     /// All its results, as they are.
-    fn values(
+    pub fn values(
         primitive: Primitive,
         inputs: Vec<Value>,
         element_type: ElementType,
@@ -190,6 +131,7 @@ pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Rc<Node
     new
 }
 
+#[allow(clippy::len_without_is_empty, reason = "it is no collection")]
 impl Value {
     pub fn whole(node: &Rc<Node>, result: usize) -> Self {
         Self { node: node.clone(), result, layout: Layout::row_major(&node.shapes[result]) }
@@ -209,6 +151,19 @@ impl Value {
         let (primitive, inputs) =
             folded.map_or((primitive, inputs), |array| (Primitive::Constant(array), Vec::new()));
         Ok(Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0))
+    }
+
+    /// Stands for an optional input that is left out.
+    pub fn absent() -> Self {
+        Node::values(Primitive::Absent, Vec::new(), ElementType::F32, vec![Vec::new()]).remove(0)
+    }
+
+    pub fn is_absent(&self) -> bool {
+        matches!(self.node.primitive, Primitive::Absent)
+    }
+
+    pub fn zeros(shape: &[usize]) -> Checked<Self> {
+        Self::filled(ElementType::F32, 0.0, shape)
     }
 
     /// One number, which takes no memory in any shape.
@@ -262,6 +217,11 @@ impl Value {
     /// The shape of the result that it is a view of.
     pub fn whole_shape(&self) -> &[usize] {
         &self.node.shapes[self.result]
+    }
+
+    /// Whether it is all of its node's result, in order.
+    pub fn is_whole(&self) -> bool {
+        self.layout.is_dense() && self.len() == self.whole_shape().iter().product::<usize>()
     }
 
     /// Its shape, which must have so many axes.

@@ -21,6 +21,13 @@ pub struct Label {
     pub operator: String,
 }
 
+impl Problem {
+    /// For one that is of no single node.
+    pub fn of_graph(self) -> Error {
+        Error::argument("graph", "outputs", self)
+    }
+}
+
 impl Label {
     pub fn refuse(&self, problem: impl ToString) -> Error {
         let Self { name, operator } = self;
@@ -45,7 +52,13 @@ impl From<String> for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        Self::Invalid(error.to_string())
+        // The node's label says which operation it is.
+        match error {
+            Error::Argument { argument, problem, .. } => {
+                Self::Invalid(format!("`{argument}` {problem}"))
+            }
+            other => Self::Invalid(other.to_string()),
+        }
     }
 }
 

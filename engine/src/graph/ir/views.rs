@@ -124,6 +124,9 @@ impl Value {
             let is_edited = part.whole_shape() == shape;
             joined.extend(if is_edited { part.taken_apart(axis) } else { part.whole_parts(axis) });
         }
+        joined.dedup_by(|next, last| {
+            last.continued_by(next, axis).map(|both| *last = both).is_some()
+        });
         // A list that grows a part at a time becomes a tree, so that no step takes longer than the last.
         if joined.len() > parts.len().max(MOST_SPLICED) {
             joined = joined
@@ -135,6 +138,16 @@ impl Value {
             return Ok(only.clone());
         }
         Self::new(Primitive::Concat(axis), joined, element_type, &shape)
+    }
+
+    /// Both as one view, if the next starts where this ends. Gates that were reordered and put back are their weight again.
+    fn continued_by(&self, next: &Self, axis: usize) -> Option<Self> {
+        let [length, more] = [self, next].map(|part| part.shape()[axis]);
+        let mut both = self.layout.clone();
+        both.shape[axis] += more;
+        let is_same_result = (self.id(), self.result) == (next.id(), next.result);
+        (is_same_result && length > 1 && both.along(axis, length, more, 1) == next.layout)
+            .then(|| self.with_layout(both))
     }
 
     /// Of parts that fit, as they are.

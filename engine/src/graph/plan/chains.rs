@@ -8,8 +8,7 @@ use crate::ops::Expression;
 use rustc_hash::FxHashMap;
 
 use super::Action;
-use crate::graph::element::Number;
-use crate::graph::ir::{Layout, Node, NodeId, Primitive, Value};
+use crate::graph::ir::{Layout, Node, NodeId, Value};
 
 /// With their constants, so many functions still fit one dispatch.
 const MOST_FUNCTIONS: usize = 16;
@@ -29,7 +28,8 @@ impl Chains {
             FxHashMap::<_, Option<Membership>>::from_iter(ends.iter().map(|end| (end.id(), None)));
         let (mut inside, mut sizes) = (FxHashMap::default(), FxHashMap::<NodeId, usize>::default());
         for node in nodes.iter().rev().filter(|_| fuses) {
-            let (id, is_function) = (Rc::as_ptr(node), matches!(node.primitive, Primitive::Map(_)));
+            let id = Rc::as_ptr(node);
+            let is_function = node.primitive.is_elementwise();
             let joins = |(last, view): &Membership| {
                 is_function
                     && sizes[last] < MOST_FUNCTIONS
@@ -46,10 +46,10 @@ impl Chains {
                     .then(|| view.through(&input.layout))
                     .flatten()
                     .map(|view| (last, view));
-                claims
-                    .entry(input.id())
-                    .and_modify(|agreed| _ = agreed.take_if(|own| Some(&*own) != claim.as_ref()))
-                    .or_insert(claim);
+                let agreed = claims.entry(input.id()).or_insert_with(|| claim.clone());
+                if *agreed != claim {
+                    *agreed = None;
+                }
             }
             if last != id {
                 inside.insert(id, (last, view));
@@ -82,28 +82,19 @@ impl Chains {
         inputs: &mut Vec<Value>,
         known: &mut FxHashMap<NodeId, Expression>,
     ) -> Expression {
-        let Primitive::Map(function) = node.primitive else {
-            unreachable!("a formula holds only functions")
-        };
-        let operands = Vec::from_iter(node.inputs.iter().map(|input| {
-            match (self.inside.get(&input.id()), input.uniform()) {
-                (_, Some(Number::Float(number))) => number.into(),
-                (_, Some(Number::Integer(number))) => (number as i64).into(),
-                (Some((_, view)), _) => known.get(&input.id()).cloned().unwrap_or_else(|| {
+        node.formula(|place| {
+            let input = &node.inputs[place];
+            if let Some((_, view)) = self.inside.get(&input.id()) {
+                return known.get(&input.id()).cloned().unwrap_or_else(|| {
                     let inner = self.expression(&input.node, view, inputs, known);
                     known.entry(input.id()).or_insert(inner).clone()
-                }),
-                (None, _) => {
-                    let seen = Value {
-                        layout: view.through(&input.layout).expect("a function joins only then"),
-                        ..input.clone()
-                    };
-                    let number = inputs.iter().position(|own| *own == seen).unwrap_or(inputs.len());
-                    inputs.extend((number == inputs.len()).then_some(seen));
-                    Expression::input(number)
-                }
+                });
             }
-        }));
-        function.on_device(&operands, node.inputs[0].element_type(), node.element_type)
+            let layout = view.through(&input.layout).expect("a function joins only then");
+            let seen = Value { layout, ..input.clone() };
+            let number = inputs.iter().position(|other| *other == seen).unwrap_or(inputs.len());
+            inputs.extend((number == inputs.len()).then_some(seen));
+            Expression::input(number)
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! Decides which values of an f16 model are stored in f16: the operands of products, and what is only on its
 //! way to one or to an output. All else is in the middle of a formula, where f16 would overflow or vanish.
+//!
+//! An f32 value is stored so too, if all that reads it would round it to f16 anyway.
 
 use std::rc::Rc;
 
@@ -8,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::graph::ir::{LARGEST_F16_WEIGHT, Node, NodeId, Primitive, Value, in_order};
 use crate::graph::{Array, ElementType};
+use crate::ops::Precision;
 
 /// What a reader wants of a value. The last of these that any reader wants holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,32 +20,48 @@ enum Wish {
     Multiplied,
 }
 
-pub struct Halves(FxHashMap<NodeId, Wish>);
+pub struct Halves {
+    wishes: FxHashMap<NodeId, Wish>,
+    /// For each result: whether all its readers round it.
+    is_rounded: FxHashMap<(NodeId, usize), bool>,
+}
 
 impl Halves {
-    pub fn new(ends: &[Value]) -> Self {
-        let mut all = Self(ends.iter().map(|end| (end.id(), Wish::Stored)).collect());
+    /// `precision` is the graph's, on a device that multiplies in f16.
+    pub fn new(ends: &[Value], precision: Option<Precision>) -> Self {
+        let mut all = Self {
+            wishes: ends.iter().map(|end| (end.id(), Wish::Stored)).collect(),
+            is_rounded: ends.iter().map(|end| ((end.id(), end.result), false)).collect(),
+        };
         for node in in_order(ends, |_| true).into_iter().rev() {
-            let only_stores = node.primitive.only_moves() && all.dtype(node) == DType::F16;
+            let only_stores = node.primitive.only_moves() && all.dtype(node, 0) == DType::F16;
             for (place, input) in node.inputs.iter().enumerate() {
-                let wish = match node.primitive.operands_of_product().contains(&place) {
+                let wish = match node.primitive.multiplies(place) {
                     true => Wish::Multiplied,
                     false if only_stores => Wish::Stored,
                     false => Wish::Computed,
                 };
-                all.0.entry(input.id()).and_modify(|own| *own = wish.max(*own)).or_insert(wish);
+                all.wishes
+                    .entry(input.id())
+                    .and_modify(|most| *most = wish.max(*most))
+                    .or_insert(wish);
+                *all.is_rounded.entry((input.id(), input.result)).or_insert(true) &=
+                    precision.is_some_and(|precision| rounds(node, place, precision));
             }
         }
         all
     }
 
-    /// The type that holds a node's results on the device.
-    pub fn dtype(&self, node: &Rc<Node>) -> DType {
-        let is_computed = self.0.get(&Rc::as_ptr(node)) == Some(&Wish::Computed);
+    /// The type that holds a node's result on the device.
+    pub fn dtype(&self, node: &Rc<Node>, result: usize) -> DType {
+        let id = Rc::as_ptr(node);
+        let is_computed = self.wishes.get(&id) == Some(&Wish::Computed);
+        let is_rounded = self.is_rounded.get(&(id, result)) == Some(&true);
         match node.element_type {
             ElementType::F16 if is_computed && !matches!(node.primitive, Primitive::Input(_)) => {
                 DType::F32
             }
+            ElementType::F32 if is_rounded && writes_halves(&node.primitive, result) => DType::F16,
             other => other.dtype(),
         }
     }
@@ -52,10 +71,37 @@ impl Halves {
         let is_folded =
             value.element_type() == ElementType::F16 && array.element_type() == ElementType::F32;
         let largest = || array.numbers().map(|own| own.float().abs()).fold(0.0, f64::max);
-        let is_multiplied = self.0.get(&value.id()) == Some(&Wish::Multiplied);
+        let is_multiplied = self.wishes.get(&value.id()) == Some(&Wish::Multiplied);
         if is_folded && is_multiplied && LARGEST_F16_WEIGHT.contains(&largest()) {
             return array.cast(ElementType::F16);
         }
         array
     }
+}
+
+/// Whether a node takes an input in f16. Logits that were multiplied in it are read so too, as under PyTorch's autocast.
+fn rounds(node: &Node, place: usize, precision: Precision) -> bool {
+    let in_f16 = |primitive: &Primitive| primitive.precision(precision) == Precision::F16;
+    match &node.primitive {
+        Primitive::CrossEntropy(_) => {
+            let source = &node.inputs[place].node.primitive;
+            place == 0 && matches!(source, Primitive::Linear(_)) && in_f16(source)
+        }
+        Primitive::Backward(forward) => {
+            let is_d_y =
+                place + 1 == node.inputs.len() && !matches!(**forward, Primitive::Recurrence(_));
+            let is_operand = place < node.shapes.len() && forward.multiplies(place);
+            in_f16(forward) && (is_operand || is_d_y && forward.multiplies(0))
+        }
+        other => in_f16(other) && other.multiplies(place),
+    }
+}
+
+/// Whether its kernel needs no further dispatch to write a result in f16.
+fn writes_halves(primitive: &Primitive, result: usize) -> bool {
+    use Primitive::{Conv, CrossEntropy, Formula, Linear, Map, Recurrence};
+    matches!(
+        (primitive, result),
+        (Map(_) | Formula(_) | Linear(_) | Conv(_) | Recurrence(_), 0) | (CrossEntropy(_), 1)
+    )
 }

@@ -1,4 +1,4 @@
-//! The fourth stage: from a graph to a list of steps over views of buffers.
+//! From a graph to a list of steps over views of buffers.
 //!
 //! Each node gets a buffer, and concatenations and outputs are copies. `chains` joins arithmetic into
 //! formulas on the way, and `places` then does away with the copies that it can.
@@ -14,8 +14,8 @@ use crate::DType;
 use crate::ops::Expression;
 use rustc_hash::FxHashMap;
 
-use crate::graph::Array;
 use crate::graph::ir::{Label, Layout, Node, NodeId, Primitive, Value, in_order};
+use crate::graph::{Array, GraphOptions};
 use chains::Chains;
 use halves::Halves;
 
@@ -36,7 +36,7 @@ pub struct Buffer {
 
 pub enum Role {
     Scratch,
-    /// By its place among the model's inputs, or among the plan's outputs.
+    /// By its place among the graph's inputs, or among the plan's outputs.
     Input(usize),
     Output(usize),
     /// The same memory before the frame, and as the next buffer after it.
@@ -71,14 +71,18 @@ pub enum Action {
     Copy,
     /// A copy that the next step changes.
     Start,
+    /// A copy of zeros.
+    Clear,
     /// A copy that turned out not to be needed.
     Nothing,
 }
 
-/// A model's input that is state, and the value that it has after the frame.
+/// An input that is state, and the value that it has after the frame.
 pub struct Carried {
     pub input: usize,
     pub next: Value,
+    /// Whether the plan chooses the order of its axes in memory.
+    pub may_reorder: bool,
 }
 
 struct Lowering<'a> {
@@ -92,9 +96,16 @@ struct Lowering<'a> {
 
 impl Plan {
     /// The work of a frame, and the work on weights alone whose results it reads.
-    pub fn both(outputs: &[Value], states: &[Carried], fuses: bool) -> [Self; 2] {
+    pub fn both(
+        outputs: &[Value],
+        states: &[Carried],
+        options: &GraphOptions,
+        has_matrices: bool,
+    ) -> [Self; 2] {
+        let fuses = options.fusion;
         let next = states.iter().map(|state| &state.next);
-        let halves = &Halves::new(&Vec::from_iter(outputs.iter().chain(next).cloned()));
+        let ends = Vec::from_iter(outputs.iter().chain(next).cloned());
+        let halves = &Halves::new(&ends, (has_matrices && fuses).then_some(options.precision));
         let lowering = |steady| Lowering {
             plan: Self::default(),
             halves,
@@ -103,6 +114,19 @@ impl Plan {
         };
         let (frame, steady) = lowering(Some(Vec::new())).finish(outputs, states, fuses);
         [frame, lowering(None).finish(&steady, &[], fuses).0]
+    }
+
+    /// The steps that these buffers depend on, and for each buffer whether those read it.
+    pub fn needed(&self, is_wanted: impl Fn(&Role) -> bool) -> (Vec<&Step>, Vec<bool>) {
+        let mut is_needed =
+            Vec::from_iter(self.buffers.iter().map(|buffer| is_wanted(&buffer.role)));
+        let mut steps = Vec::from_iter(self.steps.iter().rev().filter(|step| {
+            let runs = step.writes.iter().any(|&buffer| is_needed[buffer]);
+            step.reads.iter().for_each(|&buffer| is_needed[buffer] |= runs);
+            runs
+        }));
+        steps.reverse();
+        (steps, is_needed)
     }
 
     /// A new one, whole.
@@ -116,7 +140,7 @@ impl Lowering<'_> {
     /// Also gives the results of work on weights alone that the plan reads.
     fn finish(mut self, outputs: &[Value], states: &[Carried], fuses: bool) -> (Plan, Vec<Value>) {
         let (mut state_buffers, mut buffer_of_input) = (Vec::new(), FxHashMap::default());
-        for (number, Carried { input, next }) in states.iter().enumerate() {
+        for (number, Carried { input, next, .. }) in states.iter().enumerate() {
             let both = [Role::State(number), Role::NextState(number)]
                 .map(|role| self.plan.buffer(role, next.element_type().dtype(), next.shape()));
             buffer_of_input.insert(*input, both[0].buffer);
@@ -138,35 +162,37 @@ impl Lowering<'_> {
         }
         let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| {
             let is_port = self.steady.is_some();
-            let dtype =
-                if is_port { own.element_type().dtype() } else { self.halves.dtype(&own.node) };
+            let dtype = if is_port {
+                own.element_type().dtype()
+            } else {
+                self.halves.dtype(&own.node, own.result)
+            };
             self.plan.buffer(Role::Output(number), dtype, own.shape())
         }));
         let next_states = state_buffers.iter().map(|[_, next]| next.clone());
         for (end, target) in ends.iter().zip(targets.into_iter().chain(next_states)) {
-            self.step(Action::Copy, [Some(end)], vec![target], &end.node);
+            self.copy(Action::Copy, end, target, &end.node);
         }
-        let states = state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer));
+        let buffers = state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer));
+        let states = buffers.zip(states.iter().map(|state| state.may_reorder));
         self.plan.place(&Vec::from_iter(states), fuses);
         (self.plan, self.steady.unwrap_or_default())
     }
 
     /// Whether it is there before this plan runs.
     fn is_given(&self, node: &Node) -> bool {
-        matches!(node.primitive, Primitive::Constant(_))
+        matches!(node.primitive, Primitive::Constant(_) | Primitive::Absent)
             || (node.is_steady && self.steady.is_some())
     }
 
     fn lower(&mut self, node: &Rc<Node>, chains: &Chains) {
-        let results = Vec::from_iter(
-            node.shapes
-                .iter()
-                .map(|shape| self.plan.buffer(Role::Scratch, self.halves.dtype(node), shape)),
-        );
+        let results = Vec::from_iter(node.shapes.iter().enumerate().map(|(result, shape)| {
+            self.plan.buffer(Role::Scratch, self.halves.dtype(node, result), shape)
+        }));
         self.buffers.insert(Rc::as_ptr(node), results[0].buffer);
         let (whole, inputs) = (results[0].clone(), &node.inputs);
         match &node.primitive {
-            Primitive::Map(_) => {
+            Primitive::Map(_) | Primitive::Formula(_) => {
                 let (action, inputs) = chains.formula(node);
                 self.step(action, inputs.iter().map(Some), results, node);
             }
@@ -177,12 +203,12 @@ impl Lowering<'_> {
                         layout: whole.layout.along(*axis, start, part.shape()[*axis], 1),
                         ..whole
                     };
-                    self.step(Action::Copy, [Some(part)], vec![place], node);
+                    self.copy(Action::Copy, part, place, node);
                     start += part.shape()[*axis];
                 }
             }
             scatter @ Primitive::Scatter { .. } => {
-                self.step(Action::Start, [Some(&inputs[0])], results.clone(), node);
+                self.copy(Action::Start, &inputs[0], whole, node);
                 self.step(
                     Action::Primitive(scatter.clone()),
                     [&Value::whole(node, 0), &inputs[1], &inputs[2]].map(Some),
@@ -191,10 +217,19 @@ impl Lowering<'_> {
                 );
             }
             other => {
-                let needed = (0..inputs.len())
-                    .map(|number| (!is_neutral(node, number)).then_some(&inputs[number]));
+                let needed = (0..inputs.len()).map(|number| {
+                    (!is_neutral(other, number, &inputs[number])).then_some(&inputs[number])
+                });
                 self.step(Action::Primitive(other.clone()), needed, results, node);
             }
+        }
+    }
+
+    fn copy(&mut self, action: Action, from: &Value, to: View, node: &Node) {
+        if from.uniform().is_some_and(|number| number.float().to_bits() == 0) {
+            self.step(Action::Clear, [], vec![to], node);
+        } else {
+            self.step(action, [Some(from)], vec![to], node);
         }
     }
 
@@ -238,7 +273,7 @@ impl Lowering<'_> {
         let first = *self.buffers.entry(value.id()).or_insert_with(|| {
             let (first, steady) = (self.plan.buffers.len(), self.steady.get_or_insert_default());
             for (result, shape) in value.node.shapes.iter().enumerate() {
-                self.plan.buffer(Role::Steady, self.halves.dtype(&value.node), shape);
+                self.plan.buffer(Role::Steady, self.halves.dtype(&value.node, result), shape);
                 steady.push(Value::whole(&value.node, result));
             }
             first
@@ -248,14 +283,14 @@ impl Lowering<'_> {
 }
 
 /// Whether an input is one that vkseq's operation can do without, and has the value that stands for none.
-fn is_neutral(node: &Node, number: usize) -> bool {
-    let input = &node.inputs[number];
-    match (&node.primitive, number) {
+fn is_neutral(primitive: &Primitive, place: usize, input: &Value) -> bool {
+    match (primitive, place) {
+        _ if input.is_absent() => true,
+        (Primitive::Backward(forward), _) => is_neutral(forward, place, input),
         (Primitive::Norm { .. }, 1) => input.is_all(1.0),
-        (Primitive::Recurrence(_), 1) => input.is_all(node.shapes[0][0] as f64),
-        (Primitive::Recurrence(_), 2) => input.is_all(0.0) && node.inputs[3].is_all(0.0),
-        (Primitive::Linear(_) | Primitive::Conv(_) | Primitive::Norm { .. }, 2)
-        | (Primitive::Recurrence(_), 3 | 6..) => input.is_all(0.0),
+        (Primitive::Linear(_) | Primitive::Conv(_) | Primitive::Norm { .. }, 2) => {
+            input.is_all(0.0)
+        }
         _ => false,
     }
 }

@@ -1,10 +1,11 @@
 //! Decides where results lie. A buffer that is copied whole moves to where the copy goes, so parts of a
-//! concatenation, outputs and the next state are written where they belong.
+//! concatenation, outputs and the next state are written where they belong. So does one that a step
+//! may overwrite, if nothing else reads it.
 
 use std::ops::RangeInclusive;
 
 use super::{Action, Buffer, Plan, Role, Step, View};
-use crate::graph::ir::Layout;
+use crate::graph::ir::{Layout, Primitive};
 
 /// A step, and the place of a view among its inputs and then its outputs.
 type Slot = (usize, usize);
@@ -32,28 +33,49 @@ impl Step {
         matches!(self.action, Action::Copy | Action::Start)
             .then(|| Some([self.inputs[0].as_ref()?, self.outputs[0].as_ref()?]))?
     }
+
+    /// The output that its first input could lie in.
+    fn home_of_input(&self) -> Option<usize> {
+        match &self.action {
+            Action::Copy | Action::Start => Some(0),
+            Action::Primitive(primitive) => primitive.result_in_place(),
+            _ => None,
+        }
+    }
 }
 
 impl Plan {
-    /// `states` has the two buffers of each.
-    pub(super) fn place(&mut self, states: &[[usize; 2]], fuses: bool) {
-        let (mut slots, mut is_read) =
-            (vec![Vec::new(); self.buffers.len()], vec![false; self.buffers.len()]);
-        self.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| is_read[buffer] = true);
+    /// `states` has the two buffers of each, and whether its axes may be reordered.
+    pub(super) fn place(&mut self, states: &[([usize; 2], bool)], fuses: bool) {
+        let mut slots = vec![Vec::new(); self.buffers.len()];
+        let mut readers = vec![0; self.buffers.len()];
+        self.steps.iter().flat_map(|step| &step.reads).for_each(|&buffer| readers[buffer] += 1);
         for (index, step) in self.steps.iter_mut().enumerate() {
-            for output in &mut step.outputs {
+            let writes_all = matches!(step.action, Action::Primitive(Primitive::Custom(_)));
+            for output in step.outputs.iter_mut().filter(|_| !writes_all) {
                 output.take_if(|view| {
-                    !is_read[view.buffer] && matches!(self.buffers[view.buffer].role, Role::Scratch)
+                    readers[view.buffer] == 0
+                        && matches!(self.buffers[view.buffer].role, Role::Scratch)
                 });
             }
             for (place, view) in step.views().enumerate() {
                 view.iter().for_each(|view| slots[view.buffer].push((index, place)));
             }
         }
-        self.state_orders = states.iter().map(|&both| self.order_state(both, &slots)).collect();
+        let orders =
+            states.iter().map(|&(both, may_reorder)| self.order_state(both, may_reorder, &slots));
+        self.state_orders = orders.collect();
         // From the last, so that a buffer has found its own place before others move into it.
+        let mut is_overwritten = vec![false; self.buffers.len()];
         for index in (0..self.steps.len()).rev().filter(|_| fuses) {
-            self.move_source(index, &mut slots);
+            let step = &self.steps[index];
+            let Some(home) = step.home_of_input() else { continue };
+            let source = step.reads[0];
+            let overwrites =
+                !matches!(step.action, Action::Copy) || is_overwritten[step.writes[home]];
+            if !overwrites || readers[source] == 1 {
+                is_overwritten[source] |= self.move_source(index, home, &mut slots) && overwrites;
+            }
         }
         for step in &mut self.steps {
             let is_idle = |[from, to]: [&View; 2]| {
@@ -67,7 +89,7 @@ impl Plan {
             }
         }
         self.sort();
-        self.keep_old_states(states);
+        self.keep_old_states(states.len());
     }
 
     fn view(&self, (step, place): Slot) -> &View {
@@ -99,27 +121,32 @@ impl Plan {
         true
     }
 
-    fn move_source(&mut self, index: usize, slots: &mut [Vec<Slot>]) {
-        let Some([from, to]) =
-            self.steps[index].copied().filter(|_| matches!(self.steps[index].action, Action::Copy))
-        else {
-            return;
-        };
-        let ((source, target), Buffer { role, dtype, shape }) =
-            ((from.buffer, to.buffer), &self.buffers[from.buffer]);
+    /// Moves the first input of a step to one of its outputs, if it can.
+    fn move_source(&mut self, index: usize, home: usize, slots: &mut [Vec<Slot>]) -> bool {
+        let Step { inputs, outputs, .. } = &self.steps[index];
+        let (Some(from), Some(to)) = (&inputs[0], &outputs[home]) else { return false };
+        let [source, target] = [from.buffer, to.buffer];
+        let Buffer { role, dtype, shape } = &self.buffers[source];
         let may_move = matches!(role, Role::Scratch)
             && source != target
             && *dtype == self.buffers[target].dtype;
-        if let Some(place) = from.layout.undone(shape, &to.layout).filter(|_| may_move)
-            && self.relocate(&slots[source], &place, Some(target))
-        {
+        let place = from.layout.undone(shape, &to.layout).filter(|_| may_move);
+        let has_moved =
+            place.is_some_and(|place| self.relocate(&slots[source], &place, Some(target)));
+        if has_moved {
             let moved = std::mem::take(&mut slots[source]);
             slots[target].extend(moved);
         }
+        has_moved
     }
 
     /// The axes along which steps read only a part go first in memory, so that the parts are dense.
-    fn order_state(&mut self, [old, next]: [usize; 2], slots: &[Vec<Slot>]) -> Vec<usize> {
+    fn order_state(
+        &mut self,
+        [old, next]: [usize; 2],
+        may_reorder: bool,
+        slots: &[Vec<Slot>],
+    ) -> Vec<usize> {
         let shape = self.buffers[old].shape.clone();
         let is_cut = |axis: usize| {
             slots[old]
@@ -127,7 +154,7 @@ impl Plan {
                 .any(|&slot| self.view(slot).layout.reach(&shape, axis).count() < shape[axis])
         };
         let (mut order, plain) = (Vec::from_iter(0..shape.len()), Vec::from_iter(0..shape.len()));
-        order.sort_by_cached_key(|&axis| !is_cut(axis));
+        order.sort_by_cached_key(|&axis| may_reorder && !is_cut(axis));
         let in_memory = Layout::row_major(&shape).permuted(&order);
         let place = in_memory.undone(&shape, &Layout::row_major(&in_memory.shape));
         if !place.is_some_and(|place| {
@@ -156,9 +183,9 @@ impl Plan {
     }
 
     /// A step that reads old state which an earlier one may have overwritten reads a copy from the start of the frame.
-    fn keep_old_states(&mut self, states: &[[usize; 2]]) {
-        let mut written = vec![Vec::<Block>::new(); states.len()];
-        let mut kept = vec![None; states.len()];
+    fn keep_old_states(&mut self, states: usize) {
+        let mut written = vec![Vec::<Block>::new(); states];
+        let mut kept = vec![None; states];
         let mut copies = Vec::new();
         for step in &mut self.steps {
             for view in step.inputs.iter_mut().flatten() {

@@ -1,6 +1,6 @@
 //! LSTM and GRU cells that were written out, with their gates in any order, in one matrix or in many.
 
-use crate::ops::{Activation, Cell, Recurrent, Reset, Update};
+use crate::ops::{Activation, Cell, CellWeights, Recurrent, Reset, Update};
 
 use super::{Context, Replacements};
 use crate::graph::ElementType::F32;
@@ -131,14 +131,17 @@ fn step(
     gates: &[Gate],
     options: Recurrent<'static>,
 ) -> Checked<Vec<Value>> {
-    let one = |own: &Value| own.with_axes(0..0, &[1]);
+    let one = |part: &Value| part.with_axes(0..0, &[1]);
     let stacked = |part: usize| {
-        one(&Value::concat(&Vec::from_iter(gates.iter().map(|gate| gate[part].clone())), 0)?)
+        Value::concat(&Vec::from_iter(gates.iter().map(|gate| gate[part].clone())), 0)
     };
-    let plain = Layer::new(one(x)?, stacked(0)?, stacked(1)?)?;
-    let cell = if options.cell.has_cell_state() { one(cell)? } else { plain.cell.clone() };
-    Layer { hidden: one(hidden)?, cell, bias_ih: stacked(2)?, bias_hh: stacked(3)?, ..plain }
-        .run(options)
+    let weights = CellWeights {
+        bias_ih: Some(stacked(2)?),
+        bias_hh: Some(stacked(3)?),
+        ..CellWeights::new(stacked(0)?, stacked(1)?)
+    };
+    let cell = options.cell.has_cell_state().then(|| one(cell)).transpose()?;
+    Layer { hidden: Some(one(hidden)?), cell, ..Layer::new(one(x)?, vec![weights]) }.run(options)
 }
 
 impl Affine {
@@ -155,8 +158,10 @@ impl Affine {
                 _ if addend.node.is_steady && addend.layout.strides[0] == 0 => {
                     addend.with_layout(addend.layout.permuted(&[1]))
                 }
-                (Primitive::Linear(Activation::None), [x, weight, bias])
-                    if weight.node.is_steady && bias.node.is_steady =>
+                (Primitive::Linear(options), [x, weight, bias])
+                    if options.activation == Activation::None
+                        && weight.node.is_steady
+                        && bias.node.is_steady =>
                 {
                     let (x, first) = (x.as_rows()?, addend.layout.offset);
                     let columns =

@@ -11,63 +11,106 @@ use crate::graph::ir::{
     Checked, Function, LARGEST_F16_WEIGHT, Layout, Primitive, Value, label_new,
 };
 
-/// A scale or a shift of each channel goes into the weights before it, and an activation into their kernel.
-pub(super) fn epilogue(root: &Value, context: &Context) -> Option<Replacements> {
-    let Primitive::Map(function) = root.node.primitive else { return None };
-    let (y, constant) = match (function, &root.node.inputs[..]) {
-        (Function::Activate(_), [y]) => (y, None),
-        (Function::Add | Function::Mul, [constant, y]) if constant.array().is_some() => {
-            (y, Some(constant))
-        }
-        (Function::Add | Function::Mul | Function::Sub | Function::Div, [y, constant]) => {
-            (y, Some(constant))
-        }
+/// If `y` is the result of one that nothing else reads and that has no activation yet: its inputs, and the axes of its channels.
+fn producer<'y>(
+    y: &'y Value,
+    root: &Value,
+    context: &Context,
+) -> Option<(&'y [Value; 3], Range<usize>)> {
+    let rank = y.whole_shape().len();
+    let (activation, channels) = match y.node.primitive {
+        Primitive::Conv(options) => (options.activation, 1..2),
+        Primitive::Linear(options) => (options.activation, rank - 1..rank),
+        Primitive::Norm { axes, activation, .. } => (activation, rank - axes..rank),
         _ => return None,
     };
-    let (mut primitive, shape) = (y.node.primitive.clone(), y.whole_shape());
-    let (activation, channels) = match &mut primitive {
-        Primitive::Conv(options) => (&mut options.activation, 1..2),
-        Primitive::Linear(activation) => (activation, shape.len() - 1..shape.len()),
-        Primitive::Norm { axes, activation, .. } => (activation, shape.len() - *axes..shape.len()),
-        _ => return None,
-    };
-    let [x, weight, bias] = &y.node.inputs[..] else { return None };
-    if *activation != Activation::None
-        || !context.is_only_use(y)
-        || y.element_type() != root.element_type()
-        || y.len() > shape.iter().product()
-    {
-        return None;
-    }
-    let (weight, bias) = if let Function::Activate(own) = function {
-        *activation = own;
-        (weight.clone(), bias.clone())
-    } else {
-        let numbers = of_channels(y, constant?, channels).filter(|_| bias.node.is_steady)?;
-        let bias = Value::map(function, &[&bias.cast(F32).ok()?, &numbers]).ok()?;
-        match function {
-            Function::Add | Function::Sub => (weight.clone(), bias),
-            _ => {
-                let in_f16 = context.precision == Precision::F16 || y.element_type() == F16;
-                (scaled(weight, function, &numbers, &primitive, in_f16).ok()??, bias)
-            }
-        }
-    };
-    let new = x.through(primitive, &[&weight, &bias], shape).ok()?;
+    let is_open = activation == Activation::None
+        && context.is_only_use(y)
+        && y.element_type() == root.element_type()
+        && y.len() <= y.whole_shape().iter().product();
+    is_open.then_some((y.node.inputs[..].try_into().ok()?, channels))
+}
+
+/// Another primitive in place of the one that makes `y`, and of `root`.
+fn replacing(
+    root: &Value,
+    y: &Value,
+    primitive: Primitive,
+    [x, weight, bias]: [&Value; 3],
+) -> Option<Replacements> {
+    let new = x.through(primitive, &[weight, bias], y.whole_shape()).ok()?;
     label_new(std::slice::from_ref(&new), y.node.label.get()?);
     only(root, Ok(new.with_layout(y.layout.clone())))
 }
 
-/// A constant that stands beside a view of a whole result, if it only changes along these axes of that.
-fn of_channels(y: &Value, constant: &Value, channels: Range<usize>) -> Option<Value> {
-    let over_result = y
-        .layout
-        .undone(y.whole_shape(), &constant.layout)
-        .filter(|_| constant.array().is_some())?;
+/// An activation goes into the kernel before it.
+pub(super) fn activation(root: &Value, context: &Context) -> Option<Replacements> {
+    let (&Primitive::Map(Function::Activate(curve)), [y]) =
+        (&root.node.primitive, &root.node.inputs[..])
+    else {
+        return None;
+    };
+    let (inputs, _) = producer(y, root, context)?;
+    let activated = match y.node.primitive {
+        Primitive::Conv(options) => Primitive::Conv(options.activation(curve)),
+        Primitive::Linear(options) => Primitive::Linear(options.activation(curve)),
+        Primitive::Norm { axes, eps, centres, .. } => {
+            Primitive::Norm { axes, eps, centres, activation: curve }
+        }
+        _ => return None,
+    };
+    replacing(root, y, activated, inputs.each_ref())
+}
+
+/// A constant scale or shift of each channel goes into the weights before it. A parameter takes the place of a neutral one.
+pub(super) fn affine(root: &Value, context: &Context) -> Option<Replacements> {
+    use Function::{Add, Div, Mul, Sub};
+    let (&Primitive::Map(function @ (Add | Sub | Mul | Div)), [a, b]) =
+        (&root.node.primitive, &root.node.inputs[..])
+    else {
+        return None;
+    };
+    let take_in = |y: &Value, other: &Value| {
+        let ([x, weight, bias], channels) = producer(y, root, context)?;
+        let numbers = of_channels(y, other, channels)?;
+        let primitive = &y.node.primitive;
+        let (weight, bias) = if numbers.array().is_some() && bias.node.is_steady {
+            let bias = Value::map(function, &[&bias.cast(F32).ok()?, &numbers]).ok()?;
+            let in_f16 =
+                primitive.precision(context.precision) == Precision::F16 || y.element_type() == F16;
+            match function {
+                Add | Sub => (weight.clone(), bias),
+                _ => (scaled(weight, function, &numbers, primitive, in_f16).ok()??, bias),
+            }
+        } else {
+            (is_parameter(&numbers) && bias.is_all(0.0)).then_some(())?;
+            match (function, primitive) {
+                (Add, _) => (weight.clone(), numbers),
+                (Mul, Primitive::Norm { .. }) if weight.is_all(1.0) => (numbers, bias.clone()),
+                _ => return None,
+            }
+        };
+        replacing(root, y, primitive.clone(), [x, &weight, &bias])
+    };
+    take_in(a, b).or_else(|| matches!(function, Add | Mul).then(|| take_in(b, a))?)
+}
+
+/// Any other value might make the kernel wait for it.
+fn is_parameter(value: &Value) -> bool {
+    match value.node.primitive {
+        Primitive::Map(Function::Cast) => is_parameter(&value.node.inputs[0]),
+        Primitive::Input(_) => value.element_type().is_float(),
+        _ => false,
+    }
+}
+
+/// A value that stands beside a view of a whole result, if it only changes along these axes of that.
+fn of_channels(y: &Value, other: &Value, channels: Range<usize>) -> Option<Value> {
+    let over_result = y.layout.undone(y.whole_shape(), &other.layout)?;
     let mut others = (0..over_result.shape.len()).filter(|axis| !channels.contains(axis));
     others
         .all(|axis| over_result.strides[axis] == 0)
-        .then(|| constant.with_layout(over_result.permuted(&Vec::from_iter(channels))))
+        .then(|| other.with_layout(over_result.permuted(&Vec::from_iter(channels))))
 }
 
 /// Nothing if a channel of the scaled weights would lose its range or its digits in the type that is multiplied.
@@ -90,7 +133,7 @@ fn scaled(
     let within_channel =
         Vec::from_iter((0..factors.rank()).filter(|&axis| factors.shape()[axis] == 1));
     let largest = by_channel.activate(Activation::Abs)?.reduce(Reduction::Max, &within_channel)?;
-    let is_f16 = in_f16 && !primitive.operands_of_product().is_empty();
+    let is_f16 = in_f16 && primitive.multiplies(1);
     let range = if is_f16 { LARGEST_F16_WEIGHT } else { LARGEST_F32_WEIGHT };
     let is_kept = |(old, factor): (Number, Number)| {
         let new = function.on_host(&[old, factor]).map_or(f64::NAN, Number::float);

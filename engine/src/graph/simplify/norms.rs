@@ -3,9 +3,8 @@
 use crate::ops::{Activation, Reduction};
 
 use super::{Context, Replacements, only};
-use crate::graph::ElementType::F32;
 use crate::graph::ir::Function::{Add, Div, Mul, Pow, Sub};
-use crate::graph::ir::{Checked, Primitive, Value};
+use crate::graph::ir::{Primitive, Value};
 
 /// `c / sqrt(mean(c²) + eps)`, where `c` may be `x - mean(x)`.
 pub(super) fn norm(root: &Value, _: &Context) -> Option<Replacements> {
@@ -19,9 +18,7 @@ pub(super) fn norm(root: &Value, _: &Context) -> Option<Replacements> {
         Some(x) if centred(&squared, &axes).is_some_and(|other| other == x) => (x, true),
         _ => ((squared == numerator).then_some(numerator)?, false),
     };
-    let primitive =
-        Primitive::Norm { axes: axes.len(), eps, centres, activation: Activation::None };
-    only(root, along(&x, &axes, primitive))
+    only(root, x.norm(&axes, eps, centres))
 }
 
 /// `a / sqrt(b)`, `a * (1 / sqrt(b))` or `a * b ^ -0.5`.
@@ -61,16 +58,4 @@ fn mean(value: &Value) -> Option<(Value, Vec<usize>)> {
 fn centred(value: &Value, axes: &[usize]) -> Option<Value> {
     let [x, subtracted] = value.operands(Sub)?;
     mean(&subtracted).is_some_and(|(of, own)| of == x && own == axes).then_some(x)
-}
-
-fn along(x: &Value, axes: &[usize], norm: Primitive) -> Checked<Value> {
-    let order = Vec::from_iter(
-        (0..x.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()),
-    );
-    let rows = x.permute(&order);
-    let [weight, bias] = [1.0, 0.0]
-        .map(|neutral| Value::filled(F32, neutral, &rows.shape()[x.rank() - axes.len()..]));
-    let mut back = Vec::from_iter(0..x.rank());
-    back.sort_by_key(|&axis| order[axis]);
-    Ok(rows.through(norm, &[&weight?, &bias?], rows.shape())?.permute(&back))
 }

@@ -57,11 +57,6 @@ impl Value {
         self.uniform().is_some_and(|own| (own.float() - number).abs() <= 2e-7 * number.abs())
     }
 
-    /// Whether it is all of its node's result, in order.
-    pub(super) fn is_whole(&self) -> bool {
-        self.layout.is_dense() && self.len() == self.whole_shape().iter().product::<usize>()
-    }
-
     /// A view with its last axis as columns, and all others as rows.
     pub(super) fn as_rows(&self) -> Option<Self> {
         let (&columns, leading) = self.shape().split_last()?;

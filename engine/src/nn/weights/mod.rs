@@ -136,12 +136,17 @@ impl Weights {
     /// Overwrites `target` with the tensor of the same shape, cast to its type. One count fills a whole list of
     /// u32, so an [optimiser's state](super::Optimiser::state) may have one `steps` for all its parameters.
     pub fn read_into(&self, name: &str, target: &Tensor) -> Result<()> {
-        let is_list_of_counts = target.dtype() == crate::DType::U32 && target.shape().len() == 1;
-        if !(is_list_of_counts && self.shape(name)? == [1]) {
-            self.check_shape(name, self.shape(name)?, target.shape())?;
-        }
+        self.check_fits(name, target)?;
         let stored = self.tensor(target.device(), name)?;
         target.device().run(|rec| crate::ops::copy(rec, &stored, target))
+    }
+
+    pub(super) fn check_fits(&self, name: &str, target: &Tensor) -> Result<()> {
+        let is_list_of_counts = target.dtype() == crate::DType::U32 && target.shape().len() == 1;
+        if is_list_of_counts && self.shape(name)? == [1] {
+            return Ok(());
+        }
+        self.check_shape(name, self.shape(name)?, target.shape())
     }
 
     /// A tensor's elements on the host, if they are stored as `T`.

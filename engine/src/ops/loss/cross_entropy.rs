@@ -4,6 +4,7 @@ use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
 use crate::kernel::pieces::pieces;
 use crate::kernel::{Operation, operation};
+use crate::ops::elementwise::dropout::check_rate;
 use crate::ops::reduce::record_sum;
 use crate::ops::reduce::rows::{MOST_QUADS, RowPlan};
 use crate::ops::{Gradient, Scalar};
@@ -16,15 +17,17 @@ use crate::{DType, Recorder, Result, Tensor};
 pub struct CrossEntropy<'a> {
     /// Targets with this value are left out of the mean; -100 by default.
     pub ignore_id: i64,
+    /// The share of each target that is spread evenly over all classes; 0 by default.
+    pub label_smoothing: f32,
     /// The gradient of the loss, which scales `d_logits`: 1 by default, or the loss scale.
     pub d_loss: Scalar<'a>,
 }
 
-setters!(CrossEntropy<'a> { ignore_id: i64; d_loss: Scalar<'a> });
+setters!(CrossEntropy<'a> { ignore_id: i64, label_smoothing: f32; d_loss: Scalar<'a> });
 
 impl Default for CrossEntropy<'_> {
     fn default() -> Self {
-        Self { ignore_id: -100, d_loss: Scalar::Constant(1.0) }
+        Self { ignore_id: -100, label_smoothing: 0.0, d_loss: Scalar::Constant(1.0) }
     }
 }
 
@@ -55,6 +58,8 @@ pub fn cross_entropy(
 ) -> Result<()> {
     operation(rec, "cross_entropy", |op| {
         let (leading, classes) = op.input("logits", logits)?.floats()?.split_last()?;
+        let smoothing = options.label_smoothing;
+        check_rate(op, "label_smoothing", smoothing)?;
         let are_halves =
             [logits].into_iter().chain(d_logits.tensor()).all(|own| own.dtype() == DType::F16);
         let halves = are_halves && op.capabilities().f16;
@@ -89,6 +94,8 @@ pub fn cross_entropy(
                 targets,
                 target_type: targets.dtype().code(),
                 ignored: words_of(options.ignore_id),
+                smoothing,
+                smooths: smoothing > 0.0,
                 counted,
                 d_loss,
                 losses,

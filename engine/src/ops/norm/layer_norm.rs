@@ -1,6 +1,4 @@
-use vkseq_shaders::norm::{
-    layer_norm as forward, layer_norm_backward as backward, rms_norm as rms,
-};
+use vkseq_shaders::norm::{layer_norm as forward, layer_norm_backward as backward};
 
 use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
@@ -89,20 +87,26 @@ fn normalise(
     let eps = options.eps_or_default(centres);
     let (activation, wide) = (options.activation.arguments(), inputs.is_wide([Some(y)]));
     let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
-    plan.passes(op, if centres { forward::REDUCTIONS } else { rms::REDUCTIONS })?
-        .iter()
-        .try_for_each(|pass| {
-            let (Window { x, heads, weight, bias }, y) = (&inputs.window(pass)?, &pass.of(y)?);
-            let (row, weight, bias) = (pass.arguments(wide), weight.as_ref(), bias.as_ref());
-            if centres {
-                op.launch(
-                    forward::Kernel { row, x, heads, weight, bias, y, eps, activation },
-                    pass.grid(),
-                )
-            } else {
-                op.launch(rms::Kernel { row, x, weight, bias, y, eps, activation }, pass.grid())
-            }
-        })
+    plan.passes(op, statistics(centres))?.iter().try_for_each(|pass| {
+        let Window { x, heads, weight, bias } = &inputs.window(pass)?;
+        let kernel = forward::Kernel {
+            row: pass.arguments(wide),
+            x,
+            heads,
+            weight: weight.as_ref(),
+            bias: bias.as_ref(),
+            y: &pass.of(y)?,
+            centres,
+            eps,
+            activation,
+        };
+        op.launch(kernel, pass.grid())
+    })
+}
+
+/// The reductions of `norm/normalise.wgsl`.
+fn statistics(centres: bool) -> usize {
+    1 + usize::from(centres)
 }
 
 /// The gradients of [`layer_norm`]. It needs the input, so keep that by not normalising in place.
@@ -127,57 +131,84 @@ pub fn layer_norm_backward(
     options: &LayerNorm<'_>,
 ) -> Result<()> {
     operation(rec, "layer_norm_backward", |op| {
-        let inputs = Inputs::read(op, x, options)?;
-        let d_y = &op.read("d_y", d_y, x.shape())?;
-        let d_x = op.write_gradient("d_x", d_x, x.shape())?;
-        let sums = [
-            op.accumulate_gradient("d_weight", d_weight, &inputs.row_shape)?,
-            op.accumulate_gradient("d_bias", d_bias, &inputs.row_shape)?,
-        ];
-
-        if x.is_empty() {
-            let mut set = sums.iter().flatten().filter(|(_, write)| *write == Write::Set);
-            return set.try_for_each(|(sum, _)| crate::ops::fill(op, sum, 0u8));
-        }
-
-        let (eps, activation) = (options.eps_or_default(true), options.activation);
-        let (width, wide) = (inputs.width, inputs.is_wide([Some(d_y), d_x.as_ref()]));
-        // The kernel holds four values for each element, so a thread takes half as many.
-        let plan = RowPlan::new(op.capabilities(), inputs.rows, width, MOST_QUADS / 2);
-        for (block, passes) in plan.blocks(op, backward::REDUCTIONS)?.iter().enumerate() {
-            let bands = bands(op.capabilities(), &plan, passes[0].rows().len());
-            let mut by_band = [None, None];
-            for (partial, _) in by_band.iter_mut().zip(&sums).filter(|(_, sum)| sum.is_some()) {
-                *partial = Some(op.scratch(DType::F32, &[bands, width])?);
-            }
-            for pass in passes {
-                let Window { x, heads, weight, bias } = &inputs.window(pass)?;
-                let (d_y, d_x) = (&pass.of(d_y)?, pass.of_optional(d_x.as_ref())?);
-                let d_weight = pass.of_columns(by_band[0].as_ref())?;
-                let d_bias = pass.of_columns(by_band[1].as_ref())?;
-                let kernel = backward::Kernel {
-                    row: pass.arguments(wide),
-                    x,
-                    heads,
-                    weight: weight.as_ref(),
-                    bias: bias.as_ref(),
-                    d_y,
-                    d_x: d_x.as_ref(),
-                    d_weight: d_weight.as_ref(),
-                    d_bias: d_bias.as_ref(),
-                    bands,
-                    eps,
-                    activation: activation.arguments(),
-                };
-                op.launch(kernel, pass.grid_of(bands))?;
-            }
-            for (partial, (sum, write)) in by_band.iter().flatten().zip(sums.iter().flatten()) {
-                let write = if block == 0 { *write } else { Write::Add };
-                record_sum(op, partial, sum, [1, bands, width], write)?;
-            }
-        }
-        Ok(())
+        gradients(op, x, d_y, [d_x, d_weight, d_bias], options, true)
     })
+}
+
+/// The gradients of [`rms_norm`], as [`layer_norm_backward`] gives those of a layer norm.
+pub fn rms_norm_backward(
+    rec: &mut Recorder,
+    x: &Tensor,
+    d_y: &Tensor,
+    d_x: Gradient<'_>,
+    d_weight: Gradient<'_>,
+    d_bias: Gradient<'_>,
+    options: &LayerNorm<'_>,
+) -> Result<()> {
+    operation(rec, "rms_norm_backward", |op| {
+        gradients(op, x, d_y, [d_x, d_weight, d_bias], options, false)
+    })
+}
+
+fn gradients(
+    op: &mut Operation<'_>,
+    x: &Tensor,
+    d_y: &Tensor,
+    [d_x, d_weight, d_bias]: [Gradient<'_>; 3],
+    options: &LayerNorm<'_>,
+    centres: bool,
+) -> Result<()> {
+    let inputs = Inputs::read(op, x, options)?;
+    let d_y = &op.read("d_y", d_y, x.shape())?;
+    let d_x = op.write_gradient("d_x", d_x, x.shape())?;
+    let sums = [
+        op.accumulate_gradient("d_weight", d_weight, &inputs.row_shape)?,
+        op.accumulate_gradient("d_bias", d_bias, &inputs.row_shape)?,
+    ];
+
+    if x.is_empty() {
+        let mut set = sums.iter().flatten().filter(|(_, write)| *write == Write::Set);
+        return set.try_for_each(|(sum, _)| crate::ops::fill(op, sum, 0u8));
+    }
+
+    let (eps, activation) = (options.eps_or_default(centres), options.activation);
+    let (width, wide) = (inputs.width, inputs.is_wide([Some(d_y), d_x.as_ref()]));
+    // The kernel holds four values for each element, so a thread takes half as many.
+    let plan = RowPlan::new(op.capabilities(), inputs.rows, width, MOST_QUADS / 2);
+    for (block, passes) in plan.blocks(op, statistics(centres) + 1)?.iter().enumerate() {
+        let bands = bands(op.capabilities(), &plan, passes[0].rows().len());
+        let mut by_band = [None, None];
+        for (partial, _) in by_band.iter_mut().zip(&sums).filter(|(_, sum)| sum.is_some()) {
+            *partial = Some(op.scratch(DType::F32, &[bands, width])?);
+        }
+        for pass in passes {
+            let Window { x, heads, weight, bias } = &inputs.window(pass)?;
+            let (d_y, d_x) = (&pass.of(d_y)?, pass.of_optional(d_x.as_ref())?);
+            let d_weight = pass.of_columns(by_band[0].as_ref())?;
+            let d_bias = pass.of_columns(by_band[1].as_ref())?;
+            let kernel = backward::Kernel {
+                row: pass.arguments(wide),
+                x,
+                heads,
+                weight: weight.as_ref(),
+                bias: bias.as_ref(),
+                d_y,
+                d_x: d_x.as_ref(),
+                d_weight: d_weight.as_ref(),
+                d_bias: d_bias.as_ref(),
+                bands,
+                centres,
+                eps,
+                activation: activation.arguments(),
+            };
+            op.launch(kernel, pass.grid_of(bands))?;
+        }
+        for (partial, (sum, write)) in by_band.iter().flatten().zip(sums.iter().flatten()) {
+            let write = if block == 0 { *write } else { Write::Add };
+            record_sum(op, partial, sum, [1, bands, width], write)?;
+        }
+    }
+    Ok(())
 }
 
 /// Enough lane groups to fill the device, with few enough rows each to keep their loops short.

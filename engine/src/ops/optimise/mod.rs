@@ -44,21 +44,43 @@ pub struct Sgd<'a> {
     pub weight_decay: f32,
     /// None by default.
     pub clip: Clip<'a>,
+    /// The share of `velocity` that is kept in each step; 0 by default.
+    pub momentum: f32,
+    /// Takes Nesterov's momentum.
+    pub nesterov: bool,
+    /// For momentum, in the parameter's shape. It starts as zeros.
+    pub velocity: Option<&'a Tensor>,
 }
 
-setters!(Sgd<'a> { weight_decay: f32, clip: Clip<'a> });
+setters!(Sgd<'a> { weight_decay: f32, clip: Clip<'a>, momentum: f32, nesterov: bool; velocity: Option<&'a Tensor> });
 
 impl<'a> Sgd<'a> {
     /// Plain gradient descent.
     pub fn new(rate: impl Into<Scalar<'a>>) -> Self {
-        Self { rate: rate.into(), weight_decay: 0.0, clip: Clip::default() }
+        Self {
+            rate: rate.into(),
+            weight_decay: 0.0,
+            clip: Clip::default(),
+            momentum: 0.0,
+            nesterov: false,
+            velocity: None,
+        }
     }
 
     pub(crate) fn step(&self, rec: &mut Recorder, all: &[Trained<'_>]) -> Result<()> {
         operation(rec, "sgd", |op| {
-            let Self { rate, weight_decay, clip } = *self;
+            let Self { rate, weight_decay, clip, momentum, nesterov, .. } = *self;
+            op.check_not_negative("momentum", momentum)?;
+            let rule = match (momentum > 0.0, nesterov) {
+                (false, _) => kernel::SGD,
+                _ if all.iter().any(|trained| trained.moments[0].is_none()) => {
+                    return Err(op.refuse("velocity", "is not given, but `momentum` needs it"));
+                }
+                (true, false) => kernel::MOMENTUM,
+                (true, true) => kernel::NESTEROV,
+            };
             let rate = Some(read_rate(op, rate)?);
-            Update { rule: kernel::SGD, rate, weight_decay, clip, ..Update::default() }
+            Update { rule, rate, momentum, weight_decay, clip, ..Update::default() }
                 .record(op, all.iter().map(|&trained| ("parameter", trained)))
         })
     }
@@ -107,8 +129,16 @@ impl<'a> AdamW<'a> {
             let (rate, steps) = (Some(read_rate(op, rate)?), op.read_scalar("steps", steps)?);
             let counted =
                 all.iter().map(|own| Trained { steps: own.steps.or(Some(&steps)), ..*own });
-            Update { rule: kernel::ADAMW, rate, betas, eps, weight_decay, clip }
-                .record(op, counted.map(|trained| ("parameter", trained)))
+            Update {
+                rule: kernel::ADAMW,
+                rate,
+                betas,
+                eps,
+                weight_decay,
+                clip,
+                ..Update::default()
+            }
+            .record(op, counted.map(|trained| ("parameter", trained)))
         })
     }
 }
@@ -163,7 +193,7 @@ pub fn clip_gradients(rec: &mut Recorder, gradients: &[&Tensor], clip: &Clip<'_>
         let named = gradients.iter().enumerate().map(|(index, &parameter)| {
             (
                 format!("gradients[{index}]"),
-                Trained { parameter, gradient: None, moments: None, steps: None },
+                Trained { parameter, gradient: None, moments: [None; 2], steps: None },
             )
         });
         Update { rule: kernel::CLIP, clip: *clip, ..Update::default() }.record(op, named)
@@ -186,8 +216,15 @@ pub fn sgd(
     parameter: &Tensor,
     options: &Sgd<'_>,
 ) -> Result<()> {
-    options
-        .step(rec, &[Trained { parameter, gradient: Some(gradient), moments: None, steps: None }])
+    options.step(
+        rec,
+        &[Trained {
+            parameter,
+            gradient: Some(gradient),
+            moments: [options.velocity, None],
+            steps: None,
+        }],
+    )
 }
 
 /// One step of AdamW on one parameter. `moments` are the running mean and mean square of its
@@ -215,7 +252,7 @@ pub fn adamw(
 ) -> Result<()> {
     options.step(
         rec,
-        &[Trained { parameter, gradient: Some(gradient), moments: Some(moments), steps: None }],
+        &[Trained { parameter, gradient: Some(gradient), moments: moments.map(Some), steps: None }],
     )
 }
 

@@ -16,23 +16,23 @@ const BINDINGS_FOR_SEVERAL: usize = 2 * TENSORS_AT_ONCE + 6;
 pub(crate) struct Trained<'a> {
     pub parameter: &'a Tensor,
     pub gradient: Option<&'a Tensor>,
-    pub moments: Option<[&'a Tensor; 2]>,
+    /// AdamW's two, or a velocity.
+    pub moments: [Option<&'a Tensor>; 2],
     /// One u32, for AdamW.
     pub steps: Option<&'a Tensor>,
 }
 
-/// AdamW's first moments for some parameters, laid out so that one dispatch can take several.
-pub(crate) fn zeroed_moments(device: &Device, parameters: &[&Tensor]) -> Result<Vec<[Tensor; 2]>> {
-    let (capabilities, mut moments) = (device.capabilities(), Vec::new());
+/// A moment for each of some parameters, laid out so that one dispatch can take several.
+pub(crate) fn zeroed_moments(device: &Device, parameters: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let capabilities = device.capabilities();
+    let mut moments = Vec::new();
     let runs = parameters.chunk_by(|a, b| is_small(&capabilities, a) && is_small(&capabilities, b));
     for bunch in runs.flat_map(|run| run.chunks(TENSORS_AT_ONCE)) {
-        let zeros = || Tensor::zeros(device, DType::F32, &[span(bunch.iter().copied())]);
-        let (both, mut start) = ([zeros()?.named("means"), zeros()?.named("squares")], 0);
+        let all =
+            Tensor::zeros(device, DType::F32, &[span(bunch.iter().copied())])?.named("moments");
+        let mut start = 0;
         for parameter in bunch {
-            let [mean, square] = both.each_ref().map(|all| {
-                all.slice(0, start..start + parameter.len())?.reshape(parameter.shape())
-            });
-            moments.push([mean?, square?]);
+            moments.push(all.slice(0, start..start + parameter.len())?.reshape(parameter.shape())?);
             start += padded_length(parameter);
         }
     }
@@ -61,6 +61,7 @@ pub(super) struct Update<'a> {
     pub rate: Option<Tensor>,
     pub betas: [f64; 2],
     pub eps: f32,
+    pub momentum: f32,
     pub weight_decay: f32,
     pub clip: Clip<'a>,
 }
@@ -117,6 +118,7 @@ impl Update<'_> {
                 beta_gaps: self.betas.map(|beta| (1.0 - beta) as f32),
                 beta_logs: self.betas.map(|beta| beta.ln().max(-100.0) as f32),
                 eps: self.eps,
+                momentum: self.momentum,
                 weight_decay: self.weight_decay,
                 max_norm: max_norm.min(f32::MAX),
             };
@@ -147,8 +149,8 @@ impl Piece {
             bindable_pieces(op, &target)
         };
         let parameters = updated(name, Some(parameter))?;
-        let mut means = updated("moments[0]", moments.map(|both| both[0]))?.into_iter();
-        let mut squares = updated("moments[1]", moments.map(|both| both[1]))?.into_iter();
+        let mut means = updated("moments[0]", moments[0])?.into_iter();
+        let mut squares = updated("moments[1]", moments[1])?.into_iter();
         let mut gradients =
             gradient.map_or(Ok(Vec::new()), |gradient| bindable_pieces(op, &gradient))?.into_iter();
         let pieces = parameters.into_iter().map(|parameter| Self {

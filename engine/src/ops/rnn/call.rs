@@ -137,12 +137,12 @@ impl<'a> Recurrence<'a> {
             let mut memory = Vec::new();
             let pass = saved
                 .as_deref()
-                .map(|saved| keep(op, &mut stack, x, weights, &saved.memory, &mut memory))
+                .map(|saved| keep(op, &mut stack, x, weights, saved, &mut memory))
                 .transpose()?;
             Forward::new(op, &stack, pass.as_ref(), weights, sequences, [first, last])?
                 .record(op)?;
             if let Some(saved) = saved {
-                *saved = Saved { pass, memory };
+                *saved = Saved { pass, memory, ..*saved };
             }
             Ok(())
         })
@@ -175,29 +175,30 @@ fn read_stack(
     Ok(Stack { shape, options: options.without_tensors(), plan, lengths, mask })
 }
 
-/// Gives all that the backward pass needs memory of its own, from `spare` where that fits.
+/// Gives all that the backward pass needs memory of its own, from what `saved` holds where that fits.
 fn keep(
     op: &mut Operation<'_>,
     stack: &mut Stack,
     x: &Tensor,
     weights: &[CellWeights],
-    spare: &[Tensor],
+    saved: &Saved,
     memory: &mut Vec<Tensor>,
 ) -> Result<Pass> {
     let device = op.device().clone();
-    let allocate: &mut Allocate<'_> = &mut |dtype, shape| {
+    let mut allocate_in = |rec: &mut Recorder, dtype, shape: &[usize]| {
         let fits = |tensor: &&Tensor| {
             (tensor.device(), tensor.dtype(), tensor.shape()) == (&device, dtype, shape)
         };
-        let tensor = match spare.get(memory.len()).filter(fits) {
+        let tensor = match saved.memory.get(memory.len()).filter(fits) {
             Some(tensor) => tensor.clone(),
+            None if saved.is_scratch => rec.scratch(dtype, shape)?,
             None => Tensor::empty(&device, dtype, shape)?.named("saved for the backward pass"),
         };
         memory.push(tensor.clone());
         Ok(tensor)
     };
     let mut copied = |small: &Tensor| {
-        let kept = allocate(small.dtype(), small.shape())?;
+        let kept = allocate_in(op, small.dtype(), small.shape())?;
         record_copy(op, small, &kept, Write::Set).map(|()| kept)
     };
     if let Some(lengths) = &mut stack.lengths {
@@ -206,6 +207,7 @@ fn keep(
     if let Some(mask) = &mut stack.mask {
         mask.counter = copied(&mask.counter)?;
     }
+    let allocate: &mut Allocate<'_> = &mut |dtype, shape| allocate_in(op, dtype, shape);
     let (RecurrentShape { steps, batch, layers, .. }, directions) =
         (stack.shape, stack.options.directions());
     let histories = (0..layers * directions).map(|sweep| {

@@ -17,6 +17,14 @@ pub struct Saved {
     pub(super) pass: Option<Pass>,
     /// All that `pass` holds, in the order in which it was asked for.
     pub(super) memory: Vec<Tensor>,
+    pub(super) is_scratch: bool,
+}
+
+impl Saved {
+    /// For a graph, which records both passes at once and sees to it that they read the same values.
+    pub(crate) fn in_scratch() -> Self {
+        Self { is_scratch: true, ..Self::default() }
+    }
 }
 
 #[derive(Debug)]

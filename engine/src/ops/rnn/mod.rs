@@ -84,10 +84,10 @@ pub fn recurrent_backward(
                     op.refuse("saved", format!("is of {:?}; expected {shape:?}", pass.stack.shape))
                 );
             }
-            if history::identities(weights) != pass.weights {
+            if !saved.is_scratch && history::identities(weights) != pass.weights {
                 return Err(op.refuse("saved", "is from the forward pass of other weights"));
             }
-            if x.identity() != pass.x {
+            if !saved.is_scratch && x.identity() != pass.x {
                 return Err(
                     op.refuse("saved", "is from a forward pass over another tensor than `x`")
                 );

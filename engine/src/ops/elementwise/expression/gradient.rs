@@ -9,7 +9,7 @@ use crate::DType;
 
 impl Expression {
     /// By the chain rule from the result down, where `seed` is the gradient of the result.
-    pub(super) fn gradient(&self, input: usize, seed: &Self) -> Self {
+    pub(crate) fn gradient(&self, input: usize, seed: &Self) -> Self {
         let steps = &self.steps[..=self.result];
         let mut depends = Vec::with_capacity(steps.len());
         for step in steps {

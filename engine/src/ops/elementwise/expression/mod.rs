@@ -106,6 +106,29 @@ impl Expression {
         })
     }
 
+    /// With another expression for each input that its result depends on.
+    pub(crate) fn substituted(&self, mut input: impl FnMut(usize) -> Self) -> Self {
+        let mut is_used = vec![false; self.result + 1];
+        is_used[self.result] = true;
+        for at in (0..=self.result).rev() {
+            if let (true, Step::Apply(_, operands)) = (is_used[at], self.steps[at]) {
+                operands.into_iter().for_each(|operand| is_used[operand] = true);
+            }
+        }
+        let mut new = Self { steps: Vec::new(), result: 0 };
+        let mut places = vec![0; is_used.len()];
+        for at in (0..=self.result).filter(|&at| is_used[at]) {
+            places[at] = match self.steps[at] {
+                Step::Input(number) => new.absorb(&input(number)),
+                Step::Apply(function, operands) => {
+                    new.place_of(Step::Apply(function, operands.map(|at| places[at])), at)
+                }
+                leaf => new.place_of(leaf, at),
+            };
+        }
+        Self { result: places[self.result], ..new }
+    }
+
     fn check(&self, op: &mut Operation<'_>, inputs: &[&Tensor], result: &Tensor) -> Result<()> {
         for (number, input) in inputs.iter().enumerate() {
             let mut check = |name: &str| op.input(name, input)?.fitting(result.shape()).map(drop);
