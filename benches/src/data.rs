@@ -87,6 +87,7 @@ pub struct Expected {
     pub tensor: Tensor,
     values: Vec<f64>,
     tolerance: f64,
+    is_by_norm: bool,
 }
 
 impl Expected {
@@ -101,7 +102,13 @@ impl Expected {
             tensor: tensor.clone(),
             values: values.iter().copied().collect(),
             tolerance,
+            is_by_norm: false,
         }
+    }
+
+    /// The error is then the norm of the difference, as a share of the values' own.
+    pub fn by_norm(self) -> Self {
+        Self { is_by_norm: true, ..self }
     }
 
     /// Gives the error, as a share of the largest value.
@@ -111,13 +118,14 @@ impl Expected {
         let largest =
             self.values.iter().fold(f64::MIN_POSITIVE, |largest, value| value.abs().max(largest));
         let errors = got.iter().zip(&self.values).map(|(&got, want)| (f64::from(got) - want).abs());
-        // In this order NaN is the largest.
-        let error = errors.max_by(f64::total_cmp).unwrap_or(0.0) / largest;
-        ensure!(
-            error <= self.tolerance,
-            "`{}` is off by {error:.1e} of its largest value",
-            self.name
-        );
+        let (error, measure) = if self.is_by_norm {
+            let squares = self.values.iter().map(|value| value * value).sum::<f64>();
+            ((errors.map(|error| error * error).sum::<f64>() / squares).sqrt(), "norm")
+        } else {
+            // In this order NaN is the largest.
+            (errors.max_by(f64::total_cmp).unwrap_or(0.0) / largest, "largest value")
+        };
+        ensure!(error <= self.tolerance, "`{}` is off by {error:.1e} of its {measure}", self.name);
         Ok(error)
     }
 }

@@ -31,9 +31,12 @@ struct Arguments {
     /// Runs these rows instead, with any sizes, such as lstm.fwd.f32.b3.h500.t100
     #[arg(long, num_args = 1.., conflicts_with = "filter")]
     rows: Vec<String>,
-    /// Runs these cases of ONNX models instead, which onnx_runtime.py writes
+    /// Runs these cases of ONNX models instead, such as onnx_runtime.py writes. One with gradients is a training step
     #[arg(long, num_args = 1.., value_name = "CASE", conflicts_with_all = ["filter", "rows"])]
     models: Vec<PathBuf>,
+    /// Multiplies those models in f16
+    #[arg(long, value_parser = ["f32", "f16"], default_value = "f32", requires = "models")]
+    precision: String,
     /// Also writes the times to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -123,7 +126,12 @@ fn main() -> Result<()> {
                         .iter()
                         .find(|case| case.file_stem() == Some(name.as_ref()))
                     {
-                        Some(case) => rows::model::frame(&device, case, names.len() == 1)?,
+                        Some(case) => rows::model::work(
+                            &device,
+                            case,
+                            arguments.precision == "f16",
+                            names.len() == 1,
+                        )?,
                         None => rows::prepare(&device, &options, name)?,
                     },
                 )

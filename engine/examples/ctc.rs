@@ -10,15 +10,12 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
+use vkseq::graph::{Builder, Value};
 use vkseq::nn::{
-    self, Accumulate, Initialiser, Linear, Optimiser, OptimiserOptions, Parameter, Rnn, RnnSize,
-    Rule,
+    self, Initialiser, Linear, Optimiser, OptimiserOptions, Parameter, Rnn, RnnSize, Rule,
 };
-use vkseq::ops::{
-    self, Activation, Cell, Ctc, Gradient, Recurrent, RecurrentGradients, Reduce, Reduction, Saved,
-    Window,
-};
-use vkseq::{DType, Device, DeviceOptions, Recorder, Tensor};
+use vkseq::ops::{self, Cell, Ctc, Recurrent, Window};
+use vkseq::{DType, Device, DeviceOptions, Graph, Tensor};
 
 const BATCH: usize = 32;
 const MOST_DIGITS: usize = 6;
@@ -88,21 +85,10 @@ struct Model {
     head: Linear,
 }
 
-/// The convolution reads and writes sequences where they lie, through this view.
-fn by_channels(sequence: &Tensor) -> vkseq::Result<Tensor> {
-    sequence.permute(&[1, 2, 0])
-}
-
-fn sequences(rec: &mut Recorder) -> vkseq::Result<[Tensor; 3]> {
-    let [heard, context, logits] =
-        [HIDDEN, 2 * HIDDEN, CLASSES].map(|width| rec.scratch(DType::F32, &[STEPS, BATCH, width]));
-    Ok([heard?, context?, logits?])
-}
-
 impl Model {
     fn new(device: &Device) -> Result<Self> {
         let initialiser = &mut Initialiser::new(device, 0);
-        let same = ops::Conv::new(Window::default().padding(1)).activation(Activation::Relu);
+        let same = ops::Conv::new(Window::default().padding(1));
         Ok(Self {
             conv: nn::Conv::random(initialiser, [FEATURES, HIDDEN], &[3], same)?,
             gru: Rnn::random(
@@ -119,63 +105,21 @@ impl Model {
             .concat()
     }
 
-    fn forward(
-        &self,
-        rec: &mut Recorder,
-        batch: &Batch,
-        saved: Option<&mut Saved>,
-    ) -> vkseq::Result<[Tensor; 3]> {
-        let [heard, context, logits] = sequences(rec)?;
-        self.conv.forward(rec, &by_channels(&batch.frames)?, &by_channels(&heard)?)?;
-        self.gru
-            .call()
-            .input(&heard)
-            .lengths(&batch.lengths)
-            .output(&context)
-            .saved(saved)
-            .record(rec)?;
-        self.head.forward(rec, &context, &logits)?;
-        Ok([heard, context, logits])
-    }
-
-    /// The mean loss of the rows, and its gradients.
-    fn learn(&self, rec: &mut Recorder, batch: &Batch, loss: &Tensor) -> vkseq::Result<()> {
-        let mut saved = Saved::default();
-        let [heard, context, logits] = &self.forward(rec, batch, Some(&mut saved))?;
-        let ([d_heard, d_context, d_logits], losses) =
-            (&sequences(rec)?, &rec.scratch(DType::F32, &[BATCH])?);
-        let options = Ctc::default()
-            .lengths(&batch.lengths)
-            .target_lengths(&batch.counts)
-            .d_loss(1.0 / BATCH as f32);
-        ops::ctc(rec, logits, &batch.labels, losses, Gradient::Set(d_logits), &options)?;
-        ops::reduce(rec, losses, loss, &Reduce::new(Reduction::Mean, &[0]))?;
-        self.head.backward(rec, context, d_logits, Gradient::Set(d_context), Accumulate::Set)?;
-        let gradients = RecurrentGradients::default().x(Gradient::Set(d_heard));
-        self.gru.backward(
-            rec,
-            heard,
-            &saved,
-            Some(d_context),
-            None,
-            &gradients,
-            Accumulate::Set,
-        )?;
-        self.conv.backward(
-            rec,
-            &by_channels(&batch.frames)?,
-            &by_channels(d_heard)?,
-            Gradient::Skip,
-            Accumulate::Set,
-        )
+    /// `[steps, batch, classes]`.
+    fn logits<'g>(&self, g: &'g Builder, batch: &Batch) -> Value<'g> {
+        let by_channels = g.input(&batch.frames).permute(&[1, 2, 0]);
+        let heard = self.conv.apply(by_channels).relu().permute(&[2, 0, 1]);
+        let context = self.gru.over(heard).lengths(g.input(&batch.lengths)).apply();
+        self.head.apply(context.output)
     }
 
     /// The share of 1024 new strings that it reads with no error.
     fn accuracy(&self, device: &Device, batch: &Batch, random: &mut Pcg64) -> Result<f64> {
-        let (read, mut rec) =
-            (Tensor::empty(device, DType::I32, &[BATCH, STEPS])?, device.record());
-        let ([.., logits], counts) =
-            (self.forward(&mut rec, batch, None)?, rec.scratch(DType::I32, &[BATCH])?);
+        let read = Tensor::empty(device, DType::I32, &[BATCH, STEPS])?;
+        let mut rec = device.record();
+        let logits = rec.scratch(DType::F32, &[STEPS, BATCH, CLASSES])?;
+        let counts = rec.scratch(DType::I32, &[BATCH])?;
+        Graph::build(device, |g| g.output(self.logits(g, batch), &logits))?.record(&mut rec)?;
         ops::ctc_decode(
             &mut rec,
             &logits,
@@ -205,10 +149,14 @@ fn main() -> Result<()> {
         &model.parameters(),
         &OptimiserOptions::new(Rule::AdamW, 0.01).max_norm(5.0),
     )?;
-    let (loss, mut rec) = (Tensor::empty(device, DType::F32, &[])?, device.record());
-    model.learn(&mut rec, batch, &loss)?;
-    optimiser.step(&mut rec)?;
-    let training = rec.finish()?;
+    let loss = Tensor::empty(device, DType::F32, &[])?;
+    let training = Graph::build(device, |g| {
+        let Batch { lengths, labels, counts, .. } = batch;
+        let mean_loss = model.logits(g, batch).ctc_loss(labels, lengths, counts, 0).mean(..);
+        optimiser.minimise(mean_loss);
+        g.output(mean_loss, &loss);
+    })?;
+    let training = training.program()?;
 
     let first_weights =
         model.parameters().into_iter().map(|(name, own)| Ok((name, own.value().frozen()?)));

@@ -12,8 +12,5 @@ pub use launch::{Binding, Launch, Module};
 
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-/// The WGSL of every kernel, which `vkseq train` learns from when it is given no text.
-pub const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/all.wgsl"));
-
 /// The start that a kernel sees for an optional tensor that was not given.
 pub const ABSENT: u32 = u32::MAX;

@@ -103,7 +103,7 @@ impl Kernels {
         Self { types: path.into(), ..self }
     }
 
-    /// Writes `kernels.rs`, a `.spv` file for each variant, and all the source as `all.wgsl`. Tells
+    /// Writes `kernels.rs` and a `.spv` file for each variant. Tells
     /// cargo to run again when the folder changes.
     pub fn build(self) -> Result<(), Error> {
         println!("cargo::rerun-if-changed={}", self.source_dir.display());
@@ -124,7 +124,6 @@ fn compile_all(
     options: Options,
 ) -> Result<Vec<Vec<Variant>>, Error> {
     let sources = Sources::read(source_dir)?;
-    write(&out_dir.join("all.wgsl"), sources.text().as_bytes())?;
     let kernels = sources.kernels().map(|kernel| compile::variants(&sources, kernel, options));
     let kernels = kernels.collect::<Result<Vec<_>, _>>()?;
     for variant in kernels.iter().flatten() {

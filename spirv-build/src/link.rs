@@ -71,11 +71,6 @@ impl Sources {
         self.0.get(file).map(String::as_str).or(built_in)
     }
 
-    /// All files, one after another.
-    pub fn text(&self) -> String {
-        self.0.values().map(String::as_str).collect()
-    }
-
     pub fn link(&self, kernel: &str, enabled: &BTreeSet<String>) -> Result<Linked, Error> {
         let mut linked = Linked::default();
         self.append(kernel, enabled, &mut linked)?;

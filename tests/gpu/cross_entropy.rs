@@ -109,3 +109,32 @@ fn logits_and_targets_past_a_binding_are_cut() {
         Ok(())
     });
 }
+
+#[test]
+fn smoothing_spreads_each_counted_target_over_all_classes() {
+    on_device(|rig| {
+        rig.cases([1, 6, 515, 40_000], |classes| {
+            let logits = rig.random(F32, &[3, classes], -6.0..6.0);
+            let targets = rig.input(I32, &Array::row(&[0.0, -100.0, classes as f64 - 1.0]));
+            let (loss, d_logits) = (rig.output(F32, &[]), rig.gradient(logits.shape()));
+            let options = CrossEntropy::default().label_smoothing(0.25);
+            rig.run(|rec| {
+                ops::cross_entropy(rec, &logits, &targets, &loss, d_logits.argument(), &options)
+            })?;
+
+            let logits = logits.host.traced();
+            let logs = reference::softmax(&logits, 1, true);
+            let even = [0, 2]
+                .iter()
+                .flat_map(|&row| logs.at(&[row]))
+                .map(|&log| log / (-2.0 * classes as f64));
+            let even: reference::Real = even.sum();
+            let want = reference::cross_entropy(&logits, &targets.host, -100)
+                .map(|plain| plain * 0.75 + even * 0.25);
+            assert_close("loss", &loss, &want.plain(), OfLargest(1e-5));
+            let all = gradients([(&want, &Array::full(&[], 1.0))]);
+            d_logits.assert_close("d_logits", &all.of(&logits), OfLargest(1e-5));
+            Ok(())
+        })
+    });
+}

@@ -222,3 +222,38 @@ fn each_norm_has_the_eps_that_pytorch_gives_it() {
         Ok(())
     });
 }
+
+#[test]
+fn an_rms_norm_has_gradients_in_rows_of_any_width() {
+    on_device(|rig| {
+        rig.cases([2, 67, 1024, 20_001], |width| {
+            let [x, d_y] = [(); 2].map(|()| rig.random(F32, &[3, width], -1.0..2.0));
+            let weight = rig.random(F32, &[width], 0.5..1.5);
+            let (d_x, d_weight) = (rig.gradient(x.shape()), rig.gradient(&[width]));
+            let options = LayerNorm::default().eps(0.25).weight(&*weight);
+            rig.run(|rec| {
+                ops::rms_norm_backward(
+                    rec,
+                    &x,
+                    &d_y,
+                    d_x.argument(),
+                    d_weight.argument(),
+                    ops::Gradient::Skip,
+                    &options,
+                )
+            })?;
+
+            let (x, weight) = (x.host.traced(), weight.host.traced());
+            let y = reference::combine(
+                &reference::rms_norm(&x, 1, 0.25),
+                &weight,
+                &x.shape,
+                |x, weight| x * weight,
+            );
+            let want = gradients([(&y, &d_y.host)]);
+            d_x.assert_close("d_x", &want.of(&x), OfLargest(1e-5));
+            d_weight.assert_close("d_weight", &want.of(&weight), OfLargest(1e-5));
+            Ok(())
+        })
+    });
+}

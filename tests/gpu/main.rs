@@ -9,6 +9,7 @@ mod embedding;
 mod expression;
 mod faults;
 mod fused;
+mod graph;
 mod harness;
 mod host;
 mod indexed;

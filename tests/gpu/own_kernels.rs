@@ -11,7 +11,7 @@ use vkseq_tests::{Array, assert_close, assert_refused, device_options, on_device
 
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-fn add_scaled(rec: &mut Recorder, x: &Tensor, y: &Tensor, gain: f32) -> Result<()> {
+pub fn add_scaled(rec: &mut Recorder, x: &Tensor, y: &Tensor, gain: f32) -> Result<()> {
     // SAFETY: the tests pass tensors of one length that lie apart.
     unsafe { rec.dispatch(plain::Kernel { x, y, gain, shift: -3 }, Grid::items(y.len(), 4)) }
 }

@@ -3,13 +3,10 @@
 use anyhow::Result;
 use ndarray::{Array1, Array2, ArrayD, Axis, arr0};
 use vkseq::nn::{
-    Accumulate, Embedding, Initialiser, Linear, Optimiser, OptimiserOptions, Parameter, Rnn,
-    RnnSize, Rule,
+    Embedding, Initialiser, Linear, Optimiser, OptimiserOptions, Parameter, Rnn, RnnSize, Rule,
 };
-use vkseq::ops::{
-    self, Cell, CrossEntropy, Gradient, Precision, Recurrent, RecurrentGradients, Saved,
-};
-use vkseq::{DType, Tensor};
+use vkseq::ops::{self, Cell, Precision, Recurrent};
+use vkseq::{DType, Graph, Tensor};
 
 use super::batch::Batch;
 use crate::data::{Data, Expected, poisoned};
@@ -133,27 +130,13 @@ pub fn step(data: &mut Data, name: &Name) -> Result<Work> {
     let random_tokens =
         Vec::from_iter(data.ids(tokens.len(), vocabulary).into_iter().map(|id| id as i64));
     let (ids, targets) = (tokens.select(0, 0)?, tokens.select(0, 1)?);
-    let [x, d_x] = [(); 2].map(|()| poisoned(&device, DType::F32, &[steps, rows, hidden]));
-    let (x, d_x, y, d_y) = (
-        x?,
-        d_x?,
-        data.output(&[steps, rows, hidden])?,
-        poisoned(&device, DType::F32, &[steps, rows, hidden])?,
-    );
-    let logits = data.output(&[steps, rows, vocabulary])?;
-    let work = Work::new(&device, expected, move |rec| {
-        let mut saved = Saved::default();
-        embedding.forward(rec, &ids, &x)?;
-        rnn.call().input(&x).output(&y).saved(&mut saved).record(rec)?;
-        decoder.forward(rec, &y, &logits)?;
-        let options = CrossEntropy::default().d_loss(optimiser.d_loss());
-        ops::cross_entropy(rec, &logits, &targets, &loss, Gradient::Set(&logits), &options)?;
-        decoder.backward(rec, &y, &logits, Gradient::Set(&d_y), Accumulate::Set)?;
-        let gradients = RecurrentGradients::default().x(Gradient::Set(&d_x));
-        rnn.backward(rec, &x, &saved, Some(&d_y), None, &gradients, Accumulate::Set)?;
-        embedding.backward(rec, &ids, &d_x, Accumulate::Set)?;
-        optimiser.step(rec)
-    });
+    let step = Graph::build(&device, |g| {
+        let logits = decoder.apply(rnn.apply(embedding.apply(g.input(&ids))));
+        let mean_loss = logits.cross_entropy(&targets);
+        optimiser.minimise(mean_loss);
+        g.output(mean_loss, &loss);
+    })?;
+    let work = Work::new(&device, expected, move |rec| step.record(rec));
     let first_run = move |program: &vkseq::Program| {
         program.submit()?.wait()?;
         tokens.write(&random_tokens)

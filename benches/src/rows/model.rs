@@ -1,4 +1,4 @@
-//! A frame of an ONNX model by the wall clock, from a case that `onnx_runtime.py` wrote.
+//! An ONNX model by the wall clock, from a case: a frame, or the forward pass with its gradients.
 
 use std::path::Path;
 use std::time::Instant;
@@ -7,23 +7,28 @@ use anyhow::{Context, Result};
 use ndarray::Array1;
 use serde_json::Value;
 use vkseq::nn::Weights;
+use vkseq::ops::Precision;
 use vkseq::{DType, Device, Program, Recorder, Tensor, ops};
-use vkseq_onnx::{Array, ElementType, Model, Options, PreparedPort};
+use vkseq_onnx::{Array, ElementType, Model, Options, Prepared, PreparedPort};
 
 use crate::data::Expected;
 use crate::measure::Work;
 
 /// Two programs that round in their own ways through many layers.
 const TOLERANCE: f64 = 1e-4;
+const F16_TOLERANCE: f64 = 1e-2;
+/// Rounding moves a few values across the kink of a ReLU or a maximum, so gradients are checked all together.
+const GRADIENT_TOLERANCE: f64 = 3e-3;
+const F16_GRADIENT_TOLERANCE: f64 = 1e-1;
 const LARGE: usize = 1 << 14;
 
 type Named = (String, Tensor);
 
-/// Inputs are mapped, and so are outputs that are read back.
-pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
-    let case = Weights::open(case)?;
+pub fn work(device: &Device, path: &Path, in_f16: bool, is_alone: bool) -> Result<Work> {
+    let case = Weights::open(path)?;
     let attributes: Value = serde_json::from_str(case.metadata("attrs").context("is no case")?)?;
-    let model = Model::open(attributes["model"].as_str().context("names no model")?)?;
+    let model =
+        Model::open(path.with_file_name(attributes["model"].as_str().context("names no model")?))?;
     let feeds = Vec::from_iter(
         attributes["state"]
             .as_object()
@@ -34,6 +39,15 @@ pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
     let mut options = feeds
         .iter()
         .fold(Options::default(), |options, (input, output)| options.state(input, output));
+    let wanted = attributes["gradients"].as_array().into_iter().flatten();
+    let wanted = Vec::from_iter(wanted.filter_map(Value::as_str));
+    let outputs = model.outputs().iter().map(|port| port.name.as_str());
+    let seeded = Vec::from_iter(outputs.filter(|name| case.contains(&format!("in.d_{name}"))));
+    options = options.gradients(&seeded, &wanted).precision(if in_f16 {
+        Precision::F16
+    } else {
+        Precision::OfInputs
+    });
     for port in model.inputs() {
         let (_, shape, bytes) = case.raw(&format!("in.{}", port.name)).context("lacks an input")?;
         options = match port.element_type {
@@ -54,7 +68,63 @@ pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
             prepared.costs()
         );
     }
+    if wanted.is_empty() {
+        frame(device, &case, prepared, &feeds, if in_f16 { F16_TOLERANCE } else { TOLERANCE })
+    } else {
+        training_step(device, &case, prepared, wanted.len(), in_f16)
+    }
+}
 
+/// With all its tensors on the device. The last so many outputs are gradients.
+fn training_step(
+    device: &Device,
+    case: &Weights,
+    prepared: Prepared,
+    count: usize,
+    in_f16: bool,
+) -> Result<Work> {
+    /// Each gradient starts as far into their common tensor as a tensor of its own would.
+    const ALIGNMENT: usize = 64;
+    let inputs = prepared
+        .inputs()
+        .iter()
+        .map(|port| Ok((port.name.clone(), case.tensor(device, &format!("in.{}", port.name))?)));
+    let inputs = inputs.collect::<vkseq::Result<Vec<Named>>>()?;
+    let (results, gradients) = prepared.outputs().split_at(prepared.outputs().len() - count);
+    let mut values = Vec::new();
+    let mut ranges = Vec::new();
+    for port in gradients {
+        let start = values.len();
+        values.extend(case.floats(&format!("out.{}", port.name))?.into_iter().map(f64::from));
+        ranges.push(start..values.len());
+        values.resize(values.len().next_multiple_of(ALIGNMENT), 0.0);
+    }
+    let all = Tensor::zeros(device, DType::F32, &[values.len()])?;
+    let results = results.iter().map(|port| (port, Tensor::empty(device, DType::F32, &port.shape)));
+    let gradients = gradients.iter().zip(ranges).map(|(port, range)| (port, all.slice(0, range)));
+    let outputs = results
+        .chain(gradients)
+        .map(|(port, tensor)| Ok((port.name.clone(), tensor?.reshape(&port.shape)?)));
+    let outputs = outputs.collect::<vkseq::Result<Vec<Named>>>()?;
+
+    let tolerance = if in_f16 { F16_GRADIENT_TOLERANCE } else { GRADIENT_TOLERANCE };
+    let expected =
+        Expected::new("the gradients", &all, Array1::from(values).view(), tolerance).by_norm();
+    let state = prepared.zero_state()?;
+    let work = Work::new(device, [expected], move |rec| {
+        prepared.record(rec, &borrowed(&inputs), &borrowed(&outputs), &state)
+    });
+    Ok(Work { round_trip: Some(Box::new(|program| program.submit()?.wait())), ..work })
+}
+
+/// Inputs are mapped, and so are outputs that are read back.
+fn frame(
+    device: &Device,
+    case: &Weights,
+    prepared: Prepared,
+    feeds: &[(&String, &str)],
+    tolerance: f64,
+) -> Result<Work> {
     let (state, reads_back) =
         (prepared.zero_state()?, case.metadata("reads_back") != Some("false"));
     let tensors = |ports: &[PreparedPort], make: fn(&Device, DType, &[usize]) -> _| {
@@ -68,7 +138,7 @@ pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
         tensors(prepared.outputs(), if reads_back { Tensor::mapped } else { Tensor::empty })?,
     );
     let mut results = Vec::from_iter(outputs.iter().map(|(name, tensor)| (name.as_str(), tensor)));
-    for (input, output) in feeds {
+    for &(input, output) in feeds {
         let tensor = state.get(input).context("has no such state")?;
         case.read_into(&format!("in.{input}"), tensor)?;
         results.push((output, tensor));
@@ -78,7 +148,7 @@ pub fn frame(device: &Device, case: &Path, is_alone: bool) -> Result<Work> {
             name,
             tensor,
             Array1::from_iter(case.floats(&format!("out.{name}"))?).mapv(f64::from).view(),
-            TOLERANCE,
+            tolerance,
         ))
     });
     let expected = expected.collect::<Result<Vec<_>>>()?;

@@ -44,7 +44,8 @@ fn main(id: LaneGroupInvocation) {
     // With no target at all the mean is NaN, as in PyTorch.
     if !counts && leads_row() { losses[params.losses_at + row] = bitcast<f32>(select(0u, NAN, counted[0] == 0.0)); }
 
-    let scale = d_loss[params.d_loss_at] / counted[0];
+    var scale = 0.0;
+    if given(params.d_loss_at) { scale = d_loss[params.d_loss_at] / counted[0]; }
     let on_label = select(1.0, 1.0 - params.smoothing, SMOOTHS);
     let on_each = select(0.0, params.smoothing / f32(params.width), SMOOTHS);
     for (var i = 0u; i < QUADS; i++) {

@@ -9,7 +9,7 @@ use vkseq_tests::{Array, assert_close, assert_refused, on_device};
 use super::{assert_fails, open, prepare, run_frame};
 
 /// An `If` between the values that two functions add to its branches.
-fn choose(graph: &mut Graph, test: &str, values: [&dyn Fn(&mut Graph) -> String; 2]) -> String {
+pub fn choose(graph: &mut Graph, test: &str, values: [&dyn Fn(&mut Graph) -> String; 2]) -> String {
     let branches = ["then_branch", "else_branch"].into_iter().zip(values).map(|(name, value)| {
         let mut inner = graph.inner();
         let value = value(&mut inner);

@@ -12,6 +12,7 @@ mod operators;
 mod patterns;
 mod random_graphs;
 mod streaming;
+mod training;
 mod values;
 
 use vkseq::{Result, Tensor};

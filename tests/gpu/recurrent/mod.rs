@@ -1,6 +1,6 @@
 //! LSTM, GRU and the plain RNN, through the public API and whatever tiles the planner picks.
 
-mod dropout_masks;
+pub mod dropout_masks;
 mod edges;
 mod hand_over;
 mod large_steps;

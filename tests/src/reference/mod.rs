@@ -29,5 +29,7 @@ pub use products::{linear, matmul};
 pub use real::Real;
 pub use recurrent::Stack;
 pub use spectral::{dft, istft, real_inverse, stft};
-pub use tape::{Gradients, Traced, assert_matches_finite_differences, gradients};
+pub use tape::{
+    Gradients, Traced, assert_matches_finite_differences, finite_differences, gradients,
+};
 pub use windows::{conv, pool};

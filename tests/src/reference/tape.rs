@@ -75,27 +75,40 @@ pub fn gradients<'a>(results: impl IntoIterator<Item = (&'a Traced, &'a Array)>)
     Gradients(sums)
 }
 
+/// The gradient of a function in each of its inputs, by central differences.
+pub fn finite_differences(inputs: &[Array], function: impl Fn(&[Array]) -> f64) -> Vec<Array> {
+    const STEP: f64 = 1e-6;
+    let slope = |input: usize, at: usize| {
+        let [above, below] = [STEP, -STEP].map(|by| {
+            let mut moved = inputs.to_vec();
+            moved[input].values[at] += by;
+            function(&moved)
+        });
+        (above - below) / (2.0 * STEP)
+    };
+    let gradient = |(input, x): (usize, &Array)| {
+        Array::new(&x.shape, (0..x.values.len()).map(|at| slope(input, at)))
+    };
+    inputs.iter().enumerate().map(gradient).collect()
+}
+
 /// Panics unless the tape's gradient of a weighted sum of `function`'s results agrees with central
 /// differences, in every element of every input.
 pub fn assert_matches_finite_differences(
     inputs: &[Array],
     function: impl Fn(&[Traced]) -> Vec<Real>,
 ) {
-    const STEP: f64 = 1e-6;
     let weighted = |inputs: &[Traced]| -> Real {
         function(inputs).into_iter().zip(1..).map(|(y, at)| y * f64::from(at).sin()).sum()
     };
     let traced: Vec<_> = inputs.iter().map(Array::traced).collect();
     let total = Traced::from_fn(&[], |_| weighted(&traced));
     let all = gradients([(&total, &Array::full(&[], 1.0))]);
-    for (input, traced) in traced.iter().enumerate() {
-        for (at, got) in all.of(traced).values.into_iter().enumerate() {
-            let moved = |by: f64| {
-                let mut inputs: Vec<_> = inputs.iter().map(Array::constant).collect();
-                inputs[input].values[at].value += by;
-                weighted(&inputs).value
-            };
-            let want = (moved(STEP) - moved(-STEP)) / (2.0 * STEP);
+    let slopes = finite_differences(inputs, |inputs| {
+        weighted(&Vec::from_iter(inputs.iter().map(Array::constant))).value
+    });
+    for (input, (traced, slopes)) in traced.iter().zip(slopes).enumerate() {
+        for (at, (got, want)) in all.of(traced).values.into_iter().zip(slopes.values).enumerate() {
             let allowed = 1e-6 * want.abs().max(1.0);
             assert!((got - want).abs() < allowed, "input {input}[{at}]: {got}; expected {want}");
         }

@@ -6,6 +6,6 @@ mod sampling;
 mod vocabulary;
 
 pub use checkpoint::Checkpoint;
-pub use model::{Activations, CellName, Model};
+pub use model::{CellName, Model};
 pub use sampling::Sampling;
 pub use vocabulary::{Tokens, Vocabulary};

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use vkseq::graph::Value;
 use vkseq::nn::{Embedding, Initialiser, Linear, Parameter, Rnn, RnnSize, Weights};
 use vkseq::ops::{Cell, Recurrent, State};
-use vkseq::{DType, Device, Recorder, Tensor};
+use vkseq::{DType, Device, Tensor};
 
 use crate::session::Session;
 
@@ -32,13 +33,6 @@ pub struct Model {
     pub embedding: Embedding,
     pub rnn: Rnn,
     pub decoder: Linear,
-}
-
-/// What each layer gives for ids of `[steps, batch]`.
-pub struct Activations {
-    pub embedded: Tensor,
-    pub hidden: Tensor,
-    pub logits: Tensor,
 }
 
 impl Model {
@@ -77,10 +71,6 @@ impl Model {
         self.decoder.weight = self.embedding.weight.clone();
     }
 
-    pub fn is_tied(&self) -> bool {
-        self.decoder.weight.is_tied_to(&self.embedding.weight)
-    }
-
     pub fn device(&self) -> &Device {
         self.embedding.weight.value().device()
     }
@@ -97,28 +87,10 @@ impl Model {
         self.parameters().into_iter().map(|(name, weight)| (name, weight.value().clone())).collect()
     }
 
-    pub fn activations(&self, steps: usize, batch: usize) -> Result<Activations> {
-        let tensor = |name, width| {
-            Tensor::empty(self.device(), DType::F32, &[steps, batch, width])
-                .map(|new| new.named(name))
-        };
-        Ok(Activations {
-            embedded: tensor("embedded", self.rnn.size().input)?,
-            hidden: tensor("hidden", self.rnn.output_width())?,
-            logits: tensor("logits", self.decoder.weight.value().shape()[0])?,
-        })
-    }
-
-    /// Moves `state` on through `ids`, with no dropout, and scores each next token.
-    pub fn predict(
-        &self,
-        rec: &mut Recorder,
-        ids: &Tensor,
-        state: &State,
-        Activations { embedded, hidden, logits }: &Activations,
-    ) -> vkseq::Result<()> {
-        self.embedding.forward(rec, ids, embedded)?;
-        self.rnn.call().input(embedded).output(hidden).state(state).record(rec)?;
-        self.decoder.forward(rec, hidden, logits)
+    /// Moves `state` on through `ids` of `[steps, batch]`. Gives the top layer's outputs, and the scores of each next token.
+    pub fn predict<'g>(&self, ids: Value<'g>, state: &State, dropout: f32) -> [Value<'g>; 2] {
+        let embedded = self.embedding.apply(ids).dropout(dropout);
+        let hidden = self.rnn.clone().dropout(dropout).over(embedded).state(state).apply().output;
+        [hidden, self.decoder.apply(hidden.dropout(dropout))]
     }
 }

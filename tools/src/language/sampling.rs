@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use vkseq::ops::{self, Activation, Random, State};
-use vkseq::{DType, Tensor};
+use vkseq::ops::{self, Random, State};
+use vkseq::{DType, Graph, Tensor};
 
 use super::{Model, Vocabulary};
 use crate::numbers;
@@ -51,15 +51,20 @@ impl Sampling {
         let drawn = Tensor::empty(device, DType::U32, &[CHUNK, 1])?;
         let slot = Tensor::zeros(device, DType::U32, &[1])?;
         let count = Tensor::zeros(device, DType::U32, &[1])?;
-        let activations = model.activations(1, 1)?;
+        let logits =
+            Tensor::empty(device, DType::F32, &[1, 1, vocabulary.list.len()])?.named("logits");
         // NaN or infinity in any step's logits stays in their sum.
-        let tally = Tensor::empty(device, DType::F32, activations.logits.shape())?;
+        let tally = Tensor::empty(device, DType::F32, logits.shape())?;
+        let predict = Graph::build(device, |g| {
+            let [_, scores] = model.predict(g.input(&token), &state, 0.0);
+            g.output(scores, &logits);
+            g.output(scores + &tally, &tally);
+        })?;
         let random = Random::new(self.seed).counter(&count);
 
         let mut rec = device.record();
-        model.predict(&mut rec, &token, &state, &activations)?;
-        ops::sample(&mut rec, &activations.logits, &token, self.temperature.into(), &random)?;
-        ops::add(&mut rec, &tally, &activations.logits, &tally, Activation::None)?;
+        predict.record(&mut rec)?;
+        ops::sample(&mut rec, &logits, &token, self.temperature.into(), &random)?;
         ops::write_slice(&mut rec, &token, &slot, &drawn, 0)?;
         ops::advance(&mut rec, &slot, 1, Some(CHUNK as u32))?;
         ops::advance(&mut rec, &count, 1, None)?;
@@ -92,7 +97,6 @@ fn check_logits(logits: &[f32]) -> Result<()> {
 }
 
 fn feed(model: &Model, ids: &[u32], state: &State) -> Result<()> {
-    let activations = model.activations(ids.len(), 1)?;
     let ids = Tensor::from_slice(model.device(), ids, &[ids.len(), 1])?;
-    Ok(model.device().run(|rec| model.predict(rec, &ids, state, &activations))?)
+    Ok(Graph::build(model.device(), |g| _ = model.predict(g.input(&ids), state, 0.0))?.run()?)
 }

@@ -62,10 +62,14 @@ impl<'a> Batches<'a> {
         (self.rows().min(batches.end * self.steps) - batches.start * self.steps) * self.columns
     }
 
-    /// Records taking the next batch, and gives its inputs and targets, of `[steps, columns]`.
-    pub fn read(&self, rec: &mut Recorder) -> Result<[Tensor; 2]> {
+    /// Records taking the next batch.
+    pub fn read(&self, rec: &mut Recorder) -> Result<()> {
         ops::read_slice(rec, &self.store, &self.position, &self.current, 0)?;
-        ops::advance(rec, &self.position, 1, None)?;
+        ops::advance(rec, &self.position, 1, None)
+    }
+
+    /// The inputs and the targets of the batch that was read last, of `[steps, columns]`.
+    pub fn current(&self) -> Result<[Tensor; 2]> {
         let both = self.current.select(0, 0)?;
         Ok([both.select(0, 0)?, both.select(0, 1)?])
     }

@@ -1,10 +1,12 @@
 //! The texts of a run, as ids.
 
 use std::fs;
+use std::io::{self, Cursor};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use zip::ZipArchive;
 
 use super::settings::Settings;
 use crate::language::Vocabulary;
@@ -45,7 +47,7 @@ impl Files {
     /// A new vocabulary has the tokens of all three texts, so that every one is scored.
     pub fn read(&self, settings: &Settings, vocabulary: Option<&Vocabulary>) -> Result<Corpus> {
         let read = |path: &Option<PathBuf>| path.as_ref().map(Text::read).transpose();
-        let text = read(&self.text)?.unwrap_or_else(Text::built_in);
+        let text = read(&self.text)?.map_or_else(Text::built_in, Ok)?;
         let (valid, test) = (read(&self.valid)?, read(&self.test)?);
         let vocabulary = vocabulary.cloned().unwrap_or_else(|| {
             let all = [&text].into_iter().chain(&valid).chain(&test);
@@ -87,8 +89,10 @@ impl Corpus {
 }
 
 impl Text {
-    fn built_in() -> Self {
-        Self::new("the built-in text".into(), vkseq_shaders::SOURCE)
+    /// The shaders as they were at commit 3934470. It never changes, since checkpoints resume only on their own text.
+    fn built_in() -> Result<Self> {
+        let mut archive = ZipArchive::new(Cursor::new(include_bytes!("built_in.zip")))?;
+        Ok(Self::new("the built-in text".into(), &io::read_to_string(archive.by_index(0)?)?))
     }
 
     fn read(path: &PathBuf) -> Result<Self> {

@@ -1,8 +1,8 @@
 //! The loss of a model on a whole text.
 
 use anyhow::Result;
-use vkseq::ops::{self, CrossEntropy, Gradient, State};
-use vkseq::{DType, Program, Tensor, Ticket};
+use vkseq::ops::{self, State};
+use vkseq::{DType, Graph, Program, Tensor, Ticket};
 
 use super::batches::Batches;
 use super::interruption::Interruption;
@@ -30,25 +30,21 @@ impl<'a> Scorer<'a> {
         let step_bytes = size_of::<f32>() * columns * model.embedding.weight.value().shape()[0];
         let steps = (device.capabilities().binding_bytes / 2 / step_bytes).clamp(1, STEPS);
         let batches = Batches::new(device, tokens, steps, columns)?;
-        let (state, activations) =
-            (model.rnn.zero_state(columns)?, model.activations(steps, columns)?);
+        let state = model.rnn.zero_state(columns)?;
         let loss = Tensor::empty(device, DType::F32, &[1])?;
         let losses = Tensor::empty(device, DType::F32, &[batches.len()])?;
         let slot = Tensor::zeros(device, DType::U32, &[1])?;
 
+        let [ids, targets] = batches.current()?;
+        let score = Graph::build(device, |g| {
+            let [_, logits] = model.predict(g.input(&ids), &state, 0.0);
+            g.output(logits.cross_entropy(&targets), &loss);
+        })?;
+
         let mut rec = device.record();
         rec.label("score", |rec| {
-            let [ids, targets] = batches.read(rec)?;
-            model.predict(rec, &ids, &state, &activations)?;
-            let options = CrossEntropy::default();
-            ops::cross_entropy(
-                rec,
-                &activations.logits,
-                &targets,
-                &loss,
-                Gradient::Skip,
-                &options,
-            )?;
+            batches.read(rec)?;
+            score.record(rec)?;
             ops::write_slice(rec, &loss, &slot, &losses, 0)?;
             ops::advance(rec, &slot, 1, Some(batches.len() as u32))
         })?;

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use vkseq::nn::{Accumulate, Optimiser};
-use vkseq::ops::{self, CrossEntropy, Gradient, Random, RecurrentGradients, Saved, Scalar, State};
-use vkseq::{DType, Program, Recorder, Tensor, Ticket};
+use vkseq::graph::GraphOptions;
+use vkseq::nn::Optimiser;
+use vkseq::ops::{self, Scalar, State};
+use vkseq::{DType, Graph, Program, Recorder, Tensor, Ticket};
 
 use super::batches::Batches;
 use super::settings::Settings;
-use crate::language::{Activations, Model};
+use crate::language::Model;
 
 /// The most losses that the device remembers.
 const LONGEST_HISTORY: usize = 1 << 20;
@@ -21,13 +22,12 @@ pub struct Step<'a> {
     pub state: State,
     /// A ring, with the loss of step `i` at `i % history.len()`.
     pub history: Tensor,
-    pub activations: Activations,
+    /// The top layer's outputs in the latest step, which the window shows.
+    pub hidden: Tensor,
+    graph: Graph,
+    loss: Tensor,
     /// The next step's place in `history`.
     slot: Tensor,
-    /// The steps so far, which choose what is dropped.
-    count: Tensor,
-    dropout: f32,
-    seed: u64,
     program: Option<Program>,
 }
 
@@ -54,17 +54,31 @@ impl<'a> Step<'a> {
         let length = settings.last_step(batches.len()).max(losses.len()).clamp(1, LONGEST_HISTORY);
         let mut history = vec![0.0; length];
         losses.chunks(length).for_each(|lap| history[..lap.len()].copy_from_slice(lap));
-        let counter = |value: usize| Tensor::from_slice(device, &[value as u32], &[1]);
+
+        let [ids, targets] = batches.current()?;
+        let state = model.rnn.zero_state(batch)?;
+        let hidden = Tensor::empty(device, DType::F32, &[steps, batch, model.rnn.output_width()])?
+            .named("hidden");
+        let loss = Tensor::empty(device, DType::F32, &[1])?;
+        let graph = Graph::build_with(device, &GraphOptions::default().seed(settings.seed), |g| {
+            let [outputs, logits] = model.predict(g.input(&ids), &state, settings.dropout);
+            let mean_loss = logits.cross_entropy(&targets);
+            optimiser.minimise(mean_loss);
+            g.output(mean_loss, &loss);
+            g.output(outputs, &hidden);
+        })?;
+        // The steps so far choose what is dropped.
+        graph.state().iter().try_for_each(|(_, counter)| counter.write(&[losses.len() as u32]))?;
+
         let mut step = Self {
             batches,
             optimiser,
-            state: model.rnn.zero_state(batch)?,
+            state,
             history: Tensor::from_slice(device, &history, &[length])?.named("loss history"),
-            activations: model.activations(steps, batch)?,
-            slot: counter(losses.len() % length)?,
-            count: counter(losses.len())?,
-            dropout: settings.dropout,
-            seed: settings.seed,
+            hidden,
+            graph,
+            loss,
+            slot: Tensor::from_slice(device, &[(losses.len() % length) as u32], &[1])?,
             program: None,
         };
         step.program(model)?;
@@ -99,42 +113,15 @@ impl<'a> Step<'a> {
             return Ok(program);
         }
         let mut rec = model.device().record();
-        rec.label("training step", |rec| self.record(rec, model))?;
+        rec.label("training step", |rec| self.record(rec))?;
         Ok(self.program.insert(rec.finish()?).clone())
     }
 
-    fn record(&self, rec: &mut Recorder, model: &Model) -> vkseq::Result<()> {
-        let Model { embedding, rnn, decoder } = model;
-        let Activations { embedded, hidden, logits } = &self.activations;
-        let like = |other: &Tensor| Tensor::empty(model.device(), DType::F32, other.shape());
-        let (d_embedded, d_hidden, loss) = (like(embedded)?, like(hidden)?, like(&self.slot)?);
-        let output = if self.dropout > 0.0 { like(hidden)? } else { hidden.clone() };
-        let [on_input, between_layers, on_output] =
-            [0, 1, 2].map(|stream| Random::new(self.seed).stream(stream).counter(&self.count));
-        let mut saved = Saved::default();
-
-        let [ids, targets] = self.batches.read(rec)?;
-        embedding.forward(rec, &ids, embedded)?;
-        ops::dropout(rec, embedded, embedded, self.dropout, &on_input)?;
-        let call = rnn.call().input(embedded).output(hidden).state(&self.state);
-        call.dropout(self.dropout, between_layers).saved(&mut saved).record(rec)?;
-        ops::dropout(rec, hidden, &output, self.dropout, &on_output)?;
-        decoder.forward(rec, &output, logits)?;
-
-        let (d_logits, scaled) = (logits, CrossEntropy::default().d_loss(self.optimiser.d_loss()));
-        ops::cross_entropy(rec, logits, &targets, &loss, Gradient::Set(d_logits), &scaled)?;
-        decoder.backward(rec, &output, d_logits, Gradient::Set(&d_hidden), Accumulate::Set)?;
-        ops::dropout(rec, &d_hidden, &d_hidden, self.dropout, &on_output)?;
-        let gradients = RecurrentGradients::default().x(Gradient::Set(&d_embedded));
-        rnn.backward(rec, embedded, &saved, Some(&d_hidden), None, &gradients, Accumulate::Set)?;
-        ops::dropout(rec, &d_embedded, &d_embedded, self.dropout, &on_input)?;
-        let accumulate = if model.is_tied() { Accumulate::Add } else { Accumulate::Set };
-        embedding.backward(rec, &ids, &d_embedded, accumulate)?;
-        self.optimiser.step(rec)?;
-
-        ops::write_slice(rec, &loss, &self.slot, &self.history, 0)?;
-        ops::advance(rec, &self.slot, 1, Some(self.history.len() as u32))?;
-        ops::advance(rec, &self.count, 1, None)
+    fn record(&self, rec: &mut Recorder) -> vkseq::Result<()> {
+        self.batches.read(rec)?;
+        self.graph.record(rec)?;
+        ops::write_slice(rec, &self.loss, &self.slot, &self.history, 0)?;
+        ops::advance(rec, &self.slot, 1, Some(self.history.len() as u32))
     }
 }
 

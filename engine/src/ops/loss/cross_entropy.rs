@@ -67,7 +67,8 @@ pub fn cross_entropy(
         let x = &op.dense(logits, dtype)?;
         op.input("targets", targets)?.integers()?.shaped(&leading)?;
         let targets = &op.dense(targets, targets.dtype())?;
-        let d_loss = &op.read_scalar("d_loss", options.d_loss)?;
+        let d_loss =
+            d_logits.tensor().map(|_| op.read_scalar("d_loss", options.d_loss)).transpose()?;
         op.output("loss", loss)?.floats()?.single()?;
         let loss = &op.target(loss, DType::F32)?;
         let d_x = match op.gradient("d_logits", d_logits, logits.shape())? {
@@ -97,7 +98,7 @@ pub fn cross_entropy(
                 smoothing,
                 smooths: smoothing > 0.0,
                 counted,
-                d_loss,
+                d_loss: d_loss.as_ref(),
                 losses,
                 halves,
                 d_x: d_x.as_ref(),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use vkseq::nn::Optimiser;
-use vkseq::ops::{self, Precision};
+use vkseq::ops;
 use vkseq::{DType, Tensor};
 
 use super::Job;
@@ -52,8 +52,8 @@ impl<'a> Trainer<'a> {
         if settings.tied {
             model.tie();
         }
-        let options = settings.optimiser().loss_scaling(session.precision == Precision::F16);
-        let optimiser = Optimiser::new(&session.device, &model.parameters(), &options)?;
+        let optimiser =
+            Optimiser::new(&session.device, &model.parameters(), &settings.optimiser())?;
         let (losses, valid_losses) =
             resumed.as_ref().map(resume::losses).transpose()?.unwrap_or_default();
         let step = Step::new(&model, optimiser, &corpus.train, settings, &losses)?;
@@ -153,8 +153,8 @@ impl<'a> Trainer<'a> {
         if self.history.best().is_none_or(|(_, best)| loss < best) {
             copy(&self.model.weights(), &self.best)?;
         } else {
-            let rate = self.step.optimiser.rate();
-            rate.write(&[rate.to_vec::<f32>()?[0] / self.job.settings.anneal])?;
+            let rate = self.step.optimiser.rate().to_vec::<f32>()?[0];
+            self.step.optimiser.set_rate(rate / self.job.settings.anneal)?;
         }
         self.history.valid_losses.push(loss);
         self.model.device().run(|rec| self.step.state.reset_rows(rec, ..))?;
@@ -173,7 +173,7 @@ impl<'a> Trainer<'a> {
             last_step: self.last_step(),
             history: &self.history,
             losses: &self.step.history,
-            hidden: &self.step.activations.hidden,
+            hidden: &self.step.hidden,
         }
     }
 }
