@@ -88,8 +88,8 @@ pub struct Carried {
 struct Lowering<'a> {
     plan: Plan,
     halves: &'a Halves,
-    /// The first of each node's.
-    buffers: FxHashMap<NodeId, usize>,
+    /// That of each result of a node.
+    buffers: FxHashMap<(NodeId, usize), usize>,
     /// Results of work on weights alone, if that is left to another plan.
     steady: Option<Vec<Value>>,
 }
@@ -158,7 +158,7 @@ impl Lowering<'_> {
             let dtype = node.element_type.dtype();
             let new = || self.plan.buffer(Role::Input(input), dtype, &node.shapes[0]).buffer;
             self.buffers
-                .insert(Rc::as_ptr(node), *buffer_of_input.entry(input).or_insert_with(new));
+                .insert((Rc::as_ptr(node), 0), *buffer_of_input.entry(input).or_insert_with(new));
         }
         let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| {
             let is_port = self.steady.is_some();
@@ -189,7 +189,9 @@ impl Lowering<'_> {
         let results = Vec::from_iter(node.shapes.iter().enumerate().map(|(result, shape)| {
             self.plan.buffer(Role::Scratch, self.halves.dtype(node, result), shape)
         }));
-        self.buffers.insert(Rc::as_ptr(node), results[0].buffer);
+        self.buffers.extend(
+            (0..).zip(&results).map(|(result, view)| ((Rc::as_ptr(node), result), view.buffer)),
+        );
         let (whole, inputs) = (results[0].clone(), &node.inputs);
         match &node.primitive {
             Primitive::Map(_) | Primitive::Formula(_) => {
@@ -270,15 +272,12 @@ impl Lowering<'_> {
                 )
             };
         }
-        let first = *self.buffers.entry(value.id()).or_insert_with(|| {
-            let (first, steady) = (self.plan.buffers.len(), self.steady.get_or_insert_default());
-            for (result, shape) in value.node.shapes.iter().enumerate() {
-                self.plan.buffer(Role::Steady, self.halves.dtype(&value.node, result), shape);
-                steady.push(Value::whole(&value.node, result));
-            }
-            first
+        let buffer = *self.buffers.entry((value.id(), value.result)).or_insert_with(|| {
+            self.steady.get_or_insert_default().push(Value::whole(&value.node, value.result));
+            let dtype = self.halves.dtype(&value.node, value.result);
+            self.plan.buffer(Role::Steady, dtype, value.whole_shape()).buffer
         });
-        View { buffer: first + value.result, layout: value.layout.clone() }
+        View { buffer, layout: value.layout.clone() }
     }
 }
 
