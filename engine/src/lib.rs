@@ -50,6 +50,8 @@ pub use record::{
 pub use tensor::{BufferRegion, Tensor};
 pub use tuning::Tuning;
 pub use vkseq_shaders::FastPath;
+#[doc(hidden)]
+pub use vulkan::Instance;
 pub use vulkan::{
     Adoption, Capabilities, DeviceFeatures, DeviceKind, FeatureChain, Lock, PipelineReport,
     SubmitOptions, TimelinePoint, Usage,

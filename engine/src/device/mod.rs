@@ -53,7 +53,7 @@ impl Device {
     /// Every Vulkan device of this machine, with the fast paths that it offers.
     pub fn list() -> Result<Vec<Capabilities>> {
         let options = DeviceOptions::default();
-        Ok(Instance::new(&options)?
+        Ok(Instance::new(&options, &[])?
             .devices(&options)?
             .into_iter()
             .map(|(_, device)| device)
@@ -62,7 +62,7 @@ impl Device {
 
     /// Makes an instance and a device of vkseq's own.
     pub fn new(options: &DeviceOptions) -> Result<Self> {
-        let instance = Instance::new(options)?;
+        let instance = Instance::new(options, &[])?;
         let (physical, mut offered): (Vec<_>, Vec<_>) =
             instance.devices(options)?.into_iter().unzip();
         let index = options.choose(&offered)?;

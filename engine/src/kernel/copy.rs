@@ -1,11 +1,13 @@
 //! Records copies and fills between checked views, for all operations.
 
-use vkseq_shaders::copy::{convert, copy, transpose, walk};
+use vkseq_shaders::common::views;
+use vkseq_shaders::copy::{convert, copy, transpose};
 
-use crate::kernel::pieces::longest_axis;
+use crate::kernel::pieces::bindable;
+use crate::kernel::walk::Walk;
 use crate::layout::{Axes, Axis, in_memory_order};
 use crate::record::Grid;
-use crate::{DType, Element, Recorder, Result, Tensor, limits};
+use crate::{DType, Element, Recorder, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Write {
@@ -24,9 +26,9 @@ pub(crate) fn record_copy(
     if rec.can_bind(source) && rec.can_bind(target) {
         return Transfer { source: Source::View(source), target, write, moved: None }.record(rec);
     }
-    let axis = longest_axis(if rec.can_bind(target) { source } else { target });
-    let halves = halves(source, axis)?.into_iter().zip(halves(target, axis)?);
-    halves.into_iter().try_for_each(|(source, target)| record_copy(rec, &source, &target, write))
+    bindable(rec, &[target, source])?
+        .iter()
+        .try_for_each(|piece| record_copy(rec, &piece.of(source)?, &piece.of(target)?, write))
 }
 
 /// Sets each element of a checked view.
@@ -38,11 +40,6 @@ pub(crate) fn record_fill<T: Element>(rec: &mut Recorder, target: &Tensor, value
     let dtype = if words == [0, 0] { target.dtype() } else { T::DTYPE };
     Transfer { source: Source::Value(dtype, words), target, write: Write::Set, moved: None }
         .record(rec)
-}
-
-fn halves(tensor: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
-    let middle = tensor.shape()[axis] / 2;
-    Ok([tensor.slice(axis as isize, ..middle)?, tensor.slice(axis as isize, middle..)?])
 }
 
 #[derive(Clone, Copy)]
@@ -69,21 +66,8 @@ pub(crate) struct Transfer<'a> {
     pub moved: Option<Moved<'a>>,
 }
 
-fn walk(axes: &[Axis<2>]) -> walk::Arguments {
-    let [inner_shape, outer_shape] = in_two_vectors(axes, |axis| axis.extent);
-    let [inner_source_strides, outer_source_strides] = in_two_vectors(axes, |axis| axis.strides[0]);
-    let [inner_destination_strides, outer_destination_strides] =
-        in_two_vectors(axes, |axis| axis.strides[1]);
-    walk::Arguments {
-        rank: axes.len(),
-        count: count(axes),
-        inner_shape,
-        outer_shape,
-        inner_source_strides,
-        outer_source_strides,
-        inner_destination_strides,
-        outer_destination_strides,
-    }
+fn views(axes: &[Axis<2>]) -> views::Arguments {
+    Walk::along(axes).arguments([])
 }
 
 impl Transfer<'_> {
@@ -93,10 +77,9 @@ impl Transfer<'_> {
             return Ok(());
         }
         if matches!(self.source, Source::Value(..)) && !rec.can_bind(target) {
-            let halves = halves(target, longest_axis(target))?;
-            return halves
-                .iter()
-                .try_for_each(|target| Transfer { target, moved: None, ..*self }.record(rec));
+            return bindable(rec, &[target])?.iter().try_for_each(|piece| {
+                Transfer { target: &piece.of(target)?, moved: None, ..*self }.record(rec)
+            });
         }
         let (source, dtype, value) = match self.source {
             Source::View(view) => (Some(view), view.dtype(), [0; 2]),
@@ -120,11 +103,17 @@ impl Transfer<'_> {
             let tile = if large { 64 } else { 32 };
             let tiles =
                 axes[0].extent.div_ceil(tile) * axes[1].extent.div_ceil(tile) * count(&axes[2..]);
-            let kernel = transpose::Kernel { walk: walk(&axes), source, destination: target, tile };
+            let kernel = transpose::Kernel {
+                views: views(&axes),
+                source,
+                destination: target,
+                size: [axes[0].extent, axes[1].extent],
+                tile,
+            };
             return rec.launch(kernel, Grid::groups(tiles));
         }
         let kernel = copy::Kernel {
-            walk: walk(&axes),
+            views: views(&axes),
             source,
             destination: target,
             value,
@@ -150,7 +139,7 @@ impl Transfer<'_> {
             moved.filter(|moved| moved.is_source == is_source).map(|moved| moved.whole)
         };
         let kernel = convert::Kernel {
-            walk: walk(axes),
+            views: views(axes),
             source: whole(true).or(source),
             destination: whole(false).unwrap_or(target),
             value: moved.map_or(value, |moved| [moved.starts, moved.stride as usize]),
@@ -170,16 +159,6 @@ impl Transfer<'_> {
 
 fn count(axes: &[Axis<2>]) -> usize {
     axes.iter().map(|axis| axis.extent).product()
-}
-
-fn in_two_vectors<T: Copy + Default>(
-    axes: &[Axis<2>],
-    part: impl Fn(&Axis<2>) -> T,
-) -> [[T; 4]; 2] {
-    const { assert!(limits::RANK == 8) };
-    [0, 4].map(|first| {
-        std::array::from_fn(|index| axes.get(first + index).map(&part).unwrap_or_default())
-    })
 }
 
 /// The merged axes of both views, in the order of the target's memory.

@@ -11,6 +11,7 @@ pub(crate) mod derived;
 pub(crate) mod memo;
 pub(crate) mod operation;
 pub(crate) mod pieces;
+pub(crate) mod rows;
 pub(crate) mod values;
 pub(crate) mod walk;
 

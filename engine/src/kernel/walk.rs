@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use vkseq_shaders::common::views::{self, MOST_WORDS, PUSHED_WORDS};
 
-use crate::layout::{Axes, in_memory_order, runs};
+use crate::layout::{Axes, Axis, in_memory_order, runs};
 
 pub(crate) struct Walk {
     /// Innermost first. There is always one.
@@ -29,6 +29,13 @@ impl Walk {
             axes.push(WalkAxis { extent: 1, strides: smallvec::smallvec![0; views.len()] });
         }
         Self { axes }
+    }
+
+    /// Over these axes as they are, innermost first.
+    pub fn along<const VIEWS: usize>(axes: &[Axis<VIEWS>]) -> Self {
+        let axis =
+            |axis: &Axis<VIEWS>| WalkAxis { extent: axis.extent, strides: axis.strides[..].into() };
+        Self { axes: axes.iter().map(axis).collect() }
     }
 
     pub fn count(&self) -> usize {

@@ -26,9 +26,11 @@ pub use elementwise::activation::Activation;
 pub use elementwise::dropout::dropout;
 pub use elementwise::expression::{Expression, evaluate, evaluate_backward};
 pub use elementwise::fused::{activate, activate_backward, add, add_backward, mul, mul_backward};
+pub use index::argmax::{arg_extreme, argmax, argmin, sample};
 pub use index::embedding::{Bags, Embedding, embedding, embedding_backward, embedding_sgd};
 pub use index::{
-    IndexKind, Indexing, Pad, PadKind, gather, gather_backward, pad, scatter, scatter_add, top_k,
+    Extreme, IndexKind, Indexing, Pad, PadKind, gather, gather_backward, pad, scatter, scatter_add,
+    top_k,
 };
 pub use loss::cross_entropy::{CrossEntropy, cross_entropy};
 pub use loss::ctc::{Ctc, ctc, ctc_decode};
@@ -44,7 +46,6 @@ pub use optimise::counter::advance;
 pub use optimise::{
     AdamW, Clip, Sgd, adamw, clip_gradients, gradient_norm, sgd, update_loss_scale,
 };
-pub use reduce::argmax::{Extreme, arg_extreme, argmax, argmin, sample};
 pub use reduce::softmax::{Softmax, softmax, softmax_backward};
 pub use reduce::{Reduce, Reduction, reduce, reduce_backward};
 pub use rnn::{

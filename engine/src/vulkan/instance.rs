@@ -12,16 +12,20 @@ use crate::{DeviceOptions, Error, Result};
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 const RENDERDOC_LAYER: &CStr = c"VK_LAYER_RENDERDOC_Capture";
 
-pub(crate) struct Instance {
-    entry: ash::Entry,
-    raw: ash::Instance,
-    debug_utils: bool,
+/// An instance with the layers that the options ask for. The command's window uses it too.
+#[allow(missing_docs, reason = "it is hidden")]
+pub struct Instance {
+    pub entry: ash::Entry,
+    pub raw: ash::Instance,
+    pub debug_utils: bool,
     messenger: vk::DebugUtilsMessengerEXT,
     pub log: ValidationLog,
 }
 
 impl Instance {
-    pub fn new(&DeviceOptions { validate, renderdoc, .. }: &DeviceOptions) -> Result<Self> {
+    /// `extensions` are enabled beside those that the options need.
+    pub fn new(options: &DeviceOptions, extensions: &[&CStr]) -> Result<Self> {
+        let &DeviceOptions { validate, renderdoc, .. } = options;
         // SAFETY: loading the system's Vulkan loader runs nothing but its initialisers.
         let entry = unsafe { ash::Entry::load() }.map_err(|e| Error::NoDriver(e.to_string()))?;
         let offers = |layer: Option<&CStr>, name: &CStr| {
@@ -41,7 +45,8 @@ impl Instance {
             return Err(no_renderdoc_layer());
         }
         let debug_utils = validate || renderdoc || offers(None, ext::debug_utils::NAME);
-        let mut extensions = Vec::from_iter(debug_utils.then_some(ext::debug_utils::NAME.as_ptr()));
+        let mut extensions = Vec::from_iter(extensions.iter().map(|name| name.as_ptr()));
+        extensions.extend(debug_utils.then_some(ext::debug_utils::NAME.as_ptr()));
 
         let application =
             vk::ApplicationInfo::default().engine_name(c"vkseq").api_version(vk::API_VERSION_1_2);
@@ -100,7 +105,7 @@ impl Instance {
     }
 
     /// Every device in the loader's order, with all that it supports and `options` allow asking about.
-    pub fn devices(
+    pub(crate) fn devices(
         &self,
         options: &DeviceOptions,
     ) -> Result<Vec<(vk::PhysicalDevice, Capabilities)>> {
@@ -124,7 +129,7 @@ impl Instance {
 
     /// Makes a device with one compute queue and the features that `capabilities` calls for.
     /// The caller destroys it.
-    pub fn open(
+    pub(crate) fn open(
         &self,
         physical: vk::PhysicalDevice,
         capabilities: &Capabilities,

@@ -30,7 +30,7 @@ pub(crate) use descriptors::{DescriptorSets, SetCounts};
 pub use features::{DeviceFeatures, FeatureChain};
 pub use gpu::Usage;
 pub(crate) use gpu::{Gpu, c_string};
-pub(crate) use instance::Instance;
+pub use instance::Instance;
 pub use lock::Lock;
 pub(crate) use pipeline::{ModuleId, Pipeline, needs_full_subgroups};
 pub(crate) use renderdoc::RenderDoc;

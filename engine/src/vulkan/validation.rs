@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// The messages of the validation layers that have not been returned as an error yet.
 #[derive(Clone, Default)]
-pub(crate) struct ValidationLog(Arc<Mutex<Vec<String>>>);
+pub struct ValidationLog(Arc<Mutex<Vec<String>>>);
 
 impl ValidationLog {
     pub fn check(&self) -> Result<()> {

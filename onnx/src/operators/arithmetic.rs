@@ -3,9 +3,9 @@
 use vkseq::graph::import::{Checked, Function, Number, Operand, Value, ensure};
 use vkseq::ops::Activation;
 
+use super::Call;
 use crate::ElementType;
 use crate::read::element_type_numbered;
-use crate::specialise::Call;
 
 pub fn activate(call: &Call<'_>, activation: Activation) -> Checked<Value> {
     call.x()?.activate(activation)

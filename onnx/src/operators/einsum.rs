@@ -3,7 +3,7 @@
 use vkseq::graph::import::{Checked, Layout, Value, ensure};
 use vkseq::ops::Reduction;
 
-use crate::specialise::Call;
+use super::Call;
 
 /// A letter, or for an axis under the dots its distance from their end.
 type Index = Result<char, usize>;

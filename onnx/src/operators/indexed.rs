@@ -3,9 +3,9 @@
 use vkseq::graph::import::{Checked, Value, axis_among, bail};
 use vkseq::ops::{IndexKind, Indexing};
 
+use super::Call;
 use super::size;
 use crate::ElementType;
-use crate::specialise::Call;
 
 pub fn gather(call: &Call<'_>, kind: IndexKind) -> Checked<Value> {
     call.x()?.gather(&call.indices(1)?, Indexing::new(kind).from_end(true))

@@ -1,6 +1,7 @@
 //! Each of ONNX's operators as a few lines that build primitives. Differences between opsets end here.
 
 mod arithmetic;
+mod call;
 mod einsum;
 mod indexed;
 mod norms;
@@ -17,8 +18,8 @@ mod windows;
 use vkseq::graph::import::{Checked, Function, Value, axis_among, bail, ensure};
 use vkseq::ops::{Activation, Cell, IndexKind, PoolKind, Reduction};
 
-use crate::specialise::Call;
 use arithmetic::{activate, folded, of_two, swapped};
+pub use call::Call;
 
 pub type Operator = fn(&Call<'_>) -> Checked<Vec<Value>>;
 

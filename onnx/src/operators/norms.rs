@@ -3,10 +3,10 @@
 use vkseq::graph::import::{Checked, Primitive, Value, ensure};
 use vkseq::ops::{Activation, Reduction, Softmax};
 
+use super::Call;
 use super::shapes::as_matrix;
 use super::{reductions, size};
 use crate::ElementType::F32;
-use crate::specialise::Call;
 
 /// The result, the mean and the deviation.
 fn normalised(call: &Call<'_>, x: &Value, first_axis: usize, centres: bool) -> Checked<[Value; 3]> {

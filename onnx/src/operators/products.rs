@@ -2,8 +2,8 @@
 
 use vkseq::graph::import::{Checked, Value, bail};
 
+use super::Call;
 use crate::ElementType;
-use crate::specialise::Call;
 
 pub fn gemm(call: &Call<'_>) -> Checked<Value> {
     let turned = |x: &Value, name| {

@@ -3,10 +3,10 @@
 use vkseq::graph::import::{Checked, Function, Operand, Value, ensure};
 use vkseq::ops::Reduction;
 
+use super::Call;
 use super::windows;
 use crate::ElementType::{self, F32, I32, U8};
 use crate::read::element_type_numbered;
-use crate::specialise::Call;
 
 /// Of the size of an 8-bit integer less its zero point.
 const BITS: u32 = 8;

@@ -5,9 +5,9 @@ use std::ops::Range;
 use vkseq::graph::import::{Checked, Layer, Value, bail, ensure};
 use vkseq::ops::{Activation, Cell, CellWeights, Recurrent, Reset, Update};
 
+use super::Call;
 use super::quantised::centred;
 use crate::ElementType;
-use crate::specialise::Call;
 
 pub fn layer(call: &Call<'_>, cell: Cell) -> Checked<Vec<Value>> {
     with_weights(call, cell, [call.input(1)?, call.input(2)?])

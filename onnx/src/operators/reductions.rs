@@ -3,9 +3,9 @@
 use vkseq::graph::import::{Checked, Function, Primitive, Value, bail};
 use vkseq::ops::{Activation, Extreme, IndexKind, Indexing, Reduction, Scan};
 
+use super::Call;
 use super::{axes, size};
 use crate::ElementType;
-use crate::specialise::Call;
 
 /// `reduce` keeps the axes.
 pub fn over_axes(

@@ -2,8 +2,8 @@
 
 use vkseq::graph::import::{Checked, Number, Value, bail, ensure};
 
+use super::Call;
 use super::{axes_or_all, size, sizes};
-use crate::specialise::Call;
 
 /// One axis. `scaled` is its new length before that is rounded.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use vkseq::graph::import::{Checked, Value, checked_len, ensure};
 use vkseq::limits::RANK;
 use vkseq::ops::{PadKind, broadcast_shapes};
 
+use super::Call;
 use super::{axes, axes_or_all, size, sizes};
-use crate::specialise::Call;
 
 pub fn reshape(call: &Call<'_>) -> Checked<Value> {
     let (x, wanted, keeps_zeros) =

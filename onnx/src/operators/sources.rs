@@ -2,8 +2,8 @@
 
 use vkseq::graph::import::{Checked, Number, Value, bail, ensure};
 
+use super::Call;
 use super::{size, sizes};
-use crate::specialise::Call;
 use crate::{Array, ElementType};
 
 pub fn constant(call: &Call<'_>) -> Checked<Value> {

@@ -3,8 +3,8 @@
 use vkseq::graph::import::{Checked, Value, ensure};
 use vkseq::ops::Dft;
 
+use super::Call;
 use super::size;
-use crate::specialise::Call;
 
 fn given_size(call: &Call<'_>, input: usize) -> Checked<Option<usize>> {
     call.optional(input).map(|own| size(own.number()?.integer())).transpose()

@@ -3,8 +3,8 @@
 use vkseq::graph::import::{Checked, Primitive, Value, ensure};
 use vkseq::ops::{Conv, Pool, PoolKind, Reduction, Window};
 
+use super::Call;
 use super::{size, sizes};
-use crate::specialise::Call;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Padding {

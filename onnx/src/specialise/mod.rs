@@ -1,7 +1,6 @@
 //! The second stage: walks a model's nodes once with concrete shapes, and lets each operator build its primitives.
 
 mod branches;
-mod call;
 mod doubles;
 
 use std::collections::BTreeMap;
@@ -9,11 +8,11 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-pub use call::Call;
 pub use doubles::check_doubles;
 
 use vkseq::graph::import::{Problem, Value, in_order, label_new};
 
+use crate::operators::Call;
 use crate::read::{Attribute, File, Graph, Label, Node};
 use crate::{Error, Result, limits, operators};
 
@@ -241,7 +240,13 @@ impl Walk<'_> {
         self.nodes += 1;
         self.within("nodes", self.nodes, limits::NODES, label)?;
         self.within("levels of branches and functions", scope.depth, limits::NESTING, label)?;
-        let call = Call::new(node, inputs, scope);
+        let call = Call::new(
+            node,
+            inputs,
+            scope.attributes_of(node),
+            scope.opset,
+            scope.is_taken.as_ref(),
+        );
         if let Some(build) = operators::named(operator) {
             let outputs = build(&call)
                 .and_then(|outputs| call.finish().map(|()| outputs))

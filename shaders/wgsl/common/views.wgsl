@@ -52,5 +52,11 @@ fn offset_in(view: u32) -> u32 {
     return offset;
 }
 
+// Where an item lies in each of the first two views.
+fn locate_pair(item: u32) -> vec2u {
+    walk_to(item);
+    return vec2u(offset_in(0u), offset_in(1u));
+}
+
 // The kernel's own words, after those of so many views.
 fn own_word(views: u32, at: u32) -> u32 { return stride_of(views, at); }

@@ -3,7 +3,7 @@
 
 #import vkseq/fault name=fault slot=3
 #import common/integers name=start type=START_TYPE slot=2
-#import copy/walk
+#import common/views
 #import common/elements_in name=source slot=0
 #import common/elements_out name=destination slot=1
 
@@ -21,6 +21,8 @@ struct Params {
     // What is written where there is no source. For a slice whose start lives on the GPU, which
     // always has a source: how many starts are allowed, and the stride from one to the next.
     value: vec2u,
+    source_at: u32,
+    destination_at: u32,
     start_at: u32,
 }
 
@@ -37,7 +39,7 @@ fn gather_word(word: u32) {
     for (var part = 0u; part < GATHERED; part++) {
         let item = word * GATHERED + part - params.destination_at;
         if item < params.count {
-            value = insertBits(value, element_at(locate(item).x).x, part * bits, bits);
+            value = insertBits(value, element_at(locate_pair(item).x).x, part * bits, bits);
             mask = insertBits(mask, 0xffffffffu, part * bits, bits);
         }
     }
@@ -45,7 +47,7 @@ fn gather_word(word: u32) {
 }
 
 fn move_element(item: u32) {
-    var offsets = locate(item);
+    var offsets = locate_pair(item);
     var in_range = true;
     if given(params.start_at) {
         let index = load_start(0u);

@@ -1,7 +1,7 @@
 // Copies or fills a view in items of one, two or four words. The host picks the widest item that
 // both views are aligned to, whatever their element type, and counts shape and strides in items.
 
-#import copy/walk
+#import common/views
 
 const THREADS = 256u;
 
@@ -11,6 +11,8 @@ override ELEMENTS_PER_ITEM: u32;
 struct Params {
     // What is written where there is no source.
     value: vec2u,
+    source_at: u32,
+    destination_at: u32,
 }
 
 @group(0) @binding(0) var<storage, read> source: array<u32>;
@@ -31,7 +33,7 @@ fn load(at: u32) -> vec4u {
 fn main(id: Invocation) {
     let item = flat_thread(id);
     if item >= params.count { return; }
-    let at = vec2u(params.source_at, params.destination_at) / ELEMENTS_PER_ITEM + locate(item);
+    let at = vec2u(params.source_at, params.destination_at) / ELEMENTS_PER_ITEM + locate_pair(item);
     let words = load(at.x);
     if WORDS == 4u {
         destination_quads[at.y] = words;

@@ -1,7 +1,7 @@
 // Copies words where the destination is contiguous along axis 0 and the source along axis 1. A
 // workgroup turns a square tile in shared memory, so that reads and writes both run along memory.
 
-#import copy/walk
+#import common/views
 
 const THREADS = 256u;
 
@@ -12,6 +12,13 @@ override PASSES = TILE / LINES_AT_ONCE;
 override PITCH = TILE + 1u;
 override TILE_WORDS = TILE * PITCH;
 
+struct Params {
+    // Of axes 0 and 1.
+    size: vec2u,
+    source_at: u32,
+    destination_at: u32,
+}
+
 @group(0) @binding(0) var<storage, read> source: array<u32>;
 @group(0) @binding(1) var<storage, read_write> destination: array<u32>;
 
@@ -19,19 +26,19 @@ var<workgroup> tile: array<u32, TILE_WORDS>;
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let size = params.inner_shape.xy;
+    let size = params.size;
     let tiles = vec2u(div_ceil(size.x, TILE), div_ceil(size.y, TILE));
     let group = flat_group(id.group, id.groups);
     let plane = group / (tiles.x * tiles.y);
     if plane >= params.count / (size.x * size.y) { return; }
     let corner = vec2u(group % tiles.x, group / tiles.x % tiles.y) * TILE;
-    let origin = vec2u(params.source_at, params.destination_at) + locate(plane * size.x * size.y);
+    let origin = vec2u(params.source_at, params.destination_at) + locate_pair(plane * size.x * size.y);
     let along = id.thread % TILE;
 
     var words: array<u32, PASSES>;
     for (var i = 0u; i < PASSES; i++) {
         let at = corner + vec2u(i * LINES_AT_ONCE + id.thread / TILE, along);
-        if all(at < size) { words[i] = source[origin.x + at.x * strides(0u).x + at.y]; }
+        if all(at < size) { words[i] = source[origin.x + at.x * stride_of(0u, 0u) + at.y]; }
     }
     for (var i = 0u; i < PASSES; i++) {
         tile[(i * LINES_AT_ONCE + id.thread / TILE) * PITCH + along] = words[i];
@@ -40,6 +47,6 @@ fn main(id: Invocation) {
     for (var i = 0u; i < PASSES; i++) {
         let line = i * LINES_AT_ONCE + id.thread / TILE;
         let at = corner + vec2u(along, line);
-        if all(at < size) { destination[origin.y + at.x + at.y * strides(1u).y] = tile[along * PITCH + line]; }
+        if all(at < size) { destination[origin.y + at.x + at.y * stride_of(1u, 1u)] = tile[along * PITCH + line]; }
     }
 }

@@ -1,6 +1,5 @@
 //! Files of named arrays: safetensors, and NumPy's.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -11,7 +10,7 @@ use vkseq_onnx::{Array, ElementType};
 
 use super::numpy;
 
-pub type Arrays = BTreeMap<String, Array>;
+pub use numpy::Arrays;
 
 const TYPES: [(ElementType, Dtype); 13] = [
     (ElementType::Bool, Dtype::BOOL),

@@ -8,7 +8,7 @@ use vkseq_onnx::{Array, ElementType};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::files::Arrays;
+pub type Arrays = std::collections::BTreeMap<String, Array>;
 
 const TYPES: [(ElementType, &str); 12] = [
     (ElementType::Bool, "b1"),

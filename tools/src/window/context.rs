@@ -6,10 +6,10 @@ use anyhow::{Context as _, Result, ensure};
 use vkseq::ash::{self, khr, vk};
 use vkseq::{Adoption, Device, DeviceFeatures, DeviceOptions};
 
-use super::instance::Instance;
+use super::surface::Surface;
 
 pub struct Context<'i> {
-    pub instance: &'i Instance<'i>,
+    pub surface: &'i Surface<'i>,
     pub physical: vk::PhysicalDevice,
     pub device: ash::Device,
     pub swapchains: khr::swapchain::Device,
@@ -26,8 +26,20 @@ struct Candidate {
 }
 
 impl<'i> Context<'i> {
-    pub fn new(instance: &'i Instance<'i>, options: &DeviceOptions) -> Result<Self> {
-        let Candidate { physical, family, name } = choose(instance, options)?;
+    /// A format that takes colours as they are written, if there is one.
+    pub fn surface_format(&self) -> ash::prelude::VkResult<vk::SurfaceFormatKHR> {
+        let (surfaces, surface) = (&self.surface.functions, self.surface.raw);
+        // SAFETY: the device supports the surface.
+        let formats =
+            unsafe { surfaces.get_physical_device_surface_formats(self.physical, surface)? };
+        let plain = [vk::Format::B8G8R8A8_UNORM, vk::Format::R8G8B8A8_UNORM];
+        let best = formats.into_iter().min_by_key(|offered| !plain.contains(&offered.format));
+        best.ok_or(vk::Result::ERROR_FORMAT_NOT_SUPPORTED)
+    }
+
+    pub fn new(surface: &'i Surface<'i>, options: &DeviceOptions) -> Result<Self> {
+        let instance = &surface.instance;
+        let Candidate { physical, family, name } = choose(surface, options)?;
         // SAFETY: the device is this instance's, which is of Vulkan 1.2.
         let (enabled, offered) = unsafe {
             (
@@ -56,17 +68,18 @@ impl<'i> Context<'i> {
             (device, Arc::new(Mutex::new(queue)))
         };
         let swapchains = khr::swapchain::Device::new(&instance.raw, &device);
-        Ok(Self { instance, physical, device, swapchains, family, queue, enabled })
+        Ok(Self { surface, physical, device, swapchains, family, queue, enabled })
     }
 
     /// # Safety
     /// The result, and all that is made from it, goes before `self`.
     pub unsafe fn lend(&self, options: &DeviceOptions) -> vkseq::Result<Device> {
-        let Self { instance, physical, device, family, enabled, .. } = self;
+        let Self { surface: Surface { instance, .. }, physical, device, family, enabled, .. } =
+            self;
         let mut adoption =
             Adoption::new(&instance.entry, &instance.raw, *physical, device, *family, *enabled);
         adoption.queue = Some(self.queue.clone());
-        adoption.debug_utils = instance.has_debug_utils;
+        adoption.debug_utils = instance.debug_utils;
         // SAFETY: the caller's promise, and the adoption describes what `new` made.
         unsafe { Device::adopt(&adoption, options) }
     }
@@ -90,8 +103,8 @@ impl Drop for Context<'_> {
 }
 
 /// The device that the options name, or else the best of those that can draw in the window.
-fn choose(instance: &Instance<'_>, options: &DeviceOptions) -> Result<Candidate> {
-    let mut candidates = candidates(instance)?;
+fn choose(surface: &Surface<'_>, options: &DeviceOptions) -> Result<Candidate> {
+    let mut candidates = candidates(surface)?;
     // Indices are those of `vkseq devices`. An instance with a surface may have another order.
     let mut devices = Device::list()?;
     if options.device.is_none() {
@@ -103,8 +116,9 @@ fn choose(instance: &Instance<'_>, options: &DeviceOptions) -> Result<Candidate>
     Ok(candidates.swap_remove(place.with_context(|| format!("{name} cannot draw in the window"))?))
 }
 
-fn candidates(instance: &Instance<'_>) -> Result<Vec<Candidate>> {
-    let Instance { raw, surfaces, surface, .. } = instance;
+fn candidates(surface: &Surface<'_>) -> Result<Vec<Candidate>> {
+    let Surface { instance, functions: surfaces, raw: surface, .. } = surface;
+    let raw = &instance.raw;
     // SAFETY: the devices and their families are this instance's, as the surface is.
     unsafe {
         let candidate = |physical| {

@@ -7,9 +7,9 @@ mod chart;
 mod context;
 mod desktop;
 mod ink;
-mod instance;
 mod pipelines;
 mod renderer;
+mod surface;
 mod swapchain;
 
 use std::ops::ControlFlow;
@@ -21,8 +21,8 @@ use crate::progress::Observer;
 use crate::session::{Options, Session};
 use context::Context;
 use desktop::Desktop;
-use instance::Instance;
 use renderer::Renderer;
+use surface::Surface;
 
 /// Runs `train` on the window's device, with an observer that draws, and that breaks on closing.
 pub fn show<'a, T>(
@@ -32,14 +32,14 @@ pub fn show<'a, T>(
 ) -> Result<T> {
     // Each of these outlives the ones after it, also on an error.
     let (mut desktop, window) = Desktop::open()?;
-    let instance = Instance::new(&window, &options.device_options())?;
-    let context = Context::new(&instance, &options.device_options())?;
+    let surface = Surface::new(&window, &options.device_options())?;
+    let context = Context::new(&surface, &options.device_options())?;
     // SAFETY: the session and all that is made from it go before the context.
     let mut session = options.open_with(files, |options| unsafe { context.lend(options) })?;
     let mut renderer = Renderer::new(&context, &session.device)?;
 
     let result = train(&session, &mut |progress| {
-        instance.log().check()?;
+        surface.instance.log.check()?;
         if desktop.is_closed() || renderer.draw(&window, progress)?.is_break() {
             return Ok(ControlFlow::Break(()));
         }
@@ -52,7 +52,8 @@ pub fn show<'a, T>(
     drop(renderer);
     session.close()?;
     drop(context);
-    let log = instance.log().clone();
-    drop(instance);
-    log.check().map(|()| result)
+    let log = surface.instance.log.clone();
+    drop(surface);
+    log.check()?;
+    Ok(result)
 }

@@ -9,7 +9,6 @@ use vkseq::ash::{util, vk};
 
 use super::chart::Params;
 use super::context::Context;
-use super::swapchain::surface_format;
 
 const SPIRV: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/picture.spv"));
 const ENTRY_POINTS: [[&CStr; 2]; 3] = [
@@ -35,7 +34,7 @@ impl<'c> Pipelines<'c> {
     pub fn new(context: &'c Context<'c>) -> Result<Self> {
         let mut all = Self {
             context,
-            format: surface_format(context)?,
+            format: context.surface_format()?,
             pass: Default::default(),
             set_layout: Default::default(),
             layout: Default::default(),

@@ -21,17 +21,6 @@ pub struct Image {
     pub drawn: vk::Semaphore,
 }
 
-/// A format that takes colours as they are written, if there is one.
-pub fn surface_format(context: &Context<'_>) -> VkResult<vk::SurfaceFormatKHR> {
-    let (surfaces, surface) = (&context.instance.surfaces, context.instance.surface);
-    // SAFETY: the device supports the surface.
-    let formats =
-        unsafe { surfaces.get_physical_device_surface_formats(context.physical, surface)? };
-    let plain = [vk::Format::B8G8R8A8_UNORM, vk::Format::R8G8B8A8_UNORM];
-    let best = formats.into_iter().min_by_key(|offered| !plain.contains(&offered.format));
-    best.ok_or(vk::Result::ERROR_FORMAT_NOT_SUPPORTED)
-}
-
 impl<'c> Swapchain<'c> {
     /// None while the window has no area. An earlier swapchain must be gone.
     pub fn new(
@@ -39,7 +28,7 @@ impl<'c> Swapchain<'c> {
         pipelines: &Pipelines<'_>,
         [width, height]: [u32; 2],
     ) -> VkResult<Option<Self>> {
-        let (surfaces, surface) = (&context.instance.surfaces, context.instance.surface);
+        let (surfaces, surface) = (&context.surface.functions, context.surface.raw);
         // SAFETY: the device supports the surface.
         let offer = unsafe {
             surfaces.get_physical_device_surface_capabilities(context.physical, surface)?

@@ -3,11 +3,8 @@
 use vkseq_shaders::index::lookup as kernel;
 
 use super::lookup::{Coordinate, Lookup};
-use super::scatter::Scatter;
-use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
 use crate::layout::Axes;
-use crate::ops::{Gradient, fill};
 use crate::{Error, Recorder, Result, Tensor};
 
 /// What an id names in a table.
@@ -218,38 +215,5 @@ pub fn gather(
         let (y, fault) = (&op.apart(y)?, &addressing.fault_slot(op)?);
         Lookup { table: Some(x), fault: Some(fault), ..addressing.lookup(x.strides(), ids, y) }
             .record(op)
-    })
-}
-
-/// The gradient of [`gather`]: a [`scatter_add`](super::scatter_add()) of `d_y`.
-///
-/// ```
-/// # use vkseq::{*, ops::*};
-/// # let device = Device::new(&DeviceOptions::default())?;
-/// let ids = Tensor::from_slice(&device, &[2, 2], &[2])?;
-/// let d_y = Tensor::from_slice(&device, &[1.0f32, 10.0], &[2])?;
-/// let d_x = Tensor::empty(&device, DType::F32, &[3])?;
-/// device.run(|rec| gather_backward(rec, &ids, &d_y, Gradient::Set(&d_x), &Indexing::new(IndexKind::Slices(0))))?;
-/// assert_eq!(d_x.to_vec::<f32>()?, [0.0, 0.0, 11.0]);
-/// # Ok::<(), Error>(())
-/// ```
-pub fn gather_backward(
-    rec: &mut Recorder,
-    ids: &Tensor,
-    d_y: &Tensor,
-    d_x: Gradient<'_>,
-    options: &Indexing,
-) -> Result<()> {
-    operation(rec, "gather_backward", |op| {
-        let Some(table) = d_x.tensor() else { return Ok(()) };
-        let (addressing, ids) = &options.read(op, table, ids)?;
-        op.input("d_y", d_y)?.floats()?.shaped(&addressing.shape())?;
-        let Some((table, write)) = op.accumulate_gradient("d_x", d_x, table.shape())? else {
-            return Ok(());
-        };
-        if write == Write::Set {
-            fill(op, &table, 0f32)?;
-        }
-        Scatter::new(op, addressing, ids, d_y, &table)?.add(op)
     })
 }

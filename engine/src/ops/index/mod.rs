@@ -1,5 +1,6 @@
-//! Elements that are chosen by their indices: gathers, scatters, padding and top-k.
+//! Elements that are chosen by their indices: gathers, scatters, padding, argmax and top-k.
 
+pub(super) mod argmax;
 pub(super) mod embedding;
 mod gather;
 mod lookup;
@@ -8,8 +9,7 @@ mod range;
 mod scatter;
 mod top_k;
 
-pub use gather::{IndexKind, Indexing, gather, gather_backward};
+pub use gather::{IndexKind, Indexing, gather};
 pub use pad::{Pad, PadKind, pad};
-pub use scatter::{scatter, scatter_add};
-pub(super) use top_k::best_indices;
-pub use top_k::top_k;
+pub use scatter::{gather_backward, scatter, scatter_add};
+pub use top_k::{Extreme, top_k};

@@ -10,10 +10,11 @@ use crate::kernel::derived::dense;
 use crate::kernel::pieces::{Piece, halved, pieces};
 use crate::kernel::{Operation, operation};
 use crate::layout::{Axes, Layout};
+use crate::ops::Gradient;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
-pub(super) struct Scatter {
+struct Scatter {
     /// For each entry its row, or `row_count` if its id is bad.
     rows: Tensor,
     row_count: usize,
@@ -228,4 +229,37 @@ pub fn scatter_add(
     options: &Indexing,
 ) -> Result<()> {
     operation(rec, "scatter_add", |op| read(op, [updates, ids, target], options)?.add(op))
+}
+
+/// The gradient of [`gather`](super::gather()): a [`scatter_add`] of `d_y`.
+///
+/// ```
+/// # use vkseq::{*, ops::*};
+/// # let device = Device::new(&DeviceOptions::default())?;
+/// let ids = Tensor::from_slice(&device, &[2, 2], &[2])?;
+/// let d_y = Tensor::from_slice(&device, &[1.0f32, 10.0], &[2])?;
+/// let d_x = Tensor::empty(&device, DType::F32, &[3])?;
+/// device.run(|rec| gather_backward(rec, &ids, &d_y, Gradient::Set(&d_x), &Indexing::new(IndexKind::Slices(0))))?;
+/// assert_eq!(d_x.to_vec::<f32>()?, [0.0, 0.0, 11.0]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn gather_backward(
+    rec: &mut Recorder,
+    ids: &Tensor,
+    d_y: &Tensor,
+    d_x: Gradient<'_>,
+    options: &Indexing,
+) -> Result<()> {
+    operation(rec, "gather_backward", |op| {
+        let Some(table) = d_x.tensor() else { return Ok(()) };
+        let (addressing, ids) = &options.read(op, table, ids)?;
+        op.input("d_y", d_y)?.floats()?.shaped(&addressing.shape())?;
+        let Some((table, write)) = op.accumulate_gradient("d_x", d_x, table.shape())? else {
+            return Ok(());
+        };
+        if write == Write::Set {
+            record_fill(op, &table, 0f32)?;
+        }
+        Scatter::new(op, addressing, ids, d_y, &table)?.add(op)
+    })
 }

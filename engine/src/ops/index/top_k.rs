@@ -8,12 +8,32 @@ use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::derived::dense;
 use crate::kernel::operation;
 use crate::kernel::pieces::{Piece, axis_past_binding, halved};
-use crate::ops::Extreme;
-use crate::ops::reduce::rows::axis_last;
+use crate::kernel::rows::axis_last;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
 
 const FLOPS_PER_LOOK: usize = 20;
+
+/// Which elements [`arg_extreme`](crate::ops::arg_extreme) and [`top_k`] look for.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Extreme {
+    /// The axis to look along.
+    pub axis: isize,
+    /// The smallest, and not the largest.
+    pub smallest: bool,
+    /// Of equals the last comes first.
+    pub last: bool,
+}
+
+setters!(Extreme { smallest: bool, last: bool });
+
+impl Extreme {
+    /// The largest, and of equals the first.
+    pub fn largest(axis: isize) -> Self {
+        Self { axis, smallest: false, last: false }
+    }
+}
 
 /// The `k` largest or smallest elements along an axis, best first, and their indices. The outputs have
 /// the shape of `x` with `k` along that axis, and either may be left out. `x` has any type. NaN is the largest.
@@ -58,7 +78,7 @@ pub fn top_k(
 }
 
 /// Those of the best `k` along the last axis, as dense u32 in scratch.
-pub(in crate::ops) fn best_indices(
+pub(super) fn best_indices(
     rec: &mut Recorder,
     x: &Tensor,
     k: usize,

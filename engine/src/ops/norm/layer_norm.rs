@@ -2,9 +2,9 @@ use vkseq_shaders::norm::{layer_norm as forward, layer_norm_backward as backward
 
 use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
+use crate::kernel::rows::{MOST_QUADS, RowPass, RowPlan};
 use crate::kernel::{Operation, operation};
 use crate::ops::reduce::record_sum;
-use crate::ops::reduce::rows::{MOST_QUADS, RowPass, RowPlan};
 use crate::ops::{Activation, Gradient};
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 

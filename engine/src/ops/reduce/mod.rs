@@ -1,8 +1,6 @@
 //! Reductions over any axes.
 
-pub(super) mod argmax;
 mod passes;
-pub(super) mod rows;
 pub(super) mod softmax;
 
 pub(super) use passes::{record_sum, record_sum_to_shape};

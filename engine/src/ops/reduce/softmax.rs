@@ -1,9 +1,9 @@
 use vkseq_shaders::reduce::{softmax as forward, softmax_backward as backward};
 
-use super::rows::{MOST_QUADS, RowPlan, axis_last};
 use crate::kernel::copy::Write;
 use crate::kernel::operation;
 use crate::kernel::operation::is_wide;
+use crate::kernel::rows::{MOST_QUADS, RowPlan, axis_last};
 use crate::ops::Gradient;
 use crate::{DType, Recorder, Result, Tensor};
 

@@ -5,8 +5,8 @@ use vkseq_shaders::scan::along_rows as kernel;
 use super::{Scan, ScanKind};
 use crate::architecture::{Polling, Scheduling};
 use crate::kernel::operation::is_wide;
+use crate::kernel::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
 use crate::ops::fill;
-use crate::ops::reduce::rows::{MOST_QUADS, RowPlan, prefers_small_kernels};
 use crate::record::Grid;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 

@@ -7,6 +7,7 @@ mod lookup;
 use crate::error::within_limit;
 use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
+use crate::kernel::pieces::{Piece, halved};
 use crate::kernel::{Operation, operation};
 use crate::ops::{Gradient, Scalar, fill};
 use crate::record::flops_per_dispatch;
@@ -197,11 +198,9 @@ fn table_size(op: &Operation<'_>, name: &str, table: &Tensor) -> Result<[usize; 
 
 /// A dense table in runs of rows that each fit a binding, with their ranges. There is always one.
 fn shards(rec: &Recorder, table: &Tensor) -> Result<Vec<(Tensor, std::ops::Range<usize>)>> {
-    let (device, rows) = (rec.capabilities(), table.shape()[0]);
-    let row_bytes = (table.shape()[1] * table.dtype().size()).max(1);
-    let most = ((device.binding_bytes - device.binding_alignment - 4) / row_bytes).max(1);
-    let ranges = (0..rows.max(1)).step_by(most).map(|first| first..rows.min(first + most));
-    ranges.map(|range| Ok((table.slice(0, range.clone())?, range))).collect()
+    let too_long = |piece: &Piece| Ok((!rec.can_bind(&piece.of(table)?)).then_some(0));
+    let shards = halved(table.shape(), too_long)?;
+    shards.iter().map(|piece| Ok((piece.of(table)?, piece.range(0)))).collect()
 }
 
 /// How many rows of this width one dispatch has the time for. Slices of so many entries stay aligned.

@@ -9,10 +9,10 @@ use crate::record::Grid;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The most quads of a row that a thread holds in a forward kernel.
-pub(in crate::ops) const MOST_QUADS: usize = 8;
+pub(crate) const MOST_QUADS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::ops) struct RowPlan {
+pub(crate) struct RowPlan {
     pub rows: usize,
     pub width: usize,
     pub lane_group: usize,
@@ -100,7 +100,7 @@ impl RowPlan {
 }
 
 /// One pass of a kernel, over whole rows or over a stretch of one.
-pub(in crate::ops) struct RowPass {
+pub(crate) struct RowPass {
     plan: RowPlan,
     window: Piece,
     number: usize,
@@ -177,12 +177,12 @@ impl RowPass {
 
 /// A slow compiler takes many seconds over a large lane group that holds many quads, which only a very
 /// long row repays.
-pub(in crate::ops) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool {
+pub(crate) fn prefers_small_kernels(device: &Capabilities, width: usize) -> bool {
     device.architecture.compiles_slowly && width <= 1 << 22
 }
 
 /// A view with `axis` last and the others in their order.
-pub(in crate::ops) fn axis_last(tensor: &Tensor, axis: usize) -> Result<Tensor> {
+pub(crate) fn axis_last(tensor: &Tensor, axis: usize) -> Result<Tensor> {
     let others = (0..tensor.shape().len()).filter(|&other| other != axis);
     tensor.permute(&others.chain([axis]).collect::<Vec<_>>())
 }

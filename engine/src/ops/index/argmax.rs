@@ -2,34 +2,13 @@
 
 use vkseq_shaders::reduce::argmax as kernel;
 
-use super::rows::{MOST_QUADS, RowPlan, axis_last};
+use super::top_k::{Extreme, best_indices};
 use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::operation::is_wide;
+use crate::kernel::rows::{MOST_QUADS, RowPlan, axis_last};
 use crate::kernel::{Operation, operation};
-use crate::ops::index::best_indices;
 use crate::ops::{Random, Scalar};
 use crate::{DType, Recorder, Result, Tensor};
-
-/// Which elements [`arg_extreme`] and [`top_k`](crate::ops::top_k()) look for.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Extreme {
-    /// The axis to look along.
-    pub axis: isize,
-    /// The smallest, and not the largest.
-    pub smallest: bool,
-    /// Of equals the last comes first.
-    pub last: bool,
-}
-
-setters!(Extreme { smallest: bool, last: bool });
-
-impl Extreme {
-    /// The largest, and of equals the first.
-    pub fn largest(axis: isize) -> Self {
-        Self { axis, smallest: false, last: false }
-    }
-}
 
 /// [`argmax`] or [`argmin`], with a choice among equals, for `x` of any type.
 ///

@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use vkseq::graph::import::{Checked, Value, bail, ensure};
 
-use super::Scope;
 use crate::Array;
 use crate::read::{Attribute, Graph, Node};
 
@@ -36,36 +35,42 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(node: &'a Node, inputs: Vec<Option<Value>>, scope: &'a Scope<'a>) -> Self {
-        let attributes = scope.attributes_of(node).into_iter();
+    pub fn new(
+        node: &'a Node,
+        inputs: Vec<Option<Value>>,
+        attributes: Vec<(&'a str, &'a Attribute)>,
+        opset: i64,
+        is_taken: Option<&'a Value>,
+    ) -> Self {
         Self {
             inputs,
             inputs_known: Cell::new(0),
             attributes: attributes
-                .map(|(name, own)| (name, own, Cell::new(IDLE.contains(&name))))
+                .into_iter()
+                .map(|(name, attribute)| (name, attribute, Cell::new(IDLE.contains(&name))))
                 .collect(),
-            is_taken: scope.is_taken.as_ref(),
+            is_taken,
             outputs: node.outputs.len(),
             named_outputs: node.outputs.iter().filter(|name| !name.is_empty()).count(),
             is_cast_to_floats: node.is_cast_to_floats,
-            opset: scope.opset,
+            opset,
         }
     }
 
     /// An input or an attribute that the operator has not read might change its meaning.
-    pub(super) fn finish(&self) -> Checked<()> {
+    pub fn finish(&self) -> Checked<()> {
         self.check_inputs(self.inputs_known.get())?;
         let unread = self.attributes.iter().find(|(.., is_read)| !is_read.get());
         unread.map_or(Ok(()), |(name, ..)| bail!("the attribute `{name}` is not supported"))
     }
 
-    pub(super) fn check_inputs(&self, most: usize) -> Checked<()> {
+    pub fn check_inputs(&self, most: usize) -> Checked<()> {
         let given = self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         ensure!(given <= most, "has {given} inputs, but takes at most {most}");
         Ok(())
     }
 
-    pub(super) fn inputs(&self) -> &[Option<Value>] {
+    pub fn inputs(&self) -> &[Option<Value>] {
         &self.inputs
     }
 
@@ -141,7 +146,7 @@ impl<'a> Call<'a> {
         Ok(stored.transpose()?)
     }
 
-    pub(super) fn graph(&self, name: &str) -> Checked<&'a Graph> {
+    pub fn graph(&self, name: &str) -> Checked<&'a Graph> {
         needed(
             name,
             self.typed(name, "a graph", |own| {
