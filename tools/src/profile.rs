@@ -26,9 +26,7 @@ pub fn report(spans: &[Span], trace: &Output) -> Result<()> {
 fn table(spans: &[Span]) -> String {
     let mut totals = BTreeMap::<&str, (Duration, usize)>::new();
     for span in spans {
-        // A model is one operation, with a label for each node and under that the node's own operation.
-        let inner = span.labels.get(2).filter(|_| span.operation == "model");
-        let (time, dispatches) = totals.entry(inner.map_or(span.operation, |own| own)).or_default();
+        let (time, dispatches) = totals.entry(span.operation).or_default();
         *time += span.duration;
         *dispatches += 1;
     }

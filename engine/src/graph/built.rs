@@ -178,9 +178,15 @@ impl Graph {
         self.device.run(|rec| self.record(rec))
     }
 
-    /// What a [`Checkpoint`](crate::nn::Checkpoint) needs of it to go on exactly: the u32 `counter` of its dropout, if it has any.
+    /// What a [`Checkpoint`](crate::nn::Checkpoint) needs of it to go on exactly: the `counter` of its dropout, and as
+    /// `carried.0` and so on, all that a run leaves for the next, such as running statistics and recurrent states.
     pub fn state(&self) -> Vec<(String, Tensor)> {
-        Vec::from_iter(self.counter.clone().map(|counter| ("counter".into(), counter)))
+        let carried = self.tensors.states.iter().map(|&input| &self.tensors.inputs[input]);
+        let stored =
+            carried.filter(|tensor| tensor.storage.owner().is_none() && !tensor.has_mark());
+        let named =
+            stored.enumerate().map(|(at, tensor)| (format!("carried.{at}"), tensor.clone()));
+        named.chain(self.counter.clone().map(|counter| ("counter".into(), counter))).collect()
     }
 
     /// What a run takes.

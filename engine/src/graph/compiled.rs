@@ -104,6 +104,7 @@ impl Compiled {
         is_wanted: impl Fn(usize) -> bool,
         mut bind: impl FnMut(&mut Operation<'_>, &Buffer) -> Result<Option<Tensor>>,
     ) -> Result<()> {
+        op.profile_parts();
         let (steps, is_needed) = self.plan.needed(|role| match *role {
             Role::Output(number) => is_wanted(number),
             _ => matches!(role, Role::NextState(_)),

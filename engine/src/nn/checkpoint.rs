@@ -43,7 +43,7 @@ impl Checkpoint {
     }
 
     /// With more tensors under a prefix, which may be empty: a [graph's state](crate::Graph::state), a batch norm's
-    /// [tensors](super::BatchNorm::tensors), or your own. One that it has under that name already is taken once.
+    /// [tensors](super::BatchNorm::tensors) by PyTorch's names, or your own. One that it has under that name already is taken once.
     pub fn with(
         mut self,
         prefix: &str,

@@ -77,7 +77,7 @@ impl Recorder {
             push: launch.push,
             groups: grid.groups.map(|count| count as u32),
             accesses,
-            operation: self.operation_name(),
+            operation: self.profiled_as.unwrap_or(self.operation_name()),
             label: self.labels.current,
             starts_operation: self
                 .operation

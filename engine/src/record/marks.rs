@@ -16,6 +16,11 @@ use crate::vulkan::Buffer;
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
+    /// Whether it is a parameter's gradient.
+    pub(crate) fn has_mark(&self) -> bool {
+        matches!(&self.storage, Storage::Buffer(buffer) if buffer.mark.get().is_some())
+    }
+
     /// From now on, work that writes its buffer sets `mark`, which is one u32.
     pub(crate) fn mark_writes_in(&self, mark: &Self) {
         if let (Storage::Buffer(own), Storage::Buffer(marks)) = (&self.storage, &mark.storage) {

@@ -65,6 +65,8 @@ pub struct Recorder {
     uploads: Range<u64>,
     /// The outermost operation being recorded, and the index of its first dispatch.
     operation: Option<(&'static str, usize)>,
+    /// The name in profiles: the outermost operation, or within a graph that of the node.
+    profiled_as: Option<&'static str>,
     fenced: bool,
 }
 
@@ -82,6 +84,7 @@ impl Recorder {
             scratch: Vec::with_capacity(64),
             reports: Reports::new(device.gpu().capabilities.binding_alignment),
             operation: None,
+            profiled_as: None,
             fenced: false,
         }
     }
@@ -139,12 +142,20 @@ impl Recorder {
     ) -> Result<T> {
         let (outer, first) = (self.operation, self.dispatches.len());
         self.operation = outer.or(Some((name, first)));
+        let profiled_as = self.profiled_as;
+        self.profiled_as = profiled_as.or(Some(name));
         let result = self.label(name, record);
         self.operation = outer;
+        self.profiled_as = profiled_as;
         if result.is_err() {
             self.dispatches.truncate(first);
         }
         result
+    }
+
+    /// For the rest of the current operation, those that it calls go by their own names in profiles.
+    pub(crate) fn profile_parts(&mut self) {
+        self.profiled_as = None;
     }
 
     /// Keeps what follows behind all that came before, even where it is independent. That lets

@@ -41,7 +41,7 @@ setters!(ProgramOptions { timed: bool, batch_time: Duration; scratch: Option<Ten
 pub struct Span {
     /// The labels around it, outermost first: the caller's, then operation, layer and phase.
     pub labels: Arc<[Arc<str>]>,
-    /// The operation that was called.
+    /// The operation that was called, by you or by a node of a graph.
     pub operation: &'static str,
     /// The kernel's name.
     pub kernel: &'static str,

@@ -152,16 +152,15 @@ fn trainer(rig: &Rig, seed: u64, rule: Rule) -> Result<(Graph, Checkpoint, Tenso
         OptimiserOptions::new(rule, 0.05).momentum(if rule == Rule::Sgd { 0.9 } else { 0.0 });
     let optimiser = Optimiser::new(&rig.device, &parameters, &options)?;
     let loss = rig.output(F32, &[]);
+    let phase = Tensor::zeros(&rig.device, F32, &[])?;
     let graph = Graph::build(&rig.device, |g| {
-        let x = g.arange(32).sin().reshape(&[8, 4]);
+        let x = (g.arange(32) + &phase).sin().reshape(&[8, 4]);
+        g.output(g.input(&phase) + 0.5, &phase);
         let error = norm.apply(layer.apply(x)).dropout(0.25).mse_loss(x);
         optimiser.minimise(error);
         g.output(error + g.input(&norm.variance).sum(0), &loss);
     })?;
-    let checkpoint = Checkpoint::new(&parameters)
-        .optimiser(&optimiser)
-        .with("norm", norm.tensors(""))
-        .with("step", graph.state());
+    let checkpoint = Checkpoint::new(&parameters).optimiser(&optimiser).with("step", graph.state());
     Ok((graph, checkpoint, loss))
 }
 

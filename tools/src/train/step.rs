@@ -68,7 +68,9 @@ impl<'a> Step<'a> {
             g.output(outputs, &hidden);
         })?;
         // The steps so far choose what is dropped.
-        graph.state().iter().try_for_each(|(_, counter)| counter.write(&[losses.len() as u32]))?;
+        if let Some((_, counter)) = graph.state().iter().find(|(name, _)| name == "counter") {
+            counter.write(&[losses.len() as u32])?;
+        }
 
         let mut step = Self {
             batches,
