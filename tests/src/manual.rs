@@ -21,5 +21,6 @@ pages!(
     models,
     operations,
     pytorch,
-    recurrent
+    recurrent,
+    training
 );
