@@ -178,6 +178,16 @@ impl Plan {
             step.writes.iter().for_each(|&buffer| ready[buffer] = time.max(ready[buffer]));
             (time, step)
         }));
+        // Zeros depend on nothing. Just before their first reader they delay no other work, and hold memory for less long.
+        let mut first_read = vec![None; self.buffers.len()];
+        for (time, step) in timed.iter_mut().rev() {
+            if let (Action::Clear, Some(read)) = (&step.action, first_read[step.writes[0]]) {
+                *time = (*time).max(usize::saturating_sub(read, 1));
+            }
+            for &buffer in &step.reads {
+                first_read[buffer] = Some(first_read[buffer].unwrap_or(usize::MAX).min(*time));
+            }
+        }
         timed.sort_by_key(|&(time, _)| time);
         self.steps.extend(timed.into_iter().map(|(_, step)| step));
     }
