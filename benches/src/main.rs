@@ -2,6 +2,7 @@
 
 mod clocks;
 mod data;
+mod lengths;
 mod measure;
 mod name;
 mod recording;
@@ -34,6 +35,12 @@ struct Arguments {
     /// Runs these cases of ONNX models instead, such as onnx_runtime.py writes. One with gradients is a training step
     #[arg(long, num_args = 1.., value_name = "CASE", conflicts_with_all = ["filter", "rows"])]
     models: Vec<PathBuf>,
+    /// Runs these files of calls instead, as lengths.py writes them, each call with a new length
+    #[arg(long, num_args = 1.., value_name = "CALLS", conflicts_with_all = ["filter", "rows", "models"])]
+    lengths: Vec<PathBuf>,
+    /// Times only `Model::prepare` for those lengths
+    #[arg(long, requires = "lengths")]
+    prepare: bool,
     /// Multiplies those models in f16
     #[arg(long, value_parser = ["f32", "f16"], default_value = "f32", requires = "models")]
     precision: String,
@@ -106,6 +113,12 @@ fn main() -> Result<()> {
     }
     let device = Device::new(&options)?;
     device.tuning_note().map_or(Ok(()), |note| Err(anyhow!("{note}")))?;
+    if !arguments.lengths.is_empty() {
+        return arguments.lengths.iter().try_for_each(|calls| {
+            println!("{}", lengths::report(&device, calls, arguments.prepare)?);
+            Ok(())
+        });
+    }
     if arguments.spills {
         for name in names {
             match name {

@@ -29,3 +29,6 @@ pub const CTC_LABELS: usize = vkseq_shaders::loss::ctc_labels::MOST_LABELS;
 
 /// Elements of a list that the host makes or reads for a graph, such as a range, a shape or the places of a resize.
 pub const LIST: usize = 1 << 24;
+
+/// Nodes of a loop's body, times its steps. Each step is recorded anew.
+pub const LOOP_NODES: usize = 1 << 22;

@@ -4,10 +4,12 @@
 //!
 //! The transform, the model and the inverse are one program, and all their state is on the device.
 
-use std::f32::consts::PI;
+mod sound;
 
-use anyhow::{Context, Result, bail, ensure};
-use hound::{SampleFormat, WavReader, WavSpec, WavWriter};
+use std::f32::consts::PI;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 use vkseq::ops::{self, Stft};
 use vkseq::{DType, Device, DeviceOptions, Tensor};
 use vkseq_onnx::{Model, Options};
@@ -17,35 +19,11 @@ const FRAME: usize = 512;
 const HOP: usize = 256;
 const BINS: usize = FRAME / 2 + 1;
 
-/// Its channels mixed, between -1 and 1.
-fn read_wav(path: &str) -> Result<Vec<f32>> {
-    let mut wav = WavReader::open(path)?;
-    let WavSpec { channels, sample_rate, bits_per_sample, sample_format } = wav.spec();
-    ensure!(sample_rate == RATE, "has {sample_rate} samples a second; resample it to {RATE}");
-    let full = 2f32.powi(i32::from(bits_per_sample) - 1);
-    let samples: Result<Vec<f32>, _> = match sample_format {
-        SampleFormat::Float => wav.samples().collect(),
-        SampleFormat::Int => {
-            wav.samples::<i32>().map(|own| own.map(|own| own as f32 / full)).collect()
-        }
-    };
-    let mixed = |all: &[f32]| all.iter().sum::<f32>() / f32::from(channels);
-    Ok(samples?.chunks(channels.into()).map(mixed).collect())
-}
-
-fn write_wav(path: &str, samples: &[f32]) -> Result<()> {
-    let sample_format = SampleFormat::Int;
-    let spec = WavSpec { channels: 1, sample_rate: RATE, bits_per_sample: 16, sample_format };
-    let mut wav = WavWriter::create(path, spec)?;
-    samples.iter().try_for_each(|sample| wav.write_sample((sample * 32_768.0).round() as i16))?;
-    Ok(wav.finalize()?)
-}
-
 fn main() -> Result<()> {
     let [model, noisy_path, clean_path] = &Vec::from_iter(std::env::args().skip(1))[..] else {
         bail!("usage: denoise MODEL NOISY.wav CLEAN.wav");
     };
-    let mut samples = read_wav(noisy_path).with_context(|| noisy_path.clone())?;
+    let mut samples = sound::read(Path::new(noisy_path), RATE)?;
     let device = Device::new(&DeviceOptions::default())?;
     let options = ["conv_cache", "tra_cache", "inter_cache"]
         .iter()
@@ -75,5 +53,5 @@ fn main() -> Result<()> {
         program.submit()?.wait()?;
         hop.read(chunk)?;
     }
-    write_wav(clean_path, &samples[delay..][..length]).with_context(|| clean_path.clone())
+    sound::write(Path::new(clean_path), RATE, &samples[delay..][..length])
 }

@@ -4,8 +4,9 @@
 //!
 //! Each sound plays in one of 64 streams. When it ends, that stream is reset and takes the next.
 
-use anyhow::{Context, Result, ensure};
-use hound::{SampleFormat, WavReader, WavSpec};
+mod sound;
+
+use anyhow::{Context, Result};
 use vkseq::{DType, Device, DeviceOptions, Tensor};
 use vkseq_onnx::{Model, Options};
 
@@ -19,22 +20,6 @@ struct Sound {
     path: String,
     samples: std::vec::IntoIter<f32>,
     is_speech: Vec<bool>,
-}
-
-/// Its channels mixed, between -1 and 1.
-fn read_wav(path: &str) -> Result<Vec<f32>> {
-    let mut wav = WavReader::open(path)?;
-    let WavSpec { channels, sample_rate, bits_per_sample, sample_format } = wav.spec();
-    ensure!(sample_rate == RATE, "has {sample_rate} samples a second; resample it to {RATE}");
-    let full = 2f32.powi(i32::from(bits_per_sample) - 1);
-    let samples: Result<Vec<f32>, _> = match sample_format {
-        SampleFormat::Float => wav.samples().collect(),
-        SampleFormat::Int => {
-            wav.samples::<i32>().map(|own| own.map(|own| own as f32 / full)).collect()
-        }
-    };
-    let mixed = |all: &[f32]| all.iter().sum::<f32>() / f32::from(channels);
-    Ok(samples?.chunks(channels.into()).map(mixed).collect())
 }
 
 fn main() -> Result<()> {
@@ -56,7 +41,7 @@ fn main() -> Result<()> {
             if slot.is_none()
                 && let Some(path) = paths.next()
             {
-                let samples = read_wav(&path).with_context(|| path.clone())?.into_iter();
+                let samples = sound::read(path.as_ref(), RATE)?.into_iter();
                 (*slot, *frame) = (Some(Sound { path, samples, is_speech: vec![] }), [0.0; FRAME]);
                 device.run(|rec| state.reset_streams(rec, stream..=stream))?;
             }

@@ -46,7 +46,7 @@ pub enum Error {
     /// A node takes a shape, an axis or a branch from inputs that are not [fixed](crate::Options::fixed).
     #[error(
         "node `{node}` ({operator}) takes a shape, an axis or a branch from the data of `{}`; \
-         that must be fixed before the model can be prepared", .inputs.join("` and `")
+         fix that, or prepare the model in stages, which have no gradients", .inputs.join("` and `")
     )]
     #[non_exhaustive]
     DependsOnData {
@@ -58,9 +58,25 @@ pub enum Error {
         inputs: Vec<String>,
     },
 
+    /// These states change their lengths in a frame, and have no [capacity](crate::Options::capacity) or too little.
+    /// Each has its name, the axis and the length that it needs.
+    #[error("{}; give it that much room with `Options::capacity`", outgrown(.0))]
+    Outgrown(Vec<(String, usize, usize)>),
+
+    /// The caller of [`Runner::run_until`](crate::Runner::run_until) asked for it.
+    #[error("the model was interrupted")]
+    Interrupted,
+
     /// The device refused or failed.
     #[error(transparent)]
     Device(vkseq::Error),
+}
+
+fn outgrown(states: &[(String, usize, usize)]) -> String {
+    let first = states.first().map(|(name, axis, length)| {
+        format!("the state `{name}` changes its length along axis {axis}, and needs {length}")
+    });
+    first.unwrap_or_default()
 }
 
 impl Error {

@@ -2,10 +2,10 @@
 
 pub use vkseq::limits::LIST;
 
-/// Nodes that one preparation passes, in the branches that it takes and the functions that it calls.
+/// Nodes that one stage passes, in the branches that it takes, the functions that it calls and the loops that it unrolls.
 pub const NODES: usize = 200_000;
 
-/// Branches and function calls within one another.
+/// Branches, loops and function calls within one another.
 pub const NESTING: usize = 24;
 
 /// Bytes of all that is computed from constants, besides [`FOLDED_PER_WEIGHT`].
@@ -16,3 +16,9 @@ pub const FOLDED_PER_WEIGHT: usize = 32;
 
 /// The newest version of ONNX's operators. A later one may change what they mean.
 pub const OPSET: i64 = 29;
+
+/// Elements of an input that a [`Runner`](crate::Runner) takes for a setting, if a shape or a branch depends on it directly.
+pub const SETTING: usize = 64;
+
+/// Prepared stages that a [`Runner`](crate::Runner) keeps. A model whose shapes do not depend on data has one for each set of shapes.
+pub const KEPT_STAGES: usize = 64;

@@ -1,21 +1,19 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use vkseq::Device;
-use vkseq::graph::import::{Carried, Compiled, Value};
 
-use crate::port::{Places, input_values};
-use crate::prepared::{Signature, Source};
 use crate::read::{File, read};
-use crate::specialise::{Bindings, check_doubles, specialise};
-use crate::state::Part;
-use crate::{Array, Error, Options, Port, Prepared, PreparedPort, Result};
+use crate::stage::{NoiseSource, Stages};
+use crate::{Array, Error, Options, Port, Prepared, Result};
 
-/// An ONNX model on the host.
+/// An ONNX model on the host. A clone shares its memory.
+#[derive(Clone)]
 pub struct Model {
-    pub(crate) file: File,
-    data_files: Vec<PathBuf>,
+    pub(crate) file: Arc<File>,
+    data_files: Arc<[PathBuf]>,
 }
 
 impl Model {
@@ -41,7 +39,7 @@ impl Model {
             .inputs
             .iter_mut()
             .for_each(|port| port.has_default = weights.contains(&port.name));
-        Ok(Self { data_files: file.data_files.keys().cloned().collect(), file })
+        Ok(Self { data_files: file.data_files.keys().cloned().collect(), file: file.into() })
     }
 
     /// As the file declares them. Some exporters list every weight here, as an input with a default.
@@ -93,69 +91,12 @@ impl Model {
             .filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?)))
     }
 
-    /// Works out all shapes, fuses, puts the weights on the device and compiles the pipelines. Preparations on
-    /// one device share their weights. On a device adopted without a queue, encode its [`uploads`](Device::uploads) next.
+    /// Works out all shapes, fuses, puts the weights on the device and compiles the pipelines. The weights stay on
+    /// the device for later preparations, until the model is dropped or the device is [trimmed](Device::trim).
+    /// On a device adopted without a queue, encode its [`uploads`](Device::uploads) next.
     pub fn prepare(&self, device: &Device, options: &Options) -> Result<Prepared> {
-        self.file.check_operators()?;
-        let mut bindings =
-            Bindings { inputs: input_values(self.inputs(), options)?, ..Bindings::default() };
-        let mut signature = Signature::default();
-        for (port, value) in self.inputs().iter().zip(&bindings.inputs) {
-            let is_given =
-                !options.fixed.contains_key(&port.name) && !options.states.contains_key(&port.name);
-            let given = value.as_ref().filter(|_| is_given);
-            signature
-                .sources
-                .push(given.map_or(Source::Elsewhere, |_| Source::Port(signature.inputs.len())));
-            signature.inputs.extend(given.map(|value| PreparedPort::new(port, value)));
-        }
-        let leaves =
-            self.differentiated(device, &options.gradients[1], &mut bindings, &mut signature)?;
-        let results = specialise(&self.file, &bindings)?;
-        if !options.narrows_f64 {
-            check_doubles(&results)?;
-        }
-
-        let states;
-        (signature.states, states) = self.states(options, &bindings.inputs, &results)?;
-        let feeding = FxHashSet::from_iter(options.states.values());
-        let plain =
-            self.outputs().iter().zip(&results).filter(|(port, _)| !feeding.contains(&port.name));
-        let mut outputs: Vec<_>;
-        (signature.outputs, outputs) =
-            plain.map(|(port, value)| (PreparedPort::new(port, value), value.clone())).unzip();
-        outputs.extend(self.backward(&options.gradients, &results, &leaves, &mut signature)?);
-        Prepared::new(device, signature, Compiled::new(device, &outputs, &states, &options.graph)?)
-    }
-
-    fn states(
-        &self,
-        options: &Options,
-        inputs: &[Option<Value>],
-        results: &[Value],
-    ) -> Result<(Vec<Part>, Vec<Carried>)> {
-        if let Some(name) = options.streams.keys().find(|name| !options.states.contains_key(*name))
-        {
-            return Err(Error::argument(name, "is given an axis of streams, but is no state"));
-        }
-        let input_places = Places::new(self.inputs(), "input");
-        let output_places = Places::new(self.outputs(), "output");
-        let defaults = FxHashMap::from_iter(self.weights());
-        let states = options.states.iter().map(|(name, fed_by)| {
-            let input = input_places.of(name)?;
-            let next = &results[output_places.of(fed_by)?];
-            let value = inputs[input].as_ref().unwrap_or(next);
-            let streams = options.streams.get(name).copied();
-            let part = Part::new(
-                &self.inputs()[input],
-                value,
-                streams,
-                defaults.get(name.as_str()).copied(),
-            )?;
-            let next = part.fed_by(fed_by, next)?;
-            Ok((part, Carried { input, next, may_reorder: true }))
-        });
-        states.collect()
+        let noise = NoiseSource::new(self, device, options)?;
+        Stages::first(self, device, options.clone(), noise.as_ref())?.rehearsed()
     }
 }
 

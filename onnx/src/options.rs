@@ -17,8 +17,25 @@ pub struct Options {
     pub(crate) streams: BTreeMap<String, usize>,
     /// The outputs that gradients come from, and the inputs and weights that they go to.
     pub(crate) gradients: [Vec<String>; 2],
+    /// Of states that grow: the axis, and the room along it.
+    pub(crate) capacities: BTreeMap<String, (usize, usize)>,
+    /// Whether a state starts with no length along an open axis that nothing gives, if it has several; and if it has one.
+    pub(crate) finds_caches: bool,
+    pub(crate) tries_caches: bool,
+    pub(crate) cutting: Cutting,
+    pub(crate) most_steps: Option<usize>,
     pub(crate) narrows_f64: bool,
     pub(crate) graph: GraphOptions,
+}
+
+/// Whether a model is cut into stages where it needs a value from the device.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Cutting {
+    #[default]
+    Never,
+    /// Unless fixing a few small inputs would do.
+    ButForSettings,
+    Always,
 }
 
 impl Options {
@@ -35,7 +52,7 @@ impl Options {
         self
     }
 
-    /// Makes an input a constant. Those that shapes, axes or branches depend on must be. A list takes the
+    /// Makes an input a constant, so that shapes, axes and branches can depend on it. A list takes the
     /// input's shape. A value that the input's type cannot hold is refused.
     pub fn fixed(mut self, input: &str, value: impl Into<Array>) -> Self {
         self.fixed.insert(input.into(), value.into());
@@ -55,6 +72,33 @@ impl Options {
     /// By default it is the one axis that the model leaves open, if there is just one.
     pub fn streams(mut self, input: &str, axis: usize) -> Self {
         self.streams.insert(input.into(), axis);
+        self
+    }
+
+    /// Lets a state grow along an axis, as a cache of keys and values does, up to this length. Its tensor has that length in
+    /// all preparations, and its [`shape`](Self::shape) says how much of it is filled. A frame writes only the new part.
+    /// A [`Runner`](crate::Runner) does this by itself.
+    pub fn capacity(mut self, input: &str, axis: usize, length: usize) -> Self {
+        self.capacities.insert(input.into(), (axis, length));
+        self
+    }
+
+    /// Cuts the model into [stages](crate::Prepared::sizes) where a shape, a branch or the end of a loop depends on data.
+    /// Without this, such a model is refused. A [`Runner`](crate::Runner) does this by itself.
+    pub fn stages(mut self, cuts: bool) -> Self {
+        self.cutting = if cuts { Cutting::Always } else { Cutting::Never };
+        self
+    }
+
+    /// A loop that has not ended after so many steps is an error. By default that is [`STEPS`](vkseq::limits::STEPS).
+    pub fn max_steps(mut self, steps: usize) -> Self {
+        self.most_steps = Some(steps);
+        self
+    }
+
+    /// Makes the model's noise repeat: each preparation or runner then draws the same frames. Without one, each draws its own.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.graph.seed = Some(seed);
         self
     }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 use vkseq::graph::import::{Primitive, Value};
 
-use crate::{ElementType, Error, Options, Result};
+use crate::{Array, ElementType, Error, Options, Result};
 
 /// An input or an output.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +60,25 @@ impl Port {
     pub(crate) fn open_axes(&self) -> Vec<usize> {
         let axes = self.shape.iter().flatten().enumerate();
         axes.filter(|(_, axis)| !matches!(axis, Axis::Fixed(_))).map(|(place, _)| place).collect()
+    }
+
+    /// An array in this input's type, which must hold its values. Programs save one number with an axis or without.
+    #[doc(hidden)]
+    pub fn declared(&self, array: &Array) -> Result<Array> {
+        let element_type = self.element_type.unwrap_or(array.element_type());
+        if array.element_type().is_float() && !element_type.is_float() {
+            return Err(Error::argument(
+                &self.name,
+                format!("holds {}; the model takes {self}", array.element_type()),
+            ));
+        }
+        let array = array.checked_cast(element_type, &self.name)?;
+        let shape: &[usize] = match (self.shape.as_deref(), array.shape()) {
+            (Some([]), [1]) => &[],
+            (Some([_]), []) => &[1],
+            _ => return Ok(array),
+        };
+        Ok(Array::new(element_type, shape, array.bytes().to_vec())?)
     }
 
     /// Checks a shape, and learns the lengths of named axes from it.
@@ -126,11 +145,13 @@ impl<'a> Places<'a> {
     }
 
     pub fn of(&self, name: &str) -> Result<usize> {
-        self.by_name.get(name).copied().ok_or_else(|| {
-            let needed = self.ports.iter().filter(|port| !port.has_default);
-            let names = Vec::from_iter(needed.map(|port| &port.name));
-            Error::argument(name, format!("is no {} of the model, which has {names:?}", self.kind))
-        })
+        self.by_name.get(name).copied().ok_or_else(|| self.unknown(name))
+    }
+
+    pub fn unknown(&self, name: &str) -> Error {
+        let needed = self.ports.iter().filter(|port| !port.has_default);
+        let names = Vec::from_iter(needed.map(|port| &port.name));
+        Error::argument(name, format!("is no {} of the model, which has {names:?}", self.kind))
     }
 }
 
@@ -171,7 +192,12 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
     let value = |(number, (port, shape)): (usize, (&Port, Option<Vec<usize>>))| {
         let shape = match shape {
             None if is_state(port) => {
-                port.resolved(&named, streams.filter(|_| port.open_axes().len() == 1))?
+                let unknown = match port.open_axes().len() {
+                    1 if options.tries_caches => Some(0),
+                    1 => streams,
+                    _ => options.finds_caches.then_some(0),
+                };
+                port.resolved(&named, unknown)?
             }
             None => return Ok(None),
             Some(shape) => shape,
@@ -185,6 +211,20 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
             }
             Some(array) => {
                 Value::from(array.checked_cast(element_type, &port.name)?).reshape(&shape)
+            }
+            None if let Some(&(axis, room)) = options.capacities.get(&port.name) => {
+                let mut whole = shape.clone();
+                let Some(length) = whole.get_mut(axis) else {
+                    return Err(Error::argument(
+                        &port.name,
+                        format!("has shape {shape:?}, with no axis {axis} to grow along"),
+                    ));
+                };
+                if std::mem::replace(length, room) > room {
+                    return Err(Error::Outgrown(vec![(port.name.clone(), axis, shape[axis])]));
+                }
+                let whole = Value::new(Primitive::Input(number), Vec::new(), element_type, &whole);
+                whole.map(|whole| whole.slice(axis, 0..shape[axis]))
             }
             None => Value::new(Primitive::Input(number), Vec::new(), element_type, &shape),
         };

@@ -3,15 +3,17 @@ use vkseq::kernel::{Argument, Operation, operation};
 use vkseq::ops::{self, Expression};
 use vkseq::{DType, Device, Recorder, Tensor};
 
+use crate::stage::Next;
 use crate::state::Part;
-use crate::{Costs, ElementType, Port, Result, State};
+use crate::{Array, Costs, ElementType, Error, Result, State};
 
-/// A model on a device, for one set of shapes.
+/// A model on a device, for one set of shapes, or one [stage](Self::sizes) of it.
 pub struct Prepared {
     device: Device,
     signature: Signature,
     compiled: Compiled,
     costs: Costs,
+    next: Option<Next>,
 }
 
 /// An input, an output or a state of a [`Prepared`] model.
@@ -27,6 +29,7 @@ pub struct PreparedPort {
 }
 
 /// Where an input of the graph comes from.
+#[derive(Clone)]
 pub(crate) enum Source {
     /// By its place in the signature.
     Port(usize),
@@ -35,19 +38,28 @@ pub(crate) enum Source {
     Elsewhere,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Signature {
     pub inputs: Vec<PreparedPort>,
-    /// For each of the model's inputs, and then for those of a backward pass.
+    /// For each of the model's inputs, and then for those of its noise, of a backward pass or of earlier stages.
     pub sources: Vec<Source>,
     pub outputs: Vec<PreparedPort>,
     pub states: Vec<Part>,
+    /// Of the noise, which a frame moves on.
+    pub counter: Option<Tensor>,
+}
+
+impl Signature {
+    pub fn add_input(&mut self, port: PreparedPort) {
+        self.sources.push(Source::Port(self.inputs.len()));
+        self.inputs.push(port);
+    }
 }
 
 impl PreparedPort {
-    pub(crate) fn new(port: &Port, value: &Value) -> Self {
+    pub(crate) fn new(name: &str, value: &Value) -> Self {
         Self {
-            name: port.name.clone(),
+            name: name.into(),
             element_type: value.element_type(),
             shape: value.shape().to_vec(),
         }
@@ -97,11 +109,64 @@ impl PreparedPort {
 }
 
 impl Prepared {
-    pub(crate) fn new(device: &Device, signature: Signature, compiled: Compiled) -> Result<Self> {
-        let mut rehearsal = device.record();
-        operation(&mut rehearsal, "model", |op| compiled.record(op, |_| true, |_, _| Ok(None)))?;
-        let costs = compiled.footprint(&rehearsal)?;
-        Ok(Self { device: device.clone(), signature, compiled, costs })
+    pub(crate) fn new(
+        device: &Device,
+        signature: Signature,
+        compiled: Compiled,
+        next: Option<Next>,
+    ) -> Self {
+        Self { device: device.clone(), signature, compiled, costs: Costs::default(), next }
+    }
+
+    /// Finds what the device refuses, packs constants for the kernels, and compiles those.
+    pub(crate) fn rehearsed(self) -> Result<Self> {
+        let mut rehearsal = self.device.record();
+        operation(&mut rehearsal, "model", |op| {
+            self.compiled.record(op, &|_| true, &mut |_, _| Ok(None))?;
+            self.move_noise_on(op)
+        })?;
+        rehearsal.warm_up()?;
+        Ok(Self { costs: self.compiled.footprint(&rehearsal), ..self })
+    }
+
+    fn move_noise_on(&self, rec: &mut Recorder) -> vkseq::Result<()> {
+        self.signature.counter.iter().try_for_each(|counter| ops::advance(rec, counter, 1, None))
+    }
+
+    /// The first of its [`outputs`](Self::outputs), which the host must read to prepare the [`next`](Self::next) stage. The last stage has none.
+    ///
+    /// The other outputs of such a stage are [`inputs`](Self::inputs) of later ones, by the same names. Only the last stage gives the model's
+    /// outputs and moves the state on.
+    pub fn sizes(&self) -> &[PreparedPort] {
+        &self.outputs()[..self.next.as_ref().map_or(0, |next| next.sizes)]
+    }
+
+    /// Prepares the stage after this one, from what a run of this one gave for its [`sizes`](Self::sizes). Keep the result
+    /// for later runs that give the same.
+    pub fn next(&self, sizes: &[Array]) -> Result<Self> {
+        self.next_unrehearsed(sizes)?.rehearsed()
+    }
+
+    pub(crate) fn next_unrehearsed(&self, sizes: &[Array]) -> Result<Self> {
+        let next = self
+            .next
+            .as_ref()
+            .ok_or_else(|| Error::argument("sizes", "are given for the last stage"))?;
+        next.prepare(self.sizes(), sizes)
+    }
+
+    /// The name of each state, and its shape after a frame. That is the [shape](crate::Options::shape) to prepare the next
+    /// frame for, if it [grows](crate::Options::capacity).
+    pub fn state_shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        self.signature.states.iter().map(|part| (part.port.name.as_str(), &part.next_shape[..]))
+    }
+
+    pub(crate) fn state_memory(&self) -> impl Iterator<Item = &PreparedPort> {
+        self.signature.states.iter().map(|part| &part.port)
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
     }
 
     /// Those that [`record`](Self::record) takes: not the fixed ones, nor the state.
@@ -128,7 +193,7 @@ impl Prepared {
     /// Records one frame, which reads the inputs, writes the outputs and moves the state on.
     ///
     /// The tensors may be any views, imported ones too. Those that are dense and of the port's
-    /// [`dtype`](PreparedPort::dtype) are used where they lie. An integer that another type cannot hold is a fault.
+    /// [`dtype`](PreparedPort::dtype) are used without a copy. An integer that another type cannot hold is a fault.
     /// An output that is left out is not computed, and an
     /// input that the others do not need may be left out too.
     pub fn record<'s>(
@@ -169,7 +234,7 @@ impl Prepared {
             let states = states.collect::<vkseq::Result<Vec<_>>>()?;
 
             let mut converted = Vec::new();
-            let bind = |op: &mut Operation<'_>, buffer: &Buffer| match buffer.role {
+            let mut bind = |op: &mut Operation<'_>, buffer: &Buffer| match buffer.role {
                 Role::Input(number) if let Source::Weight(weight) = &signature.sources[number] => {
                     Ok(Some(weight.clone()))
                 }
@@ -191,7 +256,8 @@ impl Prepared {
                 Role::State(number) => Ok(Some(states[number].clone())),
                 _ => Ok(None),
             };
-            compiled.record(op, |number| outputs[number].is_some(), bind)?;
+            compiled.record(op, &|number| outputs[number].is_some(), &mut bind)?;
+            self.move_noise_on(op)?;
             converted.iter().try_for_each(|(port, values, dtype)| {
                 port.check_fits(op, "outputs", values, ElementType::of(*dtype))
             })

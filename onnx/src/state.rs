@@ -4,7 +4,7 @@ use vkseq::graph::import::{Layout, Value};
 use vkseq::kernel::operation;
 use vkseq::{Device, Recorder, Result, Tensor, ops};
 
-use crate::{Array, Error, Port, PreparedPort};
+use crate::{Array, Error, Options, Port, PreparedPort};
 
 /// What a streaming model carries from frame to frame. It stays on the device, and a clone is the same state.
 #[derive(Clone, Debug)]
@@ -20,6 +20,10 @@ pub(crate) struct Part {
     streams: Option<usize>,
     /// The input's default, in its shape.
     default: Option<Array>,
+    /// The axis along which `port` has room to grow.
+    pub growth: Option<usize>,
+    /// What a frame leaves filled.
+    pub next_shape: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,17 +34,20 @@ struct Held {
 }
 
 impl Part {
-    /// `value` is the input's.
+    /// From the values of its input and of the output that feeds that.
     pub fn new(
         port: &Port,
-        value: &Value,
-        streams: Option<usize>,
+        old: &Value,
+        next: &Value,
+        options: &Options,
         default: Option<&Array>,
     ) -> crate::Result<Self> {
-        let (own, refuse) =
-            (PreparedPort::new(port, value), |problem| Error::argument(&port.name, problem));
+        let own = PreparedPort::new(&port.name, &Value::whole(&old.node, 0));
+        let refuse = |problem| Error::argument(&port.name, problem);
+        let growth = options.capacities.get(&port.name).map(|&(axis, _)| axis);
+        let streams = options.streams.get(&port.name).copied();
         let lone_open_axis = <[usize; 1]>::try_from(port.open_axes()).ok().map(|[axis]| axis);
-        let streams = streams.or(lone_open_axis);
+        let streams = streams.or(lone_open_axis.filter(|_| growth.is_none()));
         if let Some(axis) = streams.filter(|&axis| axis >= own.shape.len()) {
             return Err(refuse(format!(
                 "has shape {:?}, with no axis {axis} for its streams",
@@ -59,13 +66,48 @@ impl Part {
                     });
                 repeated.map(|view| array.viewed(&view).cast(own.element_type))
             });
-        Ok(Self { default: default.transpose()?, port: own, streams })
+        Ok(Self {
+            default: default.transpose()?,
+            port: own,
+            streams,
+            growth,
+            next_shape: next.shape().to_vec(),
+        })
     }
 
-    /// Its value after a frame, from that of the output with this name.
-    pub fn fed_by(&self, output: &str, next: &Value) -> crate::Result<Value> {
-        let PreparedPort { name, element_type, shape } = &self.port;
-        if (&shape[..], element_type.is_float()) != (next.shape(), next.element_type().is_float()) {
+    /// The one axis along which a frame changes its length.
+    fn changed_axis(&self) -> Option<usize> {
+        let (old, next) = (&self.port.shape, &self.next_shape);
+        let changed =
+            Vec::from_iter((0..old.len()).filter(|&axis| next.get(axis) != Some(&old[axis])));
+        <[usize; 1]>::try_from(changed).ok().filter(|_| old.len() == next.len()).map(|[axis]| axis)
+    }
+
+    /// Its name, an axis and the room that it needs there, if it lacks that.
+    pub fn outgrowth(&self, port: &Port) -> Option<(String, usize, usize)> {
+        let axis = self
+            .changed_axis()
+            .filter(|axis| port.shape.is_none() || port.open_axes().contains(axis))?;
+        let [room, needed] = [self.port.shape[axis], self.next_shape[axis]];
+        let lacks_room = self.growth.is_none_or(|growth| growth == axis && needed > room);
+        lacks_room.then(|| (self.port.name.clone(), axis, needed.max(room)))
+    }
+
+    /// The part of all its memory that a frame leaves filled.
+    pub fn filled(&self, whole: &Value) -> Value {
+        self.growth.map_or(whole.clone(), |axis| whole.slice(axis, 0..self.next_shape[axis]))
+    }
+
+    /// All its memory after a frame, from the output with this name.
+    pub fn fed_by(&self, output: &str, old: &Value, next: &Value) -> crate::Result<Value> {
+        let PreparedPort { name, element_type, shape: room } = &self.port;
+        let grows_along = self
+            .changed_axis()
+            .filter(|&axis| self.growth == Some(axis) && next.shape()[axis] < room[axis]);
+        if (room != next.shape() && grows_along.is_none())
+            || element_type.is_float() != next.element_type().is_float()
+        {
+            let shape = old.shape();
             let problem = format!(
                 "is state of {element_type} {shape:?}, but `{output}` gives {} {:?}",
                 next.element_type(),
@@ -84,7 +126,12 @@ impl Part {
             );
             return Err(Error::argument(name, problem));
         }
-        next.cast(*element_type).map_err(Error::about(output))
+        let whole = next.cast(*element_type).and_then(|next| {
+            let Some(axis) = grows_along else { return Ok(next) };
+            let rest = Value::whole(&old.node, 0).slice(axis, next.shape()[axis]..room[axis]);
+            Value::concat(&[next, rest], axis)
+        });
+        whole.map_err(Error::about(output))
     }
 }
 

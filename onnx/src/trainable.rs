@@ -7,7 +7,7 @@ use vkseq::graph::{Builder, Operand, Value};
 use vkseq::nn::{Parameter, replace_file};
 
 use crate::port::{Places, checked_input};
-use crate::specialise::{Bindings, check_doubles, specialise};
+use crate::specialise::{Bindings, Position, Specialised, check_doubles, specialise};
 use crate::write::write;
 use crate::{Array, ElementType, Error, Model, Result};
 
@@ -105,8 +105,9 @@ impl Trainable<'_> {
             let given = given.collect::<Checked<Vec<_>>>()?;
             let weights =
                 self.weights.iter().map(|(name, _, weight)| Ok((*name, weight.resolve(graph)?)));
-            let bindings =
-                Bindings { weights: weights.collect::<Checked<_>>()?, ..Bindings::default() };
+            let noise = self.model.file.draws_noise().then(|| graph.noise_source()).transpose()?;
+            let weights = weights.collect::<Checked<_>>()?;
+            let bindings = Bindings { weights, noise, derives: true, ..Bindings::default() };
             self.outputs(bindings, given, &outputs)
                 .map_err(|error| Problem::Invalid(error.to_string()))
         })
@@ -135,8 +136,10 @@ impl Trainable<'_> {
             return Err(Error::argument(&port.name, "is an input that is not given"));
         }
         bindings.inner = names.to_vec();
-        let outputs =
-            specialise(&self.model.file, &bindings)?.split_off(self.model.outputs().len());
+        let outputs = match specialise(&self.model.file, &bindings, &Position::default())? {
+            Specialised::Whole(mut all) => all.split_off(self.model.outputs().len()),
+            Specialised::Cut(cut) => return Err(cut.refusal(&self.model.file, &bindings)),
+        };
         if !self.narrows_f64 {
             check_doubles(&outputs)?;
         }

@@ -4,22 +4,22 @@ mod capture;
 mod choice;
 mod options;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub use capture::Capture;
 pub use options::DeviceOptions;
 use parking_lot::Mutex;
 
+use crate::graph::constants::Constants;
 use crate::record::{Ledger, Spares, Unretired, Uploads};
 use crate::vulkan::{Gpu, Instance, Timeline, ValidationLog};
 use crate::{
-    Adoption, Capabilities, Error, FastPath, PipelineReport, Recorder, Result, Span, Tensor, Usage,
+    Adoption, Capabilities, Error, FastPath, PipelineReport, Recorder, Result, Span, Usage,
 };
 
 /// A Vulkan device: one that vkseq made, or an application's.
@@ -41,8 +41,7 @@ pub(crate) struct Shared {
     pub profile: Option<Mutex<Vec<Span>>>,
     pub spares: Spares,
     pub uploads: Uploads,
-    /// Those of graphs, by a hash of their contents.
-    pub constants: Mutex<HashMap<u128, Weak<Tensor>>>,
+    pub constants: Constants,
     /// How many graphs have drawn random numbers without a seed.
     pub unseeded_graphs: AtomicU32,
     /// Recordings that were dropped unretired, and so may still be running.
@@ -108,7 +107,7 @@ impl Device {
             profile: options.profile.then(Mutex::default),
             spares: Spares::default(),
             uploads: Uploads::default(),
-            constants: Mutex::default(),
+            constants: Constants::default(),
             unseeded_graphs: AtomicU32::new(0),
             abandoned: Mutex::default(),
         })))
@@ -186,9 +185,10 @@ impl Device {
     }
 
     /// Frees the scratch, descriptors and transfer buffers that a [warm-up](Self::warm_up) or
-    /// retired [`Recording`](crate::Recording)s left for reuse.
+    /// retired [`Recording`](crate::Recording)s left for reuse, and the weights that a model keeps while it has no preparation.
     pub fn trim(&self) {
         self.0.spares.clear();
+        self.0.constants.trim();
     }
 
     /// The compiled pipelines, to be stored and given to [`DeviceOptions::pipeline_cache`].

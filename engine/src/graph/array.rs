@@ -1,19 +1,30 @@
 //! Tensors on the host.
 
-use crate::{DType, Device, Tensor, f16};
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{DType, Device, Element, Tensor, f16};
 use bytes::Bytes;
 
-use super::ir::{Layout, checked_len, ensure};
+use super::ir::{Layout, Memo, checked_len, ensure};
 use crate::graph::ElementType;
 use crate::graph::element::Number;
 use crate::{Error, Result};
 
 /// A tensor on the host, in one of a model's types. Numbers and slices of them become one by `into`.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Array {
     element_type: ElementType,
     shape: Vec<usize>,
     bytes: Bytes,
+    pub(super) memo: Arc<Memo>,
+}
+
+impl PartialEq for Array {
+    fn eq(&self, other: &Self) -> bool {
+        (self.element_type, &self.shape, &self.bytes)
+            == (other.element_type, &other.shape, &other.bytes)
+    }
 }
 
 /// Names the Rust type of a `DType`, and the `ElementType` that is the same.
@@ -39,12 +50,25 @@ impl Array {
             .map_err(|problem| Error::argument("Array", "bytes", problem))
     }
 
+    /// From its elements in row-major order.
+    pub fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
+        Self::new(ElementType::of(T::DTYPE), shape, bytemuck::cast_slice(values).to_vec())
+    }
+
+    /// Its elements in row-major order, [cast](Self::cast) to a type.
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(&self.cast(ElementType::of(T::DTYPE)).bytes)
+    }
+
+    fn holding(element_type: ElementType, shape: Vec<usize>, bytes: Bytes) -> Self {
+        Self { element_type, shape, bytes, memo: Arc::default() }
+    }
+
     /// The elements of a tensor, cast to a type. It waits for the work that writes them.
     pub fn from_tensor(tensor: &Tensor, element_type: ElementType) -> Result<Self> {
         with_types!(tensor.dtype(), |T, same| {
-            let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&tensor.to_vec::<T>()?));
-            Ok(Self { element_type: same, shape: tensor.shape().to_vec(), bytes }
-                .cast(element_type))
+            let bytes = Bytes::from_owner(Elements(tensor.to_vec::<T>()?));
+            Ok(Self::holding(same, tensor.shape().to_vec(), bytes).cast(element_type))
         })
     }
 
@@ -94,19 +118,23 @@ impl Array {
 
     /// A tensor in device memory, of the type that [holds](ElementType::dtype) this one's.
     pub fn to_tensor(&self, device: &Device) -> Result<Tensor> {
-        with_types!(self.element_type.dtype(), |T, same| {
-            Tensor::from_slice(
-                device,
-                &bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes),
-                &self.shape,
-            )
-        })
+        with_types!(self.element_type.dtype(), |T, _same| Tensor::from_slice(
+            device,
+            &self.to_vec::<T>(),
+            &self.shape
+        ))
     }
 
     /// Like [`Tensor::write`], and casts the elements to the tensor's type.
     pub fn write_to(&self, tensor: &Tensor) -> Result<()> {
-        with_types!(tensor.dtype(), |T, same| tensor
-            .write(&bytemuck::pod_collect_to_vec::<_, T>(&self.cast(same).bytes)))
+        with_types!(tensor.dtype(), |T, same| {
+            let cast = self.cast(same);
+            // A file's tensors need not be aligned.
+            match bytemuck::try_cast_slice::<_, T>(&cast.bytes) {
+                Ok(values) => tensor.write(values),
+                Err(_) => tensor.write(&cast.to_vec::<T>()),
+            }
+        })
     }
 
     #[doc(hidden)]
@@ -121,7 +149,7 @@ impl Array {
             "has {} bytes of data, but {element_type} of shape {shape:?} takes {needed}",
             bytes.len()
         );
-        Ok(Self { element_type, shape, bytes })
+        Ok(Self::holding(element_type, shape, bytes))
     }
 
     /// The numbers fill the shape.
@@ -133,7 +161,7 @@ impl Array {
     ) -> Self {
         let mut bytes = Vec::with_capacity(Layout::row_major(shape).len() * element_type.size());
         numbers.into_iter().for_each(|number| element_type.write(number, &mut bytes));
-        Self { element_type, shape: shape.to_vec(), bytes: bytes.into() }
+        Self::holding(element_type, shape.to_vec(), bytes.into())
     }
 
     #[doc(hidden)]
@@ -158,8 +186,23 @@ impl Array {
         if !view.is_dense() {
             return Self::of(self.element_type, &view.shape, view.offsets().map(|at| self.get(at)));
         }
-        let [start, end] = [0, view.len()].map(|at| (view.offset + at) * self.element_type.size());
-        Self { shape: view.shape.to_vec(), bytes: self.bytes.slice(start..end), ..*self }
+        Self { shape: view.shape.to_vec(), ..self.flat(view.offset..view.offset + view.len()) }
+    }
+
+    /// A range of its elements, with no copy.
+    pub(super) fn flat(&self, range: Range<usize>) -> Self {
+        let size = self.element_type.size();
+        let bytes = self.bytes.slice(range.start * size..range.end * size);
+        Self::holding(self.element_type, vec![range.len()], bytes)
+    }
+}
+
+/// Lends a vector's memory to `Bytes`.
+struct Elements<T>(Vec<T>);
+
+impl<T: Element> AsRef<[u8]> for Elements<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
     }
 }
 

@@ -27,8 +27,11 @@ pub struct Builder {
     pub(super) updates: RefCell<Ports>,
     pub(super) effects: RefCell<Vec<Effect>>,
     pub(super) error: OnceCell<Error>,
-    /// Of dropout.
+    /// Of dropout and noise.
     pub(super) counter: OnceCell<Tensor>,
+    pub(super) has_noise: Cell<bool>,
+    /// The number of the step in each scan that is being written.
+    pub(super) steps: RefCell<Vec<ir::Value>>,
     pub(crate) reads_marks: Cell<bool>,
     values: RefCell<Vec<ir::Value>>,
     /// What the current call has written, and has still to label.
@@ -50,6 +53,8 @@ impl Builder {
             effects: RefCell::default(),
             error: OnceCell::new(),
             counter: OnceCell::new(),
+            has_noise: Cell::new(false),
+            steps: RefCell::default(),
             reads_marks: Cell::new(false),
             values: RefCell::default(),
             written: RefCell::default(),
@@ -81,6 +86,29 @@ impl Builder {
     #[track_caller]
     pub fn arange(&self, length: usize) -> Value<'_> {
         self.node("arange", || ir::Value::counting(length))
+    }
+
+    /// Numbers that are uniform between 0 and 1. Each run draws new ones.
+    #[track_caller]
+    pub fn rand(&self, shape: &[usize]) -> Value<'_> {
+        self.node("rand", || {
+            self.noise_source().and_then(|(random, counter)| counter.noise(random, shape))
+        })
+    }
+
+    /// Likewise, standard normal.
+    #[track_caller]
+    pub fn randn(&self, shape: &[usize]) -> Value<'_> {
+        self.node("randn", || {
+            self.noise_source().and_then(|(random, counter)| counter.normal_noise(random, shape))
+        })
+    }
+
+    /// A stream and a counter that moves on also in a graph that does not train.
+    #[doc(hidden)]
+    pub fn noise_source(&self) -> Checked<(Random<'static>, ir::Value)> {
+        self.has_noise.set(true);
+        self.random()
     }
 
     /// Each run leaves a value in a tensor of its shape, or one number in a tensor with one element.
@@ -229,6 +257,7 @@ impl Builder {
 
     /// In the shape and the type of a tensor that can take it.
     fn fitted(&self, value: &ir::Value, tensor: &Tensor) -> Checked<ir::Value> {
+        outside_steps("value", value)?;
         ensure!(*tensor.device() == self.device, "`tensor` belongs to another device");
         ensure!(!tensor.is_frozen(), "`tensor` is frozen, and cannot be written");
         ensure!(!tensor.layout.overlaps_itself(), "`tensor` overlaps itself");
@@ -276,7 +305,11 @@ impl Builder {
         }
         let random = Random::new(self.options.seed.unwrap_or(0)).stream(self.streams.get());
         self.streams.update(|streams| streams + 1);
-        Ok((random, self.leaf(self.counter.get().expect("it has been made"))?))
+        let counter = self.leaf(self.counter.get().expect("it has been made"))?;
+        Ok((
+            random,
+            self.steps.borrow().iter().try_fold(counter, |counter, step| counter.at_step(step))?,
+        ))
     }
 
     /// The gradients of a loss in some inputs. `scale` multiplies them.
@@ -286,6 +319,7 @@ impl Builder {
         scale: Option<&Tensor>,
         inputs: &[ir::Value],
     ) -> Checked<Vec<ir::Value>> {
+        outside_steps("loss", loss)?;
         ensure!(
             loss.len() == 1 && loss.element_type().is_float(),
             "`loss` is {} of shape {:?}; expected one float, such as its `mean(..)`",
@@ -302,6 +336,7 @@ impl Builder {
         loss: &ir::Value,
         tensors: impl Iterator<Item = (&'t str, &'t Tensor)>,
     ) -> Checked<Vec<Option<ir::Value>>> {
+        outside_steps("loss", loss)?;
         let inputs = self.inputs.borrow();
         let mut is_reached = vec![false; inputs.list.len()];
         for node in gradient::reached(slice::from_ref(loss)) {
@@ -327,12 +362,25 @@ impl Builder {
 
     /// Whether a gradient of this value passes through f16.
     pub(crate) fn has_f16_on_the_way(&self, loss: &ir::Value) -> bool {
-        gradient::reached(slice::from_ref(loss)).into_iter().any(|node| {
+        self.multiplies_f16(slice::from_ref(loss))
+    }
+
+    fn multiplies_f16(&self, ends: &[ir::Value]) -> bool {
+        gradient::reached(ends).into_iter().any(|node| {
             let is_f16 = node.element_type == ElementType::F16
                 || node.primitive.precision(self.options.precision) == Precision::F16;
             is_f16 && node.primitive.multiplies(0)
+                || matches!(&node.primitive, Primitive::Loop(body) if self.multiplies_f16(&body.ends))
         })
     }
+}
+
+fn outside_steps(name: &str, value: &ir::Value) -> Checked<()> {
+    ensure!(
+        value.node.level == 0,
+        "`{name}` differs between the steps of a `scan`; return it from the step, and use the result"
+    );
+    Ok(())
 }
 
 impl std::fmt::Debug for Builder {

@@ -15,7 +15,7 @@ pub struct Graph {
     compiled: Compiled,
     tensors: Tensors,
     effects: Vec<Effect>,
-    /// Of dropout, in a graph that trains.
+    /// Of noise, and of dropout in a graph that trains.
     counter: Option<Tensor>,
     reads_marks: bool,
     footprint: Footprint,
@@ -44,8 +44,17 @@ impl Graph {
     ) -> Result<Self> {
         let builder = Builder::new(device, options);
         build(&builder);
-        let Builder { inputs, outputs, updates, effects, error, counter, reads_marks, .. } =
-            builder;
+        let Builder {
+            inputs,
+            outputs,
+            updates,
+            effects,
+            error,
+            counter,
+            reads_marks,
+            has_noise,
+            ..
+        } = builder;
         error.into_inner().map_or(Ok(()), Err)?;
         let (inputs, mut written) = (inputs.into_inner(), outputs.into_inner().list);
         if written.is_empty() {
@@ -82,7 +91,7 @@ impl Graph {
             compiled: Compiled::new(device, &outputs, &states, &options.training(trains))?,
             tensors,
             effects: effects.into_inner(),
-            counter: counter.into_inner().filter(|_| trains),
+            counter: counter.into_inner().filter(|_| trains || has_noise.get()),
             reads_marks: reads_marks.get(),
             footprint: Footprint::default(),
         };
@@ -97,7 +106,9 @@ impl Graph {
             *tensor = rec.scratch(tensor.dtype(), tensor.shape())?;
         }
         self.record_on(&mut rec, &tensors)?;
-        self.compiled.footprint(&rec)
+        // It has found what the device refuses, and packed constants for the kernels.
+        rec.warm_up()?;
+        Ok(self.compiled.footprint(&rec))
     }
 
     /// Records one run, under the label `graph`. The recorder may become a [`Program`], or go
@@ -148,7 +159,7 @@ impl Graph {
             for (input, _) in inputs.iter().zip(is_state).filter(|(_, is_state)| !is_state) {
                 op.input("input", input)?;
             }
-            let bind = |op: &mut Operation<'_>, buffer: &Buffer| match buffer.role {
+            let mut bind = |op: &mut Operation<'_>, buffer: &Buffer| match buffer.role {
                 Role::Input(number) => op.dense(&inputs[number], buffer.dtype).map(Some),
                 Role::State(number) => {
                     let state = op.output("output", &inputs[states[number]])?;
@@ -160,7 +171,7 @@ impl Graph {
                 }
                 _ => Ok(None),
             };
-            self.compiled.record(op, |_| true, bind)?;
+            self.compiled.record(op, &|_| true, &mut bind)?;
             self.effects.iter().try_for_each(|effect| effect(op))?;
             self.counter.iter().try_for_each(|counter| ops::advance(op, counter, 1, None))
         })

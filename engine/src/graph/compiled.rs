@@ -1,16 +1,17 @@
-//! A graph on a device: its plan, and the constants that this reads.
+//! A graph on a device: its plan, the constants that this reads, and the bodies of its loops.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::ir::Value;
+use super::GraphOptions;
+use super::constants::{self, Held};
+use super::ir::{Loop, Primitive, Value};
 use super::passes::passes;
-use super::plan::{Buffer, Carried, Plan, Role};
+use super::plan::{Action, Buffer, Carried, Halves, Plan, Role};
 use super::record::Run;
-use super::{GraphOptions, constants};
 use crate::kernel::{Operation, operation};
-use crate::{Device, Error, Recorder, Result, Tensor};
+use crate::{Device, Error, Recorder, Result, Tensor, ops};
 
 /// What one run of a graph takes, with dense tensors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,13 +30,23 @@ pub struct Footprint {
 #[doc(hidden)]
 pub struct Compiled {
     plan: Plan,
-    /// For each of the plan's buffers that is a constant.
-    constants: Vec<Option<Arc<Tensor>>>,
+    constants: Vec<Held>,
+    bodies: Vec<Body>,
     options: GraphOptions,
 }
 
+/// A step of a loop, which carries the states in place. Its outputs are the loop's other results.
+struct Body {
+    step: Compiled,
+    steps: usize,
+    reverse: bool,
+    is_sliced: Vec<bool>,
+}
+
+type Bind<'a> = dyn FnMut(&mut Operation<'_>, &Buffer) -> Result<Option<Tensor>> + 'a;
+
 impl Compiled {
-    /// Takes the values through all passes, and does the work on constants alone.
+    /// Takes the values through all passes, and does the work on constants alone that has not been done yet.
     pub fn new(
         device: &Device,
         outputs: &[Value],
@@ -43,50 +54,50 @@ impl Compiled {
         options: &GraphOptions,
     ) -> Result<Self> {
         let next_states = states.iter().map(|state| &state.next);
-        let ends = outputs.iter().chain(next_states).cloned().collect();
-        let mut outputs = passes(ends, options)?;
-        let next_states = outputs.split_off(outputs.len() - states.len());
-        let carried = |(state, next): (&Carried, Value)| Carried { next, ..*state };
+        let ends = passes(outputs.iter().chain(next_states).cloned().collect(), options)?;
+        let (outputs, next_states) = ends.split_at(outputs.len());
+        let carried = |(state, next): (&Carried, &Value)| Carried { next: next.clone(), ..*state };
         let states = Vec::from_iter(states.iter().zip(next_states).map(carried));
 
         let has_matrices = device.capabilities().cooperative_matrix.is_some();
-        let [each_run, once] = Plan::both(&outputs, &states, options, has_matrices);
-        let mut compiled = Self::with_constants(device, each_run, options)?;
-        let mut results = Self::with_constants(device, once, options)?.results(device)?.into_iter();
-        for (constant, buffer) in compiled.constants.iter_mut().zip(&mut compiled.plan.buffers) {
-            match buffer.role {
-                Role::Steady => *constant = results.next().map(Arc::new),
-                Role::Weight(_) => buffer.role = Role::Steady,
-                _ => {}
-            }
-        }
-        Ok(compiled)
+        let halves =
+            &Halves::new(&ends, (has_matrices && options.fusion).then_some(options.precision));
+        let (plan, wanted) = Plan::of_run(outputs, &states, halves, options.fusion);
+        let settings = 1 + 2 * options.precision as usize + usize::from(options.fusion);
+        let constants = constants::find_or_make(device, &wanted, settings, |missing| {
+            let (plan, arrays) = Plan::of_constants(missing, halves, options.fusion);
+            Self::with(device, plan, constants::for_one_use(device, &arrays)?, options)?
+                .results(device)
+        })?;
+        Self::with(device, plan, constants, options)
     }
 
-    fn with_constants(device: &Device, plan: Plan, options: &GraphOptions) -> Result<Self> {
-        let arrays = Vec::from_iter(plan.buffers.iter().map(|buffer| match &buffer.role {
-            Role::Weight(array) => Some(array),
-            _ => None,
-        }));
-        let given = Vec::from_iter(arrays.iter().flatten().copied());
-        let mut tensors = constants::upload(device, &given)?.into_iter();
-        let constants = arrays.iter().map(|array| array.and_then(|_| tensors.next())).collect();
-        Ok(Self { plan, constants, options: *options })
+    fn with(
+        device: &Device,
+        mut plan: Plan,
+        constants: Vec<Held>,
+        options: &GraphOptions,
+    ) -> Result<Self> {
+        let mut bodies = Vec::new();
+        for step in &mut plan.steps {
+            if let Action::Primitive(Primitive::Loop(body)) = &step.action {
+                bodies.push(Body::new(device, body, options)?);
+                step.action = Action::Loop(bodies.len() - 1);
+            }
+        }
+        Ok(Self { plan, constants, bodies, options: *options })
     }
 
     /// The outputs of a plan with no inputs.
     fn results(&self, device: &Device) -> Result<Vec<Tensor>> {
-        if self.plan.steps.is_empty() {
-            return Ok(Vec::new());
-        }
         device.frozen(|rec| {
             let mut outputs = Vec::new();
-            let bind = |op: &mut Operation<'_>, buffer: &Buffer| {
+            let mut bind = |op: &mut Operation<'_>, buffer: &Buffer| {
                 let output = op.scratch(buffer.dtype, &buffer.shape)?;
                 outputs.push(output.clone());
                 Ok(Some(output))
             };
-            operation(rec, "constants", |op| self.record(op, |_| true, bind))?;
+            operation(rec, "constants", |op| self.record(op, &|_| true, &mut bind))?;
             Ok(outputs)
         })
     }
@@ -101,8 +112,8 @@ impl Compiled {
     pub fn record(
         &self,
         op: &mut Operation<'_>,
-        is_wanted: impl Fn(usize) -> bool,
-        mut bind: impl FnMut(&mut Operation<'_>, &Buffer) -> Result<Option<Tensor>>,
+        is_wanted: &dyn Fn(usize) -> bool,
+        bind: &mut Bind<'_>,
     ) -> Result<()> {
         op.profile_parts();
         let (steps, is_needed) = self.plan.needed(|role| match *role {
@@ -117,11 +128,17 @@ impl Compiled {
                     .map(Some)?,
                 Role::NextState(_) => tensors[number - 1].clone(),
                 Role::Input(_) | Role::Output(_) if is_needed[number] => bind(op, buffer)?,
-                _ => self.constants[number].as_deref().cloned(),
+                Role::Constant(place) => Some(self.constants[place].tensor.clone()),
+                _ => None,
             });
         }
-        let mut run =
-            Run { plan: &self.plan, options: &self.options, tensors, saved: FxHashMap::default() };
+        let mut run = Run {
+            plan: &self.plan,
+            options: &self.options,
+            tensors,
+            saved: FxHashMap::default(),
+            repeat: &|rec, body, inputs, results| self.bodies[body].record(rec, inputs, results),
+        };
         steps.into_iter().try_for_each(|step| {
             run.record(op, step).map_err(|error| match (&error, &step.label) {
                 (
@@ -133,21 +150,94 @@ impl Compiled {
         })
     }
 
-    /// Of a rehearsal, which has found what the device refuses and packed constants for its kernels. This compiles those.
-    pub fn footprint(&self, rehearsal: &Recorder) -> Result<Footprint> {
-        rehearsal.warm_up()?;
-        let mut distinct = Vec::from_iter(self.constants.iter().flatten());
-        distinct.sort_by_key(|tensor| Arc::as_ptr(tensor));
-        distinct.dedup_by_key(|tensor| Arc::as_ptr(tensor));
+    fn all_constants(&self) -> Vec<&Held> {
+        let of_bodies = self.bodies.iter().flat_map(|body| body.step.all_constants());
+        self.constants.iter().chain(of_bodies).collect()
+    }
+
+    /// With the dispatches and the scratch of a recording of it.
+    pub fn footprint(&self, recording: &Recorder) -> Footprint {
+        let mut distinct = self.all_constants();
+        distinct.sort_by_key(|held| Arc::as_ptr(&held.constant));
+        distinct.dedup_by_key(|held| Arc::as_ptr(&held.constant));
+        let bytes = |Held { tensor, .. }: &&Held| tensor.len() * tensor.dtype().size();
         let states =
             self.plan.buffers.iter().filter(|buffer| matches!(buffer.role, Role::State(_)));
-        Ok(Footprint {
-            dispatches: rehearsal.dispatches(),
-            working_bytes: rehearsal.scratch_bytes(),
-            weight_bytes: distinct.iter().map(|tensor| tensor.len() * tensor.dtype().size()).sum(),
+        Footprint {
+            dispatches: recording.dispatches(),
+            working_bytes: recording.scratch_bytes(),
+            weight_bytes: distinct.iter().map(bytes).sum(),
             state_bytes: states
                 .map(|state| state.shape.iter().product::<usize>() * state.dtype.size())
                 .sum(),
+        }
+    }
+}
+
+impl Body {
+    fn new(device: &Device, body: &Loop, options: &GraphOptions) -> Result<Self> {
+        let results = Vec::from_iter(body.results().cloned());
+        let (next, outputs) = results.split_at(body.states);
+        let carried = |(input, next): (usize, &Value)| Carried {
+            input,
+            next: next.clone(),
+            may_reorder: false,
+        };
+        let states = Vec::from_iter(next.iter().enumerate().map(carried));
+        let step = Compiled::new(device, outputs, &states, options)?;
+        Ok(Self {
+            step,
+            steps: body.steps,
+            reverse: body.reverse,
+            is_sliced: body.is_sliced.clone(),
+        })
+    }
+
+    fn record(
+        &self,
+        rec: &mut Recorder,
+        inputs: &[Option<Tensor>],
+        results: &[Option<Tensor>],
+    ) -> Result<()> {
+        let (last, stacked) = results.split_at(self.step.plan.state_orders.len());
+        let inputs = Vec::from_iter(inputs.iter().flatten());
+        operation(rec, "loop", |op| {
+            inputs.iter().try_for_each(|input| op.input("inputs", input).map(drop))?;
+            // For each of a step's buffers, a dense tensor that holds it for all steps.
+            let mut dense = FxHashMap::<Role, Tensor>::default();
+            for at in 0..self.steps {
+                let at = if self.reverse { self.steps - 1 - at } else { at };
+                let mut bind =
+                    |op: &mut Operation<'_>, &Buffer { role, dtype, ref shape }: &Buffer| {
+                        let whole = match (dense.get(&role), role) {
+                            (Some(whole), _) => whole.clone(),
+                            (None, Role::State(place)) => {
+                                let state = op.scratch(dtype, shape)?;
+                                ops::copy(op, inputs[place], &state).map(|()| state)?
+                            }
+                            (None, Role::Input(place)) => op.dense(inputs[place], dtype)?,
+                            (None, Role::Output(place)) if let Some(output) = &stacked[place] => {
+                                op.target(output, dtype)?
+                            }
+                            (None, _) => return Ok(None),
+                        };
+                        let whole = dense.entry(role).or_insert(whole);
+                        match role {
+                            Role::State(_) => Ok(Some(whole.clone())),
+                            Role::Input(place) if !self.is_sliced[place] => Ok(Some(whole.clone())),
+                            _ => whole.select(0, at).map(Some),
+                        }
+                    };
+                self.step.record(op, &|place| stacked[place].is_some(), &mut bind)?;
+                // Or the work of later steps would start now, each with scratch of its own.
+                op.fence();
+            }
+            let read =
+                last.iter().enumerate().filter_map(|(place, last)| Some((place, last.as_ref()?)));
+            read.into_iter().try_for_each(|(place, last)| {
+                let target = op.apart(last)?;
+                ops::copy(op, &dense[&Role::State(place)], &target)
+            })
         })
     }
 }

@@ -24,7 +24,7 @@ mod array;
 mod builder;
 mod built;
 mod compiled;
-mod constants;
+pub(crate) mod constants;
 mod custom;
 mod element;
 mod gradient;
@@ -36,6 +36,7 @@ mod passes;
 mod plan;
 mod ports;
 mod record;
+mod scan;
 mod simplify;
 mod value;
 

@@ -20,7 +20,7 @@ pub(crate) fn derived(
             rec.device(),
             Form { name, source: source.layout.clone(), dtype, shape: Axes::from_slice(shape) },
         );
-        let mut kept = forms.get(&form);
+        let mut kept = forms.get(device, &form);
         if kept.is_none() && forms.has_room() {
             let mut tensor = Tensor::empty(device, dtype, shape)?.named(name);
             // The recording may be for another queue, which would not wait for this one.

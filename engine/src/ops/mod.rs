@@ -26,6 +26,7 @@ pub use elementwise::activation::Activation;
 pub use elementwise::dropout::dropout;
 pub use elementwise::expression::{Expression, evaluate, evaluate_backward};
 pub use elementwise::fused::{activate, activate_backward, add, add_backward, mul, mul_backward};
+pub use elementwise::uniform::uniform;
 pub use index::argmax::{arg_extreme, argmax, argmin, sample};
 pub use index::embedding::{Bags, Embedding, embedding, embedding_backward, embedding_sgd};
 pub use index::{

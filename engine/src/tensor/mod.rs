@@ -8,7 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use forms::{Form, Forms};
+pub(crate) use forms::{Detached, Form, Forms};
 pub use import::BufferRegion;
 
 use crate::layout::{Layout, share_bytes};

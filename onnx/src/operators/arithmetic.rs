@@ -98,7 +98,7 @@ pub fn cast(call: &Call<'_>) -> Checked<Value> {
 }
 
 pub fn dropout(call: &Call<'_>) -> Checked<Vec<Value>> {
-    let (x, _) = (call.x()?, call.attribute("ratio"));
+    let (x, _) = (call.x()?, ["ratio", "seed"].map(|name| call.attribute(name)));
     let trains =
         call.optional(2).map(Value::number).transpose()?.is_some_and(|mode| mode.is_true());
     ensure!(
@@ -106,4 +106,48 @@ pub fn dropout(call: &Call<'_>) -> Checked<Vec<Value>> {
         "is in training mode; export the model for inference"
     );
     Ok(vec![x.clone(), Value::filled(ElementType::Bool, 1.0, x.shape())?])
+}
+
+pub fn swish(call: &Call<'_>, default_alpha: f32) -> Checked<Value> {
+    let (x, alpha) = (call.x()?, f64::from(call.float("alpha", default_alpha)?));
+    x.mul(&x.mul(alpha)?.activate(Activation::Sigmoid)?)
+}
+
+pub fn gelu(call: &Call<'_>) -> Checked<Value> {
+    activate(
+        call,
+        call.choice("approximate", &[("none", Activation::Gelu), ("tanh", Activation::GeluTanh)])?,
+    )
+}
+
+pub fn celu(call: &Call<'_>) -> Checked<Value> {
+    let (x, alpha) = (call.x()?, f64::from(call.float("alpha", 1.0)?));
+    x.max(0.0)?.add(&exp_minus_one(&x.min(0.0)?.div(alpha)?)?.mul(alpha)?)
+}
+
+/// By way of `e^(|x| / 2)`, which overflows only where the result does.
+pub fn cosh(x: &Value) -> Checked<Value> {
+    let is_negative = x.less(0.0)?;
+    let root = is_negative.select(&x.mul(-0.5)?, &x.mul(0.5)?)?.activate(Activation::Exp)?;
+    let half = root.mul(0.5)?;
+    half.mul(&root)?.add(&Value::filled(x.element_type(), 0.5, &[])?.div(&root)?.div(&root)?)
+}
+
+/// `tanh` keeps its digits near zero, where the difference would lose them.
+pub fn exp_minus_one(x: &Value) -> Checked<Value> {
+    x.mul(0.5)?.activate(Activation::Tanh)?.mul(&x.activate(Activation::Exp)?.add(1.0)?)
+}
+
+/// Near zero it is the series of `2 atanh(x / (2 + x))`.
+pub fn log_of_one_plus(x: &Value) -> Checked<Value> {
+    let is_near = x.activate(Activation::Abs)?.less(0.25)?;
+    let small = is_near.select(x, 0.0)?;
+    let ratio = small.div(&small.add(2.0)?)?;
+    let square = ratio.mul(&ratio)?;
+    let series = [5.0, 3.0, 1.0]
+        .iter()
+        .try_fold(Value::filled(x.element_type(), 2.0 / 7.0, &[])?, |sum, odd| {
+            sum.mul(&square)?.add(2.0 / odd)
+        })?;
+    is_near.select(&series.mul(&ratio)?, &x.add(1.0)?.activate(Activation::Log)?)
 }

@@ -3,23 +3,31 @@
 use std::cell::Cell;
 
 use vkseq::graph::import::{Checked, Value, bail, ensure};
+use vkseq::ops::Random;
 
 use crate::Array;
 use crate::read::{Attribute, Graph, Node};
 
 /// Attributes that change no result of ours: they are about training, types that we lack, or what the shapes tell.
-const IDLE: [&str; 9] = [
+const IDLE: [&str; 8] = [
     "broadcast",
     "consumed_inputs",
     "is_test",
     "momentum",
     "round_mode",
     "saturate",
-    "seed",
     "stash_type",
     "storage_order",
 ];
 
+/// A node's own stream of random numbers.
+#[derive(Clone, Copy)]
+pub struct Noise<'a> {
+    pub random: Random<'static>,
+    pub counter: &'a Value,
+}
+
+#[derive(Clone)]
 pub struct Call<'a> {
     inputs: Vec<Option<Value>>,
     /// How many inputs the operator has asked about.
@@ -27,6 +35,9 @@ pub struct Call<'a> {
     /// Each with whether it has been read.
     attributes: Vec<(&'a str, &'a Attribute, Cell<bool>)>,
     is_taken: Option<&'a Value>,
+    /// For a value that the operator has computed itself, and asked the host for.
+    answer: Option<Value>,
+    pub noise: Option<Noise<'a>>,
     /// How many the node has, and how many of those have names.
     pub outputs: usize,
     pub named_outputs: usize,
@@ -38,7 +49,7 @@ impl<'a> Call<'a> {
     pub fn new(
         node: &'a Node,
         inputs: Vec<Option<Value>>,
-        attributes: Vec<(&'a str, &'a Attribute)>,
+        attributes: impl Iterator<Item = (&'a str, &'a Attribute)>,
         opset: i64,
         is_taken: Option<&'a Value>,
     ) -> Self {
@@ -46,10 +57,11 @@ impl<'a> Call<'a> {
             inputs,
             inputs_known: Cell::new(0),
             attributes: attributes
-                .into_iter()
                 .map(|(name, attribute)| (name, attribute, Cell::new(IDLE.contains(&name))))
                 .collect(),
             is_taken,
+            answer: None,
+            noise: None,
             outputs: node.outputs.len(),
             named_outputs: node.outputs.iter().filter(|name| !name.is_empty()).count(),
             is_cast_to_floats: node.is_cast_to_floats,
@@ -59,19 +71,57 @@ impl<'a> Call<'a> {
 
     /// An input or an attribute that the operator has not read might change its meaning.
     pub fn finish(&self) -> Checked<()> {
-        self.check_inputs(self.inputs_known.get())?;
+        let given = self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        self.check_count(given, self.inputs_known.get())?;
         let unread = self.attributes.iter().find(|(.., is_read)| !is_read.get());
         unread.map_or(Ok(()), |(name, ..)| bail!("the attribute `{name}` is not supported"))
     }
 
-    pub fn check_inputs(&self, most: usize) -> Checked<()> {
-        let given = self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+    pub fn check_count(&self, given: usize, most: usize) -> Checked<()> {
         ensure!(given <= most, "has {given} inputs, but takes at most {most}");
         Ok(())
     }
 
-    pub fn inputs(&self) -> &[Option<Value>] {
-        &self.inputs
+    pub fn with_inputs(&self, changed: impl Fn(usize, &Value) -> Checked<Value>) -> Checked<Self> {
+        let inputs = self.inputs.iter().enumerate();
+        let inputs = inputs
+            .map(|(place, input)| input.as_ref().map(|input| changed(place, input)).transpose());
+        Ok(Self { inputs: inputs.collect::<Checked<_>>()?, ..self.clone() })
+    }
+
+    /// Builds with another first input. What that reads counts as read.
+    pub fn with_x<T>(&self, x: &Value, build: impl FnOnce(&Self) -> Checked<T>) -> Checked<T> {
+        let other = Self { inputs: vec![Some(x.clone())], ..self.clone() };
+        let built = build(&other)?;
+        self.attributes
+            .iter()
+            .zip(&other.attributes)
+            .for_each(|(own, theirs)| own.2.set(theirs.2.get()));
+        Ok(built)
+    }
+
+    /// Has `known` make a constant of the input that `needed` is a view of, or else of `needed` itself.
+    pub fn learn<E>(
+        &mut self,
+        needed: &Value,
+        known: impl FnOnce(&Value) -> Result<Value, E>,
+    ) -> Result<(), E> {
+        let mut sources = self
+            .inputs
+            .iter_mut()
+            .flatten()
+            .filter(|input| (input.id(), input.result) == (needed.id(), needed.result));
+        let first = sources.next();
+        match sources.find(|input| *input == needed).or(first) {
+            Some(input) => *input = known(input)?,
+            None => self.answer = Some(known(needed)?),
+        }
+        Ok(())
+    }
+
+    /// The one number that an operator computes itself and needs on the host.
+    pub fn known(&self, value: &Value) -> Checked<usize> {
+        super::size(self.answer.as_ref().unwrap_or(value).number()?.integer())
     }
 
     pub fn optional(&self, number: usize) -> Option<&Value> {

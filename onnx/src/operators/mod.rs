@@ -1,9 +1,13 @@
 //! Each of ONNX's operators as a few lines that build primitives. Differences between opsets end here.
 
 mod arithmetic;
+mod attention;
 mod call;
 mod einsum;
+mod fused;
+mod images;
 mod indexed;
+mod noise;
 mod norms;
 mod products;
 mod quantised;
@@ -13,13 +17,17 @@ mod resize;
 mod shapes;
 mod sources;
 mod spectral;
+mod support;
 mod windows;
 
 use vkseq::graph::import::{Checked, Function, Value, axis_among, bail, ensure};
 use vkseq::ops::{Activation, Cell, IndexKind, PoolKind, Reduction};
 
+use crate::ElementType;
+use crate::read::element_type_numbered;
 use arithmetic::{activate, folded, of_two, swapped};
-pub use call::Call;
+pub use call::{Call, Noise};
+pub use indexed::coordinates;
 
 pub type Operator = fn(&Call<'_>) -> Checked<Vec<Value>>;
 
@@ -40,10 +48,20 @@ impl Outputs for Vec<Value> {
     }
 }
 
+pub const SEQUENCE_OPERATORS: &[&str] = &[
+    "SequenceEmpty",
+    "SequenceConstruct",
+    "SequenceInsert",
+    "SequenceAt",
+    "SequenceLength",
+    "SplitToSequence",
+    "ConcatFromSequence",
+];
+
 /// Makes `named` and `FAMILIES` of one table.
 macro_rules! table {
     (|$call:ident| $($family:literal { $($name:literal => $build:expr,)* })*) => {
-        pub const FAMILIES: &[(&str, &[&str])] = &[$(($family, &[$($name),*]),)* ("Branches", &["If"])];
+        pub const FAMILIES: &[(&str, &[&str])] = &[$(($family, &[$($name),*]),)* ("Sequences", SEQUENCE_OPERATORS), ("Control", &["If", "Loop", "Scan"])];
 
         pub fn named(name: &str) -> Option<Operator> {
             Some(match name {
@@ -66,8 +84,19 @@ table! { |call|
         "MatMul" => call.x()?.matmul(call.input(1)?),
         "Gemm" => products::gemm(call),
         "Einsum" => einsum::einsum(call),
+    }
+    "Attention" {
+        "Attention" => attention::attention(call),
+        "RotaryEmbedding" => attention::rotary(call),
+        "TensorScatter" => attention::write_cache(call),
+    }
+    "Spectra" {
         "STFT" => spectral::stft(call),
         "DFT" => spectral::dft(call),
+        "HannWindow" => spectral::window(call, [0.5, 0.5, 0.0]),
+        "HammingWindow" => spectral::hamming(call),
+        "BlackmanWindow" => spectral::window(call, [0.42, 0.5, 0.08]),
+        "MelWeightMatrix" => spectral::mel_weights(call),
     }
     "Pooling" {
         "MaxPool" => windows::pool(call, PoolKind::Max),
@@ -75,6 +104,10 @@ table! { |call|
         "GlobalMaxPool" => windows::global_pool(call, Reduction::Max),
         "GlobalAveragePool" => windows::global_pool(call, Reduction::Mean),
         "Resize" => resize::resize(call),
+        "Upsample" => resize::resize(call),
+        "Col2Im" => images::fold(call),
+        "GridSample" => images::sample_grid(call),
+        "AffineGrid" => images::affine_grid(call),
     }
     "Norms" {
         "BatchNormalization" => norms::batch(call),
@@ -90,12 +123,16 @@ table! { |call|
         "PRelu" => arithmetic::prelu(call),
         "Elu" => activate(call, Activation::Elu(call.float("alpha", 1.0)?)),
         "Selu" => activate(call, Activation::Elu(call.float("alpha", 1.673_263_2)?))?.mul(f64::from(call.float("gamma", 1.050_701)?)),
+        "Celu" => arithmetic::celu(call),
+        "ThresholdedRelu" => activate(call, Activation::ThresholdedRelu(call.float("alpha", 1.0)?)),
         "Sigmoid" => activate(call, Activation::Sigmoid),
         "HardSigmoid" => activate(call, Activation::HardSigmoid { slope: call.float("alpha", 0.2)?, offset: call.float("beta", 0.5)? }),
         "HardSwish" => activate(call, Activation::HardSwish),
-        "Swish" => call.x()?.mul(&call.x()?.mul(f64::from(call.float("alpha", 1.0)?))?.activate(Activation::Sigmoid)?),
+        "Swish" => arithmetic::swish(call, 1.0),
+        "SwiGLU" => arithmetic::swish(call, 1.0)?.mul(call.input(1)?),
         "Tanh" => activate(call, Activation::Tanh),
-        "Gelu" => activate(call, call.choice("approximate", &[("none", Activation::Gelu), ("tanh", Activation::GeluTanh)])?),
+        "Gelu" => arithmetic::gelu(call),
+        "GeGLU" => arithmetic::gelu(call)?.mul(call.input(1)?),
         "Mish" => activate(call, Activation::Mish),
         "Softplus" => activate(call, Activation::Softplus),
         "Softsign" => activate(call, Activation::Softsign),
@@ -122,8 +159,13 @@ table! { |call|
         "Reciprocal" => Value::filled(call.x()?.element_type(), 1.0, &[])?.div(call.x()?),
         "Exp" => activate(call, Activation::Exp),
         "Log" => activate(call, Activation::Log),
+        "Expm1" => arithmetic::exp_minus_one(call.x()?),
+        "Log1p" => arithmetic::log_of_one_plus(call.x()?),
         "Sin" => activate(call, Activation::Sin),
         "Cos" => call.x()?.apply(Function::Cos),
+        "Tan" => activate(call, Activation::Sin)?.div(&call.x()?.apply(Function::Cos)?),
+        "Sinh" => activate(call, Activation::Tanh)?.mul(&arithmetic::cosh(call.x()?)?),
+        "Cosh" => arithmetic::cosh(call.x()?),
         "Atan" => call.x()?.apply(Function::Atan),
         "Erf" => call.x()?.apply(Function::Erf),
         "Floor" => call.x()?.apply(Function::Floor),
@@ -138,6 +180,7 @@ table! { |call|
         "GreaterOrEqual" => swapped(call, Function::LessOrEqual),
         "And" => of_two(call, Function::And),
         "Or" => of_two(call, Function::Or),
+        "Xor" => of_two(call, Function::Equal)?.apply(Function::Not),
         "Not" => call.x()?.apply(Function::Not),
         "IsNaN" => call.x()?.apply(Function::IsNan),
         "IsInf" => arithmetic::is_infinite(call),
@@ -151,6 +194,7 @@ table! { |call|
         "ReduceL1" => reductions::over_axes(call, reductions::l1),
         "ReduceL2" => reductions::over_axes(call, reductions::l2),
         "ReduceSumSquare" => reductions::over_axes(call, reductions::squares),
+        "ReduceLogSum" => reductions::plain(call, Reduction::Sum)?.in_floats(|sum| sum.activate(Activation::Log)),
         "ReduceLogSumExp" => reductions::over_axes(call, reductions::log_sum_exp),
         "ArgMax" => reductions::extreme(call, false),
         "ArgMin" => reductions::extreme(call, true),
@@ -170,6 +214,8 @@ table! { |call|
         "Expand" => shapes::expand(call),
         "Tile" => shapes::tile(call),
         "Pad" => shapes::pad(call),
+        "DepthToSpace" => images::depth_to_space(call),
+        "SpaceToDepth" => images::space_to_depth(call),
     }
     "Indices" {
         "Gather" => indexed::gather(call, IndexKind::Slices(call.axis(0)? as isize)),
@@ -179,6 +225,10 @@ table! { |call|
         "ScatterND" => indexed::scatter(call, IndexKind::Coordinates(0)),
         "OneHot" => indexed::one_hot(call),
         "Trilu" => indexed::triangle(call),
+        "EyeLike" => indexed::identity(call),
+        "ReverseSequence" => indexed::reverse_rows(call),
+        "NonZero" => indexed::nonzero(call),
+        "Compress" => indexed::compress(call),
     }
     "Constants and types" {
         "Constant" => sources::constant(call),
@@ -191,17 +241,68 @@ table! { |call|
         "Identity" => call.x().cloned(),
         "Dropout" => arithmetic::dropout(call),
     }
-    "Dynamic quantisation" {
-        "DynamicQuantizeLinear" => quantised::quantise(call),
+    "Noise" {
+        "RandomUniform" => noise::uniform(call, None),
+        "RandomUniformLike" => noise::uniform(call, Some(call.x()?)),
+        "RandomNormal" => noise::normal(call, None),
+        "RandomNormalLike" => noise::normal(call, Some(call.x()?)),
+        "Bernoulli" => noise::bernoulli(call),
+        "Multinomial" => noise::multinomial(call),
+    }
+    "Quantisation" {
+        "QuantizeLinear" => quantised::quantise(call),
+        "DynamicQuantizeLinear" => quantised::quantise_dynamically(call),
         "DequantizeLinear" => quantised::dequantise(call),
         "MatMulInteger" => quantised::matmul(call),
         "ConvInteger" => quantised::conv(call),
+        "QLinearMatMul" => quantised::scaled_matmul(call),
+        "QLinearConv" => quantised::scaled_conv(call),
+    }
+    "ONNX Runtime's fusions" {
+        "com.microsoft.FusedConv" => fused::conv(call),
+        "com.microsoft.FusedGemm" => fused::gemm(call),
+        "com.microsoft.FusedMatMul" => fused::matmul(call),
+        "com.microsoft.Gelu" => activate(call, Activation::Gelu),
+        "com.microsoft.BiasGelu" => of_two(call, Function::Add)?.activate(Activation::Gelu),
+        "com.microsoft.FastGelu" => fused::plus(call.x()?, call.optional(1))?.activate(Activation::GeluTanh),
+        "com.microsoft.QuickGelu" => arithmetic::swish(call, 1.702),
+        "com.microsoft.SkipLayerNormalization" => fused::skip_layer_norm(call),
+    }
+    "ONNX Runtime's quantisation" {
         "com.microsoft.DynamicQuantizeLSTM" => recurrent::quantised_lstm(call),
+        "com.microsoft.QGemm" => quantised::gemm(call),
+        "com.microsoft.QLinearAdd" => quantised::of_two(call, Function::Add),
+        "com.microsoft.QLinearMul" => quantised::of_two(call, Function::Mul),
+        "com.microsoft.QLinearSigmoid" => quantised::of_one(call, |call| activate(call, Activation::Sigmoid)),
+        "com.microsoft.QLinearLeakyRelu" => quantised::of_one(call, |call| activate(call, Activation::LeakyRelu(call.float("alpha", 0.01)?))),
+        "com.microsoft.QLinearSoftmax" => quantised::of_one(call, |call| norms::softmax_of(call, call.integer("opset", 13)?, -1, false)),
+        "com.microsoft.QLinearAveragePool" => quantised::of_one(call, |call| windows::pool(call, PoolKind::Average)),
+        "com.microsoft.QLinearGlobalAveragePool" => quantised::of_one(call, |call| windows::global_pool(call, Reduction::Mean)),
+        "com.microsoft.QLinearConcat" => quantised::concat(call),
+    }
+}
+
+fn is_in(family: &str, operator: &str) -> bool {
+    FAMILIES.iter().any(|(name, members)| *name == family && members.contains(&operator))
+}
+
+/// Whether each element of its result comes from the same place in its inputs.
+pub fn is_elementwise(operator: &str) -> bool {
+    let is_listed =
+        ["Activations", "Arithmetic", "Tests"].iter().any(|family| is_in(family, operator));
+    (is_listed && !operator.ends_with("Softmax")) || ["Cast", "Identity"].contains(&operator)
+}
+
+/// The type that an attribute names, or else this one.
+fn element_type(call: &Call<'_>, name: &str, default: ElementType) -> Checked<ElementType> {
+    match call.integer(name, 0)? {
+        0 => Ok(default),
+        number => Ok(element_type_numbered(number).map_err(|unknown| format!("gives {unknown}"))?),
     }
 }
 
 /// A length or a count from a model.
-fn size(number: i64) -> Checked<usize> {
+pub fn size(number: i64) -> Checked<usize> {
     const MOST: usize = vkseq::limits::ELEMENTS;
     usize::try_from(number)
         .ok()

@@ -9,13 +9,12 @@ use super::{reductions, size};
 use crate::ElementType::F32;
 
 /// The result, the mean and the deviation.
-fn normalised(call: &Call<'_>, x: &Value, first_axis: usize, centres: bool) -> Checked<[Value; 3]> {
+pub fn normalised(x: &Value, first_axis: usize, eps: f32, centres: bool) -> Checked<[Value; 3]> {
     let axes = &Vec::from_iter(first_axis..x.rank());
     let mean = x.reduce(Reduction::Mean, axes)?;
     let centred = if centres { x.sub(&mean)? } else { x.clone() };
     let variance = centred.mul(&centred)?.reduce(Reduction::Mean, axes)?;
-    let deviation =
-        variance.add(f64::from(call.float("epsilon", 1e-5)?))?.activate(Activation::Sqrt)?;
+    let deviation = variance.add(f64::from(eps))?.activate(Activation::Sqrt)?;
     Ok([centred.div(&deviation)?, mean, deviation])
 }
 
@@ -26,7 +25,8 @@ fn per_channel(call: &Call<'_>, input: usize, x: &Value) -> Checked<Value> {
 
 pub fn layer(call: &Call<'_>, centres: bool) -> Checked<Vec<Value>> {
     let x = call.x()?;
-    let [normal, mean, deviation] = normalised(call, x, call.axis(-1)?, centres)?;
+    let [normal, mean, deviation] =
+        normalised(x, call.axis(-1)?, call.float("epsilon", 1e-5)?, centres)?;
     let scale = call.input(1)?.broadcast(x.shape())?;
     if !centres {
         return Ok(vec![normal.cast(scale.element_type())?.mul(&scale)?]);
@@ -42,7 +42,7 @@ pub fn layer(call: &Call<'_>, centres: bool) -> Checked<Vec<Value>> {
 pub fn group(call: &Call<'_>, groups: Option<i64>) -> Checked<Value> {
     let x = call.x()?;
     let count = groups.map_or(Ok(x.shape().get(1).copied().unwrap_or(1)), size)?;
-    let [normal, ..] = normalised(call, &x.in_groups(count)?, 2, true)?;
+    let [normal, ..] = normalised(&x.in_groups(count)?, 2, call.float("epsilon", 1e-5)?, true)?;
     // Before opset 21 each group has one scale.
     let normal =
         if groups.is_some() && call.opset < 21 { normal } else { normal.reshape(x.shape())? };
@@ -81,12 +81,12 @@ pub fn lp(call: &Call<'_>) -> Checked<Value> {
 
 /// Before opset 13 it runs over all axes from its own on.
 pub fn softmax(call: &Call<'_>, log: bool) -> Checked<Value> {
-    let x = call.x()?;
-    let (rows, axis) = if call.opset < 13 {
-        (as_matrix(x, call.axis(1)?)?, 1)
-    } else {
-        (x.clone(), call.axis(-1)?)
-    };
+    softmax_of(call, call.opset, if call.opset < 13 { 1 } else { -1 }, log)
+}
+
+pub fn softmax_of(call: &Call<'_>, opset: i64, default_axis: i64, log: bool) -> Checked<Value> {
+    let (x, axis) = (call.x()?, call.axis(default_axis)?);
+    let (rows, axis) = if opset < 13 { (as_matrix(x, axis)?, 1) } else { (x.clone(), axis) };
     rows.through(
         Primitive::Softmax(Softmax::default().axis(axis as isize).log(log)),
         &[],

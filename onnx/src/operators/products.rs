@@ -5,15 +5,18 @@ use vkseq::graph::import::{Checked, Value, bail};
 use super::Call;
 use crate::ElementType;
 
+/// Its matrices transposed, if a flag says so.
+pub fn turned(call: &Call<'_>, x: &Value, flag: &str) -> Checked<Value> {
+    Ok(if call.flag(flag, false)? && x.rank() > 1 {
+        x.moved(x.rank() - 1, x.rank() - 2)
+    } else {
+        x.clone()
+    })
+}
+
 pub fn gemm(call: &Call<'_>) -> Checked<Value> {
-    let turned = |x: &Value, name| {
-        Checked::Ok(if call.flag(name, false)? && x.rank() > 1 {
-            x.moved(x.rank() - 1, x.rank() - 2)
-        } else {
-            x.clone()
-        })
-    };
-    let product = turned(call.x()?, "transA")?.matmul(&turned(call.input(1)?, "transB")?)?;
+    let product =
+        turned(call, call.x()?, "transA")?.matmul(&turned(call, call.input(1)?, "transB")?)?;
     let (alpha, beta) = (f64::from(call.float("alpha", 1.0)?), f64::from(call.float("beta", 1.0)?));
     let addend = call.optional(2).filter(|_| beta != 0.0);
     let sum = |element_type, scale: f64| {

@@ -44,7 +44,8 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
 ];
 
 pub fn resize(call: &Call<'_>) -> Checked<Value> {
-    let is_linear = call.choice("mode", &[("nearest", false), ("linear", true)])?;
+    let is_linear =
+        call.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;
     ensure!(!call.flag("antialias", false)?, "has `antialias`, which is not supported");
     let _only_for_other_modes = ["cubic_coeff_a", "exclude_outside", "extrapolation_value"]
         .map(|name| call.attribute(name));
@@ -75,8 +76,9 @@ fn stretches(call: &Call<'_>) -> Checked<Vec<(usize, Stretch)>> {
     let (x, given) = (call.x()?, |input| call.optional(input).filter(|own| own.len() > 0));
     let named = axes_or_all(call.integers("axes")?, x.rank())?;
     let old = Vec::from_iter(named.iter().map(|&axis| x.shape()[axis] as f64));
+    let listed = call.floats("scales")?.map(|scales| Value::from(crate::Array::from(scales)));
     let (scales, rounding): (Vec<f64>, Rounding) =
-        match (given(if call.opset < 11 { 1 } else { 2 }), given(3)) {
+        match (listed.as_ref().or(given(if call.opset < 11 { 1 } else { 2 })), given(3)) {
             // A scale in f32 may be a little under what was meant.
             (Some(scales), _) => (scales.numbers()?.map(Number::float).collect(), |scaled| {
                 f64::from(scaled as f32).floor()

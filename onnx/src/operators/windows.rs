@@ -90,9 +90,8 @@ fn windows(call: &Call<'_>, kernel: &[usize], transposed: bool) -> Checked<[Wind
     Ok(windows)
 }
 
-pub fn options(call: &Call<'_>, transposed: bool) -> Checked<Conv<'static>> {
-    let (kernel, _) =
-        (call.input(1)?.shape().get(2..).unwrap_or_default(), call.attribute("kernel_shape"));
+pub fn options(call: &Call<'_>, weight: &Value, transposed: bool) -> Checked<Conv<'static>> {
+    let (kernel, _) = (weight.shape().get(2..).unwrap_or_default(), call.attribute("kernel_shape"));
     Ok(Conv::default()
         .windows(windows(call, kernel, transposed)?)
         .groups(size(call.integer("group", 1)?)?)
@@ -100,7 +99,7 @@ pub fn options(call: &Call<'_>, transposed: bool) -> Checked<Conv<'static>> {
 }
 
 pub fn conv(call: &Call<'_>, transposed: bool) -> Checked<Value> {
-    call.x()?.conv(call.input(1)?, call.optional(2), options(call, transposed)?)
+    call.x()?.conv(call.input(1)?, call.optional(2), options(call, call.input(1)?, transposed)?)
 }
 
 pub fn pool(call: &Call<'_>, kind: PoolKind) -> Checked<Value> {

@@ -6,7 +6,7 @@ mod tensors;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -33,6 +33,7 @@ pub struct File {
     /// The file as it was read, and where from.
     pub contents: Bytes,
     pub path: Option<PathBuf>,
+    pub draws_noise: OnceLock<bool>,
 }
 
 pub struct Function {
@@ -124,6 +125,7 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
         data_files: std::mem::take(&mut tensors.files),
         contents: bytes,
         path: path.map(Path::to_owned),
+        draws_noise: OnceLock::new(),
     })
 }
 
@@ -270,14 +272,15 @@ impl Node {
     }
 
     /// Its inputs, and what its branches take from outside.
-    fn names_read(&self) -> Vec<&str> {
+    pub fn names_read(&self) -> Vec<&str> {
         let mut names = Vec::from_iter(self.inputs.iter().map(String::as_str));
         for graph in self.branches() {
             let own = graph
                 .nodes
                 .iter()
                 .flat_map(|node| &node.outputs)
-                .chain(graph.weights.iter().map(|(name, _)| name));
+                .chain(graph.weights.iter().map(|(name, _)| name))
+                .chain(graph.inputs.iter().map(|port| &port.name));
             let own = FxHashSet::from_iter(own.map(String::as_str));
             let read = graph
                 .nodes

@@ -1,42 +1,42 @@
-//! `If`. A known test chooses a branch now. For one that is computed from a signal both branches run,
-//! and the device chooses. Any other is a setting, such as a sample rate, which the user should fix.
+//! `If`. A known test chooses a branch now. For one that is computed from a signal, or in a step of a loop, both
+//! branches run and the device chooses. Any other is a setting, such as a sample rate, which the host is asked for.
 
 use std::slice;
-use std::sync::Arc;
 
-use vkseq::graph::import::{Checked, Function, Node, Problem, Value, in_order, label_new};
+use vkseq::graph::import::{Checked, Function, Node, Value, in_order};
 
-use super::{Call, Scope, Walk};
-use crate::Result;
-use crate::read::Label;
+use super::{Item, Scope, Stop, Walk, Walked, at};
+use crate::read;
 
 impl Walk<'_> {
     pub(super) fn branches(
         &mut self,
-        call: &Call<'_>,
-        label: &Arc<Label>,
+        node: &read::Node,
+        inputs: &[Option<Item>],
         scope: &Scope<'_>,
-    ) -> Result<Vec<Value>> {
+    ) -> Walked<Vec<Item>> {
+        let (call, label) = (self.call(node, inputs, scope)?, &node.label);
+        call.check_count(inputs.len(), 1).map_err(at(label))?;
         let take = |walk: &mut Self, is_true, scope| {
             let branch = call.graph(if is_true { "then_branch" } else { "else_branch" });
-            walk.graph(branch.map_err(|problem| walk.error(label, problem))?, &[], scope)
+            walk.graph(branch.map_err(at(label))?, [], scope)
         };
-        match call.input(0).and_then(Value::number) {
-            Ok(test) => take(self, test.is_true(), scope.inner()),
-            Err(Problem::NotKnown(test)) if comes_from_signal(&test) => {
-                let [then, otherwise] = [true, false].map(|is_true| {
-                    let inner = scope
-                        .branch(&test, is_true)
-                        .map_err(|problem| self.error(label, problem))?;
-                    take(self, is_true, inner)
-                });
-                let chosen = choose(&test, &then?, &otherwise?)
-                    .map_err(|problem| self.error(label, problem))?;
-                label_new(&chosen, label);
-                Ok(chosen)
+        let test = call.input(0).map_err(at(label))?;
+        if test.node.level > 0 || comes_from_signal(test) {
+            let both = [true, false].into_iter().map(|is_true| {
+                let outputs = take(self, is_true, scope.branch(test, is_true).map_err(at(label))?)?;
+                match outputs.iter().any(Item::is_masked) {
+                    true => Err(Stop::NeedsCounts),
+                    false => Ok(outputs),
+                }
+            });
+            let both = both.collect::<Walked<Vec<_>>>()?;
+            if let Some(chosen) = choose(test, &both[0], &both[1]) {
+                return chosen.map_err(at(label));
             }
-            Err(problem) => Err(self.error(label, problem)),
         }
+        let is_true = self.known(test, label, scope)?.number().map_err(at(label))?.is_true();
+        take(self, is_true, scope.inner())
     }
 }
 
@@ -44,12 +44,14 @@ impl Scope<'_> {
     /// For the branch that the device takes if `test` turns out as `is_true`.
     fn branch(&self, test: &Value, is_true: bool) -> Checked<Scope<'_>> {
         let test = test.reshape(&[])?;
-        let own = if is_true { test } else { test.apply(Function::Not)? };
-        let all = self
-            .is_taken
+        let is_taken = self.and_taken(if is_true { test } else { test.apply(Function::Not)? })?;
+        Ok(Scope { is_taken: Some(is_taken), ..self.inner() })
+    }
+
+    pub(super) fn and_taken(&self, test: Value) -> Checked<Value> {
+        self.is_taken
             .iter()
-            .try_fold(own, |own, outer| Value::map(Function::And, &[&own, outer]))?;
-        Ok(Scope { is_taken: Some(all), ..self.inner() })
+            .try_fold(test, |test, outer| Value::map(Function::And, &[&test, outer]))
     }
 }
 
@@ -59,10 +61,14 @@ fn comes_from_signal(test: &Value) -> bool {
     above_signals.iter().flat_map(|node| &node.inputs).any(|input| is_signal(&input.node))
 }
 
-fn choose(test: &Value, then: &[Value], otherwise: &[Value]) -> Checked<Vec<Value>> {
-    if !then.iter().map(Value::shape).eq(otherwise.iter().map(Value::shape)) {
-        return Err(Problem::NotKnown(test.clone()));
-    }
-    let test = test.reshape(&[])?;
-    then.iter().zip(otherwise).map(|(then, otherwise)| test.select(then, otherwise)).collect()
+/// Nothing unless both give tensors of the same shapes.
+fn choose(test: &Value, then: &[Item], otherwise: &[Item]) -> Option<Checked<Vec<Item>>> {
+    let pairs = then.iter().zip(otherwise).map(|(then, otherwise)| {
+        Some([then.tensor().ok()?, otherwise.tensor().ok()?])
+            .filter(|[a, b]| a.shape() == b.shape())
+    });
+    let pairs = pairs.collect::<Option<Vec<_>>>().filter(|_| then.len() == otherwise.len())?;
+    let chosen =
+        pairs.into_iter().map(|[then, otherwise]| test.reshape(&[])?.select(then, otherwise));
+    Some(chosen.map(|value| value.map(Item::Tensor)).collect())
 }

@@ -1,6 +1,6 @@
 //! The device has no f64. Floats may pass through it, and are then computed in f32. What needs more is refused.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use vkseq::graph::import::{Function, Node, NodeId, Primitive, Value, in_order};
@@ -24,6 +24,9 @@ const LARGEST_ADDEND: f64 = 65_536.0;
 pub fn check_doubles(outputs: &[Value]) -> Result<()> {
     let mut losses = FxHashMap::<NodeId, Loss>::default();
     for node in in_order(outputs, |_| true) {
+        if let Primitive::Loop(body) = &node.primitive {
+            check_doubles(&body.ends)?;
+        }
         let worst = node.inputs.iter().filter_map(|input| losses.get(&input.id())).max().copied();
         let is_cast = matches!(node.primitive, Primitive::Map(Function::Cast | Function::Narrow));
         let keeps_floats = node.element_type.is_float() && (is_cast || node.primitive.only_moves());
@@ -43,7 +46,7 @@ pub fn check_doubles(outputs: &[Value]) -> Result<()> {
             (_, Some(loss)) if keeps_floats => loss,
             _ => Loss::Rounded,
         };
-        losses.insert(Rc::as_ptr(node), loss);
+        losses.insert(Arc::as_ptr(node), loss);
     }
     let is_lossy =
         |output: &&Value| losses.get(&output.id()).is_some_and(|&loss| loss > Loss::None);

@@ -1,38 +1,33 @@
-//! The second stage: walks a model's nodes once with concrete shapes, and lets each operator build its primitives.
+//! From a model's nodes to a graph of primitives with concrete shapes.
+//!
+//! It walks the nodes once. Where one needs a number that only the device knows, the walk stops with a question, and
+//! `stages` cuts the model there.
 
 mod branches;
 mod doubles;
+mod loops;
+mod masks;
+mod scope;
+mod sequences;
+mod stages;
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use vkseq::graph::import::{Checked, Problem, Value, label_new};
+use vkseq::ops::Random;
 
 pub use doubles::check_doubles;
+pub use stages::{Cut, Paused, Position};
 
-use vkseq::graph::import::{Problem, Value, in_order, label_new};
-
-use crate::operators::Call;
-use crate::read::{Attribute, File, Graph, Label, Node};
-use crate::{Error, Result, limits, operators};
-
-/// The values that have a name within one graph, and the graph around it.
-struct Scope<'a> {
-    /// An input that a function's caller left out has none.
-    values: FxHashMap<&'a str, Result<Option<Value>, String>>,
-    outer: Option<&'a Scope<'a>>,
-    /// Of the function that it is in.
-    attributes: &'a [(&'a str, &'a Attribute)],
-    opset: i64,
-    /// Within branches that the device chooses: whether it chooses them all.
-    is_taken: Option<Value>,
-    /// Names within a function are its own.
-    is_in_function: bool,
-    depth: usize,
-}
+use crate::operators::{self, Call, Noise, Operator};
+use crate::read::{File, Graph, Label, Node};
+use crate::{Array, Error, Result, limits};
+use loops::Progress;
+use scope::{Entry, Item, Scope};
 
 /// What stands in for a model's own values, and which of them are asked for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bindings<'a> {
     /// For each of its inputs. One that has none takes its default.
     pub inputs: Vec<Option<Value>>,
@@ -40,273 +35,360 @@ pub struct Bindings<'a> {
     pub weights: FxHashMap<&'a str, Value>,
     /// Inner values to give after the outputs.
     pub inner: Vec<&'a str>,
+    /// For a model that draws noise: its key, and its counter.
+    pub noise: Option<(Random<'static>, Value)>,
+    /// Whether gradients will be derived.
+    pub derives: bool,
+    /// Of one loop, if not the most that vkseq takes.
+    pub most_steps: Option<usize>,
+}
+
+pub enum Specialised {
+    /// The model's outputs, and then the inner values that are asked for.
+    Whole(Vec<Value>),
+    Cut(Box<Cut>),
+}
+
+/// Why a walk cannot go on.
+enum Stop {
+    Failed(Error),
+    Asks(Box<Question>),
+    /// The model does something with the rows that a mask chose that depends on their number.
+    NeedsCounts,
+}
+
+struct Question {
+    value: Value,
+    label: Arc<Label>,
+    /// Whether the walk can go on from its node, or from this step of its loop.
+    is_outermost: bool,
+    progress: Option<Progress>,
+}
+
+type Walked<T> = Result<T, Stop>;
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// For a problem of a node.
+fn at(label: &Label) -> impl FnOnce(Problem) -> Stop {
+    |problem| Stop::Failed(label.refuse(problem).into())
 }
 
 struct Walk<'a> {
     file: &'a File,
     bindings: &'a Bindings<'a>,
+    /// To the questions that it is about to ask again, in order.
+    answers: std::slice::Iter<'a, Array>,
+    /// Whether the outermost node has taken one.
+    has_replayed: bool,
+    /// Of the loop that it is about to go on with.
+    progress: Option<Progress>,
+    /// Whether a mask chooses all its rows, and the results are sorted out afterwards.
+    pads_masks: bool,
     inner: Vec<Option<Value>>,
     nodes: usize,
+    /// Of random numbers, one for each node.
+    first_stream: u32,
     folded_bytes: usize,
 }
 
-/// The model's outputs, and then the inner values that are asked for.
-pub fn specialise(file: &File, bindings: &Bindings<'_>) -> Result<Vec<Value>> {
-    let inner = vec![None; bindings.inner.len()];
-    let mut walk = Walk { file, bindings, inner, nodes: 0, folded_bytes: 0 };
-    let scope = Scope {
-        values: FxHashMap::default(),
-        outer: None,
-        attributes: &[],
-        opset: file.opset,
-        is_taken: None,
-        is_in_function: false,
-        depth: 0,
+/// The graph from a position up to the model's end, or up to the next question.
+pub fn specialise(file: &File, bindings: &Bindings<'_>, from: &Position) -> Result<Specialised> {
+    let mut walk = Walk {
+        file,
+        bindings,
+        answers: from.answers.iter(),
+        has_replayed: false,
+        progress: from.progress.clone(),
+        pads_masks: !from.counts_masks,
+        inner: vec![None; bindings.inner.len()],
+        nodes: 0,
+        first_stream: from.stream,
+        folded_bytes: 0,
     };
-    let outputs = walk.graph(&file.graph, &bindings.inputs, scope)?;
-    let declared = file.graph.outputs.iter().zip(outputs).map(|(port, output)| {
-        output
-            .cast(port.element_type.unwrap_or(output.element_type()))
-            .map_err(Error::about(&port.name))
-    });
-    let inner = bindings.inner.iter().zip(walk.inner).map(|(name, value)| {
-        value.ok_or_else(|| {
-            Error::argument(name, "is no value that the model always computes from these inputs")
-        })
-    });
-    declared.chain(inner).collect()
+    match walk.outermost(from) {
+        Ok(specialised) => Ok(specialised),
+        Err(Stop::Failed(error)) => Err(error),
+        Err(Stop::NeedsCounts) => specialise(file, bindings, &from.counting_masks()),
+        Err(Stop::Asks(_)) => unreachable!("a question becomes a cut"),
+    }
 }
 
-impl File {
-    fn supports(&self, operator: &str) -> bool {
-        operator == "If"
-            || operators::named(operator).is_some()
-            || self.functions.contains_key(operator)
-    }
-
-    /// How often each operator occurs, in branches and functions too.
-    pub fn operators(&self) -> BTreeMap<&str, usize> {
-        let (mut counts, mut graphs) = (BTreeMap::new(), vec![&self.graph]);
-        while let Some(graph) = graphs.pop() {
-            for operator in graph.all_nodes().into_iter().map(|node| node.label.operator.as_str()) {
-                let count = counts.entry(operator).or_insert(0);
-                graphs.extend(
-                    self.functions
-                        .get(operator)
-                        .filter(|_| *count == 0)
-                        .map(|function| &function.body),
-                );
-                *count += 1;
+impl<'a> Walk<'a> {
+    fn outermost(&mut self, from: &'a Position) -> Walked<Specialised> {
+        let Self { file: File { graph, opset, .. }, bindings, .. } = *self;
+        let counter = bindings.noise.as_ref().map(|(_, counter)| counter.clone());
+        let mut scope =
+            Scope { opset: *opset, counter, derives: bindings.derives, ..Scope::default() };
+        match &from.live {
+            Some(live) => {
+                scope.items.extend(live.iter().map(|(name, entry)| (name.as_str(), entry.clone())))
             }
+            None => self.enter(
+                graph,
+                bindings.inputs.iter().map(|input| input.clone().map(Item::Tensor)),
+                &mut scope,
+            ),
         }
-        counts
-    }
-
-    pub fn unsupported(&self) -> Vec<&str> {
-        self.operators().into_keys().filter(|operator| !self.supports(operator)).collect()
-    }
-
-    /// An operator in a branch matters only if that is taken.
-    pub fn check_operators(&self) -> Result<()> {
-        if self.graph.nodes.iter().all(|node| self.supports(&node.label.operator)) {
-            Ok(())
-        } else {
-            Err(self.refusal())
-        }
-    }
-
-    fn refusal(&self) -> Error {
-        Error::Unsupported(self.unsupported().into_iter().map(String::from).collect())
-    }
-}
-
-impl Scope<'_> {
-    fn inner(&self) -> Scope<'_> {
-        let (values, is_taken) = (FxHashMap::default(), self.is_taken.clone());
-        Scope { values, outer: Some(self), is_taken, depth: self.depth + 1, ..*self }
-    }
-
-    /// A branch that the device does not take passes back no gradient, not even NaN.
-    fn gated(&self, value: &Value) -> Result<Option<Value>, String> {
-        let gated =
-            self.is_taken.as_ref().map_or(Ok(value.clone()), |is_taken| value.gated(is_taken));
-        gated.map(Some).map_err(|problem| problem.to_string())
-    }
-
-    fn get(&self, name: &str) -> Result<Option<Value>, String> {
-        match (self.values.get(name), self.outer) {
-            _ if name.is_empty() => Ok(None),
-            (Some(value), _) => value.clone(),
-            (None, Some(outer)) => outer.get(name)?.map_or(Ok(None), |value| self.gated(&value)),
-            (None, None) => Err(format!("nothing in the model gives `{name}`")),
-        }
-    }
-
-    /// A reference that the function's caller left out is no attribute.
-    fn attributes_of<'a>(&'a self, node: &'a Node) -> Vec<(&'a str, &'a Attribute)> {
-        let resolved = node.attributes.iter().filter_map(|(name, own)| match own {
-            Attribute::Reference(wanted) => self
-                .attributes
-                .iter()
-                .find(|(given, _)| given == wanted)
-                .map(|given| (name.as_str(), given.1)),
-            _ => Some((name.as_str(), own)),
-        });
-        resolved.collect()
-    }
-}
-
-impl Walk<'_> {
-    fn graph<'a>(
-        &mut self,
-        graph: &'a Graph,
-        inputs: &[Option<Value>],
-        mut scope: Scope<'a>,
-    ) -> Result<Vec<Value>> {
-        let bindings = self.bindings;
-        let weights = graph.weights.iter().map(|(name, stored)| {
-            (
-                name.as_str(),
-                stored.clone().and_then(|array| self.stored(name, array.into(), &scope)),
-            )
-        });
-        let weights = Vec::from_iter(weights);
-        let left_out = graph.inputs.iter().map(|port| (port.name.as_str(), Ok(None)));
-        let given = graph.inputs.iter().zip(inputs).filter(|(_, value)| value.is_some());
-        let given = given.map(|(port, value)| (port.name.as_str(), Ok(value.clone())));
-        // An input's default stands in for one that is left out.
-        scope.values.extend(left_out.chain(weights).chain(given));
-        for node in &graph.nodes {
-            let inputs = node.inputs.iter().map(|name| scope.get(name));
-            let inputs = inputs
-                .collect::<Result<_, _>>()
-                .map_err(|problem| self.error(&node.label, problem.into()))?;
-            let outputs = self.node(node, inputs, &scope)?;
-            let Label { name, operator } = &*node.label;
-            let lacking =
-                node.outputs[outputs.len().min(node.outputs.len())..].iter().map(|output| {
-                    Err(format!(
-                        "the output `{output}` of node `{name}` ({operator}) is not supported"
-                    ))
-                });
-            let outputs =
-                node.outputs.iter().zip(outputs).map(|(name, output)| match &**operator {
-                    "Constant" => self.stored(name, output, &scope),
-                    _ => Ok(Some(output)),
-                });
-            let outputs = Vec::from_iter(outputs.chain(lacking));
-            scope.values.extend(node.outputs.iter().map(String::as_str).zip(outputs));
-        }
-        if scope.is_taken.is_none() && !scope.is_in_function {
-            for (name, found) in bindings.inner.iter().zip(&mut self.inner) {
-                if let Some(Ok(Some(value))) = scope.values.get(name) {
-                    *found = Some(value.clone());
+        for (place, node) in graph.nodes.iter().enumerate().skip(from.node) {
+            self.has_replayed = false;
+            match self.visit(node, &mut scope) {
+                Err(Stop::Asks(question)) => {
+                    return self
+                        .cut(*question, from, place, &scope)
+                        .map(|cut| Specialised::Cut(cut.into()));
                 }
+                other => other?,
             }
         }
-        graph
-            .outputs
-            .iter()
-            .map(|port| {
-                let value =
-                    scope.get(&port.name).and_then(|own| own.ok_or("it is left out".into()));
-                value.map_err(|problem| {
-                    Error::argument(&port.name, format!("is an output, but {problem}"))
-                })
+        let outputs =
+            graph.outputs.iter().zip(self.leave(graph, &scope)?).map(|(port, item)| match item {
+                Item::Tensor(output) => {
+                    let declared = output.cast(port.element_type.unwrap_or(output.element_type()));
+                    Ok(declared.map_err(Error::about(&port.name))?)
+                }
+                Item::Sequence(_) => {
+                    Err(Error::argument(&port.name, "is a sequence; an output must be a tensor")
+                        .into())
+                }
+                Item::Masked(..) => Err(Stop::NeedsCounts),
+            });
+        let inner =
+            bindings.inner.iter().zip(std::mem::take(&mut self.inner)).map(|(name, value)| {
+                let problem = "is no value that the model always computes from these inputs";
+                value.ok_or_else(|| Error::argument(name, problem).into())
+            });
+        outputs.chain(inner).collect::<Walked<_>>().map(Specialised::Whole)
+    }
+
+    fn graph<'g>(
+        &mut self,
+        graph: &'g Graph,
+        inputs: impl IntoIterator<Item = Option<Item>>,
+        mut scope: Scope<'g>,
+    ) -> Walked<Vec<Item>> {
+        self.enter(graph, inputs, &mut scope);
+        graph.nodes.iter().try_for_each(|node| self.visit(node, &mut scope))?;
+        self.leave(graph, &scope)
+    }
+
+    fn enter<'g>(
+        &self,
+        graph: &'g Graph,
+        inputs: impl IntoIterator<Item = Option<Item>>,
+        scope: &mut Scope<'g>,
+    ) {
+        scope.items.reserve(graph.inputs.len() + graph.weights.len() + graph.nodes.len());
+        scope.items.extend(graph.inputs.iter().map(|port| (port.name.as_str(), Ok(None))));
+        // An input's default stands in for one that is left out.
+        for (name, stored) in &graph.weights {
+            let entry = stored.clone().and_then(|array| self.stored(name, array.into(), scope));
+            scope.items.insert(name, entry);
+        }
+        let given = graph.inputs.iter().zip(inputs).filter(|(_, item)| item.is_some());
+        scope.items.extend(given.map(|(port, item)| (port.name.as_str(), Ok(item))));
+    }
+
+    fn leave(&mut self, graph: &Graph, scope: &Scope<'_>) -> Walked<Vec<Item>> {
+        for (name, found) in self.bindings.inner.iter().zip(&mut self.inner) {
+            match scope.items.get(name).filter(|_| scope.is_taken.is_none() && !scope.is_private) {
+                Some(Ok(Some(Item::Tensor(value)))) => *found = Some(value.clone()),
+                Some(Ok(Some(Item::Masked(..)))) => return Err(Stop::NeedsCounts),
+                _ => {}
+            }
+        }
+        let outputs = graph.outputs.iter().map(|port| {
+            let item = scope.get(&port.name).and_then(|item| item.ok_or("it is left out".into()));
+            item.map_err(|problem| {
+                Error::argument(&port.name, format!("is an output, but {problem}")).into()
             })
-            .collect()
+        });
+        outputs.collect()
+    }
+
+    /// Gives a node's outputs their names.
+    fn visit<'g>(&mut self, node: &'g Node, scope: &mut Scope<'g>) -> Walked<()> {
+        let inputs = node.inputs.iter().map(|name| scope.get(name));
+        let inputs =
+            inputs.collect::<Result<_, _>>().map_err(|problem| at(&node.label)(problem.into()))?;
+        let mut outputs = self.node(node, inputs, scope)?.into_iter();
+        let Label { name: node_name, operator } = &*node.label;
+        for name in &node.outputs {
+            let entry = match outputs.next() {
+                Some(Item::Tensor(constant)) if operator == "Constant" => {
+                    self.stored(name, constant, scope)
+                }
+                Some(item) => Ok(Some(item)),
+                None => Err(format!(
+                    "the output `{name}` of node `{node_name}` ({operator}) is not supported"
+                )),
+            };
+            scope.items.insert(name, entry);
+        }
+        Ok(())
     }
 
     /// A stored tensor, or the parameter that stands in for it.
-    fn stored(
-        &self,
-        name: &str,
-        stored: Value,
-        scope: &Scope<'_>,
-    ) -> Result<Option<Value>, String> {
+    fn stored(&self, name: &str, stored: Value, scope: &Scope<'_>) -> Entry {
         let Some(weight) = self.bindings.weights.get(name).filter(|_| !scope.is_in_function) else {
-            return Ok(Some(stored));
+            return Ok(Some(Item::Tensor(stored)));
         };
-        scope.gated(&weight.cast(stored.element_type()).map_err(|problem| problem.to_string())?)
+        scope.gated(Item::Tensor(
+            weight.cast(stored.element_type()).map_err(|problem| problem.to_string())?,
+        ))
     }
 
     fn node(
         &mut self,
         node: &Node,
-        inputs: Vec<Option<Value>>,
+        mut inputs: Vec<Option<Item>>,
         scope: &Scope<'_>,
-    ) -> Result<Vec<Value>> {
+    ) -> Walked<Vec<Item>> {
         let (file, label, operator) = (self.file, &node.label, node.label.operator.as_str());
         self.nodes += 1;
-        self.within("nodes", self.nodes, limits::NODES, label)?;
-        self.within("levels of branches and functions", scope.depth, limits::NESTING, label)?;
-        let call = Call::new(
+        within("nodes", self.nodes, limits::NODES, label)?;
+        within("levels of branches, loops and functions", scope.depth, limits::NESTING, label)?;
+        let is_on_sequences =
+            || inputs.iter().any(|input| matches!(input, Some(Item::Sequence(_))));
+        let outputs = match operators::named(operator) {
+            Some(_) if operator == "Identity" && is_on_sequences() => {
+                inputs.into_iter().flatten().collect()
+            }
+            Some(build) if self.pads_masks && masks::is_involved(operator, &mut inputs) => {
+                let call = self.call(node, &inputs, scope)?;
+                masks::apply(operator, build, &call, &inputs, scope.derives)
+                    .ok_or(Stop::NeedsCounts)?
+            }
+            Some(build) => {
+                self.operator(build, node, &inputs, scope)?.into_iter().map(Item::Tensor).collect()
+            }
+            None if let Some(function) = file.functions.get(operator) => {
+                let call = self.call(node, &vec![None; inputs.len()], scope)?;
+                let given = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+                call.check_count(given, function.body.inputs.len()).map_err(at(label))?;
+                let opset = function.opset.unwrap_or(scope.opset);
+                let defaults =
+                    function.defaults.iter().map(|(name, default)| (name.as_str(), default));
+                let attributes = &Vec::from_iter(scope.attributes_of(node).chain(defaults));
+                let inner = Scope {
+                    outer: None,
+                    attributes,
+                    opset,
+                    is_private: true,
+                    is_in_function: true,
+                    ..scope.inner()
+                };
+                return self.graph(&function.body, inputs, inner);
+            }
+            None if inputs.iter().flatten().any(Item::is_masked) => return Err(Stop::NeedsCounts),
+            None if operator == "If" => self.branches(node, &inputs, scope)?,
+            None if operator == "Loop" => self.counted_or_while(node, &inputs, scope)?,
+            None if operator == "Scan" => self.scan(node, &inputs, scope)?,
+            None if operators::SEQUENCE_OPERATORS.contains(&operator) => {
+                vec![self.of_sequences(node, &inputs, scope)?]
+            }
+            None => return Err(file.refusal().into()),
+        };
+        self.labelled(outputs, label)
+    }
+
+    fn labelled(&mut self, mut outputs: Vec<Item>, label: &Arc<Label>) -> Walked<Vec<Item>> {
+        for output in &mut outputs {
+            let folded =
+                label_new(output.values_mut(), label).into_iter().filter(|new| new.is_steady);
+            self.folded_bytes += folded
+                .map(|new| new.shapes[0].iter().product::<usize>() * new.element_type.size())
+                .sum::<usize>();
+        }
+        let most = limits::FOLDED_BYTES + limits::FOLDED_PER_WEIGHT * self.file.bytes;
+        within("bytes of folded constants", self.folded_bytes, most, label).map(|()| outputs)
+    }
+
+    fn call<'c>(
+        &self,
+        node: &'c Node,
+        inputs: &[Option<Item>],
+        scope: &'c Scope<'c>,
+    ) -> Walked<Call<'c>> {
+        let tensors = inputs
+            .iter()
+            .map(|input| input.as_ref().map(|item| item.tensor().cloned()).transpose());
+        let tensors = tensors.collect::<Checked<_>>().map_err(at(&node.label))?;
+        let mut call = Call::new(
             node,
-            inputs,
+            tensors,
             scope.attributes_of(node),
             scope.opset,
             scope.is_taken.as_ref(),
         );
-        if let Some(build) = operators::named(operator) {
-            let outputs = build(&call)
-                .and_then(|outputs| call.finish().map(|()| outputs))
-                .map_err(|problem| self.error(label, problem))?;
-            let folded = label_new(&outputs, label).into_iter().filter(|new| new.is_steady);
-            self.folded_bytes += folded
-                .map(|new| new.shapes[0].iter().product::<usize>() * new.element_type.size())
-                .sum::<usize>();
-            self.within(
-                "bytes of folded constants",
-                self.folded_bytes,
-                limits::FOLDED_BYTES + limits::FOLDED_PER_WEIGHT * file.bytes,
-                label,
-            )?;
-            Ok(outputs)
-        } else if operator == "If" {
-            call.check_inputs(1).map_err(|problem| self.error(label, problem))?;
-            self.branches(&call, label, scope)
-        } else if let Some(function) = file.functions.get(operator) {
-            call.check_inputs(function.body.inputs.len())
-                .map_err(|problem| self.error(label, problem))?;
-            let opset = function.opset.unwrap_or(scope.opset);
-            let defaults = function.defaults.iter().map(|(name, own)| (name.as_str(), own));
-            let attributes = &Vec::from_iter(scope.attributes_of(node).into_iter().chain(defaults));
-            self.graph(
-                &function.body,
-                call.inputs(),
-                Scope { outer: None, attributes, opset, is_in_function: true, ..scope.inner() },
-            )
-        } else {
-            Err(file.refusal())
+        if let (Some((random, _)), Some(counter)) = (&self.bindings.noise, &scope.counter) {
+            let stream = self.first_stream.wrapping_add(self.nodes as u32);
+            // The graph around a model has given it a stream, which now tells the seed apart.
+            let seed = random.seed.wrapping_add(u64::from(random.stream) << 32);
+            call.noise = Some(Noise { random: Random::new(seed).stream(stream), counter });
         }
+        Ok(call)
     }
 
-    fn within(&self, what: &str, count: usize, limit: usize, label: &Label) -> Result<()> {
-        if count > limit {
-            return Err(self.error(
-                label,
-                format!("with it the model has {count} {what}, over the limit of {limit}").into(),
-            ));
-        }
-        Ok(())
+    fn operator(
+        &mut self,
+        build: Operator,
+        node: &Node,
+        inputs: &[Option<Item>],
+        scope: &Scope<'_>,
+    ) -> Walked<Vec<Value>> {
+        let mut call = self.call(node, inputs, scope)?;
+        self.answering(&mut call, &node.label, scope, |call| {
+            build(call).and_then(|outputs| call.finish().map(|()| outputs))
+        })
     }
 
-    fn error(&self, label: &Label, problem: Problem) -> Error {
-        let (node, operator) = (label.name.clone(), label.operator.clone());
-        match problem {
-            Problem::Invalid(problem) => Error::Node { node, operator, problem },
-            Problem::NotKnown(value) if value.node.is_steady => {
-                Error::Node { node, operator, problem: "takes a shape, an axis or a branch from a value that only the device can compute".into() }
-            }
-            Problem::NotKnown(value) => {
-                let sources = in_order(std::slice::from_ref(&value), |node| !node.is_steady);
-                let is_source = |given: &Value| sources.iter().any(|node| Rc::ptr_eq(node, &given.node));
-                let inputs = self.file.graph.inputs.iter().map(|port| port.name.as_str()).zip(&self.bindings.inputs);
-                let inputs = inputs.filter_map(|(name, given)| Some((name, given.as_ref()?)));
-                let weights = self.bindings.weights.iter().map(|(&name, weight)| (name, weight));
-                let names = inputs.chain(weights).filter(|(_, given)| is_source(given)).map(|(name, _)| name.into());
-                Error::DependsOnData { node, operator, inputs: names.collect() }
+    /// Builds again with each value that turns out to be needed on the host.
+    fn answering<T>(
+        &mut self,
+        call: &mut Call<'_>,
+        label: &Arc<Label>,
+        scope: &Scope<'_>,
+        build: impl Fn(&Call<'_>) -> Checked<T>,
+    ) -> Walked<T> {
+        loop {
+            match build(call) {
+                Err(Problem::NotKnown(needed)) => {
+                    call.learn(&needed, |value| self.known(value, label, scope))?
+                }
+                built => return built.map_err(at(label)),
             }
         }
     }
+
+    /// A value as a constant.
+    fn known(&mut self, value: &Value, label: &Arc<Label>, scope: &Scope<'_>) -> Walked<Value> {
+        within("elements for the host to read", value.len(), limits::LIST, label)?;
+        if let Some(known) = value.known().map_err(at(label))? {
+            return Ok(known);
+        }
+        if value.node.level == 0
+            && let Some(answer) = self.answers.next()
+        {
+            self.has_replayed = true;
+            return Ok(answer.clone().into());
+        }
+        let is_outermost = scope.depth == 0 && !self.has_replayed;
+        Err(Stop::Asks(
+            Question { value: value.clone(), label: label.clone(), is_outermost, progress: None }
+                .into(),
+        ))
+    }
+}
+
+fn within(what: &str, count: usize, limit: usize, label: &Label) -> Walked<()> {
+    if count > limit {
+        let problem = format!("with it the model has {count} {what}, over the limit of {limit}");
+        return Err(at(label)(problem.into()));
+    }
+    Ok(())
 }

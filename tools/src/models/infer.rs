@@ -42,23 +42,26 @@ impl Infer {
         );
 
         let session = options.open(read.into_iter().chain([&self.out]))?;
-        let job = Job::new(&session, &model, &self.roles, inputs)?;
+        let mut job = Job::new(&session, &model, &self.roles, inputs)?;
         let (bar, mut times) = (ProgressBar::new(job.frames.unwrap_or(1) as u64), Vec::new());
         let outputs = job.run(|time| {
             times.push(time);
             bar.inc(1);
         });
         bar.finish_and_clear();
-        let (outputs, dispatches) = (outputs?, job.prepared.costs().dispatches);
+        let (outputs, dispatches) = (outputs?, job.runner.dispatches());
         drop(job);
         session.close()?;
         let contents = format.contents(&outputs)?;
         out.write(|file| file.write_all(&contents))?;
+        let (frames, first) = (times.len(), times.remove(0));
         times.sort();
+        let median = times
+            .get(times.len() / 2)
+            .map(|median| format!(", and the median of the others {median:.1?}"));
         note(format_args!(
-            "{} frame(s) of {dispatches} dispatches; the median took {:.1?} from its inputs to its outputs",
-            times.len(),
-            times[times.len() / 2]
+            "{frames} frame(s) of {dispatches} dispatches; from its inputs to its outputs the first took {first:.1?} with its preparation{}",
+            median.unwrap_or_default()
         ));
         Ok(ExitCode::SUCCESS)
     }

@@ -2,11 +2,11 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use vkseq_onnx::{Axis, Costs, Model, Port, Prepared};
+use vkseq_onnx::{Axis, Costs, Error, Model, Port};
 
 use super::{Roles, distinct, named};
 use crate::console::printable;
@@ -38,6 +38,8 @@ fn lengths(text: &str) -> Result<Vec<usize>> {
 struct Frame {
     costs: Costs,
     outputs: Vec<vkseq_onnx::PreparedPort>,
+    /// Whether it is only the first stage.
+    is_cut: bool,
 }
 
 impl Inspect {
@@ -68,13 +70,24 @@ impl Inspect {
             });
         let options =
             self.axis.iter().fold(options, |options, (name, length)| options.axis(name, *length));
-        let frame = model
-            .prepare(&session.device, &options)
-            .map(|own: Prepared| Frame { costs: own.costs(), outputs: own.outputs().to_vec() });
-        let frame = frame.map_err(|error| match error {
-            vkseq_onnx::Error::DependsOnData { .. } => anyhow::anyhow!("{error}; pass --fix"),
-            other => other.into(),
-        })?;
+        let is_signal = |name: &String| {
+            let port = model.inputs().iter().find(|port| port.name == *name);
+            port.is_some_and(|port| port.shape.as_ref().is_none_or(|axes| axes.len() > 1))
+        };
+        let first = match model.prepare(&session.device, &options) {
+            Err(Error::DependsOnData { inputs, .. }) if inputs.iter().any(is_signal) => {
+                model.prepare(&session.device, &options.stages(true))?
+            }
+            Err(error @ Error::DependsOnData { .. }) => bail!("{error}; pass --fix"),
+            whole => whole?,
+        };
+        let is_cut = !first.sizes().is_empty();
+        let frame = Frame {
+            costs: first.costs(),
+            outputs: if is_cut { Vec::new() } else { first.outputs().to_vec() },
+            is_cut,
+        };
+        drop(first);
         session.close().map(|()| frame)
     }
 }
@@ -119,7 +132,7 @@ fn as_text(model: &Model, frame: Option<&Frame>) -> String {
             .filter(|(name, _)| unsupported.contains(name) == is_unsupported);
         section(title, operators.map(|(name, count)| (name, count.to_string())).collect());
     }
-    if let Some(Frame { costs, outputs }) = frame {
+    if let Some(Frame { costs, outputs, is_cut }) = frame {
         section(
             "Outputs for these shapes",
             outputs
@@ -134,7 +147,7 @@ fn as_text(model: &Model, frame: Option<&Frame>) -> String {
         ];
         let memory = memory.map(|(name, bytes)| (name, HumanBytes(bytes as u64).to_string()));
         section(
-            "A frame",
+            if *is_cut { "The first stage; the others depend on data" } else { "A frame" },
             [("dispatches", costs.dispatches.to_string())].into_iter().chain(memory).collect(),
         );
     }
@@ -151,9 +164,10 @@ fn as_json(model: &Model, frame: Option<&Frame>) -> Value {
         let shape = port.shape.as_ref().map(|axes| Vec::from_iter(axes.iter().map(axis)));
         json!({"name": port.name, "type": port.element_type.map(|own| own.to_string()), "shape": shape, "has_default": port.has_default})
     };
-    let frame = frame.map(|Frame { costs, outputs }| {
+    let frame = frame.map(|Frame { costs, outputs, is_cut }| {
         json!({
             "outputs": Value::from_iter(outputs.iter().map(|port| (port.name.clone(), port.shape.clone()))),
+            "is_first_stage": is_cut,
             "dispatches": costs.dispatches,
             "weight_bytes": costs.weight_bytes,
             "state_bytes": costs.state_bytes,

@@ -27,6 +27,12 @@ pub struct Roles {
     /// Makes an input a constant, such as sr=16000
     #[arg(long, value_name = "NAME=NUMBERS", value_parser = |text: &str| named(text, numbers))]
     fix: Vec<(String, Array)>,
+    /// Makes the model's noise the same in each run
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Refuses a loop that has not ended after so many steps
+    #[arg(long, value_name = "N")]
+    max_steps: Option<usize>,
     /// The inputs and weights whose gradients a case wants.
     #[arg(skip)]
     gradients: Vec<String>,
@@ -48,6 +54,8 @@ impl Roles {
         let with_state =
             |options: Options, (input, output): &(String, String)| options.state(input, output);
         let options = self.state.iter().fold(session.model.clone(), with_state);
+        let options = self.seed.into_iter().fold(options, Options::seed);
+        let options = self.max_steps.into_iter().fold(options, Options::max_steps);
         Ok(self
             .fix
             .iter()

@@ -3,10 +3,11 @@
 //! It walks back from the loss once, and asks `rules` what each node passes on to its inputs. What it adds are
 //! nodes like any others, so they are fused and planned as those are, and go if nothing reads them.
 
+mod loops;
 mod rules;
 
-use std::rc::Rc;
 use std::slice;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -30,7 +31,7 @@ impl Value {
 }
 
 /// The nodes that a gradient of these values could reach, each after its inputs.
-pub fn reached(ends: &[Value]) -> Vec<&Rc<Node>> {
+pub fn reached(ends: &[Value]) -> Vec<&Arc<Node>> {
     let is_stopped =
         |node: &Node| matches!(node.primitive, Primitive::Detach) && node.inputs[1].is_all(0.0);
     in_order(ends, |node| node.element_type.is_float() && !node.is_steady && !is_stopped(node))
@@ -51,7 +52,7 @@ pub fn derive(mut outputs: Vec<Value>) -> Result<Vec<Value>> {
         let mut ready = Vec::new();
         for node in in_order(&outputs, |node| !node.is_steady) {
             let waits = node.inputs.iter().any(|input| waiting.contains(&input.id()));
-            waiting.extend((waits || is_request(node)).then(|| Rc::as_ptr(node)));
+            waiting.extend((waits || is_request(node)).then(|| Arc::as_ptr(node)));
             ready.extend((is_request(node) && !waits).then_some(node));
         }
         if ready.is_empty() {
@@ -71,7 +72,7 @@ pub fn derive(mut outputs: Vec<Value>) -> Result<Vec<Value>> {
                         None => Value::zeros(leaf.shape()),
                     });
                 let of_leaves = of_leaves.collect::<Checked<_>>().map_err(refusal(request))?;
-                replaced.insert(Rc::as_ptr(request), of_leaves);
+                replaced.insert(Arc::as_ptr(request), of_leaves);
             }
         }
         outputs = rebuilt(&outputs, &replaced).map_err(Problem::of_graph)?;
@@ -99,7 +100,7 @@ fn backward(
     let (ends, seeds) = ends_and_seeds.split_at(ends_and_seeds.len() / 2);
     let mut nodes = reached(ends);
     nodes.retain(|&node| {
-        let id = Rc::as_ptr(node);
+        let id = Arc::as_ptr(node);
         varies.contains(&id)
             || node.inputs.iter().any(|input| varies.contains(&input.id())) && varies.insert(id)
     });
@@ -112,14 +113,16 @@ fn backward(
         if d_results.iter().all(Value::is_absent) {
             continue;
         } else if matches!(node.primitive, Primitive::Input(_)) {
-            of_leaves.insert(Rc::as_ptr(node), d_results[0].clone());
+            of_leaves.insert(Arc::as_ptr(node), d_results[0].clone());
             continue;
         }
-        let is_wanted = |input: &Value| varies.contains(&input.id()) && input.len() > 0;
+        let is_wanted = |input: &Value| {
+            varies.contains(&input.id()) && input.len() > 0 && input.element_type().is_float()
+        };
         let d_inputs = rules::gradients(node, &d_results, is_wanted).map_err(refusal(node))?;
         node.label.get().map(|label| label_new(&d_inputs, label));
         replaced
-            .extend(rules::in_one_pass(node, &d_inputs[0]).map(|both| (Rc::as_ptr(node), both)));
+            .extend(rules::in_one_pass(node, &d_inputs[0]).map(|both| (Arc::as_ptr(node), both)));
         for (input, d_input) in node.inputs.iter().zip(d_inputs) {
             if is_wanted(input) && !d_input.is_absent() {
                 arrived.add(input, d_input);
@@ -142,9 +145,9 @@ impl Arrived {
     }
 
     /// The whole gradient of each result, which is absent if none has arrived.
-    fn take(&mut self, node: &Rc<Node>) -> Checked<Vec<Value>> {
+    fn take(&mut self, node: &Arc<Node>) -> Checked<Vec<Value>> {
         let totals = node.shapes.iter().enumerate().map(|(result, shape)| {
-            let Some(views) = self.0.remove(&(Rc::as_ptr(node), result)) else {
+            let Some(views) = self.0.remove(&(Arc::as_ptr(node), result)) else {
                 return Ok(Value::absent());
             };
             let total = Value::summed_into(shape, views)?;

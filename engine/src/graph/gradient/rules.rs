@@ -1,7 +1,7 @@
 //! What each primitive passes back to its inputs. Gradients are f32, and one that is absent is zero.
 
-use std::rc::Rc;
 use std::slice;
+use std::sync::Arc;
 
 use crate::graph::ElementType::{F32, I32};
 use crate::graph::element::Number;
@@ -10,7 +10,7 @@ use crate::ops::{Activation, Dft, Expression, IndexKind, Indexing, PadKind, Redu
 
 /// The gradient of each input, from those of the results.
 pub fn gradients(
-    node: &Rc<Node>,
+    node: &Arc<Node>,
     d_results: &[Value],
     is_wanted: impl Fn(&Value) -> bool,
 ) -> Checked<Vec<Value>> {
@@ -66,8 +66,10 @@ pub fn gradients(
         Recurrence(_) => kernel(inputs, &[none(), none(), none(), result(3)]),
         Custom(_) => kernel(inputs, &Vec::from_iter((0..node.shapes.len()).map(result))),
 
+        Loop(body) => super::loops::gradients(node, body, d_results, is_wanted),
+
         Backward(_) => bail!("{NO_SECOND_GRADIENT}"),
-        Input(_) | Constant(_) | Absent | Rank(_) | Gradients(_) | InTraining => {
+        Input(_) | Constant(_) | Absent | Rank(_) | Noise(_) | Gradients(_) | InTraining => {
             unreachable!("no gradient passes through {:?}", node.primitive)
         }
     }
@@ -93,7 +95,7 @@ pub fn in_one_pass(node: &Node, d_logits: &Value) -> Option<Vec<Value>> {
 }
 
 /// The rules of functions are those of `Expression`. The node of a gradient reads only what its formula does.
-fn elementwise(node: &Rc<Node>, place: usize, d: &Value) -> Checked<Value> {
+fn elementwise(node: &Arc<Node>, place: usize, d: &Value) -> Checked<Value> {
     let count = node.inputs.len();
     let [seed, y] = [count, count + 1].map(Expression::input);
     // Where the result tells the slope, the activation can be part of the kernel before it.

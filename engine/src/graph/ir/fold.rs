@@ -10,6 +10,36 @@ use crate::limits;
 /// So much work is done on the host even if the inputs are smaller.
 const FEW: usize = 1 << 16;
 
+/// When the host computes a node.
+#[derive(PartialEq)]
+pub enum Effort {
+    /// Each time that it is built.
+    Now,
+    /// The first time, after which it is remembered.
+    Once,
+    /// Only if a shape or a rule needs it. The device is faster.
+    OnDemand,
+}
+
+pub fn effort(inputs: &[Value], element_type: ElementType, shape: &[usize]) -> Effort {
+    /// A digest takes as long as so many elements.
+    const TRIFLE: usize = 64;
+    const MOST_FLOATS: usize = 1 << 12;
+    /// Indices that the host knows may turn out to be views.
+    const MOST_INTEGERS: usize = 1 << 14;
+    let work = inputs.iter().map(Value::len).fold(shape.iter().product(), usize::max);
+    let mut types = inputs.iter().map(Value::element_type).chain([element_type]);
+    match work {
+        _ if inputs.iter().any(|input| input.array().is_none()) => Effort::OnDemand,
+        ..=TRIFLE => Effort::Now,
+        // The device has no f64.
+        _ if types.any(|own| own == ElementType::F64) => Effort::Now,
+        ..=MOST_FLOATS => Effort::Once,
+        ..=MOST_INTEGERS if !element_type.is_float() => Effort::Now,
+        _ => Effort::OnDemand,
+    }
+}
+
 /// Nothing if an input is no constant, or the primitive is one for the device, or the result would be far
 /// larger than its inputs. The device then computes it once. A result of 16-bit floats is held in f32.
 pub fn fold(

@@ -1,7 +1,7 @@
 //! The graph of primitives that operators build, with concrete shapes.
 //!
 //! A [`Value`] is a strided view of a node's result, so reshapes, transposes and slices are no nodes at all.
-//! A node whose inputs are constants is computed as it is built, if `fold` knows how. Values hold their
+//! A small node whose inputs are constants is computed as it is built, if `fold` knows how. Values hold their
 //! nodes, so what no output needs goes by itself.
 
 mod build;
@@ -9,25 +9,29 @@ mod composite;
 mod fold;
 mod function;
 mod layer;
+mod loops;
+mod noise;
 mod primitive;
 mod problem;
 mod rewrite;
+mod steady;
 mod unview;
 mod views;
 
-use std::cell::OnceCell;
 use std::ops::RangeInclusive;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
 
 pub use build::Operand;
+use fold::Effort;
 pub use function::Function;
 pub use layer::{Layer, LayerInputs};
+pub use loops::{Loop, Tracer};
 pub use primitive::Primitive;
 pub use problem::{Checked, Label, Problem, bail, ensure};
-pub(crate) use rewrite::{Replaced, rebuilt, with_inputs_for};
+pub use rewrite::{Replaced, rebuilt, substituted, with_inputs_for};
+pub(crate) use steady::{Memo, Origin};
 
 pub use crate::layout::Layout;
 
@@ -41,26 +45,43 @@ pub const LARGEST_F16_WEIGHT: RangeInclusive<f64> = 1e-3..=65_504.0;
 pub struct Node {
     pub primitive: Primitive,
     pub inputs: Vec<Value>,
+    /// Of all its results, unless it is a loop.
     pub element_type: ElementType,
     /// Of each result.
     pub shapes: Vec<Vec<usize>>,
     /// Whether it depends on no input of the graph.
     pub is_steady: bool,
     /// Of the call, or the model's node, that it comes from.
-    pub label: OnceCell<Arc<Label>>,
+    pub label: OnceLock<Arc<Label>>,
+    /// Of the innermost loop in the making whose steps it differs between, or else 0.
+    pub level: u64,
+    origin: OnceLock<Origin>,
 }
 
 pub type NodeId = *const Node;
 
 #[derive(Clone)]
 pub struct Value {
-    pub node: Rc<Node>,
+    pub node: Arc<Node>,
     pub result: usize,
     /// Over that result, as if it were dense.
     pub layout: Layout,
 }
 
 impl Node {
+    fn new(
+        primitive: Primitive,
+        inputs: Vec<Value>,
+        element_type: ElementType,
+        shapes: Vec<Vec<usize>>,
+    ) -> Self {
+        let is_steady = !matches!(primitive, Primitive::Input(_))
+            && inputs.iter().all(|input| input.node.is_steady);
+        let level = inputs.iter().map(|input| input.node.level).max().unwrap_or(0);
+        let (label, origin) = Default::default();
+        Self { primitive, inputs, element_type, shapes, is_steady, label, level, origin }
+    }
+
     /// All its results, as they are.
     pub fn values(
         primitive: Primitive,
@@ -68,17 +89,16 @@ impl Node {
         element_type: ElementType,
         shapes: Vec<Vec<usize>>,
     ) -> Vec<Value> {
-        let is_steady = !matches!(primitive, Primitive::Input(_))
-            && inputs.iter().all(|input| input.node.is_steady);
-        let node = Rc::new(Self {
-            primitive,
-            inputs,
-            element_type,
-            shapes,
-            is_steady,
-            label: OnceCell::new(),
-        });
+        let node = Arc::new(Self::new(primitive, inputs, element_type, shapes));
         (0..node.shapes.len()).map(|result| Value::whole(&node, result)).collect()
+    }
+
+    pub fn type_of(&self, result: usize) -> ElementType {
+        if let Primitive::Loop(body) = &self.primitive {
+            body.type_of(result)
+        } else {
+            self.element_type
+        }
     }
 
     /// The same of other inputs, of the same shapes and types.
@@ -93,7 +113,7 @@ impl Drop for Node {
         let mut orphans = std::mem::take(&mut self.inputs);
         while let Some(value) = orphans.pop() {
             orphans.extend(
-                Rc::into_inner(value.node)
+                Arc::into_inner(value.node)
                     .into_iter()
                     .flat_map(|mut node| std::mem::take(&mut node.inputs)),
             );
@@ -102,21 +122,21 @@ impl Drop for Node {
 }
 
 /// The nodes that values depend on, each after its inputs. It stays out of those that `enters` refuses.
-pub fn in_order(values: &[Value], enters: impl Fn(&Node) -> bool) -> Vec<&Rc<Node>> {
+pub fn in_order(values: &[Value], enters: impl Fn(&Node) -> bool) -> Vec<&Arc<Node>> {
     in_order_by(values, |node| enters(node).then_some(&node.inputs[..]))
 }
 
 /// Likewise, where `inputs` says what a node depends on.
 pub fn in_order_by<'a>(
     values: &'a [Value],
-    inputs: impl Fn(&'a Rc<Node>) -> Option<&'a [Value]>,
-) -> Vec<&'a Rc<Node>> {
+    inputs: impl Fn(&'a Arc<Node>) -> Option<&'a [Value]>,
+) -> Vec<&'a Arc<Node>> {
     let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
     let mut stack = Vec::from_iter(values.iter().rev().map(|value| (&value.node, false)));
     while let Some((node, has_inputs)) = stack.pop() {
         if has_inputs {
             order.push(node);
-        } else if let Some(inputs) = inputs(node).filter(|_| seen.insert(Rc::as_ptr(node))) {
+        } else if let Some(inputs) = inputs(node).filter(|_| seen.insert(Arc::as_ptr(node))) {
             stack.push((node, true));
             stack.extend(inputs.iter().rev().map(|input| (&input.node, false)));
         }
@@ -125,7 +145,7 @@ pub fn in_order_by<'a>(
 }
 
 /// Gives a label to the nodes under these values that have none yet, and returns them.
-pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Rc<Node>> {
+pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Arc<Node>> {
     let mut new = in_order(values, |node| node.label.get().is_none());
     new.retain(|node| node.label.set(label.clone()).is_ok());
     new
@@ -133,7 +153,7 @@ pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Rc<Node
 
 #[allow(clippy::len_without_is_empty, reason = "it is no collection")]
 impl Value {
-    pub fn whole(node: &Rc<Node>, result: usize) -> Self {
+    pub fn whole(node: &Arc<Node>, result: usize) -> Self {
         Self { node: node.clone(), result, layout: Layout::row_major(&node.shapes[result]) }
     }
 
@@ -147,10 +167,26 @@ impl Value {
         if checked_len(shape)? == 0 && !matches!(primitive, Primitive::Input(_)) {
             return Ok(Array::of(element_type, shape, []).into());
         }
-        let folded = fold::fold(&primitive, &inputs, element_type, shape)?;
-        let (primitive, inputs) =
-            folded.map_or((primitive, inputs), |array| (Primitive::Constant(array), Vec::new()));
-        Ok(Node::values(primitive, inputs, element_type, vec![shape.to_vec()]).remove(0))
+        let effort = fold::effort(&inputs, element_type, shape);
+        if effort == Effort::Now
+            && let Some(array) = fold::fold(&primitive, &inputs, element_type, shape)?
+        {
+            return Ok(Self::held_in(array, element_type));
+        }
+        let value = Self::whole(
+            &Arc::new(Node::new(primitive, inputs, element_type, vec![shape.to_vec()])),
+            0,
+        );
+        Ok(if effort == Effort::Once { value.known()?.unwrap_or(value) } else { value })
+    }
+
+    /// A constant of this type, which the array may hold in a wider one.
+    fn held_in(array: Array, element_type: ElementType) -> Self {
+        let shapes = vec![array.shape().to_vec()];
+        Self::whole(
+            &Arc::new(Node::new(Primitive::Constant(array), Vec::new(), element_type, shapes)),
+            0,
+        )
     }
 
     /// Stands for an optional input that is left out.
@@ -195,7 +231,7 @@ impl Value {
     }
 
     pub fn id(&self) -> NodeId {
-        Rc::as_ptr(&self.node)
+        Arc::as_ptr(&self.node)
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -211,7 +247,7 @@ impl Value {
     }
 
     pub fn element_type(&self) -> ElementType {
-        self.node.element_type
+        self.node.type_of(self.result)
     }
 
     /// The shape of the result that it is a view of.
@@ -246,16 +282,16 @@ impl Value {
         self.array().into_iter().flat_map(|array| self.layout.offsets().map(|at| array.get(at)))
     }
 
-    /// Its elements, which the host must have.
-    pub fn numbers(&self) -> Checked<impl Iterator<Item = Number>> {
-        self.array().ok_or_else(|| Problem::NotKnown(self.clone()))?;
+    /// Its elements, which the host must be able to compute.
+    pub fn numbers(&self) -> Checked<impl Iterator<Item = Number> + use<>> {
         ensure!(
             self.len() <= limits::LIST,
             "reads a list of {} elements, over the limit of {}",
             self.len(),
             limits::LIST
         );
-        Ok(self.elements())
+        let known = self.known()?.ok_or_else(|| Problem::NotKnown(self.clone()))?;
+        Ok(Vec::from_iter(known.elements()).into_iter())
     }
 
     pub fn integers(&self) -> Checked<Vec<i64>> {
@@ -302,8 +338,8 @@ pub fn axis_among(axis: i64, rank: usize) -> Checked<usize> {
 
 impl From<Array> for Value {
     fn from(array: Array) -> Self {
-        let (element_type, shape) = (array.element_type(), array.shape().to_vec());
-        Node::values(Primitive::Constant(array), Vec::new(), element_type, vec![shape]).remove(0)
+        let element_type = array.element_type();
+        Self::held_in(array, element_type)
     }
 }
 

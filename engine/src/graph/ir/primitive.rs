@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Function, LayerInputs};
+use super::{Function, LayerInputs, Loop};
 use crate::graph::{Array, CustomOperation};
 use crate::ops::{self, Activation, Expression, Indexing, PadKind, Precision, Random, Reduction};
 
@@ -52,6 +52,9 @@ pub enum Primitive {
     Recurrence(ops::Recurrent<'static>),
     /// Of `x` and the counter.
     Dropout(f32, Random<'static>),
+    /// Of the counter.
+    Noise(Random<'static>),
+    Loop(Arc<Loop>),
     /// Of the logits, the gradient of the loss and the targets. It gives the loss and the gradient of the logits.
     CrossEntropy(ops::CrossEntropy<'static>),
     /// Likewise, with the lengths of the rows and of their targets too.

@@ -2,7 +2,7 @@
 //!
 //! A function goes into the formula of those that read it, if they are all in one and all see it in the same view.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::ops::Expression;
 use rustc_hash::FxHashMap;
@@ -22,13 +22,13 @@ pub struct Chains {
 
 impl Chains {
     /// `nodes` are in order, and `ends` are read from outside.
-    pub fn new(nodes: &[&Rc<Node>], ends: &[Value], fuses: bool) -> Self {
+    pub fn new(nodes: &[&Arc<Node>], ends: &[Value], fuses: bool) -> Self {
         // What all readers of a node so far agree on.
         let mut claims =
             FxHashMap::<_, Option<Membership>>::from_iter(ends.iter().map(|end| (end.id(), None)));
         let (mut inside, mut sizes) = (FxHashMap::default(), FxHashMap::<NodeId, usize>::default());
         for node in nodes.iter().rev().filter(|_| fuses) {
-            let id = Rc::as_ptr(node);
+            let id = Arc::as_ptr(node);
             let is_function = node.primitive.is_elementwise();
             let joins = |(last, view): &Membership| {
                 is_function
@@ -58,12 +58,12 @@ impl Chains {
         Self { inside }
     }
 
-    pub fn is_inside_one(&self, node: &Rc<Node>) -> bool {
-        self.inside.contains_key(&Rc::as_ptr(node))
+    pub fn is_inside_one(&self, node: &Arc<Node>) -> bool {
+        self.inside.contains_key(&Arc::as_ptr(node))
     }
 
     /// The formula that ends in a node, and its inputs.
-    pub fn formula(&self, last: &Rc<Node>) -> (Action, Vec<Value>) {
+    pub fn formula(&self, last: &Arc<Node>) -> (Action, Vec<Value>) {
         let mut inputs = Vec::new();
         let formula = self.expression(
             last,

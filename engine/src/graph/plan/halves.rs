@@ -3,13 +3,13 @@
 //!
 //! An f32 value is stored so too, if all that reads it would round it to f16 anyway.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::DType;
 use rustc_hash::FxHashMap;
 
+use crate::graph::ElementType;
 use crate::graph::ir::{LARGEST_F16_WEIGHT, Node, NodeId, Primitive, Value, in_order};
-use crate::graph::{Array, ElementType};
 use crate::ops::Precision;
 
 /// What a reader wants of a value. The last of these that any reader wants holds.
@@ -53,11 +53,11 @@ impl Halves {
     }
 
     /// The type that holds a node's result on the device.
-    pub fn dtype(&self, node: &Rc<Node>, result: usize) -> DType {
-        let id = Rc::as_ptr(node);
+    pub fn dtype(&self, node: &Arc<Node>, result: usize) -> DType {
+        let id = Arc::as_ptr(node);
         let is_computed = self.wishes.get(&id) == Some(&Wish::Computed);
         let is_rounded = self.is_rounded.get(&(id, result)) == Some(&true);
-        match node.element_type {
+        match node.type_of(result) {
             ElementType::F16 if is_computed && !matches!(node.primitive, Primitive::Input(_)) => {
                 DType::F32
             }
@@ -67,15 +67,16 @@ impl Halves {
     }
 
     /// Weights that were folded in f32 go back to f16 for a product, if they fit.
-    pub fn packed(&self, value: &Value, array: Array) -> Array {
+    pub fn of_constant(&self, value: &Value) -> DType {
+        let Some(array) = value.array() else { return self.dtype(&value.node, value.result) };
         let is_folded =
             value.element_type() == ElementType::F16 && array.element_type() == ElementType::F32;
-        let largest = || array.numbers().map(|own| own.float().abs()).fold(0.0, f64::max);
+        let largest = || value.elements().map(|number| number.float().abs()).fold(0.0, f64::max);
         let is_multiplied = self.wishes.get(&value.id()) == Some(&Wish::Multiplied);
         if is_folded && is_multiplied && LARGEST_F16_WEIGHT.contains(&largest()) {
-            return array.cast(ElementType::F16);
+            return DType::F16;
         }
-        array
+        array.element_type().dtype()
     }
 }
 

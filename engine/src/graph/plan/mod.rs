@@ -7,17 +7,16 @@ mod chains;
 mod halves;
 mod places;
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::DType;
 use crate::ops::Expression;
 use rustc_hash::FxHashMap;
 
+use crate::graph::constants::Wanted;
 use crate::graph::ir::{Label, Layout, Node, NodeId, Primitive, Value, in_order};
-use crate::graph::{Array, GraphOptions};
 use chains::Chains;
-use halves::Halves;
+pub use halves::Halves;
 
 #[derive(Default)]
 pub struct Plan {
@@ -34,6 +33,7 @@ pub struct Buffer {
     pub shape: Vec<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
     Scratch,
     /// By its place among the graph's inputs, or among the plan's outputs.
@@ -42,10 +42,8 @@ pub enum Role {
     /// The same memory before the frame, and as the next buffer after it.
     State(usize),
     NextState(usize),
-    Weight(Array),
-    /// On the device already: a result of work on weights alone, in the order of that plan's outputs, or a weight
-    /// that the host has let go of.
-    Steady,
+    /// By its place among those that the plan wants.
+    Constant(usize),
 }
 
 #[derive(Clone, PartialEq)]
@@ -68,6 +66,8 @@ pub struct Step {
 pub enum Action {
     Primitive(Primitive),
     Formula(Expression),
+    /// By its place among the plan's loops, once its body is compiled.
+    Loop(usize),
     Copy,
     /// A copy that the next step changes.
     Start,
@@ -90,30 +90,28 @@ struct Lowering<'a> {
     halves: &'a Halves,
     /// That of each result of a node.
     buffers: FxHashMap<(NodeId, usize), usize>,
-    /// Results of work on weights alone, if that is left to another plan.
-    steady: Option<Vec<Value>>,
+    wanted: Vec<Wanted>,
+    /// Whether work on constants alone is this plan's job, and not left to another.
+    makes_constants: bool,
 }
 
 impl Plan {
-    /// The work of a frame, and the work on weights alone whose results it reads.
-    pub fn both(
+    /// The work of a run, and the constants that it reads.
+    pub fn of_run(
         outputs: &[Value],
         states: &[Carried],
-        options: &GraphOptions,
-        has_matrices: bool,
-    ) -> [Self; 2] {
-        let fuses = options.fusion;
-        let next = states.iter().map(|state| &state.next);
-        let ends = Vec::from_iter(outputs.iter().chain(next).cloned());
-        let halves = &Halves::new(&ends, (has_matrices && fuses).then_some(options.precision));
-        let lowering = |steady| Lowering {
-            plan: Self::default(),
-            halves,
-            buffers: FxHashMap::default(),
-            steady,
-        };
-        let (frame, steady) = lowering(Some(Vec::new())).finish(outputs, states, fuses);
-        [frame, lowering(None).finish(&steady, &[], fuses).0]
+        halves: &Halves,
+        fuses: bool,
+    ) -> (Self, Vec<Wanted>) {
+        let ports = outputs
+            .iter()
+            .map(|value| Wanted { value: value.clone(), dtype: value.element_type().dtype() });
+        Lowering::new(halves, false).finish(&Vec::from_iter(ports), states, fuses)
+    }
+
+    /// The work that makes some of those, and the arrays that it reads.
+    pub fn of_constants(outputs: &[Wanted], halves: &Halves, fuses: bool) -> (Self, Vec<Wanted>) {
+        Lowering::new(halves, true).finish(outputs, &[], fuses)
     }
 
     /// The steps that these buffers depend on, and for each buffer whether those read it.
@@ -136,9 +134,18 @@ impl Plan {
     }
 }
 
-impl Lowering<'_> {
-    /// Also gives the results of work on weights alone that the plan reads.
-    fn finish(mut self, outputs: &[Value], states: &[Carried], fuses: bool) -> (Plan, Vec<Value>) {
+impl<'h> Lowering<'h> {
+    fn new(halves: &'h Halves, makes_constants: bool) -> Self {
+        let (plan, buffers, wanted) = Default::default();
+        Self { plan, halves, buffers, wanted, makes_constants }
+    }
+
+    fn finish(
+        mut self,
+        outputs: &[Wanted],
+        states: &[Carried],
+        fuses: bool,
+    ) -> (Plan, Vec<Wanted>) {
         let (mut state_buffers, mut buffer_of_input) = (Vec::new(), FxHashMap::default());
         for (number, Carried { input, next, .. }) in states.iter().enumerate() {
             let both = [Role::State(number), Role::NextState(number)]
@@ -146,8 +153,8 @@ impl Lowering<'_> {
             buffer_of_input.insert(*input, both[0].buffer);
             state_buffers.push(both);
         }
-        let ends =
-            Vec::from_iter(outputs.iter().chain(states.iter().map(|state| &state.next)).cloned());
+        let next = states.iter().map(|state| &state.next);
+        let ends = Vec::from_iter(outputs.iter().map(|output| &output.value).chain(next).cloned());
         let nodes = in_order(&ends, |node| !self.is_given(node));
         let chains = Chains::new(&nodes, &ends, fuses);
         for node in nodes.into_iter().filter(|node| !chains.is_inside_one(node)) {
@@ -158,17 +165,12 @@ impl Lowering<'_> {
             let dtype = node.element_type.dtype();
             let new = || self.plan.buffer(Role::Input(input), dtype, &node.shapes[0]).buffer;
             self.buffers
-                .insert((Rc::as_ptr(node), 0), *buffer_of_input.entry(input).or_insert_with(new));
+                .insert((Arc::as_ptr(node), 0), *buffer_of_input.entry(input).or_insert_with(new));
         }
-        let targets = Vec::from_iter(outputs.iter().zip(0..).map(|(own, number)| {
-            let is_port = self.steady.is_some();
-            let dtype = if is_port {
-                own.element_type().dtype()
-            } else {
-                self.halves.dtype(&own.node, own.result)
-            };
-            self.plan.buffer(Role::Output(number), dtype, own.shape())
-        }));
+        let targets =
+            Vec::from_iter(outputs.iter().zip(0..).map(|(Wanted { value, dtype }, number)| {
+                self.plan.buffer(Role::Output(number), *dtype, value.shape())
+            }));
         let next_states = state_buffers.iter().map(|[_, next]| next.clone());
         for (end, target) in ends.iter().zip(targets.into_iter().chain(next_states)) {
             self.copy(Action::Copy, end, target, &end.node);
@@ -176,21 +178,21 @@ impl Lowering<'_> {
         let buffers = state_buffers.iter().map(|both| both.each_ref().map(|view| view.buffer));
         let states = buffers.zip(states.iter().map(|state| state.may_reorder));
         self.plan.place(&Vec::from_iter(states), fuses);
-        (self.plan, self.steady.unwrap_or_default())
+        (self.plan, self.wanted)
     }
 
     /// Whether it is there before this plan runs.
     fn is_given(&self, node: &Node) -> bool {
         matches!(node.primitive, Primitive::Constant(_) | Primitive::Absent)
-            || (node.is_steady && self.steady.is_some())
+            || (node.is_steady && !self.makes_constants)
     }
 
-    fn lower(&mut self, node: &Rc<Node>, chains: &Chains) {
+    fn lower(&mut self, node: &Arc<Node>, chains: &Chains) {
         let results = Vec::from_iter(node.shapes.iter().enumerate().map(|(result, shape)| {
             self.plan.buffer(Role::Scratch, self.halves.dtype(node, result), shape)
         }));
         self.buffers.extend(
-            (0..).zip(&results).map(|(result, view)| ((Rc::as_ptr(node), result), view.buffer)),
+            (0..).zip(&results).map(|(result, view)| ((Arc::as_ptr(node), result), view.buffer)),
         );
         let (whole, inputs) = (results[0].clone(), &node.inputs);
         match &node.primitive {
@@ -256,28 +258,24 @@ impl Lowering<'_> {
 
     /// A constant is packed in the order in which the step reads it.
     fn view(&mut self, value: &Value) -> View {
-        if let Some(array) = value.array() {
-            let compact = value.layout.compact();
-            let (array, layout) = match Layout::row_major(&compact.shape).broadcast(value.shape()) {
-                Ok(packed) if compact.len() <= array.len() => (array.viewed(&compact), packed),
-                _ => (array.clone(), value.layout.clone()),
-            };
-            let array = self.halves.packed(value, array);
+        if !self.is_given(&value.node) {
             return View {
-                layout,
-                ..self.plan.buffer(
-                    Role::Weight(array.clone()),
-                    array.element_type().dtype(),
-                    array.shape(),
-                )
+                buffer: self.buffers[&(value.id(), value.result)],
+                layout: value.layout.clone(),
             };
         }
-        let buffer = *self.buffers.entry((value.id(), value.result)).or_insert_with(|| {
-            self.steady.get_or_insert_default().push(Value::whole(&value.node, value.result));
-            let dtype = self.halves.dtype(&value.node, value.result);
-            self.plan.buffer(Role::Steady, dtype, value.whole_shape()).buffer
-        });
-        View { buffer, layout: value.layout.clone() }
+        let compact = value.layout.compact();
+        let (packed, layout) = match Layout::row_major(&compact.shape).broadcast(value.shape()) {
+            Ok(layout) if compact.len() <= value.whole_shape().iter().product() => {
+                (Value { layout: compact, ..value.clone() }, layout)
+            }
+            _ => (Value::whole(&value.node, value.result), value.layout.clone()),
+        };
+        let dtype = self.halves.of_constant(&packed);
+        let buffer =
+            self.plan.buffer(Role::Constant(self.wanted.len()), dtype, packed.shape()).buffer;
+        self.wanted.push(Wanted { value: packed, dtype });
+        View { buffer, layout }
     }
 }
 

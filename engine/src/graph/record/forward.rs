@@ -64,6 +64,7 @@ pub fn record(
         Scatter { indexing, adds: true } => ops::scatter_add(rec, input(2), input(1), y, indexing),
         Scatter { indexing, adds: false } => ops::scatter(rec, input(2), input(1), y, indexing),
         Dropout(rate, random) => ops::dropout(rec, x, y, *rate, &random.counter(input(1))),
+        Noise(random) => ops::uniform(rec, y, &random.counter(x)),
         CrossEntropy(options) => ops::cross_entropy(
             rec,
             x,

@@ -23,7 +23,11 @@ pub struct Run<'a> {
     pub tensors: Vec<Option<Tensor>>,
     /// What recurrences have left for their backward passes, by the buffers that stand for it.
     pub saved: FxHashMap<usize, Saved>,
+    pub repeat: &'a Repeat<'a>,
 }
+
+/// Records a loop, given its place, its inputs and its results.
+type Repeat<'a> = dyn Fn(&mut Recorder, usize, Tensors<'_>, Tensors<'_>) -> Result<()> + 'a;
 
 impl Run<'_> {
     pub fn record(&mut self, rec: &mut Recorder, step: &Step) -> Result<()> {
@@ -33,6 +37,7 @@ impl Run<'_> {
             (Action::Primitive(primitive), ..) => {
                 self.primitive(rec, primitive, step, inputs, outputs)
             }
+            (&Action::Loop(place), ..) => (self.repeat)(rec, place, inputs, outputs),
             (Action::Formula(formula), _, [Some(y)]) => {
                 ops::evaluate(rec, formula, &Vec::from_iter(inputs.iter().flatten()), y)
             }

@@ -74,7 +74,7 @@ pub(super) fn affine(root: &Value, context: &Context) -> Option<Replacements> {
         let ([x, weight, bias], channels) = producer(y, root, context)?;
         let numbers = of_channels(y, other, channels)?;
         let primitive = &y.node.primitive;
-        let (weight, bias) = if numbers.array().is_some() && bias.node.is_steady {
+        let (weight, bias) = if numbers.node.is_steady && bias.node.is_steady {
             let bias = Value::map(function, &[&bias.cast(F32).ok()?, &numbers]).ok()?;
             let in_f16 =
                 primitive.precision(context.precision) == Precision::F16 || y.element_type() == F16;

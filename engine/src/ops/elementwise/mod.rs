@@ -4,3 +4,4 @@ pub(super) mod activation;
 pub(super) mod dropout;
 pub(super) mod expression;
 pub(super) mod fused;
+pub(super) mod uniform;
