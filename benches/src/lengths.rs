@@ -62,9 +62,14 @@ pub fn report(device: &Device, path: &Path, only_prepares: bool) -> Result<Strin
                 .fold(Options::default(), |options, (name, x)| options.shape(name, x.shape()));
             Ok(model.prepare(device, &options.stages(true)).map(drop)?)
         })?;
+        let all = device.pipelines();
+        let added = all[all.len() - pipelines..]
+            .iter()
+            .map(|new| format!("\n  {} {:?}", new.kernel, new.constants));
         return Ok(format!(
-            "{name:<12}{:>12.0} us to prepare   {pipelines} new pipelines",
-            micros(mean)
+            "{name:<12}{:>12.0} us to prepare   {pipelines} new pipelines{}",
+            micros(mean),
+            String::from_iter(added)
         ));
     }
     let options = facts

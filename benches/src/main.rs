@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use rayon::prelude::*;
 use serde_json::{Map, json};
-use vkseq::{Device, DeviceOptions, FastPath};
+use vkseq::{Capabilities, Device, DeviceOptions, FastPath};
 
 use clocks::Clocks;
 use measure::Checked;
@@ -38,9 +38,12 @@ struct Arguments {
     /// Runs these files of calls instead, as lengths.py writes them, each call with a new length
     #[arg(long, num_args = 1.., value_name = "CALLS", conflicts_with_all = ["filter", "rows", "models"])]
     lengths: Vec<PathBuf>,
-    /// Times only `Model::prepare` for those lengths
+    /// Times only `Model::prepare` for those lengths, and lists the pipelines that the later ones added
     #[arg(long, requires = "lengths")]
     prepare: bool,
+    /// Prepares with the plans of another GPU, such as h100
+    #[arg(long, requires = "prepare", value_name = "GPU")]
+    plan_like: Option<String>,
     /// Multiplies those models in f16
     #[arg(long, value_parser = ["f32", "f16"], default_value = "f32", requires = "models")]
     precision: String,
@@ -103,7 +106,8 @@ fn main() -> Result<()> {
         .device(arguments.device.clone())
         .without(arguments.without.clone())
         .tuning(arguments.tuning.as_ref().map(std::fs::read).transpose().context("--tuning")?)
-        .statistics(arguments.spills)
+        .plan_like(arguments.plan_like.as_deref().and_then(Capabilities::described))
+        .statistics(arguments.spills || arguments.prepare)
         .profile(arguments.profile);
     if let Some(cache) = &arguments.start_up {
         return start_up::report(options, cache);

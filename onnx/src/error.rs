@@ -46,7 +46,7 @@ pub enum Error {
     /// A node takes a shape, an axis or a branch from inputs that are not [fixed](crate::Options::fixed).
     #[error(
         "node `{node}` ({operator}) takes a shape, an axis or a branch from the data of `{}`; \
-         fix that, or prepare the model in stages, which have no gradients", .inputs.join("` and `")
+         that must be fixed, or the model prepared in stages, which have no gradients", .inputs.join("` and `")
     )]
     #[non_exhaustive]
     DependsOnData {
@@ -58,10 +58,15 @@ pub enum Error {
         inputs: Vec<String>,
     },
 
-    /// These states change their lengths in a frame, and have no [capacity](crate::Options::capacity) or too little.
-    /// Each has its name, the axis and the length that it needs.
-    #[error("{}; give it that much room with `Options::capacity`", outgrown(.0))]
-    Outgrown(Vec<(String, usize, usize)>),
+    /// States change their lengths in a frame, and have no [capacity](crate::Options::capacity) or too little.
+    #[error("{problem}{}", room_for(.states))]
+    #[non_exhaustive]
+    Outgrown {
+        /// The name of each, the axis, and the length that it needs.
+        states: Vec<(String, usize, usize)>,
+        /// What is wrong with the first.
+        problem: String,
+    },
 
     /// The caller of [`Runner::run_until`](crate::Runner::run_until) asked for it.
     #[error("the model was interrupted")]
@@ -72,11 +77,11 @@ pub enum Error {
     Device(vkseq::Error),
 }
 
-fn outgrown(states: &[(String, usize, usize)]) -> String {
-    let first = states.first().map(|(name, axis, length)| {
-        format!("the state `{name}` changes its length along axis {axis}, and needs {length}")
-    });
-    first.unwrap_or_default()
+fn room_for(states: &[(String, usize, usize)]) -> String {
+    let advice = |(_, axis, length): &_| {
+        format!("; if it grows, it needs a capacity of {length} along axis {axis}")
+    };
+    states.first().map(advice).unwrap_or_default()
 }
 
 impl Error {

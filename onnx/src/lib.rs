@@ -1,25 +1,19 @@
 //! Runs ONNX sequence models whole on any Vulkan GPU, streaming, inside your own command buffer.
 //!
-//! A [`Model`] is [prepared](Model::prepare) once for given shapes. Each frame of it is then
-//! [recorded](Prepared::record) like any of [`vkseq`]'s operations, and its [`State`] stays on the device.
+//! A [`Runner`] takes arrays of any shapes and gives arrays. For a command buffer of your own, a [`Model`] is
+//! [prepared](Model::prepare) for given shapes, and each frame is [recorded](Prepared::record) like any of [`vkseq`]'s operations.
 //! A [`Trainable`] model is a layer of a [`Graph`](vkseq::Graph), to fine-tune and to write back.
 //!
 //! ```no_run
-//! use vkseq::{DType, Device, DeviceOptions, Tensor};
-//! use vkseq_onnx::{Model, Options};
+//! use vkseq::{Device, DeviceOptions};
+//! use vkseq_onnx::{Array, Model, Options};
 //!
 //! let device = Device::new(&DeviceOptions::default())?;
-//! let options = Options::default().shape("input", &[1, 576]).fixed("sr", 16_000).state("state", "stateN");
-//! let vad = Model::open("silero_vad.onnx")?.prepare(&device, &options)?;
-//! let audio = Tensor::mapped(&device, DType::F32, &[1, 576])?;
-//! let (speech, state) = (Tensor::mapped(&device, DType::F32, &[1, 1])?, vad.zero_state()?);
-//!
-//! let mut rec = device.record();
-//! vad.record(&mut rec, &[("input", &audio)], &[("output", &speech)], &state)?;
-//! let frame = rec.finish()?;
-//! audio.write(&[0f32; 576])?;
-//! frame.submit()?.wait()?;
-//! println!("{:?}", speech.to_vec::<f32>()?);
+//! let options = Options::default().state("state", "stateN");
+//! let mut vad = Model::open("silero_vad.onnx")?.runner(&device, &options)?;
+//! let audio = Array::from_slice(&[0f32; 576], &[1, 576])?;
+//! let outputs = vad.run(&[("input", &audio), ("sr", &Array::from(16_000))])?;
+//! println!("{:?}", outputs["output"].to_vec::<f32>());
 //! # Ok::<(), vkseq_onnx::Error>(())
 //! ```
 

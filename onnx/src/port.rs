@@ -221,7 +221,12 @@ pub(crate) fn input_values(ports: &[Port], options: &Options) -> Result<Vec<Opti
                     ));
                 };
                 if std::mem::replace(length, room) > room {
-                    return Err(Error::Outgrown(vec![(port.name.clone(), axis, shape[axis])]));
+                    let problem =
+                        format!("`{}` has shape {shape:?}, past its capacity of {room}", port.name);
+                    return Err(Error::Outgrown {
+                        states: vec![(port.name.clone(), axis, shape[axis])],
+                        problem,
+                    });
                 }
                 let whole = Value::new(Primitive::Input(number), Vec::new(), element_type, &whole);
                 whole.map(|whole| whole.slice(axis, 0..shape[axis]))

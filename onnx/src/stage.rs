@@ -208,7 +208,7 @@ impl Stages {
         }
         let input_places = Places::new(model.inputs(), "input");
         let output_places = Places::new(model.outputs(), "output");
-        let mut defaults = None;
+        let (mut defaults, mut problem) = (None, None);
         let (mut states, mut outgrown, mut appended) =
             (Vec::new(), Vec::new(), Replaced::default());
         for (name, fed_by) in &options.states {
@@ -226,6 +226,7 @@ impl Stages {
             });
             let part = Part::new(port, old, next, options, default.flatten())?;
             if let Some(growth) = part.outgrowth(port) {
+                problem.get_or_insert_with(|| part.mismatch(fed_by, old, next).to_string());
                 outgrown.push(growth);
                 continue;
             }
@@ -244,8 +245,8 @@ impl Stages {
             states.push(Carried { input, next: whole, may_reorder: part.growth.is_none() });
             signature.states.push(part);
         }
-        if !outgrown.is_empty() {
-            return Err(Error::Outgrown(outgrown));
+        if let Some(problem) = problem {
+            return Err(Error::Outgrown { states: outgrown, problem });
         } else if options.tries_caches && options.capacities.is_empty() && results.is_some() {
             return Err(Error::argument("state", "does not grow"));
         }

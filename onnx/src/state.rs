@@ -98,6 +98,12 @@ impl Part {
         self.growth.map_or(whole.clone(), |axis| whole.slice(axis, 0..self.next_shape[axis]))
     }
 
+    pub fn mismatch(&self, output: &str, old: &Value, next: &Value) -> Error {
+        let [old, next] =
+            [old, next].map(|own| format!("{} {:?}", own.element_type(), own.shape()));
+        Error::argument(&self.port.name, format!("is state of {old}, but `{output}` gives {next}"))
+    }
+
     /// All its memory after a frame, from the output with this name.
     pub fn fed_by(&self, output: &str, old: &Value, next: &Value) -> crate::Result<Value> {
         let PreparedPort { name, element_type, shape: room } = &self.port;
@@ -107,13 +113,7 @@ impl Part {
         if (room != next.shape() && grows_along.is_none())
             || element_type.is_float() != next.element_type().is_float()
         {
-            let shape = old.shape();
-            let problem = format!(
-                "is state of {element_type} {shape:?}, but `{output}` gives {} {:?}",
-                next.element_type(),
-                next.shape()
-            );
-            return Err(Error::argument(name, problem));
+            return Err(self.mismatch(output, old, next));
         }
         let is_narrower = !element_type.is_float() && {
             let (own, theirs) = (element_type.range(), next.element_type().range());

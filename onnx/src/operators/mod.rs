@@ -307,7 +307,7 @@ pub fn size(number: i64) -> Checked<usize> {
     usize::try_from(number)
         .ok()
         .filter(|&size| size <= MOST)
-        .map_or_else(|| bail!("has the size {number}; expected 0 to {MOST}"), Ok)
+        .map_or_else(|| bail!("has the size {number}; expected 0 to the limit of {MOST}"), Ok)
 }
 
 fn sizes(numbers: &[i64]) -> Checked<Vec<usize>> {

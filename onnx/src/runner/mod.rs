@@ -12,7 +12,7 @@ use vkseq::{Device, Program};
 use crate::options::Cutting;
 use crate::port::Places;
 use crate::stage::{NoiseSource, Stages};
-use crate::{Array, Error, Model, Options, Prepared, Result, limits};
+use crate::{Array, Axis, Error, Model, Options, Prepared, Result, limits};
 use memory::Memory;
 use state::KeptState;
 
@@ -108,9 +108,35 @@ impl Runner {
             if !self.learn_from(&error, &given) {
                 // A bad call says nothing about the state.
                 self.options.tries_caches |= tries_caches;
-                return Err(error);
+                return Err(self.blamed_on_state(error, &given));
             }
         }
+    }
+
+    /// A state that earlier calls have shaped is the likely cause if it differs from an input along an axis of one name.
+    fn blamed_on_state(&self, error: Error, given: &Inputs<'_>) -> Error {
+        let inputs =
+            self.named_axes(self.all_inputs(given).map(|(name, array)| (name, array.shape())));
+        let clash = self.named_axes(self.state.shapes()).into_iter().find_map(|(axis, state, own)| {
+            let (_, input, other) = inputs.iter().find(|input| input.0 == axis && input.2 != own)?;
+            Some(Error::argument(state, format!("is state with {own} along `{axis}`, where `{input}` has {other}; set or reset it ({error})")))
+        });
+        clash.filter(|_| matches!(error, Error::Node { .. })).unwrap_or(error)
+    }
+
+    /// The name of each axis that has one, its input and its length.
+    fn named_axes<'a>(
+        &'a self,
+        shapes: impl Iterator<Item = (&'a str, &'a [usize])>,
+    ) -> Vec<(&'a str, &'a str, usize)> {
+        let of_input = |(input, shape): (&'a str, &'a [usize])| {
+            let ports = self.model.inputs().iter().filter(move |port| port.name == input);
+            let axes = ports.flat_map(|port| port.shape.iter().flatten()).zip(shape);
+            axes.filter_map(move |(axis, &length)| {
+                if let Axis::Named(name) = axis { Some((&**name, input, length)) } else { None }
+            })
+        };
+        shapes.flat_map(of_input).collect()
     }
 
     /// Sets a state. Any other input stays on the device for all later calls that leave it out.
@@ -157,7 +183,7 @@ impl Runner {
     /// Whether another attempt may get further.
     fn learn_from(&mut self, error: &Error, given: &Inputs<'_>) -> bool {
         match error {
-            Error::Outgrown(states) => {
+            Error::Outgrown { states, .. } => {
                 for (name, axis, length) in states {
                     self.options.capacities.insert(
                         name.clone(),

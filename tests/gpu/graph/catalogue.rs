@@ -35,7 +35,7 @@ macro_rules! step {
     };
 }
 
-pub const FAMILIES: [(Draw, usize); 8] = [
+pub const FAMILIES: [(Draw, usize); 9] = [
     (arithmetic, 24),
     (views, 40),
     (joins, 16),
@@ -44,6 +44,7 @@ pub const FAMILIES: [(Draw, usize); 8] = [
     (products, 22),
     (spectra, 16),
     (losses, 14),
+    (scans, 12),
 ];
 
 fn traced(x: &Array, function: impl FnOnce(&Traced) -> Traced) -> Array {
@@ -432,5 +433,51 @@ fn losses(rig: &Rig, shape: &[usize]) -> Option<Step> {
                 plain.map(|loss| (1.0 - smoothing) * loss - smoothing * total(&logs) / logs.values.len() as f64)
             })
         }
+    }
+}
+
+/// The states after each step, from the slice and the state before it.
+fn scanned(x: &Array, first: &[f64], step: impl Fn(&[f64], &[f64]) -> Vec<f64>) -> Array {
+    let states = (0..x.shape[0]).scan(first.to_vec(), |state, at| {
+        *state = step(x.at(&[at]), state);
+        Some(state.clone())
+    });
+    Array::new(&x.shape, states.flatten())
+}
+
+fn scans(rig: &Rig, shape: &[usize]) -> Option<Step> {
+    let (slice, &width) = (shape.get(1..)?, shape.last()?);
+    match (rig.number(0..=3), slice.len()) {
+        (0, _) => {
+            step!([slice, slice], v => v[0].graph().scan(v[0], v[1], |x, h| (x.sin() * h + v[2]).tanh()), a => {
+                scanned(&a[0], &a[1].values, |x, h| (0..x.len()).map(|at| (x[at].sin() * h[at] + a[2].values[at]).tanh()).collect())
+            })
+        }
+        (1, 1..) => step!(
+            [slice, [width, 2 * width]],
+            v => v[0].graph().scan(v[0], v[1], |x, h| x.cat(&[h], -1).linear(v[2], None).tanh()),
+            a => scanned(&a[0], &a[1].values, |x, h| {
+                let rows = x.chunks(width).zip(h.chunks(width)).map(|(x, h)| [x, h].concat());
+                let unit = |row: &[f64], unit| row.iter().zip(a[2].at(&[unit])).map(|(x, weight)| x * weight).sum::<f64>().tanh();
+                rows.flat_map(|row| (0..width).map(move |at| unit(&row, at))).collect()
+            })
+        ),
+        (2, 1..) => step!(
+            [slice],
+            v => v[0].graph().scan(v[0], v[1], |x, h| v[0].graph().scan(x * h, h.select(0, 0), |x, inner| (x + inner).sin())),
+            a => scanned(&a[0], &a[1].values, |x, h| {
+                let inner = Array::new(&a[1].shape, x.iter().zip(h).map(|(x, h)| x * h));
+                let first = &h[..h.len() / inner.shape[0]];
+                scanned(&inner, first, |x, inner| x.iter().zip(inner).map(|(x, inner)| (x + inner).sin()).collect()).values
+            })
+        ),
+        _ => step!(
+            [slice, slice],
+            v => v[0].graph().scan_many([v[0]], [v[1], v[2]], |[x], [a, b]| ([(b * x).cos(), a], [])).0[0],
+            a => Array::new(&a[1].shape, (0..a[1].values.len()).map(|at| {
+                let steps = (0..a[0].shape[0]).map(|step| a[0].at(&[step])[at]);
+                steps.fold([a[1].values[at], a[2].values[at]], |[a, b], x| [(b * x).cos(), a])[0]
+            }))
+        ),
     }
 }

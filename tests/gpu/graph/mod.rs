@@ -8,6 +8,7 @@ mod derived;
 mod errors;
 mod layers;
 mod ports;
+mod scans;
 mod training;
 
 use vkseq::graph::Builder;

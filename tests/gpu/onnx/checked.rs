@@ -69,6 +69,21 @@ impl Checked {
         Ok(())
     }
 
+    /// For a graph that may have stages.
+    #[track_caller]
+    pub fn check_in_runner(&self, rig: &Rig, options: &Options) {
+        let want = evaluate(&self.graph, self.inputs.clone());
+        let arrays = Vec::from_iter(self.inputs.iter().map(|(_, own)| on_host(own)));
+        let inputs = Vec::from_iter(self.inputs.iter().map(|(name, _)| name.as_str()).zip(&arrays));
+        let mut runner = Model::from_bytes(self.graph.model(self.opset))
+            .unwrap()
+            .runner(&rig.device, options)
+            .unwrap();
+        for (name, got) in runner.run(&inputs).unwrap() {
+            assert_matches(&name, &typed(&got), &want[&name], 2e-5);
+        }
+    }
+
     /// With fusion and without.
     #[track_caller]
     pub fn check(&self, rig: &Rig) -> Result<()> {
@@ -82,8 +97,11 @@ pub fn on_host(values: &Typed) -> vkseq_onnx::Array {
 }
 
 pub fn read(tensor: &Tensor, element_type: ElementType) -> Result<Typed> {
-    let array = vkseq_onnx::Array::from_tensor(tensor, element_type)?;
-    Ok(Typed::read(element_type, array.shape(), array.bytes()))
+    Ok(typed(&vkseq_onnx::Array::from_tensor(tensor, element_type)?))
+}
+
+pub fn typed(array: &vkseq_onnx::Array) -> Typed {
+    Typed::read(array.element_type(), array.shape(), array.bytes())
 }
 
 /// Integers exactly. Floats to a share of the largest, and bf16 to its own rounding.

@@ -42,7 +42,7 @@ fn limits_stop_a_small_file_that_asks_for_much() {
             Message::default().with(25, function.with(7, body.node_messages().next().unwrap()));
         let y = graph.node("own/Again", &[], &[]);
         graph.output("y", &y);
-        assert_fails(refusal(&graph), &["levels of branches and functions"]);
+        assert_fails(refusal(&graph), &["levels of branches, loops and functions"]);
         Ok(())
     });
 }

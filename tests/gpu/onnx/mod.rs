@@ -8,15 +8,19 @@ mod damage;
 mod digits;
 mod files;
 mod growth;
+mod loops;
+mod noise;
 mod operators;
 mod patterns;
 mod random_graphs;
+mod runner;
+mod stages;
 mod streaming;
 mod training;
 mod values;
 
 use vkseq::{Result, Tensor};
-use vkseq_onnx::{Model, Options, Prepared, State};
+use vkseq_onnx::{Array, Model, Options, Prepared, Runner, State};
 use vkseq_tests::onnx::Graph;
 use vkseq_tests::{Known, Rig};
 
@@ -28,6 +32,20 @@ fn open(graph: &Graph) -> Model {
 
 fn prepare(rig: &Rig, graph: &Graph, options: &Options) -> Prepared {
     open(graph).prepare(&rig.device, options).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn runner(rig: &Rig, graph: &Graph, options: &Options) -> Runner {
+    open(graph).runner(&rig.device, options).unwrap()
+}
+
+fn array(values: &[f32], shape: &[usize]) -> Array {
+    Array::from_slice(values, shape).unwrap()
+}
+
+/// The output `y`.
+#[track_caller]
+fn run(runner: &mut Runner, inputs: &[(&str, &Array)]) -> Vec<f32> {
+    runner.run(inputs).unwrap_or_else(|error| panic!("{error}"))["y"].to_vec()
 }
 
 fn random_inputs(rig: &Rig, model: &Prepared) -> Vec<Known> {

@@ -75,6 +75,15 @@ impl Draw<'_> {
         Input::Data(Typed::floats(self.element_type, &self.rig.uniform(shape, 0.1..3.0)))
     }
 
+    /// From 0 up to this.
+    pub fn counts(&self, shape: &[usize], most: usize) -> Input {
+        Input::Data(Typed::from_fn(
+            I64,
+            shape,
+            |_| Number::Whole(self.rig.number(0..=most) as i128),
+        ))
+    }
+
     /// Into an axis of this length, from either end.
     pub fn ids(&self, shape: &[usize], length: usize) -> Input {
         let id = |_: &[usize]| {

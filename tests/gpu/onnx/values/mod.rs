@@ -3,6 +3,7 @@
 
 mod draw;
 mod nodes;
+mod quantised;
 
 use vkseq::Result;
 use vkseq_onnx::Options;
@@ -17,7 +18,7 @@ const SHAPES: [[usize; 3]; 4] = [[2, 5, 3], [3, 1, 1], [0, 2, 3], [2, 0, 3]];
 fn check_node(rig: &Rig, operator: &str, draw: &Draw<'_>, folds: bool) -> Result<bool> {
     let Some(node) = nodes::node(operator, draw) else { return Ok(false) };
     let mut model = Checked::default();
-    model.opset = 26;
+    model.opset = if operator == "Upsample" { 9 } else { 26 };
     let inputs = Vec::from_iter(node.inputs.iter().map(|input| match input {
         Input::Data(values) if !folds => model.input(values),
         Input::Data(values) | Input::Constant(values) => model.graph.constant(&values.rounded()),
@@ -28,6 +29,10 @@ fn check_node(rig: &Rig, operator: &str, draw: &Draw<'_>, folds: bool) -> Result
     let operator = operator.replace("microsoft.", "microsoft/");
     model.graph.named_node("", &operator, &inputs, outputs, &node.attributes);
     outputs.iter().for_each(|name| model.graph.output(&format!("{name}_out"), name));
+    if ["NonZero", "Compress"].contains(&&*operator) {
+        model.check_in_runner(rig, &Options::default());
+        return Ok(true);
+    }
     model.check_with(rig, &Options::default()).map(|()| true)
 }
 
@@ -50,11 +55,12 @@ fn check_families(families: &[&str]) {
     });
 }
 
-const GROUPS: [&[&str]; 4] = [
-    &["Recurrent", "Products", "Pooling", "Dynamic quantisation"],
+const GROUPS: [&[&str]; 5] = [
+    &["Recurrent", "Products", "Spectra", "Pooling"],
     &["Norms", "Activations", "Reductions"],
     &["Arithmetic", "Tests"],
     &["Shapes", "Indices", "Constants and types"],
+    &["Attention", "Quantisation", "ONNX Runtime's fusions", "ONNX Runtime's quantisation"],
 ];
 
 #[test]
@@ -77,10 +83,15 @@ fn shapes_indices_and_constants() {
     check_families(GROUPS[3]);
 }
 
-/// `If` has no reference, and is tested in `branches`.
+#[test]
+fn attention_quantisation_and_fusions() {
+    check_families(GROUPS[4]);
+}
+
+/// The others are tested in `noise`, `loops` and `branches`.
 #[test]
 fn no_family_is_left_out() {
     let left =
         vkseq_onnx::operators().iter().filter(|(family, _)| !GROUPS.concat().contains(family));
-    assert_eq!(Vec::from_iter(left.flat_map(|(_, names)| *names)), [&"If"]);
+    assert_eq!(Vec::from_iter(left.map(|(family, _)| *family)), ["Noise", "Sequences", "Control"]);
 }

@@ -18,10 +18,15 @@ const ALL: [ElementType; 12] = [F32, F16, BF16, I32, I64, U32, U64, I8, U8, I16,
 /// Those of its first input that ONNX allows, but for f64.
 pub fn types(operator: &str) -> &'static [ElementType] {
     match operator {
-        "And" | "Or" | "Not" => &[Bool],
+        "And" | "Or" | "Xor" | "Not" => &[Bool],
+        "HannWindow" | "HammingWindow" | "BlackmanWindow" | "MelWeightMatrix" => &[I32, I64],
+        "QuantizeLinear" => &[F32, F16],
+        "ReduceLogSum" => &ALL[..3],
+        "TensorScatter" => &ALL,
         "Constant" | "ConstantOfShape" => &[I64],
         "DynamicQuantizeLinear" | "com.microsoft.DynamicQuantizeLSTM" => &[F32],
-        "MatMulInteger" | "ConvInteger" => &[I8, U8],
+        "MatMulInteger" | "ConvInteger" | "com.microsoft.QGemm" => &[I8, U8],
+        _ if operator.contains("QLinear") => &[I8, U8],
         "DequantizeLinear" => &[I8, U8, I16, U16, I32],
         "MaxPool" => &[F32, F16, I8, U8],
         "Range" => &[F32, I16, I32, I64],
@@ -34,7 +39,8 @@ pub fn types(operator: &str) -> &'static [ElementType] {
         | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "ArgMax" | "ArgMin" | "TopK" => {
             &ALL[..11]
         }
-        "Equal" | "Where" | "Resize" | "Shape" | "Size" | "Cast" | "CastLike" | "Identity" => &ALL,
+        "Equal" | "Where" | "Resize" | "Upsample" | "Shape" | "Size" | "Cast" | "CastLike"
+        | "Identity" => &ALL,
         _ if is_in(operator, "Shapes") || is_in(operator, "Indices") => &ALL,
         _ => &ALL[..3],
     }
@@ -44,24 +50,33 @@ fn is_in(operator: &str, family: &str) -> bool {
     vkseq_onnx::operators().iter().any(|(own, names)| *own == family && names.contains(&operator))
 }
 
-fn with<const I: usize, const A: usize>(
+pub fn with<const I: usize, const A: usize>(
     inputs: [Input; I],
     attributes: [Message; A],
 ) -> Option<Node> {
     Some(Node { inputs: inputs.into(), attributes: attributes.into(), outputs: 1 })
 }
 
-fn giving(outputs: usize, node: Option<Node>) -> Option<Node> {
+pub fn giving(outputs: usize, node: Option<Node>) -> Option<Node> {
     Some(Node { outputs, ..node? })
 }
 
 /// Nothing where ONNX does not define the operator for an empty middle axis.
 pub fn node(operator: &str, draw: &Draw<'_>) -> Option<Node> {
-    let families = [of_elements, along_axes, of_moves, of_products];
+    let families = [
+        of_elements,
+        along_axes,
+        of_moves,
+        of_products,
+        of_images,
+        of_attention,
+        of_fusions,
+        super::quantised::node,
+    ];
     families.iter().find_map(|family| family(operator, draw))
 }
 
-fn flag(draw: &Draw<'_>, name: &str) -> Message {
+pub fn flag(draw: &Draw<'_>, name: &str) -> Message {
     integer(name, draw.rig.coin().into())
 }
 
@@ -72,10 +87,21 @@ fn of_elements(operator: &str, draw: &Draw<'_>) -> Option<Node> {
         "Relu" | "Neg" | "Abs" | "Sign" | "Sigmoid" | "Tanh" | "Exp" | "Log" | "Sqrt"
         | "Reciprocal" | "Sin" | "Cos" | "Atan" | "Erf" | "Floor" | "Ceil" | "Round" | "Not"
         | "IsNaN" | "Identity" | "Size" => with([draw.special(shape)], []),
-        "HardSwish" | "Mish" | "Softplus" | "Softsign" => with([draw.any(shape)], []),
-        "LeakyRelu" | "Elu" | "Selu" | "HardSigmoid" | "Swish" => {
-            with([draw.any(shape)], [float("alpha", 0.375)])
+        "HardSwish" | "Mish" | "Softplus" | "Softsign" | "com.microsoft.Gelu" => {
+            with([draw.any(shape)], [])
         }
+        "Sinh" | "Cosh" | "Expm1" | "Log1p" => with([draw.special(shape)], []),
+        // Near a pole, the last digit of the input decides.
+        "Tan" => with([Data(Typed::floats(draw.element_type, &rig.uniform(shape, -1.4..1.4)))], []),
+        "SwiGLU" | "GeGLU" => with([draw.any(shape), draw.any(shape)], []),
+        "Celu"
+        | "ThresholdedRelu"
+        | "com.microsoft.QuickGelu"
+        | "LeakyRelu"
+        | "Elu"
+        | "Selu"
+        | "HardSigmoid"
+        | "Swish" => with([draw.any(shape)], [float("alpha", 0.375)]),
         "Gelu" => with([draw.any(shape)], [word("approximate", rig.pick(&["none", "tanh"]))]),
         "IsInf" => with(
             [draw.special(shape)],
@@ -83,7 +109,7 @@ fn of_elements(operator: &str, draw: &Draw<'_>) -> Option<Node> {
         ),
         "Dropout" => giving(2, with([draw.any(shape)], [])),
         "Add" | "Sub" | "Mul" | "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual"
-        | "And" | "Or" => with([draw.special(shape), draw.special(last)], []),
+        | "And" | "Or" | "Xor" => with([draw.special(shape), draw.special(last)], []),
         "PRelu" => with([draw.any(shape), draw.any(last)], []),
         "Min" | "Max" | "Sum" | "Mean" => {
             with([draw.special(last), draw.special(shape), draw.any(&[])], [])
@@ -117,13 +143,6 @@ fn of_elements(operator: &str, draw: &Draw<'_>) -> Option<Node> {
                 _ => with([x, other.any(&[])], []),
             }
         }
-        "DynamicQuantizeLinear" => {
-            giving(3, with([if rig.coin() { draw.any(shape) } else { draw.positive(shape) }], []))
-        }
-        "DequantizeLinear" => {
-            let each = rig.pick(&[&[][..], &shape[1..2]]);
-            with([draw.any(shape), draw.of(F32).positive(each), draw.any(each)], [])
-        }
         _ => None,
     }
 }
@@ -139,6 +158,7 @@ fn along_axes(operator: &str, draw: &Draw<'_>) -> Option<Node> {
         "ReduceMax" | "ReduceMin" => reduced(draw.special(shape)),
         "ReduceSum" | "ReduceProd" | "ReduceSumSquare" => reduced(draw.any(shape)),
         "ReduceMean" | "ReduceL1" | "ReduceL2" | "ReduceLogSumExp" => reduced(draw.small(shape)),
+        "ReduceLogSum" => reduced(draw.positive(shape)),
         "GlobalMaxPool" | "GlobalAveragePool" => with([draw.any(shape)], []),
         "ArgMax" | "ArgMin" if !is_empty => with(
             [draw.any(shape)],
@@ -245,6 +265,14 @@ fn of_moves(operator: &str, draw: &Draw<'_>) -> Option<Node> {
                 [word("mode", mode)],
             )
         }
+        "Upsample" => with([x, Constant(Typed::integers(F32, &[3], &[1, 2, 3]))], []),
+        "EyeLike" => with([draw.any(&shape[1..])], [integer("k", rig.pick(&[0, 1, -2, 9]))]),
+        "ReverseSequence" => with(
+            [x, draw.counts(&shape[..1], shape[1])],
+            [integer("time_axis", 1), integer("batch_axis", 0)],
+        ),
+        "NonZero" => with([x], []),
+        "Compress" => with([x, draw.of(Bool).any(&[count])], [axis()]),
         "Constant" => with([], [integers("value_ints", &vec![i64::MIN + 1; shape[1]])]),
         "ConstantOfShape" => with([list(&[a, b, c])], []),
         "Shape" => with([x], [integer("start", -2)]),
@@ -328,7 +356,127 @@ fn of_products(operator: &str, draw: &Draw<'_>) -> Option<Node> {
             [draw.any(&[a, b + 4, 1]), one(2), draw.any(&[4]), one(4)],
             [flag(draw, "onesided")],
         ),
+        "HannWindow" | "HammingWindow" | "BlackmanWindow" => with(
+            [Constant(Typed::integers(draw.element_type, &[], &[3 * b as i64]))],
+            [flag(draw, "periodic")],
+        ),
+        "MelWeightMatrix" => {
+            let given = |own, number: usize| Constant(Typed::integers(own, &[], &[number as i64]));
+            let own = draw.element_type;
+            with(
+                [
+                    given(own, 3 * b),
+                    given(own, 30 * c),
+                    given(own, 8000),
+                    given(F32, 70 * a),
+                    given(F32, 3900),
+                ],
+                [],
+            )
+        }
         "LSTM" | "GRU" | "RNN" | "com.microsoft.DynamicQuantizeLSTM" => recurrence(operator, draw),
+        _ => None,
+    }
+}
+
+fn of_images(operator: &str, draw: &Draw<'_>) -> Option<Node> {
+    let (rig, [a, b, c]) = (draw.rig, draw.shape);
+    let blocks = integer("blocksize", 2);
+    match operator {
+        "DepthToSpace" => {
+            with([draw.any(&[a, 8, b, c])], [blocks, word("mode", rig.pick(&["DCR", "CRD"]))])
+        }
+        "SpaceToDepth" => with([draw.any(&[a, 3, 2 * b, 2 * c])], [blocks]),
+        "Col2Im" if b > 0 => with(
+            [
+                draw.any(&[a, 2 * 6, b * (c + 1)]),
+                list(&[2 * b as i64, c as i64 + 2]),
+                list(&[3, 2]),
+            ],
+            [
+                integers("strides", &[2, 1]),
+                integers("dilations", &[1, 2]),
+                integers("pads", &[1, 1, 1, 0]),
+            ],
+        ),
+        "AffineGrid" => with(
+            [draw.any(&[a, 2, 3]), list(&[a as i64, 1, 2 * b as i64, c as i64 + 1])],
+            [flag(draw, "align_corners")],
+        ),
+        "GridSample" => {
+            let (mode, outside) =
+                (rig.pick(&["linear", "nearest"]), rig.pick(&["zeros", "border", "reflection"]));
+            let grid = Data(Typed::floats(F32, &rig.uniform(&[a, b, 4, 2], -2.0..2.0)));
+            with(
+                [draw.any(&[a, 2, 4, c]), grid],
+                [word("mode", mode), word("padding_mode", outside), flag(draw, "align_corners")],
+            )
+        }
+        _ => None,
+    }
+}
+
+fn of_attention(operator: &str, draw: &Draw<'_>) -> Option<Node> {
+    let (rig, [batch, steps, width]) = (draw.rig, draw.shape);
+    let heads = |count, steps, width| draw.any(&[batch, count, steps, width]);
+    match operator {
+        "Attention" => {
+            let mask = Data(Typed::from_fn(Bool, &[steps, steps + 2], |_| {
+                Number::Whole(rig.coin().into())
+            }));
+            let inputs = [
+                heads(4, steps, width),
+                heads(2, steps, width),
+                heads(2, steps, 2),
+                mask,
+                heads(2, 2, width),
+                heads(2, 2, 2),
+            ];
+            giving(
+                3,
+                with(inputs, [flag(draw, "is_causal"), float("softcap", rig.pick(&[0.0, 1.5]))]),
+            )
+        }
+        "RotaryEmbedding" => with(
+            [
+                heads(2, steps, 4 + width),
+                draw.any(&[7, 2]),
+                draw.any(&[7, 2]),
+                draw.counts(&[batch, steps], 6),
+            ],
+            [flag(draw, "interleaved"), integer("rotary_embedding_dim", 4)],
+        ),
+        "TensorScatter" => {
+            let (mode, latest) = rig.pick(&[("linear", 3), ("circular", 20)]);
+            with(
+                [heads(2, steps + 3, width), heads(2, steps, width), draw.counts(&[batch], latest)],
+                [word("mode", mode)],
+            )
+        }
+        _ => None,
+    }
+}
+
+fn of_fusions(operator: &str, draw: &Draw<'_>) -> Option<Node> {
+    let (rig, shape @ &[a, b, c]) = (draw.rig, &draw.shape);
+    let (activation, row) =
+        (word("activation", rig.pick(&["Relu", "LeakyRelu", "Softplus"])), || draw.any(&[c]));
+    match operator.strip_prefix("com.microsoft.")? {
+        "FusedConv" if b > 0 => with(
+            [draw.any(&[a, b, c + 1]), draw.any(&[4, b, 2]), draw.any(&[4]), draw.any(&[a, 4, c])],
+            [activation],
+        ),
+        "FusedGemm" => {
+            with([draw.any(&[a, b]), draw.any(&[c, b]), row()], [activation, integer("transB", 1)])
+        }
+        "FusedMatMul" => with(
+            [draw.any(shape), draw.any(&[a, 2, b])],
+            [integer("transA", 1), integer("transB", 1), float("alpha", 0.75)],
+        ),
+        "BiasGelu" | "FastGelu" => with([draw.any(shape), row()], []),
+        "SkipLayerNormalization" => {
+            with([draw.any(shape), draw.any(shape), row(), row(), row()], [float("epsilon", 0.25)])
+        }
         _ => None,
     }
 }

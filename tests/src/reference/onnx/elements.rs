@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use vkseq_onnx::ElementType::{Bool, F32, U8};
+use vkseq_onnx::ElementType::Bool;
 
 use super::Number::{Real, Whole};
 use super::typed::{broadcast, numbered};
@@ -52,6 +52,12 @@ pub(super) fn apply(call: &Call<'_>) -> Option<Vec<Typed>> {
         "LessOrEqual" => test(&|all| all[0] <= all[1]),
         "Greater" => test(&|all| all[0] > all[1]),
         "GreaterOrEqual" => test(&|all| all[0] >= all[1]),
+        "Xor" => test(&|all| all[0] != all[1]),
+        "SwiGLU" | "GeGLU" => {
+            let gate =
+                call.then(if call.operator == "SwiGLU" { "Swish" } else { "Gelu" }, &[Some(x)]);
+            call.then("Mul", &[Some(&gate), call.optional(1)])
+        }
         "Not" => test(&|all| all[0] == Whole(0)),
         "IsNaN" => test(&|all| all[0].real().is_nan()),
         "IsInf" => test(&|all| {
@@ -62,17 +68,6 @@ pub(super) fn apply(call: &Call<'_>) -> Option<Vec<Typed>> {
         "CastLike" => Typed::new(call.input(1).element_type, x.array.clone()).rounded(),
         "Identity" => x.clone(),
         "Dropout" => return Some(vec![x.clone(), Typed::from_fn(Bool, x.shape(), |_| Whole(1))]),
-        "DynamicQuantizeLinear" => return Some(quantised(x)),
-        "DequantizeLinear" => {
-            let along = |own: &Typed, at: &[usize]| match own.shape() {
-                [] => own.array.values[0].real(),
-                _ => own.array.values[at[call.axis(1)]].real(),
-            };
-            Typed::from_fn(call.input(1).element_type, x.shape(), |at| {
-                let zero = call.optional(2).map_or(0.0, |zero| along(zero, at));
-                Real((x.array[at].real() - zero) * along(call.input(1), at))
-            })
-        }
         _ => {
             curve(call, 0.0)?;
             each(own, &|all| Real(curve(call, all[0].real()).unwrap_or(f64::NAN)))
@@ -85,6 +80,10 @@ pub(super) fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
+pub(super) fn gelu_by_tanh(x: f64) -> f64 {
+    0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044_715 * x.powi(3))).tanh())
+}
+
 fn curve(call: &Call<'_>, x: f64) -> Option<f64> {
     let alpha = |default| call.float("alpha", default);
     let elu = |alpha: f64| if x < 0.0 { alpha * x.exp_m1() } else { x };
@@ -94,15 +93,18 @@ fn curve(call: &Call<'_>, x: f64) -> Option<f64> {
         "LeakyRelu" => x,
         "Elu" => elu(alpha(1.0)),
         "Selu" => call.float("gamma", 1.050_701) * elu(alpha(1.673_263_2)),
+        "Celu" if x < 0.0 => alpha(1.0) * (x / alpha(1.0)).exp_m1(),
+        "Celu" => x,
+        "ThresholdedRelu" if x > alpha(1.0) => x,
+        "ThresholdedRelu" => 0.0,
         "Sigmoid" => sigmoid(x),
+        "com.microsoft.QuickGelu" => x * sigmoid(alpha(1.702) * x),
         "HardSigmoid" => (alpha(0.2) * x + call.float("beta", 0.5)).clamp(0.0, 1.0),
         "HardSwish" => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
         "Swish" => x * sigmoid(alpha(1.0) * x),
         "Tanh" => x.tanh(),
-        "Gelu" if call.word("approximate") == "tanh" => {
-            0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044_715 * x.powi(3))).tanh())
-        }
-        "Gelu" => 0.5 * x * libm::erfc(-x / SQRT_2),
+        "Gelu" if call.word("approximate") == "tanh" => gelu_by_tanh(x),
+        "Gelu" | "com.microsoft.Gelu" => 0.5 * x * libm::erfc(-x / SQRT_2),
         "Mish" => x * softplus.tanh(),
         "Softplus" => softplus,
         "Softsign" => x / (1.0 + x.abs()),
@@ -114,6 +116,11 @@ fn curve(call: &Call<'_>, x: f64) -> Option<f64> {
         "Log" => x.ln(),
         "Sin" => x.sin(),
         "Cos" => x.cos(),
+        "Tan" => x.tan(),
+        "Sinh" => x.sinh(),
+        "Cosh" => x.cosh(),
+        "Expm1" => x.exp_m1(),
+        "Log1p" => x.ln_1p(),
         "Atan" => x.atan(),
         "Erf" => libm::erf(x),
         "Floor" => x.floor(),
@@ -121,17 +128,4 @@ fn curve(call: &Call<'_>, x: f64) -> Option<f64> {
         "Round" => x.round_ties_even(),
         _ => return None,
     })
-}
-
-/// In f32, as it is defined, since rounding shows the last digit.
-fn quantised(x: &Typed) -> Vec<Typed> {
-    let values = x.reals().map(|value| value as f32);
-    let [least, most] =
-        [f32::min, f32::max].map(|pick| values.values.iter().copied().fold(0.0, pick));
-    let scale = if most == least { 1.0 } else { (most - least) / 255.0 };
-    let zero = (-least / scale).round_ties_even();
-    let y = values
-        .map(|value| Real(((value / scale).round_ties_even() + zero).clamp(0.0, 255.0).into()));
-    let one = |to, value: f32| Typed::from_fn(to, &[], |_| Real(value.into()));
-    vec![Typed::new(U8, y), one(F32, scale), one(U8, zero)]
 }

@@ -164,6 +164,7 @@ fn total(kind: &str, lane: &[Number], element_type: ElementType) -> Number {
         "ReduceL1" => sum(Number::size),
         "ReduceSumSquare" => sum(|own| own.times(own)),
         "ReduceL2" => sum(|own| own.times(own)).with(Whole(0), |a, _| a.isqrt(), |a, _| a.sqrt()),
+        "ReduceLogSum" => Real(sum(|own| own).real().ln()),
         "ReduceLogSumExp" if lane.is_empty() => least,
         "ReduceLogSumExp" => Real(
             largest.real()

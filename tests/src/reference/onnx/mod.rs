@@ -1,9 +1,13 @@
 //! ONNX's operators as their specification defines them, an element at a time.
 
+mod attention;
 mod elements;
+mod fused;
+mod images;
 mod lanes;
 mod moves;
 mod products;
+mod quantised;
 mod recurrent;
 mod typed;
 mod windows;
@@ -64,16 +68,7 @@ pub fn evaluate(
             attributes: node.attributes.iter().map(decoded).collect(),
             outputs: node.outputs.len(),
         };
-        let families = [
-            elements::apply,
-            lanes::apply,
-            moves::apply,
-            products::apply,
-            recurrent::apply,
-            windows::apply,
-        ];
-        let results = families.iter().find_map(|apply| apply(&call));
-        let results = results.unwrap_or_else(|| panic!("{} has no reference", node.operator));
+        let results = call.results();
         values.extend(node.outputs.iter().cloned().zip(results));
     }
     values
@@ -87,6 +82,29 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
+    fn results(&self) -> Vec<Typed> {
+        let families = [
+            attention::apply,
+            elements::apply,
+            fused::apply,
+            images::apply,
+            lanes::apply,
+            moves::apply,
+            products::apply,
+            quantised::apply,
+            recurrent::apply,
+            windows::apply,
+        ];
+        let results = families.iter().find_map(|apply| apply(self));
+        results.unwrap_or_else(|| panic!("{} has no reference", self.operator))
+    }
+
+    /// Another operator with the same attributes.
+    fn then(&self, operator: &str, inputs: &[Option<&Typed>]) -> Typed {
+        let attributes = self.attributes.clone();
+        Call { operator, inputs: inputs.to_vec(), attributes, outputs: 1 }.results().remove(0)
+    }
+
     fn optional(&self, number: usize) -> Option<&Typed> {
         *self.inputs.get(number)?
     }

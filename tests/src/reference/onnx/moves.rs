@@ -117,6 +117,27 @@ pub(super) fn apply(call: &Call<'_>) -> Option<Vec<Typed>> {
             let is_kept = if call.integer("upper", 1) == 1 { above >= 0 } else { above <= 0 };
             if is_kept { x.array[at] } else { Whole(0) }
         }),
+        "EyeLike" => Typed::from_fn(own, shape, |at| {
+            Whole((at[1] as i64 - at[0] as i64 == call.integer("k", 0)).into())
+        }),
+        "ReverseSequence" => x.moved(shape, |at| {
+            let [time, batch] = [("time_axis", 0), ("batch_axis", 1)]
+                .map(|(name, default)| call.integer(name, default) as usize);
+            let length = call.input(1).array.values[at[batch]].whole() as usize;
+            with(at, time, if at[time] < length { length - 1 - at[time] } else { at[time] })
+        }),
+        "NonZero" => {
+            let mut found = Vec::new();
+            for_each_index(shape, |at| {
+                found.extend((x.array[at].real() != 0.0).then(|| at.to_vec()))
+            });
+            Typed::from_fn(I64, &[rank, found.len()], |at| Whole(found[at[1]][at[0]] as i128))
+        }
+        "Compress" => {
+            let (axis, mask) = (call.axis(0), &call.input(1).array.values);
+            let kept = Vec::from_iter((0..mask.len()).filter(|&at| mask[at] == Whole(1)));
+            x.moved(&with(shape, axis, kept.len()), |at| with(at, axis, kept[at[axis]]))
+        }
         "ConstantOfShape" => Typed::from_fn(F32, &call.places("", 0, 0)?, |_| Real(0.0)),
         "Range" => {
             let (start, end, step) = (call.number(0)?, call.number(1)?, call.number(2)?);

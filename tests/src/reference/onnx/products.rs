@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use vkseq_onnx::ElementType::I32;
+use vkseq_onnx::ElementType::{F32, I32};
 
 use super::Number::{Real, Whole};
 use super::typed::broadcast;
@@ -56,6 +56,21 @@ pub(super) fn apply(call: &Call<'_>) -> Option<Vec<Typed>> {
                     bin(points, length, [at[2], at[3]], false)
                 },
             )
+        }
+        "HannWindow" | "HammingWindow" | "BlackmanWindow" => {
+            let length = call.number(0)?.whole() as usize;
+            let period = length as f64 - if call.integer("periodic", 1) == 1 { 0.0 } else { 1.0 };
+            Typed::from_fn(F32, &[length], |at| {
+                let cosine = (TAU * at[0] as f64 / period).cos();
+                Real(match call.operator {
+                    "HannWindow" => (1.0 - cosine) / 2.0,
+                    "HammingWindow" => (25.0 - 21.0 * cosine) / 46.0,
+                    _ => 0.34 - 0.5 * cosine + 0.16 * cosine * cosine,
+                })
+            })
+        }
+        "MelWeightMatrix" => {
+            mel_weights([0, 1, 2, 3, 4].map(|input| call.input(input).array.values[0].real()))
         }
         _ => return None,
     };
@@ -135,4 +150,23 @@ fn bin(
         weight * [real * cosine - imaginary * sine, real * sine + imaginary * cosine][part]
     });
     Real(terms.sum::<f64>() / if inverse { length as f64 } else { 1.0 })
+}
+
+fn mel_weights([bands, points, rate, low, high]: [f64; 5]) -> Typed {
+    let [low, high] = [low, high].map(|hertz| 2595.0 * (1.0 + hertz / 700.0).log10());
+    let bin = |corner: usize| {
+        let mel = low + corner as f64 * (high - low) / (bands + 2.0);
+        ((points + 1.0) * 700.0 * (10f64.powf(mel / 2595.0) - 1.0) / rate).floor()
+    };
+    Typed::from_fn(F32, &[points as usize / 2 + 1, bands as usize], |at| {
+        let (own, [left, peak, right]) = (at[0] as f64, [at[1], at[1] + 1, at[1] + 2].map(bin));
+        let slopes = ((own - left) / (peak - left)).min((right - own) / (right - peak));
+        Real(if own == peak {
+            1.0
+        } else if (left..right).contains(&own) {
+            slopes
+        } else {
+            0.0
+        })
+    })
 }

@@ -18,6 +18,13 @@ pub(super) fn apply(call: &Call<'_>) -> Option<Vec<Typed>> {
         ),
         "MaxPool" | "AveragePool" => pool(call, x, &call.places("kernel_shape", 1, 0)?),
         "Resize" => resized(call, x)?,
+        "Upsample" => {
+            let factors = call.places("", 1, 0)?;
+            let shape =
+                Vec::from_iter(x.shape().iter().zip(&factors).map(|(old, factor)| old * factor));
+            x.moved(&shape, |at| at.iter().zip(&factors).map(|(at, factor)| at / factor).collect())
+        }
+        "Col2Im" => folded(call, x, &call.places("", 1, 0)?, &call.places("", 2, 0)?),
         _ => return None,
     };
     Some(vec![y])
@@ -113,6 +120,22 @@ fn pool(call: &Call<'_>, x: &Typed, kernel: &[usize]) -> Typed {
             if call.flag("count_include_pad") { taps.len() } else { inside.clone().count() };
         Real(inside.map(Number::real).sum::<f64>() / count as f64)
     })
+}
+
+fn folded(call: &Call<'_>, x: &Typed, image: &[usize], block: &[usize]) -> Typed {
+    let (windows, rank) = (Window::all(call, image, block), image.len());
+    let leading = [x.shape()[0], x.shape()[1] / block.iter().product::<usize>()];
+    let blocks = x.reshaped(
+        &[&leading, block, &Vec::from_iter(windows.iter().map(|own| own.count))].concat(),
+    );
+    let mut y = Array::full(&[&leading, image].concat(), 0.0);
+    crate::array::for_each_index(blocks.shape(), |at| {
+        if let Some(pixel) = Window::under(&windows, &at[2 + rank..], &at[2..2 + rank], image) {
+            let place = y.position(&[&at[..2], &pixel].concat());
+            y.values[place] += blocks.array[at].real();
+        }
+    });
+    Typed::floats(x.element_type, &y)
 }
 
 /// To the sizes that are given, with the defaults for places and their rounding.
