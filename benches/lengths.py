@@ -74,8 +74,8 @@ MODELS: dict[str, Callable[[], list[Arrays]]] = {
 }
 
 
-def run(session: Any, calls: list[Arrays]) -> tuple[float, dict[str, str], Arrays]:  # noqa: ANN401
-    """The mean microseconds of the second half, the state, and the outputs of the last call."""
+def run(session: Any, calls: list[Arrays]) -> tuple[str, dict[str, str], Arrays]:  # noqa: ANN401
+    """The times of the second half, the state, and the outputs of the last call."""
     names = [port.name for port in session.get_outputs()]
     caches = [port for port in session.get_inputs() if port.name not in calls[0]]
     feeds = {port.name: port.name.replace("past_key_values", "present") for port in caches}
@@ -86,7 +86,8 @@ def run(session: Any, calls: list[Arrays]) -> tuple[float, dict[str, str], Array
         outputs = dict(zip(names, session.run(None, inputs | state), strict=True))
         times.append(time.perf_counter() - start)
         state = {name: outputs.pop(output) for name, output in feeds.items()}
-    return 1e6 * float(numpy.mean(times[-CALLS // 2 :])), feeds, outputs
+    micros = 1e6 * numpy.array(times[-CALLS // 2 :])
+    return f"{numpy.median(micros):>10.0f} us, mean {micros.mean():.0f}", feeds, outputs
 
 
 def main() -> None:
@@ -108,8 +109,9 @@ def main() -> None:
         # Kokoro's phases hang on rounding, so only its length can be compared.
         facts = {"model": str(path.resolve()), "state": state, "is_chaotic": name == "kokoro"}
         save_file(tensors, arguments.calls / f"{name}.safetensors", {"facts": json.dumps(facts)})
-        print(f"{name:<12}{cpu:>12.0f} us cpu", end="", flush=True)
-        print(f"{run(open_session(path, plugin), calls)[0]:>12.0f} us webgpu" if plugin else "")
+        print(f"{name:<12}cpu   {cpu}", flush=True)
+        if plugin:
+            print(f"{name:<12}webgpu{run(open_session(path, plugin), calls)[0]}", flush=True)
 
 
 if __name__ == "__main__":

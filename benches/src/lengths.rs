@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -36,17 +36,29 @@ fn read(device: &Device, file: &Weights) -> Result<(Vec<Call>, Call)> {
     Ok((calls.into_values().collect(), expected))
 }
 
-/// The mean of the second half, after the first has warmed up, and the pipelines that it added.
+/// Describes the second half, after the first has warmed up, and the pipelines that it added.
 fn time(
     device: &Device,
     calls: &[Call],
     mut run: impl FnMut(&Call) -> Result<()>,
-) -> Result<(Duration, usize)> {
+) -> Result<String> {
     let (first, second) = calls.split_at(calls.len() / 2);
     first.iter().try_for_each(&mut run)?;
-    let (pipelines, start) = (device.usage().pipelines, Instant::now());
-    second.iter().try_for_each(run)?;
-    Ok((start.elapsed() / second.len() as u32, device.usage().pipelines - pipelines))
+    let before = device.usage().pipelines;
+    let timed = |call| {
+        let start = Instant::now();
+        run(call).map(|()| start.elapsed().as_secs_f64() * 1e6)
+    };
+    let mut times = second.iter().map(timed).collect::<Result<Vec<_>>>()?;
+    times.sort_by(f64::total_cmp);
+    let (median, mean) = (times[times.len() / 2], times.iter().sum::<f64>() / times.len() as f64);
+    let added = device.pipelines().into_iter().skip(before);
+    let added =
+        String::from_iter(added.map(|new| format!("\n  {} {:?}", new.kernel, new.constants)));
+    Ok(format!(
+        "{median:>10.0} us, mean {mean:.0}, {} new pipelines{added}",
+        device.usage().pipelines - before
+    ))
 }
 
 pub fn report(device: &Device, path: &Path, only_prepares: bool) -> Result<String> {
@@ -54,30 +66,21 @@ pub fn report(device: &Device, path: &Path, only_prepares: bool) -> Result<Strin
     let facts: Facts = serde_json::from_str(file.metadata("facts").context("it has no `facts`")?)?;
     let ((calls, expected), model) = (read(device, &file)?, Model::open(&facts.model)?);
     let name = path.file_stem().unwrap_or_default().display().to_string();
-    let micros = |time: Duration| time.as_secs_f64() * 1e6;
     if only_prepares {
-        let (mean, pipelines) = time(device, &calls, |call| {
+        let times = time(device, &calls, |call| {
             let options = call
                 .iter()
                 .fold(Options::default(), |options, (name, x)| options.shape(name, x.shape()));
             Ok(model.prepare(device, &options.stages(true)).map(drop)?)
         })?;
-        let all = device.pipelines();
-        let added = all[all.len() - pipelines..]
-            .iter()
-            .map(|new| format!("\n  {} {:?}", new.kernel, new.constants));
-        return Ok(format!(
-            "{name:<12}{:>12.0} us to prepare   {pipelines} new pipelines{}",
-            micros(mean),
-            String::from_iter(added)
-        ));
+        return Ok(format!("{name:<12}prepared in{times}"));
     }
     let options = facts
         .state
         .iter()
         .fold(Options::default(), |options, (input, output)| options.state(input, output));
     let (mut runner, mut outputs) = (model.runner(device, &options)?, Call::new());
-    let (mean, pipelines) = time(device, &calls, |call| {
+    let times = time(device, &calls, |call| {
         outputs = runner.run(&Vec::from_iter(call.iter().map(|(name, x)| (name.as_str(), x))))?;
         Ok(())
     })?;
@@ -99,8 +102,5 @@ pub fn report(device: &Device, path: &Path, only_prepares: bool) -> Result<Strin
         error <= TOLERANCE || (facts.is_chaotic && error.is_finite()),
         "{name} is off by {error}"
     );
-    Ok(format!(
-        "{name:<12}{:>12.0} us   error {error:.0e}   {pipelines} new pipelines",
-        micros(mean)
-    ))
+    Ok(format!("{name:<12}error {error:<5.0e}{times}"))
 }

@@ -38,11 +38,14 @@ struct Arguments {
     /// Runs these files of calls instead, as lengths.py writes them, each call with a new length
     #[arg(long, num_args = 1.., value_name = "CALLS", conflicts_with_all = ["filter", "rows", "models"])]
     lengths: Vec<PathBuf>,
-    /// Times only `Model::prepare` for those lengths, and lists the pipelines that the later ones added
+    /// Times only `Model::prepare` for those lengths
     #[arg(long, requires = "lengths")]
     prepare: bool,
-    /// Prepares with the plans of another GPU, such as h100
-    #[arg(long, requires = "prepare", value_name = "GPU")]
+    /// Lists the pipelines that the timed lengths added
+    #[arg(long, requires = "lengths")]
+    pipelines: bool,
+    /// Takes those lengths with the plans of another GPU, such as h100
+    #[arg(long, requires = "lengths", value_name = "GPU")]
     plan_like: Option<String>,
     /// Multiplies those models in f16
     #[arg(long, value_parser = ["f32", "f16"], default_value = "f32", requires = "models")]
@@ -107,7 +110,7 @@ fn main() -> Result<()> {
         .without(arguments.without.clone())
         .tuning(arguments.tuning.as_ref().map(std::fs::read).transpose().context("--tuning")?)
         .plan_like(arguments.plan_like.as_deref().and_then(Capabilities::described))
-        .statistics(arguments.spills || arguments.prepare)
+        .statistics(arguments.spills || arguments.pipelines)
         .profile(arguments.profile);
     if let Some(cache) = &arguments.start_up {
         return start_up::report(options, cache);

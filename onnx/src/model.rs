@@ -88,7 +88,7 @@ impl Model {
             .graph
             .weights
             .iter()
-            .filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?)))
+            .filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?.array()?)))
     }
 
     /// Works out all shapes, fuses, puts the weights on the device and compiles the pipelines. The weights stay on

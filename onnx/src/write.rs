@@ -101,7 +101,9 @@ fn tensor<'w>(
     let stored = proto::Tensor::decode(old.clone()).map_err(text)?;
     let array = match new(&stored.name) {
         Some(array) => array.clone(),
-        None if stored.is_external => tensors.read(&stored.name, stored.clone())??,
+        None if stored.is_external => {
+            tensors.read(&stored.name, stored.clone())??.array().expect("it is stored").clone()
+        }
         None => return Ok(old.into()),
     };
     let proto::Tensor { name, shape, element_type, .. } = stored;

@@ -9,13 +9,14 @@ use bytes::Bytes;
 use super::ir::{Layout, Memo, checked_len, ensure};
 use crate::graph::ElementType;
 use crate::graph::element::Number;
+use crate::layout::Axes;
 use crate::{Error, Result};
 
 /// A tensor on the host, in one of a model's types. Numbers and slices of them become one by `into`.
 #[derive(Clone)]
 pub struct Array {
     element_type: ElementType,
-    shape: Vec<usize>,
+    shape: Axes<usize>,
     bytes: Bytes,
     pub(super) memo: Arc<Memo>,
 }
@@ -60,15 +61,15 @@ impl Array {
         bytemuck::pod_collect_to_vec(&self.cast(ElementType::of(T::DTYPE)).bytes)
     }
 
-    fn holding(element_type: ElementType, shape: Vec<usize>, bytes: Bytes) -> Self {
-        Self { element_type, shape, bytes, memo: Arc::default() }
+    fn holding(element_type: ElementType, shape: &[usize], bytes: Bytes) -> Self {
+        Self { element_type, shape: Axes::from_slice(shape), bytes, memo: Arc::default() }
     }
 
     /// The elements of a tensor, cast to a type. It waits for the work that writes them.
     pub fn from_tensor(tensor: &Tensor, element_type: ElementType) -> Result<Self> {
         with_types!(tensor.dtype(), |T, same| {
             let bytes = Bytes::from_owner(Elements(tensor.to_vec::<T>()?));
-            Ok(Self::holding(same, tensor.shape().to_vec(), bytes).cast(element_type))
+            Ok(Self::holding(same, tensor.shape(), bytes).cast(element_type))
         })
     }
 
@@ -149,7 +150,7 @@ impl Array {
             "has {} bytes of data, but {element_type} of shape {shape:?} takes {needed}",
             bytes.len()
         );
-        Ok(Self::holding(element_type, shape, bytes))
+        Ok(Self::holding(element_type, &shape, bytes))
     }
 
     /// The numbers fill the shape.
@@ -159,9 +160,9 @@ impl Array {
         shape: &[usize],
         numbers: impl IntoIterator<Item = Number>,
     ) -> Self {
-        let mut bytes = Vec::with_capacity(Layout::row_major(shape).len() * element_type.size());
+        let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * element_type.size());
         numbers.into_iter().for_each(|number| element_type.write(number, &mut bytes));
-        Self::holding(element_type, shape.to_vec(), bytes.into())
+        Self::holding(element_type, shape, bytes.into())
     }
 
     #[doc(hidden)]
@@ -186,14 +187,14 @@ impl Array {
         if !view.is_dense() {
             return Self::of(self.element_type, &view.shape, view.offsets().map(|at| self.get(at)));
         }
-        Self { shape: view.shape.to_vec(), ..self.flat(view.offset..view.offset + view.len()) }
+        Self { shape: view.shape.clone(), ..self.flat(view.offset..view.offset + view.len()) }
     }
 
     /// A range of its elements, with no copy.
     pub(super) fn flat(&self, range: Range<usize>) -> Self {
         let size = self.element_type.size();
         let bytes = self.bytes.slice(range.start * size..range.end * size);
-        Self::holding(self.element_type, vec![range.len()], bytes)
+        Self::holding(self.element_type, &[range.len()], bytes)
     }
 }
 

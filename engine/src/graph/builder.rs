@@ -141,12 +141,11 @@ impl Builder {
             ensure!(N > 0, "`shapes` is empty; expected one for each result");
             shapes.iter().try_for_each(|shape| checked_len(shape).map(drop))?;
             let inputs = inputs.iter().map(|input| input.resolve(self)).collect::<Checked<_>>()?;
-            let shapes = shapes.map(<[_]>::to_vec).into();
             Ok(Node::values(
                 Primitive::Custom(Arc::new(operation)),
                 inputs,
                 ElementType::F32,
-                shapes,
+                &shapes,
             ))
         })
     }

@@ -29,12 +29,9 @@ fn before_gradients(
         true => with_bodies(&ends, |body| before_gradients(body, options, true))?,
         false => without_gates(&ends)?,
     };
-    ends = simplify::restore(ends)?;
-    if options.fusion {
-        ends = simplify::recognise(ends, options.precision)?;
-    }
+    ends = simplify::recognise(&ends, options.fusion)?;
     if options.fusion && derives {
-        simplify::fuse_affine(ends, options.precision)
+        simplify::fuse_affine(&ends, options.precision)
     } else {
         Ok(ends)
     }
@@ -42,7 +39,7 @@ fn before_gradients(
 
 fn after_gradients(ends: &[Value], options: &GraphOptions) -> Checked<Vec<Value>> {
     let ends = without_gates(ends)?;
-    if options.fusion { simplify::fuse(ends, options.precision) } else { Ok(ends) }
+    if options.fusion { simplify::fuse(&ends, options.precision) } else { Ok(ends) }
 }
 
 fn without_gates(ends: &[Value]) -> Checked<Vec<Value>> {
@@ -58,8 +55,7 @@ fn with_bodies(
         if let Primitive::Loop(body) = &node.primitive {
             let body =
                 Primitive::Loop(Arc::new(Loop { ends: pass(&body.ends)?, ..Loop::clone(body) }));
-            let results =
-                Node::values(body, node.inputs.clone(), node.element_type, node.shapes.clone());
+            let results = Node::values(body, node.inputs.clone(), node.element_type, &node.shapes);
             replaced.insert(Arc::as_ptr(node), results);
         }
     }

@@ -8,18 +8,26 @@ use super::{Axes, Axis, Layout, in_memory_order};
 impl Layout {
     pub fn new(shape: &[usize], strides: &[isize], offset: isize) -> Self {
         let is_empty = shape.contains(&0);
-        let stride = |(&extent, &stride)| if extent == 1 || is_empty { 0 } else { stride };
-        Self {
-            shape: Axes::from_slice(shape),
-            strides: shape.iter().zip(strides).map(stride).collect(),
-            // That of a place for `through` may be negative, and wraps.
-            offset: if is_empty { 0 } else { offset as usize },
-        }
+        let (shape, mut strides) =
+            (Axes::from_slice(shape), Axes::from_slice(&strides[..shape.len()]));
+        strides
+            .iter_mut()
+            .zip(&shape)
+            .filter(|&(_, &extent)| extent == 1 || is_empty)
+            .for_each(|(stride, _)| *stride = 0);
+        // The offset of a place for `through` may be negative, and wraps.
+        Self { shape, strides, offset: if is_empty { 0 } else { offset as usize } }
     }
 
     pub fn row_major(shape: &[usize]) -> Self {
-        let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>() as isize;
-        Self::new(shape, &Axes::from_iter((0..shape.len()).map(inner)), 0)
+        let (mut strides, mut inner) =
+            (Axes::from_elem(0, shape.len()), isize::from(!shape.contains(&0)));
+        for (stride, &extent) in
+            strides.iter_mut().zip(shape).rev().filter(|&(_, &extent)| extent != 1)
+        {
+            (*stride, inner) = (inner, inner * extent as isize);
+        }
+        Self { shape: Axes::from_slice(shape), strides, offset: 0 }
     }
 
     pub fn start(&self) -> isize {
@@ -64,6 +72,10 @@ impl Layout {
     /// An offset into the dense tensor has a digit for each of its axes. The view stays linear as long as
     /// no digit carries.
     pub fn through(&self, place: &Self) -> Option<Self> {
+        // Most places are dense, and divisions are slow.
+        if place.is_dense() && place.len() > 0 {
+            return Some(Self::new(&self.shape, &self.strides, self.start() + place.start()));
+        }
         let mut strides = Axes::from_elem(0, self.shape.len());
         let mut offset = place.start();
         let mut weight = 1;
@@ -118,7 +130,7 @@ impl Layout {
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let runs = self.merged();
         let mut offset = self.start();
-        let mut index = vec![0; runs.len()];
+        let mut index = Axes::from_elem(0, runs.len());
         (0..self.len()).map(move |_| {
             let own = offset as usize;
             for (at, &Axis { extent, strides: [stride] }) in index.iter_mut().zip(&runs) {

@@ -5,7 +5,6 @@ use std::cell::Cell;
 use vkseq::graph::import::{Checked, Value, bail, ensure};
 use vkseq::ops::Random;
 
-use crate::Array;
 use crate::read::{Attribute, Graph, Node};
 
 /// Attributes that change no result of ours: they are about training, types that we lack, or what the shapes tell.
@@ -189,7 +188,7 @@ impl<'a> Call<'a> {
         })
     }
 
-    pub fn tensor(&self, name: &str) -> Checked<Option<Array>> {
+    pub fn tensor(&self, name: &str) -> Checked<Option<Value>> {
         let stored = self.typed(name, "a tensor", |own| {
             if let Attribute::Tensor(stored) = own { Some(stored.clone()) } else { None }
         })?;

@@ -7,9 +7,9 @@ use super::{size, sizes};
 use crate::{Array, ElementType};
 
 pub fn constant(call: &Call<'_>) -> Checked<Value> {
-    let array =
+    let array: Array =
         match (call.tensor("value")?, call.integers("value_ints")?, call.floats("value_floats")?) {
-            (Some(array), ..) => array,
+            (Some(stored), ..) => return Ok(stored),
             (_, Some(all), _) => all.into(),
             (.., Some(all)) => all.into(),
             _ => match (call.integers("value_int")?, call.floats("value_float")?) {
@@ -22,7 +22,8 @@ pub fn constant(call: &Call<'_>) -> Checked<Value> {
 }
 
 pub fn of_shape(call: &Call<'_>) -> Checked<Value> {
-    Value::from(call.tensor("value")?.unwrap_or(Array::from(0f32)))
+    call.tensor("value")?
+        .map_or_else(|| Value::zeros(&[]), Ok)?
         .reshape(&[])?
         .broadcast(&sizes(&call.x()?.integers()?)?)
 }

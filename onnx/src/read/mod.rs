@@ -255,6 +255,18 @@ fn attributes(
 }
 
 impl Node {
+    /// Its output and its tensor, if it is a plain `Constant`.
+    pub fn constant(&self) -> Option<(&String, &Stored)> {
+        match (&self.inputs[..], &self.outputs[..], &self.attributes[..]) {
+            ([], [output], [(name, Attribute::Tensor(stored))])
+                if name == "value" && self.label.operator == "Constant" =>
+            {
+                Some((output, stored))
+            }
+            _ => None,
+        }
+    }
+
     pub fn branches(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().filter_map(|(_, own)| {
             if let Attribute::Graph(graph) = own { Some(graph) } else { None }
@@ -296,15 +308,10 @@ impl Node {
 impl Graph {
     /// Its weights and the tensors of its `Constant` nodes, and those of its branches.
     pub fn all_stored(&self) -> Vec<(&str, &Array)> {
-        let constants =
-            self.nodes.iter().filter(|node| node.label.operator == "Constant").filter_map(|node| {
-                match &node.attributes[..] {
-                    [(_, Attribute::Tensor(stored))] => Some((node.outputs.first()?, stored)),
-                    _ => None,
-                }
-            });
+        let constants = self.nodes.iter().filter_map(Node::constant);
         let here = self.weights.iter().map(|(name, stored)| (name, stored)).chain(constants);
-        let here = here.filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?)));
+        let here =
+            here.filter_map(|(name, stored)| Some((name.as_str(), stored.as_ref().ok()?.array()?)));
         here.chain(self.nodes.iter().flat_map(Node::branches).flat_map(Self::all_stored)).collect()
     }
 

@@ -9,9 +9,10 @@ use vkseq::graph::import::{Number, bail, checked_len, ensure};
 
 use super::{proto, text};
 use crate::{Array, ElementType};
+use vkseq::graph::import::Value;
 
-/// A tensor, or why it cannot be used. That is an error only once a node needs it.
-pub type Stored = Result<Array, String>;
+/// A constant that all preparations share, or why it cannot be used. That is an error only once a node needs it.
+pub type Stored = Result<Value, String>;
 
 pub struct Tensors<'a> {
     model: Option<&'a Path>,
@@ -29,7 +30,7 @@ impl<'a> Tensors<'a> {
         match element_type_numbered(tensor.element_type.into()) {
             Ok(element_type) => self
                 .array(element_type, tensor)
-                .map(Ok)
+                .map(|array| Ok(array.into()))
                 .map_err(|problem| format!("the tensor `{name}` {problem}")),
             Err(unknown) => Ok(Err(format!("the tensor `{name}` has {unknown}"))),
         }

@@ -186,7 +186,7 @@ impl<'a> Walk<'a> {
         scope.items.extend(graph.inputs.iter().map(|port| (port.name.as_str(), Ok(None))));
         // An input's default stands in for one that is left out.
         for (name, stored) in &graph.weights {
-            let entry = stored.clone().and_then(|array| self.stored(name, array.into(), scope));
+            let entry = stored.clone().and_then(|value| self.stored(name, value, scope));
             scope.items.insert(name, entry);
         }
         let given = graph.inputs.iter().zip(inputs).filter(|(_, item)| item.is_some());
@@ -212,16 +212,19 @@ impl<'a> Walk<'a> {
 
     /// Gives a node's outputs their names.
     fn visit<'g>(&mut self, node: &'g Node, scope: &mut Scope<'g>) -> Walked<()> {
-        let inputs = node.inputs.iter().map(|name| scope.get(name));
-        let inputs =
-            inputs.collect::<Result<_, _>>().map_err(|problem| at(&node.label)(problem.into()))?;
+        // Half of most models' nodes are these.
+        if let Some((name, Ok(constant))) = node.constant() {
+            scope.items.insert(name, self.stored(name, constant.clone(), scope));
+            return Ok(());
+        }
+        let mut inputs = Vec::with_capacity(node.inputs.len());
+        for name in &node.inputs {
+            inputs.push(scope.get(name).map_err(|problem| at(&node.label)(problem.into()))?);
+        }
         let mut outputs = self.node(node, inputs, scope)?.into_iter();
         let Label { name: node_name, operator } = &*node.label;
         for name in &node.outputs {
             let entry = match outputs.next() {
-                Some(Item::Tensor(constant)) if operator == "Constant" => {
-                    self.stored(name, constant, scope)
-                }
                 Some(item) => Ok(Some(item)),
                 None => Err(format!(
                     "the output `{name}` of node `{node_name}` ({operator}) is not supported"

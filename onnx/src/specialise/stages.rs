@@ -163,13 +163,9 @@ impl Cut {
             let whole = inputs.entry(key(value)).or_insert_with(|| {
                 let whole = Value::whole(&value.node, value.result);
                 let input = Primitive::Input(first_input + kept.len());
-                let stand_in = Node::values(
-                    input,
-                    Vec::new(),
-                    whole.element_type(),
-                    vec![whole.shape().to_vec()],
-                )
-                .remove(0);
+                let stand_in =
+                    Node::values(input, Vec::new(), whole.element_type(), &[whole.shape()])
+                        .remove(0);
                 if is_read.contains(&key(value)) {
                     read.push(whole);
                     answered.push(Some(stand_in.clone()));

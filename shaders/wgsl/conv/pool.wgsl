@@ -18,7 +18,7 @@ fn main(id: Invocation) {
     for (var number = 0u; number < tap_count(); number++) {
         let at = first_tap_of(own_place()) + tap * windows.dilation;
         tap = next_tap(tap);
-        if any(at >= windows.extents) { continue; }
+        if any(at >= params.extents) { continue; }
         let value = as_float(X_TYPE, load_x(X_TYPE, offset_of_other(at)));
         if AVERAGES {
             total += value;

@@ -24,7 +24,7 @@ fn main(id: Invocation) {
         let distance = own_place() - windows.start - tap * windows.dilation;
         let window = distance / windows.stride;
         tap = next_tap(tap);
-        if any((bitcast<vec2i>(distance) < vec2i()) | (window * windows.stride != distance) | (window >= windows.extents)) { continue; }
+        if any((bitcast<vec2i>(distance) < vec2i()) | (window * windows.stride != distance) | (window >= params.extents)) { continue; }
         let offset = offset_of_other(window);
         if AVERAGES {
             total += d_y[params.d_y_at + offset] / counted_taps(window);

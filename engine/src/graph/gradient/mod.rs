@@ -21,11 +21,11 @@ impl Value {
     /// The gradient in each of `inputs`, which are views of the graph's, from that of each end.
     pub fn gradients(ends: &[(Self, Self)], inputs: &[Self]) -> Checked<Vec<Self>> {
         let leaves = Vec::from_iter(inputs.iter().map(|input| Self::whole(&input.node, 0)));
-        let shapes = leaves.iter().map(|leaf| leaf.shape().to_vec()).collect();
+        let shapes = Vec::from_iter(leaves.iter().map(|leaf| leaf.shape().to_vec()));
         let (values, seeds): (Vec<_>, Vec<_>) = ends.iter().cloned().unzip();
         let all = [values, seeds, leaves].concat();
         let results =
-            Node::values(Primitive::Gradients(ends.len()), all, super::ElementType::F32, shapes);
+            Node::values(Primitive::Gradients(ends.len()), all, super::ElementType::F32, &shapes);
         results.iter().zip(inputs).map(|(result, input)| result.copied_as(&input.layout)).collect()
     }
 }

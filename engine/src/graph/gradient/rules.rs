@@ -55,7 +55,7 @@ pub fn gradients(
         loss @ (CrossEntropy(_) | Ctc { .. }) => {
             ensure!(d_results[1].is_absent(), "{NO_SECOND_GRADIENT}");
             let with_seed = [&[x.clone(), d.clone()], &inputs[2..]].concat();
-            Ok(Node::values(loss.clone(), with_seed, F32, node.shapes.clone()).split_off(1))
+            Ok(Node::values(loss.clone(), with_seed, F32, &node.shapes).split_off(1))
         }
 
         Linear(_) | Conv(_) | Norm { .. } | Matmul | Pool(_) | Reduce(..) | Scan(_) => {
@@ -80,7 +80,7 @@ const NO_SECOND_GRADIENT: &str = "has no gradient of its gradient; `detach` the 
 /// For a primitive with backward kernels, which read these of its inputs and results.
 fn by_kernel(node: &Node, inputs: &[Value], results: &[Value], d_results: &[Value]) -> Vec<Value> {
     let backward = Primitive::Backward(Box::new(node.primitive.clone()));
-    let shapes = node.inputs.iter().map(|input| input.shape().to_vec()).collect();
+    let shapes = &Vec::from_iter(node.inputs.iter().map(Value::shape));
     Node::values(backward, [inputs, results, d_results].concat(), F32, shapes)
 }
 

@@ -1,10 +1,13 @@
 //! The primitives as methods of their inputs, each with the rule for its shape.
 
+use std::borrow::Cow;
+
 use crate::ops::{self, Activation, IndexKind, Indexing, Reduction, broadcast_shapes};
 
 use super::{Checked, Function, Layout, Primitive, Value, bail, checked_len, ensure, fold};
 use crate::graph::ElementType;
 use crate::graph::element::Number;
+use crate::layout::Axes;
 
 /// A value, or a number that takes the type of the value beside it.
 pub trait Operand {
@@ -40,22 +43,34 @@ impl Value {
 
     /// The operands broadcast. The result has the type of the first, or of the first choice.
     pub fn map(function: Function, operands: &[&Self]) -> Checked<Self> {
-        let joint = operands
-            .iter()
-            .try_fold(Vec::new(), |shape, operand| broadcast_shapes(&shape, operand.shape()));
+        let first = Cow::Borrowed(operands[0].shape());
+        let joint = operands[1..].iter().try_fold(first, |shape, operand| match operand.shape() {
+            own if own.is_empty() || *own == *shape => Some(shape),
+            own => broadcast_shapes(&shape, own).map(Cow::Owned),
+        });
         let Some(shape) = joint else {
             bail!(
                 "shapes {:?} do not broadcast",
                 Vec::from_iter(operands.iter().map(|own| own.shape()))
             )
         };
-        let inputs = operands
-            .iter()
-            .map(|operand| operand.broadcast(&shape))
-            .collect::<Checked<Vec<_>>>()?;
+        let mut inputs = Vec::with_capacity(operands.len());
+        for operand in operands {
+            inputs.push(operand.broadcast(&shape)?);
+        }
         match (function, &inputs[..]) {
             (Function::Mul | Function::Div, [x, one]) if one.is_all(1.0) => return Ok(x.clone()),
             (Function::Add | Function::Sub, [x, zero]) if zero.is_all(0.0) => return Ok(x.clone()),
+            (Function::Mul, [one, x])
+                if one.is_all(1.0) && one.element_type() == x.element_type() =>
+            {
+                return Ok(x.clone());
+            }
+            (Function::Add, [zero, x])
+                if zero.is_all(0.0) && zero.element_type() == x.element_type() =>
+            {
+                return Ok(x.clone());
+            }
             _ => {}
         }
         let own_type = inputs[usize::from(function == Function::Select)].element_type();
@@ -72,15 +87,21 @@ impl Value {
         inputs: Vec<Self>,
         element_type: ElementType,
     ) -> Checked<Self> {
-        let (shape, compact) =
-            (inputs[0].shape(), inputs.iter().map(|input| input.layout.compact().shape));
-        let least = compact
-            .reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect())
-            .unwrap_or_default();
+        let shape = Axes::from_slice(inputs[0].shape());
+        let moves = |axis: usize| inputs.iter().any(|input| input.layout.strides[axis] != 0);
+        let least = Axes::from_iter(
+            shape
+                .iter()
+                .enumerate()
+                .map(|(axis, &extent)| if moves(axis) { extent } else { extent.min(1) }),
+        );
+        if least == shape {
+            return Self::new(primitive, inputs, element_type, &shape);
+        }
         let cut = inputs.iter().map(|input| {
             input.with_layout(Layout { shape: least.clone(), ..input.layout.clone() })
         });
-        Self::new(primitive, cut.collect(), element_type, &least)?.broadcast(shape)
+        Self::new(primitive, cut.collect(), element_type, &least)?.broadcast(&shape)
     }
 
     pub fn apply(&self, function: Function) -> Checked<Self> {
@@ -297,6 +318,17 @@ impl Value {
         ensure!(!ids.element_type().is_float(), "has indices of {}", ids.element_type());
         if checked_len(shape)? == 0 || ids.array().is_none() {
             return Ok(None);
+        }
+        // Shape arithmetic is full of these.
+        if let (IndexKind::Slices(0), &[length], Some(id)) =
+            (indexing.kind, self.shape(), ids.uniform())
+            && (0..length as i64).contains(&id.integer())
+        {
+            return Ok(Some(Layout::new(
+                shape,
+                &Axes::from_elem(0, shape.len()),
+                id.integer() as isize,
+            )));
         }
         // Only the axes of the ids need a look. Along the others, two elements tell the stride.
         let of_ids = match indexing.kind {

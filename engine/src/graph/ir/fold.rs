@@ -31,7 +31,8 @@ pub fn effort(inputs: &[Value], element_type: ElementType, shape: &[usize]) -> E
     let mut types = inputs.iter().map(Value::element_type).chain([element_type]);
     match work {
         _ if inputs.iter().any(|input| input.array().is_none()) => Effort::OnDemand,
-        ..=TRIFLE => Effort::Now,
+        // More floats than one may be a bias, whose copy on the device lasts only as long as the array does.
+        ..=TRIFLE if work == 1 || !element_type.is_float() => Effort::Now,
         // The device has no f64.
         _ if types.any(|own| own == ElementType::F64) => Effort::Now,
         ..=MOST_FLOATS => Effort::Once,

@@ -117,7 +117,7 @@ impl Layer {
 
         let element_type = self.x.element_type();
         let inputs = self.listed().map(|input| input.unwrap_or_else(Value::absent)).collect();
-        let shapes = vec![outputs, hidden, cell, Vec::new()];
+        let shapes = &[outputs, hidden, cell, Vec::new()];
         let mut results =
             Node::values(Primitive::Recurrence(options), inputs, element_type, shapes);
         results.truncate(2 + usize::from(options.cell.has_cell_state()));

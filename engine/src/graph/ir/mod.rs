@@ -22,6 +22,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 pub use build::Operand;
 use fold::Effort;
@@ -30,13 +31,14 @@ pub use layer::{Layer, LayerInputs};
 pub use loops::{Loop, Tracer};
 pub use primitive::Primitive;
 pub use problem::{Checked, Label, Problem, bail, ensure};
-pub use rewrite::{Replaced, rebuilt, substituted, with_inputs_for};
+pub use rewrite::{Replaced, rebuilt, renewed, substituted, with_inputs_for};
 pub(crate) use steady::{Memo, Origin};
 
 pub use crate::layout::Layout;
 
 use crate::graph::element::Number;
 use crate::graph::{Array, ElementType};
+use crate::layout::Axes;
 use crate::limits;
 
 /// Weights keep their digits and their range in f16 if the largest of them has a size in here.
@@ -48,7 +50,7 @@ pub struct Node {
     /// Of all its results, unless it is a loop.
     pub element_type: ElementType,
     /// Of each result.
-    pub shapes: Vec<Vec<usize>>,
+    pub shapes: SmallVec<[Axes<usize>; 1]>,
     /// Whether it depends on no input of the graph.
     pub is_steady: bool,
     /// Of the call, or the model's node, that it comes from.
@@ -73,11 +75,12 @@ impl Node {
         primitive: Primitive,
         inputs: Vec<Value>,
         element_type: ElementType,
-        shapes: Vec<Vec<usize>>,
+        shapes: &[impl AsRef<[usize]>],
     ) -> Self {
         let is_steady = !matches!(primitive, Primitive::Input(_))
             && inputs.iter().all(|input| input.node.is_steady);
         let level = inputs.iter().map(|input| input.node.level).max().unwrap_or(0);
+        let shapes = shapes.iter().map(|shape| Axes::from_slice(shape.as_ref())).collect();
         let (label, origin) = Default::default();
         Self { primitive, inputs, element_type, shapes, is_steady, label, level, origin }
     }
@@ -87,7 +90,7 @@ impl Node {
         primitive: Primitive,
         inputs: Vec<Value>,
         element_type: ElementType,
-        shapes: Vec<Vec<usize>>,
+        shapes: &[impl AsRef<[usize]>],
     ) -> Vec<Value> {
         let node = Arc::new(Self::new(primitive, inputs, element_type, shapes));
         (0..node.shapes.len()).map(|result| Value::whole(&node, result)).collect()
@@ -103,20 +106,23 @@ impl Node {
 
     /// The same of other inputs, of the same shapes and types.
     pub fn with_inputs(&self, inputs: Vec<Value>) -> Vec<Value> {
-        Self::values(self.primitive.clone(), inputs, self.element_type, self.shapes.clone())
+        Self::values(self.primitive.clone(), inputs, self.element_type, &self.shapes)
     }
 }
 
 impl Drop for Node {
     /// A long chain would overflow the stack if each node dropped its inputs itself.
     fn drop(&mut self) {
-        let mut orphans = std::mem::take(&mut self.inputs);
-        while let Some(value) = orphans.pop() {
-            orphans.extend(
-                Arc::into_inner(value.node)
-                    .into_iter()
-                    .flat_map(|mut node| std::mem::take(&mut node.inputs)),
-            );
+        let (mut inputs, mut waiting) = (std::mem::take(&mut self.inputs), Vec::new());
+        while let Some(mut value) = inputs.pop().or_else(|| waiting.pop()) {
+            if let Some(orphan) =
+                Arc::get_mut(&mut value.node).filter(|orphan| !orphan.inputs.is_empty())
+            {
+                waiting.append(&mut std::mem::replace(
+                    &mut inputs,
+                    std::mem::take(&mut orphan.inputs),
+                ));
+            }
         }
     }
 }
@@ -145,9 +151,17 @@ pub fn in_order_by<'a>(
 }
 
 /// Gives a label to the nodes under these values that have none yet, and returns them.
-pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> Vec<&'a Arc<Node>> {
-    let mut new = in_order(values, |node| node.label.get().is_none());
-    new.retain(|node| node.label.set(label.clone()).is_ok());
+pub fn label_new<'a>(values: &'a [Value], label: &Arc<Label>) -> SmallVec<[&'a Arc<Node>; 8]> {
+    let claims = |value: &&Value| {
+        value.node.label.get().is_none() && value.node.label.set(label.clone()).is_ok()
+    };
+    let mut new =
+        SmallVec::<[_; 8]>::from_iter(values.iter().filter(claims).map(|value| &value.node));
+    let mut next = 0;
+    while let Some(&node) = new.get(next) {
+        new.extend(node.inputs.iter().filter(claims).map(|input| &input.node));
+        next += 1;
+    }
     new
 }
 
@@ -173,16 +187,13 @@ impl Value {
         {
             return Ok(Self::held_in(array, element_type));
         }
-        let value = Self::whole(
-            &Arc::new(Node::new(primitive, inputs, element_type, vec![shape.to_vec()])),
-            0,
-        );
+        let value = Self::whole(&Arc::new(Node::new(primitive, inputs, element_type, &[shape])), 0);
         Ok(if effort == Effort::Once { value.known()?.unwrap_or(value) } else { value })
     }
 
     /// A constant of this type, which the array may hold in a wider one.
     fn held_in(array: Array, element_type: ElementType) -> Self {
-        let shapes = vec![array.shape().to_vec()];
+        let shapes = &[Axes::from_slice(array.shape())];
         Self::whole(
             &Arc::new(Node::new(Primitive::Constant(array), Vec::new(), element_type, shapes)),
             0,
@@ -191,7 +202,7 @@ impl Value {
 
     /// Stands for an optional input that is left out.
     pub fn absent() -> Self {
-        Node::values(Primitive::Absent, Vec::new(), ElementType::F32, vec![Vec::new()]).remove(0)
+        Node::values(Primitive::Absent, Vec::new(), ElementType::F32, &[[]]).remove(0)
     }
 
     pub fn is_absent(&self) -> bool {
@@ -306,7 +317,11 @@ impl Value {
 
     /// The number that all its elements are known to be.
     pub fn uniform(&self) -> Option<Number> {
-        let (array, compact) = (self.array()?, self.layout.compact());
+        let array = self.array().filter(|_| self.len() > 0)?;
+        if self.layout.strides.iter().all(|&stride| stride == 0) {
+            return Some(array.get(self.layout.offset));
+        }
+        let compact = self.layout.compact();
         let mut numbers = compact.offsets().map(|at| array.get(at));
         numbers
             .next()
@@ -314,7 +329,9 @@ impl Value {
     }
 
     pub fn is_all(&self, number: f64) -> bool {
-        self.uniform().is_some_and(|own| own.float() == number)
+        let is_first =
+            |array: &Array| self.len() > 0 && array.get(self.layout.offset).float() == number;
+        self.array().is_some_and(is_first) && self.uniform().is_some()
     }
 }
 

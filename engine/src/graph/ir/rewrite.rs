@@ -19,17 +19,22 @@ pub fn substituted(outputs: &[Value], substitutes: Replaced) -> Checked<Vec<Valu
     rebuilt_on(outputs, &Replaced::default(), substitutes)
 }
 
+/// The same views of what stands for their nodes.
+pub fn renewed(new: &Replaced, values: &[Value]) -> Checked<Vec<Value>> {
+    let mut renewed = Vec::with_capacity(values.len());
+    for old in values {
+        renewed.push(match new.get(&old.id()) {
+            Some(results) => results[old.result].copied_as(&old.layout)?,
+            None => old.clone(),
+        });
+    }
+    Ok(renewed)
+}
+
 fn rebuilt_on(outputs: &[Value], replaced: &Replaced, mut new: Replaced) -> Checked<Vec<Value>> {
     if replaced.is_empty() && new.is_empty() {
         return Ok(outputs.to_vec());
     }
-    let renewed = |new: &Replaced, values: &[Value]| {
-        let of = |old: &Value| match new.get(&old.id()) {
-            Some(results) => results[old.result].copied_as(&old.layout),
-            None => Ok(old.clone()),
-        };
-        values.iter().map(of).collect::<Checked<Vec<_>>>()
-    };
     let sources = |node: &_| replaced.get(&Arc::as_ptr(node)).map(Vec::as_slice);
     let nodes = in_order_by(outputs, |node| {
         let is_final = node.is_steady || new.contains_key(&Arc::as_ptr(node));

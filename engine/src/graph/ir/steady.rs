@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 
 use super::{Checked, Layout, Node, Primitive, Replaced, Value, fold, in_order};
-use crate::graph::Array;
 
 /// What is kept with an array is bounded, since each new length may take another slice of it. The least lately used goes.
 const MOST_KEPT: usize = 64;
@@ -57,9 +56,16 @@ impl Origin {
         text.extend_from_slice(bytemuck::cast_slice(strides));
     }
 
-    fn recall(&self) -> Option<Array> {
+    fn recall<T: Clone + 'static>(&self) -> Option<T> {
         let kept = self.home.as_ref()?.1.kept.lock();
-        kept.iter().find(|kept| kept.digest == self.digest)?.result.downcast_ref().cloned()
+        kept.iter()
+            .filter(|kept| kept.digest == self.digest)
+            .find_map(|kept| kept.result.downcast_ref().cloned())
+    }
+
+    /// Whether something holds of it, which is found out only the first time.
+    pub fn once(&self, holds: impl FnOnce() -> Checked<bool>) -> Checked<bool> {
+        self.recall().map_or_else(|| holds().inspect(|&truth| self.keep(Arc::new(truth), 1)), Ok)
     }
 
     pub fn keep(&self, result: Arc<dyn Any + Send + Sync>, bytes: usize) {

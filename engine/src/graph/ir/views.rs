@@ -66,7 +66,11 @@ impl Value {
             "cannot give shape {:?} the shape {shape:?}",
             self.shape()
         );
-        self.copied_as(&Layout::row_major(shape))
+        if self.shape() == shape {
+            Ok(self.clone())
+        } else {
+            self.copied_as(&Layout::row_major(shape))
+        }
     }
 
     /// With `sizes` in place of a range of its axes.
@@ -80,6 +84,9 @@ impl Value {
     }
 
     pub fn broadcast(&self, shape: &[usize]) -> Checked<Self> {
+        if self.shape() == shape {
+            return Ok(self.clone());
+        }
         checked_len(shape)?;
         let Ok(layout) = self.layout.broadcast(shape) else {
             bail!("shape {:?} does not broadcast to {shape:?}", self.shape())

@@ -244,8 +244,9 @@ impl<'h> Lowering<'h> {
         outputs: Vec<View>,
         node: &Node,
     ) {
+        let packs = matches!(action, Action::Primitive(_));
         let inputs =
-            Vec::from_iter(inputs.into_iter().map(|input| input.map(|own| self.view(own))));
+            Vec::from_iter(inputs.into_iter().map(|input| input.map(|own| self.view(own, packs))));
         self.plan.steps.push(Step {
             action,
             reads: inputs.iter().flatten().map(|view| view.buffer).collect(),
@@ -256,8 +257,9 @@ impl<'h> Lowering<'h> {
         });
     }
 
-    /// A constant is packed in the order in which the step reads it.
-    fn view(&mut self, value: &Value) -> View {
+    /// A constant is packed in the order in which the step reads it. A run of one that is dense already, such as the first rows of a
+    /// table of positions, stays in place unless the step `packs` it, so that other lengths find it there.
+    fn view(&mut self, value: &Value, packs: bool) -> View {
         if !self.is_given(&value.node) {
             return View {
                 buffer: self.buffers[&(value.id(), value.result)],
@@ -265,8 +267,9 @@ impl<'h> Lowering<'h> {
             };
         }
         let compact = value.layout.compact();
+        let stays = !packs && !self.makes_constants && compact.is_dense() && compact.len() > 1;
         let (packed, layout) = match Layout::row_major(&compact.shape).broadcast(value.shape()) {
-            Ok(layout) if compact.len() <= value.whole_shape().iter().product() => {
+            Ok(layout) if !stays && compact.len() <= value.whole_shape().iter().product() => {
                 (Value { layout: compact, ..value.clone() }, layout)
             }
             _ => (Value::whole(&value.node, value.result), value.layout.clone()),

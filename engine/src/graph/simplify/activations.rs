@@ -4,12 +4,13 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use crate::ops::Activation;
 
-use super::{Context, Replacements, only};
+use super::{Replacements, only};
 use crate::graph::ir::Function::{Add, Div, Erf, Mul};
-use crate::graph::ir::Value;
+use crate::graph::ir::{Primitive, Value};
 
 /// `x` times a gate of `x` becomes one activation, which a product or a convolution can then apply.
-pub(super) fn product(root: &Value, _: &Context) -> Option<Replacements> {
+pub(super) fn product(root: &Value) -> Option<Replacements> {
+    matches!(root.node.primitive, Primitive::Map(Mul)).then_some(())?;
     let (halves, factors): (Vec<_>, Vec<_>) =
         root.chained(Mul)?.into_iter().partition(|factor| factor.is_near(0.5));
     let found = |x: &Value, gate: &Value| {

@@ -2,12 +2,12 @@
 
 use std::f64::consts::PI;
 
-use super::{Context, Replacements, only};
+use super::{Replacements, only};
 use crate::graph::ir::Function::{Add, Atan, Atan2, Div, Less, LessOrEqual, Select, Sub};
 use crate::graph::ir::Value;
 
 /// `x < 0 ? (y > 0 ? a + π : a - π) : a`, where `a = atan(y / x)`.
-pub(super) fn atan2(root: &Value, _: &Context) -> Option<Replacements> {
+pub(super) fn atan2(root: &Value) -> Option<Replacements> {
     let [is_left, turned, angle] = root.operands(Select)?;
     let [y, x] = angle.operands::<1>(Atan)?[0].operands(Div)?;
     let [is_upper, forward, backward] = turned.operands(Select)?;

@@ -2,7 +2,7 @@
 
 use crate::ops::{Activation, Cell, CellWeights, Recurrent, Reset, Update};
 
-use super::{Context, Replacements};
+use super::Replacements;
 use crate::graph::ElementType::F32;
 use crate::graph::ir::Function::{Add, Mul, Sub};
 use crate::graph::ir::{Checked, Layer, Layout, Primitive, Value};
@@ -18,7 +18,7 @@ struct Affine {
 type Gate = [Value; 4];
 
 /// `h' = σ(o) tanh(c')`, where `c' = σ(f) c + σ(i) tanh(g)`.
-pub(super) fn lstm(root: &Value, _: &Context) -> Option<Replacements> {
+pub(super) fn lstm(root: &Value) -> Option<Replacements> {
     root.as_rows()?.either(Mul, |o, squashed| {
         let ((gate, o), (output, new_cell)) = (o.activated()?, squashed.activated()?);
         let gated = |product: &Value| {
@@ -56,7 +56,7 @@ pub(super) fn lstm(root: &Value, _: &Context) -> Option<Replacements> {
 }
 
 /// `h' = z h + (1 - z) n`, or the other way round, where `n = tanh(W x + r (R h))` or `n = tanh(W x + R (r h))`.
-pub(super) fn gru(root: &Value, _: &Context) -> Option<Replacements> {
+pub(super) fn gru(root: &Value) -> Option<Replacements> {
     let (z, a, b) = blend(&root.as_rows()?)?;
     let (gate, z) = z.activated().and_then(|(gate, sum)| Some((gate, Affine::of(&sum)?)))?;
     [(&a, &b, Update::KeepsOld), (&b, &a, Update::TakesNew)].into_iter().find_map(

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use crate::ops::{Activation, Precision, Reduction};
 
-use super::{Context, Replacements, only};
+use super::Context;
 use crate::graph::ElementType::{F16, F32};
 use crate::graph::element::Number;
 use crate::graph::ir::{
@@ -31,20 +31,15 @@ fn producer<'y>(
     is_open.then_some((y.node.inputs[..].try_into().ok()?, channels))
 }
 
-/// Another primitive in place of the one that makes `y`, and of `root`.
-fn replacing(
-    root: &Value,
-    y: &Value,
-    primitive: Primitive,
-    [x, weight, bias]: [&Value; 3],
-) -> Option<Replacements> {
+/// Another primitive in place of the one that makes `y`.
+fn replacing(y: &Value, primitive: Primitive, [x, weight, bias]: [&Value; 3]) -> Option<Value> {
     let new = x.through(primitive, &[weight, bias], y.whole_shape()).ok()?;
     label_new(std::slice::from_ref(&new), y.node.label.get()?);
-    only(root, Ok(new.with_layout(y.layout.clone())))
+    Some(new.with_layout(y.layout.clone()))
 }
 
 /// An activation goes into the kernel before it.
-pub(super) fn activation(root: &Value, context: &Context) -> Option<Replacements> {
+pub(super) fn activation(root: &Value, context: &Context) -> Option<Value> {
     let (&Primitive::Map(Function::Activate(curve)), [y]) =
         (&root.node.primitive, &root.node.inputs[..])
     else {
@@ -59,11 +54,11 @@ pub(super) fn activation(root: &Value, context: &Context) -> Option<Replacements
         }
         _ => return None,
     };
-    replacing(root, y, activated, inputs.each_ref())
+    replacing(y, activated, inputs.each_ref())
 }
 
 /// A constant scale or shift of each channel goes into the weights before it. A parameter takes the place of a neutral one.
-pub(super) fn affine(root: &Value, context: &Context) -> Option<Replacements> {
+pub(super) fn affine(root: &Value, context: &Context) -> Option<Value> {
     use Function::{Add, Div, Mul, Sub};
     let (&Primitive::Map(function @ (Add | Sub | Mul | Div)), [a, b]) =
         (&root.node.primitive, &root.node.inputs[..])
@@ -90,7 +85,7 @@ pub(super) fn affine(root: &Value, context: &Context) -> Option<Replacements> {
                 _ => return None,
             }
         };
-        replacing(root, y, primitive.clone(), [x, &weight, &bias])
+        replacing(y, primitive.clone(), [x, &weight, &bias])
     };
     take_in(a, b).or_else(|| matches!(function, Add | Mul).then(|| take_in(b, a))?)
 }
@@ -122,6 +117,9 @@ fn scaled(
     in_f16: bool,
 ) -> Checked<Option<Value>> {
     const LARGEST_F32_WEIGHT: RangeInclusive<f64> = 1e-25..=1e25;
+    if !weight.node.is_steady {
+        return Ok(None);
+    }
     let (by_channel, factors) = match primitive {
         Primitive::Conv(options) if options.transposed => (
             weight.with_axes(0..1, &[options.groups, weight.shape()[0] / options.groups])?,
@@ -130,23 +128,26 @@ fn scaled(
         _ => (weight.clone(), factors.clone()),
     };
     let factors = factors.extended(by_channel.rank())?;
+    let scaled = Value::map(function, &[&by_channel, &factors])?;
     let within_channel =
         Vec::from_iter((0..factors.rank()).filter(|&axis| factors.shape()[axis] == 1));
-    let largest = by_channel.activate(Activation::Abs)?.reduce(Reduction::Max, &within_channel)?;
     let is_f16 = in_f16 && primitive.multiplies(1);
     let range = if is_f16 { LARGEST_F16_WEIGHT } else { LARGEST_F32_WEIGHT };
     let is_kept = |(old, factor): (Number, Number)| {
         let new = function.on_host(&[old, factor]).map_or(f64::NAN, Number::float);
         range.contains(&new.abs()) || (old.float() == 0.0 && new == 0.0)
     };
-    if !largest.numbers()?.zip(factors.numbers()?).all(is_kept) {
-        return Ok(None);
-    }
-    Value::map(function, &[&by_channel, &factors])?.reshape(weight.shape()).map(Some)
+    let are_kept = || {
+        let largest =
+            by_channel.activate(Activation::Abs)?.reduce(Reduction::Max, &within_channel)?;
+        Ok(largest.numbers()?.zip(factors.numbers()?).all(is_kept))
+    };
+    let question = scaled.origin().seen_as(&scaled.layout, &[is_f16.into()]);
+    question.once(are_kept)?.then(|| scaled.reshape(weight.shape())).transpose()
 }
 
 /// Zeros around the input of a convolution become its padding.
-pub(super) fn padding(root: &Value, _: &Context) -> Option<Replacements> {
+pub(super) fn padding(root: &Value, _: &Context) -> Option<Value> {
     let (Primitive::Conv(mut options), [x, weight, bias]) =
         (root.node.primitive.clone(), &root.node.inputs[..])
     else {
@@ -167,5 +168,5 @@ pub(super) fn padding(root: &Value, _: &Context) -> Option<Replacements> {
     }
     let window = &mut options.windows[own - 2];
     (window.before, window.after) = (window.before + before, window.after + after);
-    only(root, kept.conv(weight, Some(bias), options))
+    kept.conv(weight, Some(bias), options).ok()
 }

@@ -1,7 +1,6 @@
 //! Rewrites the graph into one with fewer, larger primitives.
 //!
-//! A rule looks at one node, and may name values that stand for it and for others. A pass tries its rules
-//! on every node, and then builds the graph anew with those.
+//! A rule looks at one node, and names values that stand for it, and perhaps for others.
 
 mod activations;
 mod angles;
@@ -10,23 +9,24 @@ mod epilogues;
 mod norms;
 mod patterns;
 
-use crate::ops::Precision;
+use std::slice;
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
-use crate::graph::ir::{Checked, NodeId, Value, in_order, label_new, rebuilt};
+use crate::graph::ir::{
+    Checked, Node, NodeId, Replaced, Value, in_order, label_new, rebuilt, renewed,
+};
+use crate::ops::Precision;
 
 /// Pairs of a node's only result and what stands for it.
 type Replacements = Vec<(Value, Value)>;
 
-type Rule = fn(&Value, &Context) -> Option<Replacements>;
+/// Sees the graph as it was built, since another rule might take a part of its pattern away.
+type Pattern = fn(&Value) -> Option<Replacements>;
 
-/// These come first, as the others would take parts of their patterns away.
-const PATTERNS: [Rule; 4] = [cells::lstm, cells::gru, norms::norm, activations::product];
-const AFFINE: [Rule; 2] = [epilogues::affine, epilogues::padding];
-const NEIGHBOURS: [Rule; 3] = [epilogues::affine, epilogues::padding, epilogues::activation];
-
-/// A pass takes one more neighbour into each primitive. A bias, a batch norm and an activation are five.
-const MOST_PASSES: usize = 8;
+/// Sees what the rules have made of the nodes before, so that one primitive takes in a whole chain.
+type Neighbour = fn(&Value, &Context) -> Option<Value>;
 
 /// What a rule may ask about the rest of the graph.
 struct Context {
@@ -41,53 +41,69 @@ impl Context {
     }
 }
 
-/// Finds the functions that exporters write out wrongly. It is needed for right results, not for speed.
-pub fn restore(outputs: Vec<Value>) -> Checked<Vec<Value>> {
-    Ok(pass(&outputs, &[angles::atan2], Precision::default())?.unwrap_or(outputs))
-}
-
-/// Finds the primitives that were written out.
-pub fn recognise(outputs: Vec<Value>, precision: Precision) -> Checked<Vec<Value>> {
-    Ok(pass(&outputs, &PATTERNS, precision)?.unwrap_or(outputs))
+/// Finds what exporters write out. `atan2` is needed for right results, and the others for speed.
+pub fn recognise(outputs: &[Value], fuses: bool) -> Checked<Vec<Value>> {
+    const PATTERNS: [Pattern; 5] =
+        [angles::atan2, cells::lstm, cells::gru, norms::norm, activations::product];
+    let (patterns, mut replaced) =
+        (&PATTERNS[..if fuses { PATTERNS.len() } else { 1 }], Replaced::default());
+    for node in in_order(outputs, |node| !node.is_steady) {
+        let root = Value::whole(node, 0);
+        for (old, new) in patterns.iter().find_map(|pattern| pattern(&root)).unwrap_or_default() {
+            replaced.insert(old.id(), vec![in_place_of(node, new.reshape(old.whole_shape())?)]);
+        }
+    }
+    rebuilt(outputs, &replaced)
 }
 
 /// Takes in the scales and shifts, whose gradients the backward kernels give on the way.
-pub fn fuse_affine(outputs: Vec<Value>, precision: Precision) -> Checked<Vec<Value>> {
-    repeated(outputs, &AFFINE, precision)
+pub fn fuse_affine(outputs: &[Value], precision: Precision) -> Checked<Vec<Value>> {
+    take_in(outputs, &[epilogues::affine, epilogues::padding], precision)
 }
 
 /// Takes in the activations too, unless a gradient reads their inputs.
-pub fn fuse(outputs: Vec<Value>, precision: Precision) -> Checked<Vec<Value>> {
-    repeated(outputs, &NEIGHBOURS, precision)
+pub fn fuse(outputs: &[Value], precision: Precision) -> Checked<Vec<Value>> {
+    take_in(outputs, &[epilogues::affine, epilogues::padding, epilogues::activation], precision)
 }
 
-fn repeated(mut outputs: Vec<Value>, rules: &[Rule], precision: Precision) -> Checked<Vec<Value>> {
-    for _ in 0..MOST_PASSES {
-        let Some(simpler) = pass(&outputs, rules, precision)? else { break };
-        outputs = simpler;
-    }
-    Ok(outputs)
-}
-
-/// Nothing if no rule applies.
-fn pass(outputs: &[Value], rules: &[Rule], precision: Precision) -> Checked<Option<Vec<Value>>> {
+fn take_in(outputs: &[Value], rules: &[Neighbour], precision: Precision) -> Checked<Vec<Value>> {
     let nodes = in_order(outputs, |node| !node.is_steady);
     let mut context = Context { uses: FxHashMap::default(), precision };
-    for value in nodes.iter().flat_map(|node| &node.inputs).chain(outputs) {
+    context.uses.reserve(2 * nodes.len());
+    for value in nodes
+        .iter()
+        .flat_map(|node| &node.inputs)
+        .chain(outputs)
+        .filter(|value| !value.node.is_steady)
+    {
         *context.uses.entry(value.id()).or_default() += 1;
     }
-    let mut replaced = FxHashMap::default();
+    let mut new = Replaced::with_capacity_and_hasher(nodes.len(), Default::default());
     for node in nodes {
-        let root = Value::whole(node, 0);
-        for (old, new) in rules.iter().find_map(|rule| rule(&root, &context)).unwrap_or_default() {
-            node.label.get().map(|label| label_new(std::slice::from_ref(&new), label));
-            replaced.insert(old.id(), vec![new.reshape(old.whole_shape())?]);
+        let is_stale = node.inputs.iter().any(|input| new.contains_key(&input.id()));
+        let mut results = if is_stale {
+            node.with_inputs(renewed(&new, &node.inputs)?)
+        } else {
+            vec![Value::whole(node, 0)]
+        };
+        if let Some(fused) = rules.iter().find_map(|rule| rule(&results[0], &context)) {
+            results = vec![fused.reshape(&node.shapes[0])?];
+        }
+        if results[0].id() != Arc::as_ptr(node) {
+            results[0] = in_place_of(node, results[0].clone());
+            context.uses.insert(results[0].id(), context.uses[&Arc::as_ptr(node)]);
+            new.insert(Arc::as_ptr(node), results);
         }
     }
-    if replaced.is_empty() { Ok(None) } else { rebuilt(outputs, &replaced).map(Some) }
+    renewed(&new, outputs)
 }
 
-/// For a rule with one result.
+fn in_place_of(old: &Node, new: Value) -> Value {
+    old.label.get().map(|label| label_new(slice::from_ref(&new), label));
+    new
+}
+
+/// For a pattern with one result.
 fn only(root: &Value, new: Checked<Value>) -> Option<Replacements> {
     Some(vec![(root.clone(), new.ok()?)])
 }

@@ -2,12 +2,12 @@
 
 use crate::ops::{Activation, Reduction};
 
-use super::{Context, Replacements, only};
+use super::{Replacements, only};
 use crate::graph::ir::Function::{Add, Div, Mul, Pow, Sub};
 use crate::graph::ir::{Primitive, Value};
 
 /// `c / sqrt(mean(c²) + eps)`, where `c` may be `x - mean(x)`.
-pub(super) fn norm(root: &Value, _: &Context) -> Option<Replacements> {
+pub(super) fn norm(root: &Value) -> Option<Replacements> {
     let (numerator, radicand) = over_a_root(root)?;
     let (variance, eps) = radicand
         .either(Add, |variance, eps| Some((variance.clone(), eps.uniform()?.float() as f32)))?;

@@ -7,8 +7,9 @@ use crate::graph::ir::{Function, Layout, Primitive, Value};
 impl Value {
     pub(super) fn operands<const N: usize>(&self, function: Function) -> Option<[Self; N]> {
         let Primitive::Map(own) = self.node.primitive else { return None };
-        let seen = self.node.inputs.iter().map(|input| input.seen_as(&self.layout));
-        (own == function).then(|| seen.collect::<Option<Vec<_>>>()?.try_into().ok())?
+        let inputs = <&[_; N]>::try_from(&self.node.inputs[..]).ok().filter(|_| own == function)?;
+        let seen = inputs.each_ref().map(|input| input.seen_as(&self.layout));
+        seen.iter().all(Option::is_some).then(|| seen.map(|input| input.expect("all are there")))
     }
 
     /// What `find` makes of its two operands, in one order or the other.

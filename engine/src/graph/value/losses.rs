@@ -128,5 +128,5 @@ fn with_gradient(
     shape: &[usize],
 ) -> ir::Value {
     let inputs = [vec![logits.clone(), ir::Value::absent()], ids].concat();
-    Node::values(primitive, inputs, F32, vec![shape.to_vec(), logits.shape().to_vec()]).remove(0)
+    Node::values(primitive, inputs, F32, &[shape, logits.shape()]).remove(0)
 }

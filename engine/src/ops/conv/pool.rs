@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use vkseq_shaders::conv::{pool as forward, pool_backward as backward};
+use vkseq_shaders::common::views;
+use vkseq_shaders::conv::{pool as forward, pool_backward as backward, pool_window};
 
 use super::window::{for_both_axes, spatial, with_height};
 use crate::error::within_limit;
@@ -151,32 +152,45 @@ impl Pooling {
             .collect())
     }
 
-    /// Those of `conv/pool_window.wgsl`, for these pieces of the input and of the windows. `other` is the one that is not walked.
-    fn words(&self, other: &Tensor, [inputs, windows]: [&Piece; 2]) -> Vec<usize> {
+    /// For these pieces of the input and of the windows.
+    fn arguments(
+        &self,
+        [walked, other]: [&Tensor; 2],
+        [inputs, windows]: [&Piece; 2],
+    ) -> (views::Arguments, pool_window::Arguments) {
         let Pool { kernel, windows: own, counts_padding, .. } = self.options;
         let from_first =
             |axis: usize, at: isize| (at - inputs.range(2 + axis).start as isize) as usize;
         let padding = |size: usize| if counts_padding { size as isize } else { 0 };
-        let pairs: [&dyn Fn(usize) -> usize; 8] = [
+        let pairs: [&dyn Fn(usize) -> usize; 5] = [
             &|axis| kernel[axis],
             &|axis| own[axis].stride,
             &|axis| own[axis].dilation,
             &|axis| from_first(axis, self.start_of(axis, windows.range(2 + axis).start)),
-            &|axis| other.shape()[2 + axis],
-            &|axis| other.strides()[2 + axis] as usize,
             &|axis| from_first(axis, -padding(own[axis].before)),
-            &|axis| from_first(axis, self.lengths[axis] as isize + padding(own[axis].after)),
         ];
-        pairs.into_iter().flat_map(|of_axis| [0, 1].map(of_axis)).collect()
+        let planes = [other.strides()[0], other.strides()[1], 0, 0];
+        let walk =
+            Walk::new(walked.shape(), &[walked.strides(), &planes, &[0, 0, 1, 0], &[0, 0, 0, 1]]);
+        let sizes = pool_window::Arguments {
+            extents: [2, 3].map(|axis| other.shape()[axis]),
+            strides: [2, 3].map(|axis| other.strides()[axis] as usize),
+            counted_end: [0, 1].map(|axis| {
+                from_first(axis, self.lengths[axis] as isize + padding(own[axis].after))
+            }),
+            averages: self.options.kind == PoolKind::Average,
+        };
+        (walk.arguments(pairs.into_iter().flat_map(|of_axis| [0, 1].map(of_axis))), sizes)
     }
 
     /// `y` is the result, or of U32 for the tap of each maximum.
     fn forward(&self, rec: &mut Recorder, x: &Tensor, y: &Tensor) -> Result<()> {
         for [inputs, windows] in self.pieces(rec, [y, x], true)? {
             let (x, y) = (&inputs.of(x)?, &windows.of(y)?);
+            let (views, pool_window) = self.arguments([y, x], [&inputs, &windows]);
             let kernel = forward::Kernel {
-                views: walk(y, x).arguments(self.words(x, [&inputs, &windows])),
-                averages: self.options.kind == PoolKind::Average,
+                views,
+                pool_window,
                 x,
                 x_type: x.dtype().code(),
                 y,
@@ -189,11 +203,6 @@ impl Pooling {
         }
         Ok(())
     }
-}
-
-fn walk(walked: &Tensor, other: &Tensor) -> Walk {
-    let planes = [other.strides()[0], other.strides()[1], 0, 0];
-    Walk::new(walked.shape(), &[walked.strides(), &planes, &[0, 0, 1, 0], &[0, 0, 0, 1]])
 }
 
 /// The maximum or the average of each window, as PyTorch's `max_pool` and `avg_pool`. `x` is
@@ -250,9 +259,10 @@ pub fn pool_backward(
         for [windows, inputs] in pooling.pieces(op, [d_x, d_y], false)? {
             let (d_x, d_y, winners) =
                 (&inputs.of(d_x)?, &windows.of(d_y)?, windows.of_optional(winners.as_ref())?);
+            let (views, pool_window) = pooling.arguments([d_x, d_y], [&inputs, &windows]);
             let kernel = backward::Kernel {
-                views: walk(d_x, d_y).arguments(pooling.words(d_y, [&inputs, &windows])),
-                averages,
+                views,
+                pool_window,
                 d_y,
                 winners: winners.as_ref(),
                 d_x,

@@ -48,8 +48,7 @@ impl<'a> Body<'a> {
     fn input(&mut self, outer: &Value, is_sliced: bool) -> Value {
         let shape = outer.shape()[is_sliced.into()..].to_vec();
         let primitive = Primitive::Input(self.inputs.len());
-        let input =
-            Node::values(primitive, Vec::new(), outer.element_type(), vec![shape]).remove(0);
+        let input = Node::values(primitive, Vec::new(), outer.element_type(), &[shape]).remove(0);
         self.outer.push(outer.clone());
         self.inputs.push(input.clone());
         self.is_sliced.push(is_sliced);
@@ -106,7 +105,7 @@ impl<'a> Body<'a> {
             }
             Ok(shape)
         });
-        let (shapes, count) = (shapes.collect::<Checked<_>>()?, body.ends.len());
+        let (shapes, count) = (&shapes.collect::<Checked<Vec<_>>>()?, body.ends.len());
         let mut results =
             Node::values(Primitive::Loop(Arc::new(body)), outer, ElementType::F32, shapes);
         results.truncate(count);

@@ -86,8 +86,7 @@ impl Default for Tracer {
 
 impl Tracer {
     fn stand_in(&self, element_type: ElementType, shape: &[usize]) -> Value {
-        let mut node =
-            Node::new(Primitive::Input(usize::MAX), Vec::new(), element_type, vec![shape.to_vec()]);
+        let mut node = Node::new(Primitive::Input(usize::MAX), Vec::new(), element_type, &[shape]);
         node.level = self.level;
         Value::whole(&Arc::new(node), 0)
     }
