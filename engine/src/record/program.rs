@@ -10,6 +10,7 @@ use super::dispatch::Dispatch;
 use super::encode::encode;
 use super::ledger::Account;
 use super::resolve::{Command, Resolved, Resources};
+use super::workspace::PoolReturn;
 use super::{Recorder, Ticket};
 use crate::vulkan::{Barrier, CommandPool, Timestamps};
 use crate::{Device, Error, Result, SubmitOptions, Tensor, TimelinePoint};
@@ -78,10 +79,26 @@ struct Latest {
 
 /// The part that the timeline holds while it runs. It has no `Device`, so that makes no cycle.
 struct Encoded {
-    commands: CommandPool,
+    /// Absent only while it is dropped.
+    commands: Option<CommandPool>,
     last_barrier: Barrier,
     timestamps: Option<Timestamps>,
     resources: Resources,
+    pool_return: PoolReturn,
+}
+
+impl Encoded {
+    fn commands(&self) -> &CommandPool {
+        self.commands.as_ref().expect("it has not been dropped")
+    }
+}
+
+impl Drop for Encoded {
+    fn drop(&mut self) {
+        if let Some(commands) = self.commands.take() {
+            self.pool_return.give(self.resources.workspace.descriptors.take(), commands);
+        }
+    }
 }
 
 impl Recorder {
@@ -96,19 +113,29 @@ impl Recorder {
         device.timeline()?;
         self.set_marks()?;
         self.log_faults()?;
-        Program::new(device, self.resolve(options.scratch.as_ref(), |_| None)?, options)
+        let (workspace, pool) = device.0.spares.for_program(device.gpu())?;
+        Program::new(
+            device,
+            self.resolve(options.scratch.as_ref(), |_| Some(workspace))?,
+            pool,
+            options,
+        )
     }
 }
 
 impl Program {
-    fn new(device: Device, resolved: Resolved, options: &ProgramOptions) -> Result<Self> {
+    fn new(
+        device: Device,
+        resolved: Resolved,
+        mut pool: CommandPool,
+        options: &ProgramOptions,
+    ) -> Result<Self> {
         let Resolved { dispatches, commands, labels, resources, faults } = resolved;
         let commands = &commands[..];
         let profiled = if device.0.profile.is_some() { commands } else { &[] };
         let last_stamp = profiled.len().max(options.timed.into());
         let timestamps =
             (last_stamp > 0).then(|| Timestamps::new(device.gpu(), last_stamp + 1)).transpose()?;
-        let mut pool = CommandPool::new(device.gpu())?;
         let last_barrier = device.timeline()?.last_barrier();
         let mut done = 0;
         for batch in batches(&dispatches, commands, options.batch_time) {
@@ -134,8 +161,14 @@ impl Program {
         }
         Ok(Self(Arc::new(Submittable {
             account: device.0.ledger.open(faults),
+            encoded: Arc::new(Encoded {
+                commands: Some(pool),
+                last_barrier,
+                timestamps,
+                resources,
+                pool_return: device.0.spares.pool_return(),
+            }),
             device,
-            encoded: Arc::new(Encoded { commands: pool, last_barrier, timestamps, resources }),
             latest: Mutex::default(),
             profiled: profiled
                 .iter()
@@ -163,7 +196,7 @@ impl Program {
         let mut latest = latest.lock();
         device.collect()?;
         let value = timeline.submit(
-            &encoded.commands,
+            encoded.commands(),
             encoded.last_barrier,
             encoded.clone(),
             &encoded.resources.mapped,
@@ -202,7 +235,7 @@ impl Program {
 
     /// How many timeline batches a submission has.
     pub fn batches(&self) -> usize {
-        self.0.encoded.commands.batch_count()
+        self.0.encoded.commands().batch_count()
     }
 
     /// How often finished submissions were found to have needed the rescue of a resident recurrence.
@@ -257,7 +290,14 @@ mod tests {
             ops::copy(&mut rec, &b, &c)?;
             let mut resolved = rec.resolve(None, |_| None)?;
             resolved.commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
-            Program::new(device.clone(), resolved, &ProgramOptions::default())?.submit()?.wait()
+            Program::new(
+                device.clone(),
+                resolved,
+                CommandPool::new(device.gpu())?,
+                &ProgramOptions::default(),
+            )?
+            .submit()?
+            .wait()
         };
         run(true).unwrap();
         let error = run(false).unwrap_err().to_string().replace('_', "-");

@@ -1,13 +1,13 @@
 //! The memory and descriptors that a recording has to itself, and their reuse by later ones.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::Recorder;
 use crate::layout::Layout;
 use crate::tensor::Storage;
-use crate::vulkan::{Buffer, DescriptorSets, Gpu, Memory, SetCounts};
+use crate::vulkan::{Buffer, CommandPool, DescriptorSets, Gpu, Memory, SetCounts};
 use crate::{DType, Result, Tensor};
 
 /// A larger transfer is taken for a load, whose buffer is not worth keeping.
@@ -51,9 +51,27 @@ fn size(buffer: &Option<Arc<Buffer>>) -> usize {
     buffer.as_ref().map_or(0, |buffer| buffer.bytes)
 }
 
+/// Those of programs that have been dropped. A driver takes longer to make them than a small model takes to run.
+type Pools = Mutex<Vec<(DescriptorSets, CommandPool)>>;
+
+/// Where a program leaves its pools. It does not keep the device open.
+pub(super) struct PoolReturn(Weak<Pools>);
+
+impl PoolReturn {
+    pub fn give(&self, descriptors: DescriptorSets, commands: CommandPool) {
+        const MOST: usize = 4;
+        if let Some(pools) = self.0.upgrade() {
+            let mut pools = pools.lock();
+            let has_room = pools.len() < MOST;
+            pools.extend(has_room.then_some((descriptors, commands)));
+        }
+    }
+}
+
 /// What frames leave for later frames.
 #[derive(Default)]
 pub(crate) struct Spares {
+    pools: Arc<Pools>,
     workspaces: Mutex<Vec<Workspace>>,
     /// Those for a recording's first transfer, for its second, and so on, so that a small one never
     /// takes the buffer of a large one. A buffer is free while nothing else holds it.
@@ -75,6 +93,20 @@ impl Spares {
             )
         };
         (0..spare.len()).min_by_key(misfit).map(|index| spare.swap_remove(index))
+    }
+
+    /// A workspace with no memory, and an empty command pool.
+    pub(super) fn for_program(&self, gpu: &Arc<Gpu>) -> Result<(Workspace, CommandPool)> {
+        let Some((descriptors, mut commands)) = self.pools.lock().pop() else {
+            return Ok((Workspace::new(gpu), CommandPool::new(gpu)?));
+        };
+        commands
+            .reset()
+            .map(|()| (Workspace { descriptors, scratch: None, reports: None }, commands))
+    }
+
+    pub(super) fn pool_return(&self) -> PoolReturn {
+        PoolReturn(Arc::downgrade(&self.pools))
     }
 
     pub(super) fn give(&self, workspace: Workspace) {
@@ -103,6 +135,7 @@ impl Spares {
         let workspaces = std::mem::take(&mut *self.workspaces.lock());
         let staging = std::mem::take(&mut *self.staging.lock());
         drop((workspaces, staging));
+        self.pools.lock().clear();
     }
 
     fn free_staging(&self, transfer: usize, bytes: usize) -> Option<Arc<Buffer>> {

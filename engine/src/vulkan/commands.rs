@@ -13,6 +13,8 @@ pub(crate) struct CommandPool {
     gpu: Arc<Gpu>,
     raw: vk::CommandPool,
     pub(super) batches: Vec<vk::CommandBuffer>,
+    /// From an earlier program.
+    idle: Vec<vk::CommandBuffer>,
 }
 
 impl CommandPool {
@@ -22,7 +24,15 @@ impl CommandPool {
         let raw = unsafe { gpu.raw.create_command_pool(&info, None) }
             .map_err(gpu.failed("vkCreateCommandPool"))?;
         gpu.name(raw, "program");
-        Ok(Self { gpu: gpu.clone(), raw, batches: Vec::new() })
+        Ok(Self { gpu: gpu.clone(), raw, batches: Vec::new(), idle: Vec::new() })
+    }
+
+    /// For another program. It keeps the driver's memory.
+    pub fn reset(&mut self) -> Result<()> {
+        self.idle.append(&mut self.batches);
+        // SAFETY: the timeline shares a program until its last submission has finished, and `&mut self` shows that it has.
+        unsafe { self.gpu.raw.reset_command_pool(self.raw, vk::CommandPoolResetFlags::empty()) }
+            .map_err(self.gpu.failed("vkResetCommandPool"))
     }
 
     pub fn batch_count(&self) -> usize {
@@ -38,10 +48,13 @@ impl CommandPool {
             .flags(vk::CommandBufferUsageFlags::SIMULTANEOUS_USE);
         // SAFETY: `&mut self` locks the pool, and the buffer is recording while `record` runs.
         let batch = unsafe {
-            let batch = gpu
-                .raw
-                .allocate_command_buffers(&info)
-                .map_err(gpu.failed("vkAllocateCommandBuffers"))?[0];
+            let batch = match self.idle.pop() {
+                Some(batch) => batch,
+                None => gpu
+                    .raw
+                    .allocate_command_buffers(&info)
+                    .map_err(gpu.failed("vkAllocateCommandBuffers"))?[0],
+            };
             gpu.raw
                 .begin_command_buffer(batch, &begin)
                 .map_err(gpu.failed("vkBeginCommandBuffer"))?;

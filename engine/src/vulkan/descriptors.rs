@@ -48,6 +48,11 @@ impl DescriptorSets {
         Self { gpu: gpu.clone(), pools: Vec::new(), sets: FxHashMap::default() }
     }
 
+    /// Leaves none here.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(&self.gpu))
+    }
+
     pub fn has(&self, needed: &SetCounts) -> bool {
         self.missing(needed).next().is_none()
     }

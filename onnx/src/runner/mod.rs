@@ -40,8 +40,9 @@ pub struct Runner {
 
 struct Stage {
     prepared: Arc<Prepared>,
-    /// With its dispatches.
+    /// With its dispatches. Many lengths come only once, and a program that is dropped makes the next one cheap, so it is kept from the second run on.
     program: Option<(Program, usize)>,
+    has_run: bool,
     last_run: u64,
 }
 
@@ -318,7 +319,12 @@ impl Runner {
     ) -> Result<Arc<Prepared>> {
         self.clock += 1;
         if !self.stages.contains_key(key) {
-            let stage = Stage { prepared: Arc::new(prepare(self)?), program: None, last_run: 0 };
+            let stage = Stage {
+                prepared: Arc::new(prepare(self)?),
+                program: None,
+                has_run: false,
+                last_run: 0,
+            };
             if self.stages.len() >= limits::KEPT_STAGES {
                 let oldest = self.stages.values().map(|stage| stage.last_run).min();
                 self.stages.retain(|_, stage| Some(stage.last_run) != oldest);
@@ -339,12 +345,10 @@ impl Runner {
             None => {
                 let recorded = self.memory.record(&prepared, given, self.state.on_device())?;
                 self.drop_stale_programs();
-                self.stages
-                    .get_mut(key)
-                    .expect("it has been added")
-                    .program
-                    .insert(recorded)
-                    .clone()
+                let stage = self.stages.get_mut(key).expect("it has been added");
+                stage.program =
+                    std::mem::replace(&mut stage.has_run, true).then(|| recorded.clone());
+                recorded
             }
         };
         self.dispatches += dispatches;
