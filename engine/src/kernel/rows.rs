@@ -11,6 +11,10 @@ use crate::{Capabilities, DType, Recorder, Result, Tensor};
 /// The most quads of a row that a thread holds in a forward kernel.
 pub(crate) const MOST_QUADS: usize = 8;
 
+/// Work on fewer elements mostly waits. It takes a kernel that serves many lengths, since each new pipeline costs more than a
+/// better one would ever save.
+pub(crate) const FEW_ELEMENTS: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RowPlan {
     pub rows: usize,

@@ -37,11 +37,9 @@ impl File {
 
     /// An operator in a branch matters only if that is taken.
     pub fn check_operators(&self) -> Result<()> {
-        if self.graph.nodes.iter().all(|node| self.supports(&node.label.operator)) {
-            Ok(())
-        } else {
-            Err(self.refusal())
-        }
+        let are_supported =
+            || self.graph.nodes.iter().all(|node| self.supports(&node.label.operator));
+        if *self.is_supported.get_or_init(are_supported) { Ok(()) } else { Err(self.refusal()) }
     }
 
     pub fn draws_noise(&self) -> bool {

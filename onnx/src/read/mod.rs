@@ -34,6 +34,7 @@ pub struct File {
     pub contents: Bytes,
     pub path: Option<PathBuf>,
     pub draws_noise: OnceLock<bool>,
+    pub is_supported: OnceLock<bool>,
 }
 
 pub struct Function {
@@ -126,6 +127,7 @@ pub fn read(bytes: Bytes, path: Option<&Path>) -> Result<File, String> {
         contents: bytes,
         path: path.map(Path::to_owned),
         draws_noise: OnceLock::new(),
+        is_supported: OnceLock::new(),
     })
 }
 

@@ -87,10 +87,15 @@ fn lay_out(rec: &mut Recorder, operand: &Tensor, uses: usize) -> Result<(Tensor,
     }
     let along_k = runs_along_k(operand);
     let lines = if along_k { operand } else { &transposed };
-    let run = [4, 2].into_iter().find(|&run| lines.is_aligned_to(run)).unwrap_or(1);
+    // Pairs would be one more pipeline, which a small product does not repay.
+    let is_large = uses * operand.len() >= FEWEST_MULTIPLICATIONS;
+    let run = [4, if is_large { 2 } else { 1 }]
+        .into_iter()
+        .find(|&run| lines.is_aligned_to(run))
+        .unwrap_or(1);
     // Padding may make a copy four times as large.
     let copy_fits = 16 * operand.len() <= rec.capabilities().binding_bytes;
-    let repays = run == 1 && uses >= FEWEST_USES && uses * operand.len() >= FEWEST_MULTIPLICATIONS;
+    let repays = run == 1 && uses >= FEWEST_USES && is_large;
     if run == 4 || !(repays || operand.is_frozen()) || !copy_fits {
         return Ok((operand.clone(), along_k, run));
     }

@@ -8,6 +8,7 @@ use super::Reduction;
 use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::derived::dense;
 use crate::kernel::pieces::bindable;
+use crate::kernel::rows::FEW_ELEMENTS;
 use crate::layout::Axes;
 use crate::record::Grid;
 use crate::{DType, Recorder, Result, Tensor};
@@ -104,7 +105,8 @@ impl Pass {
         let ([outer, mut length, inner], mut strides) =
             (x.sizes(), [0, 1, 2].map(|axis| x.strides()[axis]));
         let is_float = x.dtype().is_float();
-        let folds = is_float && inner == 1 && x.select(2, 0)?.is_aligned_to(4);
+        let is_small = inner == 1 && x.len() < FEW_ELEMENTS;
+        let folds = is_float && inner == 1 && !is_small && x.select(2, 0)?.is_aligned_to(4);
         let wide = is_float && (folds || (x.is_aligned_to(4) && y.layout.offset.is_multiple_of(4)));
         let columns = if wide && !folds { inner / 4 } else { inner };
         if wide {
@@ -112,8 +114,11 @@ impl Pass {
             length /= if folds { 4 } else { 1 };
         }
         let adjacent = columns.next_power_of_two().min(if wide { 16 } else { 32 });
-        let splits =
-            length.div_ceil(kernel::IN_FLIGHT).next_power_of_two().min(kernel::THREADS / adjacent);
+        let splits = match length.div_ceil(kernel::IN_FLIGHT).next_power_of_two() {
+            2..=32 if is_small => 32,
+            64.. if is_small => kernel::THREADS,
+            splits => splits.min(kernel::THREADS / adjacent),
+        };
         // Longer chunks leave less to a second pass, but there must be enough of them to fill the device.
         let rounds = (outer * length * columns
             / (kernel::IN_FLIGHT * rec.capabilities().threads_to_fill()))

@@ -3,7 +3,7 @@ use vkseq_shaders::reduce::{softmax as forward, softmax_backward as backward};
 use crate::kernel::copy::Write;
 use crate::kernel::operation;
 use crate::kernel::operation::is_wide;
-use crate::kernel::rows::{MOST_QUADS, RowPlan, axis_last};
+use crate::kernel::rows::{FEW_ELEMENTS, MOST_QUADS, RowPlan, axis_last};
 use crate::ops::Gradient;
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -42,9 +42,12 @@ pub fn softmax(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Softmax) ->
         let width = x.shape()[axis];
         let x = &op.dense(&axis_last(x, axis)?, DType::F32)?;
         let y = &op.target_in_place(&axis_last(y, axis)?, DType::F32, &[x])?;
-        let plan = RowPlan::new(op.capabilities(), x.len() / width.max(1), width, MOST_QUADS)
-            .widened(op.capabilities());
-        let (logarithm, wide) = (options.log, is_wide(width, [x, y]));
+        // Attention's rows are as long as its sequence.
+        let room = if x.len() < FEW_ELEMENTS / 4 { width.max(64) } else { width };
+        let plan = RowPlan::new(op.capabilities(), x.len() / width.max(1), room, MOST_QUADS);
+        let plan = RowPlan { width, ..plan.widened(op.capabilities()) };
+        let (logarithm, wide) =
+            (options.log, x.len() >= 4 * FEW_ELEMENTS && is_wide(width, [x, y]));
         plan.passes(op, forward::REDUCTIONS)?.iter().try_for_each(|pass| {
             let (x, y) = (&pass.of(x)?, &pass.of(y)?);
             op.launch(forward::Kernel { row: pass.arguments(wide), x, y, logarithm }, pass.grid())
