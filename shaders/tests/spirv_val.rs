@@ -14,7 +14,7 @@ fn every_module_is_valid_for_vulkan_1_2() {
     };
     // The folder may still hold modules of an earlier build, so the bindings say which count.
     let files: Vec<_> = BINDINGS.split('"').filter(|text| text.ends_with(".spv")).collect();
-    assert!(files.contains(&"strided.copy.spv"), "the bindings name only {files:?}");
+    assert!(files.contains(&"copy.copy.spv"), "the bindings name only {files:?}");
     for file in files {
         let path = Path::new(env!("OUT_DIR")).join(file);
         let mut command = Command::new(&validator);

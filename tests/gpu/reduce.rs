@@ -4,8 +4,8 @@ use vkseq::{FastPath, Result, Tensor};
 use vkseq_tests::Tolerance::{Exact, OfLargest, OfTerms};
 use vkseq_tests::reference::{self, gradients};
 use vkseq_tests::{
-    PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths, with_and_without,
-    with_small_bindings,
+    Array, PAST_A_BINDING, Rig, assert_close, assert_refused, on_device, row_widths,
+    with_and_without, with_small_bindings,
 };
 
 const KINDS: [Reduction; 5] =
@@ -68,6 +68,30 @@ fn rows_and_columns_of_every_length_are_right() {
                 check(rig, kind, &[length, others], &[0])
             }
         })
+    });
+}
+
+#[test]
+fn many_rows_are_read_in_quads() {
+    on_device(|rig| {
+        rig.cases(
+            [(Reduction::Sum, 40), (Reduction::Max, 520), (Reduction::Mean, 40_000)],
+            |(kind, length)| {
+                let (row, rows) = (rig.random(F32, &[1, length], 0.0..1.0), (1 << 21) / length);
+                let y = rig.output(F32, &[rows, 1]);
+                rig.run(|rec| {
+                    ops::reduce(
+                        rec,
+                        &row.tensor.broadcast(&[rows, length])?,
+                        &y,
+                        &Reduce::new(kind, &[1]),
+                    )
+                })?;
+                let want = reference::reduce(&row.host.constant(), kind, &[1]).plain().values[0];
+                assert_close("y", &y, &Array::full(&[rows, 1], want), OfLargest(1e-6));
+                Ok(())
+            },
+        )
     });
 }
 

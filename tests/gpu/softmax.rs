@@ -42,6 +42,21 @@ fn rows_of_every_width_are_right() {
 }
 
 #[test]
+fn many_rows_are_read_in_quads() {
+    on_device(|rig| {
+        let row = rig.random(F32, &[1, 520], -4.0..4.0);
+        let y = rig.output(F32, &[8192, 520]);
+        rig.run(|rec| {
+            ops::softmax(rec, &row.tensor.broadcast(y.shape())?, &y, &Softmax::default())
+        })?;
+        let want = reference::softmax(&row.host.constant(), 1, false).plain();
+        [0, 4001, 8191].iter().try_for_each(|&at| {
+            y.slice(0, at..at + 1).map(|y| assert_close("y", &y, &want, OfEach(1e-5)))
+        })
+    });
+}
+
+#[test]
 fn huge_and_masked_logits_work_in_place_and_nan_shows() {
     let (masked, nan) = (f64::NEG_INFINITY, f64::NAN);
     let rows = [[1e4, 1e4 - 1.0, 0.0], [-1e30, -1e30, masked], [masked; 3], [1.0, nan, 2.0]];

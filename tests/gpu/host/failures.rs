@@ -20,8 +20,11 @@ use super::spy::{self, always, sabotaged};
 /// program and a recording. `Frame`'s own calls are kept out of it.
 fn use_everything(device: &Device, frame: &Frame<'_>) -> Result<()> {
     let table = Tensor::from_slice(device, &[1f32, 2.0, 3.0], &[3, 1])?;
+    device.wait_idle()?;
     let (ids, y) =
         (Tensor::from_slice(device, &[2u32, 0], &[2])?, Tensor::empty(device, F32, &[2, 1])?);
+    // Or it would depend on timing whether the program takes over the pools of an upload.
+    device.wait_idle()?;
     let record = || {
         let mut rec = device.record();
         ops::embedding(&mut rec, &ids, &table, &y, &Default::default())?;

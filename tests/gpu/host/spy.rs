@@ -186,6 +186,7 @@ fn wrappers() -> Vec<(&'static str, Pointer)> {
         fallible!("vkGetSemaphoreCounterValue", 0, device: Pointer, semaphore: Handle, out: Pointer),
         fallible!("vkMapMemory", 0, device: Pointer, memory: Handle, offset: u64, size: u64, flags: u32, out: Pointer),
         fallible!("vkQueueSubmit", 0, queue: Pointer, count: u32, infos: Pointer, fence: Handle; note_waits(count, infos.cast())),
+        fallible!("vkResetCommandPool", 0, device: Pointer, pool: Handle, flags: u32),
         fallible!("vkWaitSemaphores", 0, device: Pointer, info: Pointer, timeout: u64),
     ]
 }

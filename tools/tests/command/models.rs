@@ -105,7 +105,7 @@ fn infer_refuses_what_does_not_fit_and_leaves_its_files_alone() {
     desk.write("x.npy", &whole);
     desk.write("short.npy", &whole[..whole.len() - 1]);
     desk.write("huge.npy", npy("<f4", false, "4000000000, 4000000000, 4000000000", &[]));
-    desk.write("shape.npy", npy("<i8", false, "2, 1", &[2i64, -1].map(i64::to_le_bytes).concat()));
+    desk.write("shape.npy", npy("<i8", false, "2, 1", &[2i64, 3].map(i64::to_le_bytes).concat()));
     desk.write("o.npz", "kept");
     let infer = |arguments: &str| desk.run(&format!("infer m.onnx {arguments}"));
     infer("x.npy --out m.onnx").refused(&["m.onnx", "something else"]);
@@ -117,11 +117,7 @@ fn infer_refuses_what_does_not_fit_and_leaves_its_files_alone() {
     infer("x.npy x.npy --out o.npz").refused(&["`x` is given a second time"]);
     infer("x.npy --out o.npy").refused(&["2 outputs", ".npz"]);
     infer("x.npy --fix shape=2 --out o.npz").failed(&["`total`", "not given"]);
-    infer("x.npy shape.npy --state total=next --out o.npz").failed(&[
-        "`shape`",
-        "changes from frame to frame",
-        "Reshape",
-    ]);
+    infer("x.npy shape.npy --state total=next --out o.npz").failed(&["frame 1", "Reshape"]);
     assert_eq!(desk.read("o.npz"), b"kept");
 }
 
@@ -217,4 +213,20 @@ fn folding_past_its_limit_is_refused_in_little_memory() {
     limited.args(["--data=1500000000", env!("CARGO_BIN_EXE_vkseq"), "inspect", "--shape=x=1"]);
     crate::desk::Outcome::of(limited.arg(desk.path("m.onnx")))
         .failed(&["folded constants, over the limit"]);
+}
+
+#[test]
+fn infer_takes_a_shape_from_each_frame_and_noise_from_a_seed() {
+    let (desk, mut graph) = (Desk::new(), Graph::default());
+    graph.typed_input("shape", number_of(ElementType::I64), &[1]);
+    let y = graph.formula("ReduceMax RandomUniformLike ConstantOfShape shape", &[]);
+    graph.output("y", &y);
+    desk.write("m.onnx", graph.model(17));
+    desk.write(
+        "shape.npy",
+        npy("<i8", false, "2, 1", &[1i64, 5000].map(i64::to_le_bytes).concat()),
+    );
+    let [first, again, other] =
+        [1, 1, 2].map(|seed| inferred(&desk, &format!("shape.npy --seed {seed}")).1);
+    assert!(first == again && first != other && first[0] < 0.99 && first[1] > 0.99, "{first:?}");
 }

@@ -86,8 +86,12 @@ fn take_in(outputs: &[Value], rules: &[Neighbour], precision: Precision) -> Chec
         } else {
             vec![Value::whole(node, 0)]
         };
-        if let Some(fused) = rules.iter().find_map(|rule| rule(&results[0], &context)) {
+        // A convolution takes in the padding of one axis at a time.
+        while let Some(fused) = rules.iter().find_map(|rule| rule(&results[0], &context)) {
             results = vec![fused.reshape(&node.shapes[0])?];
+            if results[0] != Value::whole(&results[0].node, 0) {
+                break;
+            }
         }
         if results[0].id() != Arc::as_ptr(node) {
             results[0] = in_place_of(node, results[0].clone());
