@@ -61,29 +61,37 @@ impl Instance {
         let synchronisation = [vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION];
         let mut older =
             vk::ValidationFeaturesEXT::default().enabled_validation_features(&synchronisation);
+        let mut settings_extension = None;
         if validate {
             if offers(Some(VALIDATION_LAYER), ext::layer_settings::NAME) {
-                extensions.push(ext::layer_settings::NAME.as_ptr());
+                settings_extension = Some(ext::layer_settings::NAME.as_ptr());
                 info = info.push_next(&mut current);
             } else {
                 extensions.push(ext::validation_features::NAME.as_ptr());
                 info = info.push_next(&mut older);
             }
         }
-        let create = |flags, more: &[_]| {
-            let extensions = [&extensions, more].concat();
+        let create = |flags, more: [Option<_>; 2]| {
+            let extensions =
+                Vec::from_iter(extensions.iter().copied().chain(more.into_iter().flatten()));
             let info = info.flags(flags).enabled_extension_names(&extensions);
             // SAFETY: all that `info` points to lives until the call returns.
             unsafe { entry.create_instance(&info, None) }
         };
         // The loader hides a driver such as MoltenVK from those who do not ask for it. An old loader
         // refuses the question, and so does RenderDoc's layer where the loader lists the extension.
-        let portability = [khr::portability_enumeration::NAME.as_ptr()];
-        let created = match create(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR, &portability)
-        {
-            Err(vk::Result::ERROR_EXTENSION_NOT_PRESENT) => create(Default::default(), &[]),
-            created => created,
-        };
+        // A loader from before the layers' settings refuses their extension too, but the layers read them without it.
+        let portability = Some(khr::portability_enumeration::NAME.as_ptr());
+        let attempts = [settings_extension, None].map(|settings| {
+            [
+                (vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR, [portability, settings]),
+                (Default::default(), [None, settings]),
+            ]
+        });
+        const REFUSED: vk::Result = vk::Result::ERROR_EXTENSION_NOT_PRESENT;
+        let mut outcomes = attempts.into_iter().flatten().map(|(flags, more)| create(flags, more));
+        let created =
+            outcomes.find(|outcome| !matches!(outcome, Err(REFUSED))).unwrap_or(Err(REFUSED));
         let raw = created.map_err(|result| match result {
             vk::Result::ERROR_INCOMPATIBLE_DRIVER => Error::NoDriver("the loader has none".into()),
             vk::Result::ERROR_LAYER_NOT_PRESENT if validate => no_validation_layer(),
