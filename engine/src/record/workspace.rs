@@ -51,19 +51,16 @@ fn size(buffer: &Option<Arc<Buffer>>) -> usize {
     buffer.as_ref().map_or(0, |buffer| buffer.bytes)
 }
 
-/// Those of programs that have been dropped. A driver takes longer to make them than a small model takes to run.
-type Pools = Mutex<Vec<(DescriptorSets, CommandPool)>>;
+/// Those of a program that has been dropped. A driver takes longer to make them than a small model takes to run.
+type Pools = Mutex<Option<(DescriptorSets, CommandPool)>>;
 
 /// Where a program leaves its pools. It does not keep the device open.
 pub(super) struct PoolReturn(Weak<Pools>);
 
 impl PoolReturn {
     pub fn give(&self, descriptors: DescriptorSets, commands: CommandPool) {
-        const MOST: usize = 4;
         if let Some(pools) = self.0.upgrade() {
-            let mut pools = pools.lock();
-            let has_room = pools.len() < MOST;
-            pools.extend(has_room.then_some((descriptors, commands)));
+            pools.lock().get_or_insert((descriptors, commands));
         }
     }
 }
@@ -97,7 +94,7 @@ impl Spares {
 
     /// A workspace with no memory, and an empty command pool.
     pub(super) fn for_program(&self, gpu: &Arc<Gpu>) -> Result<(Workspace, CommandPool)> {
-        let Some((descriptors, mut commands)) = self.pools.lock().pop() else {
+        let Some((descriptors, mut commands)) = self.pools.lock().take() else {
             return Ok((Workspace::new(gpu), CommandPool::new(gpu)?));
         };
         commands
@@ -135,7 +132,7 @@ impl Spares {
         let workspaces = std::mem::take(&mut *self.workspaces.lock());
         let staging = std::mem::take(&mut *self.staging.lock());
         drop((workspaces, staging));
-        self.pools.lock().clear();
+        *self.pools.lock() = None;
     }
 
     fn free_staging(&self, transfer: usize, bytes: usize) -> Option<Arc<Buffer>> {

@@ -39,13 +39,21 @@ impl SetCounts {
 /// The descriptor sets of one recording at a time. Each is written before use, and not while in use.
 pub(crate) struct DescriptorSets {
     gpu: Arc<Gpu>,
-    pools: Vec<vk::DescriptorPool>,
+    /// Null until there are sets.
+    pool: vk::DescriptorPool,
+    /// The most that it has been asked for.
+    counts: SetCounts,
     sets: FxHashMap<ModuleId, Vec<vk::DescriptorSet>>,
 }
 
 impl DescriptorSets {
     pub fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { gpu: gpu.clone(), pools: Vec::new(), sets: FxHashMap::default() }
+        Self {
+            gpu: gpu.clone(),
+            pool: vk::DescriptorPool::null(),
+            counts: SetCounts::default(),
+            sets: FxHashMap::default(),
+        }
     }
 
     /// Leaves none here.
@@ -54,36 +62,31 @@ impl DescriptorSets {
     }
 
     pub fn has(&self, needed: &SetCounts) -> bool {
-        self.missing(needed).next().is_none()
+        needed.0.iter().all(|(id, sets)| sets.count <= self.sets.get(id).map_or(0, Vec::len))
     }
 
-    fn missing(&self, needed: &SetCounts) -> impl Iterator<Item = SetCount> {
-        needed.0.iter().filter_map(|(id, sets)| {
-            let count = sets.count.saturating_sub(self.sets.get(id).map_or(0, Vec::len));
-            (count > 0).then_some(SetCount { count, ..*sets })
-        })
-    }
-
-    /// Makes those that are missing, in a pool of their own.
+    /// If some are missing, makes all anew in a larger pool.
     pub fn reserve(&mut self, needed: &SetCounts) -> Result<()> {
-        let (gpu, missing) = (&self.gpu, Vec::from_iter(self.missing(needed)));
-        if missing.is_empty() {
+        if self.has(needed) {
             return Ok(());
         }
-        let descriptors = missing.iter().map(|sets| sets.count * sets.module.bindings.len().max(1));
+        self.counts = std::mem::take(&mut self.take().counts);
+        self.counts.cover(needed);
+        let (gpu, all) = (&self.gpu, self.counts.0.values());
+        let descriptors = all.clone().map(|sets| sets.count * sets.module.bindings.len().max(1));
         let sizes = [vk::DescriptorPoolSize {
             ty: vk::DescriptorType::STORAGE_BUFFER,
             descriptor_count: descriptors.sum::<usize>() as u32,
         }];
-        let total: usize = missing.iter().map(|sets| sets.count).sum();
+        let total: usize = all.clone().map(|sets| sets.count).sum();
         let info =
             vk::DescriptorPoolCreateInfo::default().max_sets(total as u32).pool_sizes(&sizes);
         // SAFETY: neither count is zero.
         let pool = unsafe { gpu.raw.create_descriptor_pool(&info, None) }
             .map_err(gpu.failed("vkCreateDescriptorPool"))?;
-        self.pools.push(pool);
+        self.pool = pool;
         gpu.name(pool, "descriptors");
-        for SetCount { module, layout, count } in missing {
+        for &SetCount { module, layout, count } in all {
             let layouts = vec![layout; count];
             let info = vk::DescriptorSetAllocateInfo::default()
                 .descriptor_pool(pool)
@@ -92,7 +95,7 @@ impl DescriptorSets {
             let sets = unsafe { gpu.raw.allocate_descriptor_sets(&info) }
                 .map_err(gpu.failed("vkAllocateDescriptorSets"))?;
             sets.iter().for_each(|&set| gpu.name(set, module.name));
-            self.sets.entry(ModuleId::of(module)).or_default().extend(sets);
+            self.sets.insert(ModuleId::of(module), sets);
         }
         Ok(())
     }
@@ -125,9 +128,9 @@ impl DescriptorSets {
 
 impl Drop for DescriptorSets {
     fn drop(&mut self) {
-        for &pool in &self.pools {
+        if self.pool != vk::DescriptorPool::null() {
             // SAFETY: work that uses the sets holds them until it has finished.
-            unsafe { self.gpu.raw.destroy_descriptor_pool(pool, None) };
+            unsafe { self.gpu.raw.destroy_descriptor_pool(self.pool, None) };
         }
     }
 }
