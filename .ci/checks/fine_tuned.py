@@ -29,5 +29,7 @@ if __name__ == "__main__":
     before, after = (
         largest_difference(model, tuned.with_suffix(".safetensors")) for model in (original, tuned)
     )
-    print(f"ONNX Runtime is within {after:.1e} from the tuned file, and {before:.1e} from the original")
+    print(
+        f"ONNX Runtime is within {after:.1e} from the tuned file, and {before:.1e} from the original"
+    )
     sys.exit(not (after < 1e-4 < 0.1 < before))

@@ -18,7 +18,7 @@ use state::KeptState;
 
 /// Runs a model on arrays of any shapes, and keeps its state on the device from call to call.
 ///
-/// It prepares the model for each new set of shapes, and keeps the [latest](limits::KEPT_STAGES) preparations with their programs.
+/// It prepares the model for each new set of shapes, and keeps the [latest](limits::KEPT_STAGES) preparations.
 /// All share one scratch, and one buffer for each input and output.
 pub struct Runner {
     model: Model,
