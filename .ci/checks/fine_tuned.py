@@ -1,4 +1,5 @@
-"""Checks that ONNX Runtime gives vkseq's outputs from the model that the example `fine_tune` wrote, and others from the original.
+"""Checks that ONNX Runtime gives vkseq's outputs from the model that the example `fine_tune` wrote,
+and others from the original.
 
 fine_tuned.py ORIGINAL.onnx TUNED.onnx
 """
@@ -29,7 +30,5 @@ if __name__ == "__main__":
     before, after = (
         largest_difference(model, tuned.with_suffix(".safetensors")) for model in (original, tuned)
     )
-    print(
-        f"ONNX Runtime is within {after:.1e} from the tuned file, and {before:.1e} from the original"
-    )
+    print(f"ONNX Runtime is within {after:.1e} of the tuned file, and {before:.1e} of the original")
     sys.exit(not (after < 1e-4 < 0.1 < before))

@@ -166,6 +166,7 @@ impl Array {
     }
 
     #[doc(hidden)]
+    #[allow(clippy::len_without_is_empty, reason = "it is not for users")]
     pub fn len(&self) -> usize {
         self.bytes.len() / self.element_type.size()
     }

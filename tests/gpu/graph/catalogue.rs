@@ -187,7 +187,7 @@ fn joins(rig: &Rig, shape: &[usize]) -> Option<Step> {
         1 if shape.len() < 4 => step!([shape], v => v[0].stack(&[v[1]], 0), a => {
             Array::new(&[&[2], &a[0].shape[..]].concat(), a[0].values.iter().chain(&a[1].values).copied())
         }),
-        2 if length % 2 == 0 => {
+        2 if length.is_multiple_of(2) => {
             step!([], v => { let [x, gate] = v[0].chunks(on); x * gate.sigmoid() }, a => {
                 let [x, gate] = [0, length / 2].map(|first| along(&a[0], at, length / 2, |index| first + index));
                 x.zip(&gate, |x, gate| x / (1.0 + (-gate).exp()))
@@ -245,7 +245,7 @@ fn reductions(rig: &Rig, shape: &[usize]) -> Option<Step> {
                 traced(&a[0], |x| reference::layer_norm(x, &a[1].constant(), &a[2].constant(), at, 0.125)).map(|y| y.max(0.0))
             })
         }
-        _ if shape.len() > 1 && shape[1] % 2 == 0 => {
+        _ if shape.len() > 1 && shape[1].is_multiple_of(2) => {
             step!([], v => v[0].group_norm(2, 0.125), a => {
                 let width = a[0].values.len() / a[0].shape[0] / 2;
                 let [ones, zeros] = [1.0, 0.0].map(|value| Array::full(&[width], value).constant());

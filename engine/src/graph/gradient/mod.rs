@@ -52,7 +52,7 @@ pub fn derive(mut outputs: Vec<Value>) -> Result<Vec<Value>> {
         let mut ready = Vec::new();
         for node in in_order(&outputs, |node| !node.is_steady) {
             let waits = node.inputs.iter().any(|input| waiting.contains(&input.id()));
-            waiting.extend((waits || is_request(node)).then(|| Arc::as_ptr(node)));
+            waiting.extend((waits || is_request(node)).then_some(Arc::as_ptr(node)));
             ready.extend((is_request(node) && !waits).then_some(node));
         }
         if ready.is_empty() {
