@@ -1,3 +1,4 @@
+use vkseq::graph::LoopPlan;
 use vkseq::graph::import::{Buffer, Compiled, Number, Role, Value};
 use vkseq::kernel::{Argument, Operation, operation};
 use vkseq::ops::{self, Expression};
@@ -182,6 +183,11 @@ impl Prepared {
     /// What a frame takes.
     pub fn costs(&self) -> Costs {
         self.costs
+    }
+
+    /// How each of its loops runs.
+    pub fn loops(&self) -> &[LoopPlan] {
+        &self.compiled.loops
     }
 
     /// The state at time zero: zeros, or for an input with a default that default. It also serves other

@@ -204,6 +204,11 @@ impl Graph {
     pub fn footprint(&self) -> Footprint {
         self.footprint
     }
+
+    /// How each of its [loops](Builder::scan) runs, also those of the backward pass.
+    pub fn loops(&self) -> &[super::LoopPlan] {
+        &self.compiled.loops
+    }
 }
 
 impl Tensors {

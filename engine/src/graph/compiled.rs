@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::GraphOptions;
 use super::constants::{self, Held};
 use super::ir::{Loop, Primitive, Value};
 use super::passes::passes;
 use super::plan::{Action, Buffer, Carried, Halves, Plan, Role};
 use super::record::Run;
+use super::{GraphOptions, LoopPlan};
 use crate::kernel::{Operation, operation};
 use crate::{Device, Error, Recorder, Result, Tensor, ops};
 
@@ -32,6 +32,8 @@ pub struct Compiled {
     plan: Plan,
     constants: Vec<Held>,
     bodies: Vec<Body>,
+    /// With those inside them.
+    pub loops: Vec<LoopPlan>,
     options: GraphOptions,
 }
 
@@ -54,7 +56,11 @@ impl Compiled {
         options: &GraphOptions,
     ) -> Result<Self> {
         let next_states = states.iter().map(|state| &state.next);
-        let ends = passes(outputs.iter().chain(next_states).cloned().collect(), options)?;
+        let (ends, loops) = passes(
+            outputs.iter().chain(next_states).cloned().collect(),
+            &device.capabilities(),
+            options,
+        )?;
         let (outputs, next_states) = ends.split_at(outputs.len());
         let carried = |(state, next): (&Carried, &Value)| Carried { next: next.clone(), ..*state };
         let states = Vec::from_iter(states.iter().zip(next_states).map(carried));
@@ -69,7 +75,12 @@ impl Compiled {
             Self::with(device, plan, constants::for_one_use(device, &arrays)?, options)?
                 .results(device)
         })?;
-        Self::with(device, plan, constants, options)
+        let mut compiled = Self::with(device, plan, constants, options)?;
+        compiled.loops = loops
+            .into_iter()
+            .chain(compiled.bodies.iter().flat_map(|body| body.step.loops.clone()))
+            .collect();
+        Ok(compiled)
     }
 
     fn with(
@@ -85,7 +96,7 @@ impl Compiled {
                 step.action = Action::Loop(bodies.len() - 1);
             }
         }
-        Ok(Self { plan, constants, bodies, options: *options })
+        Ok(Self { plan, constants, bodies, loops: Vec::new(), options: *options })
     }
 
     /// The outputs of a plan with no inputs.

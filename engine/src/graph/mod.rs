@@ -23,6 +23,7 @@
 mod array;
 mod builder;
 mod built;
+mod cells;
 mod compiled;
 pub(crate) mod constants;
 mod custom;
@@ -43,6 +44,7 @@ mod value;
 pub use array::Array;
 pub use builder::Builder;
 pub use built::Graph;
+pub use cells::{LoopKind, LoopPlan};
 pub use compiled::Footprint;
 pub use custom::{BackwardPass, CustomOperation};
 pub use element::ElementType;

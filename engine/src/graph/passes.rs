@@ -5,13 +5,17 @@ use std::sync::Arc;
 use super::ir::{
     Checked, Loop, Node, Primitive, Problem, Replaced, Value, in_order, rebuilt, with_inputs_for,
 };
-use super::{GraphOptions, gradient, simplify};
-use crate::Result;
+use super::{GraphOptions, LoopPlan, cells, gradient, simplify};
+use crate::{Capabilities, Result};
 
-/// Patterns are found before gradients are derived, so that they get their backward kernels. Activations are fused afterwards.
-pub fn passes(ends: Vec<Value>, options: &GraphOptions) -> Result<Vec<Value>> {
+/// Patterns are found before gradients are derived, so that they get their backward kernels. Loops and activations are fused afterwards.
+pub fn passes(
+    ends: Vec<Value>,
+    device: &Capabilities,
+    options: &GraphOptions,
+) -> Result<(Vec<Value>, Vec<LoopPlan>)> {
     let forward = before_gradients(&ends, options, false).map_err(Problem::of_graph)?;
-    after_gradients(&gradient::derive(forward)?, options).map_err(Problem::of_graph)
+    after_gradients(&gradient::derive(forward)?, device, options).map_err(Problem::of_graph)
 }
 
 /// A body may have its gradients derived by the graph around it.
@@ -37,9 +41,14 @@ fn before_gradients(
     }
 }
 
-fn after_gradients(ends: &[Value], options: &GraphOptions) -> Checked<Vec<Value>> {
-    let ends = without_gates(ends)?;
-    if options.fusion { simplify::fuse(&ends, options.precision) } else { Ok(ends) }
+fn after_gradients(
+    ends: &[Value],
+    device: &Capabilities,
+    options: &GraphOptions,
+) -> Checked<(Vec<Value>, Vec<LoopPlan>)> {
+    let plain = |body: &[Value]| before_gradients(body, options, false);
+    let (ends, loops) = cells::fuse(&without_gates(ends)?, device, options, plain)?;
+    Ok((if options.fusion { simplify::fuse(&ends, options.precision)? } else { ends }, loops))
 }
 
 fn without_gates(ends: &[Value]) -> Checked<Vec<Value>> {

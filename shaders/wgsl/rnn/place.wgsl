@@ -61,7 +61,7 @@ fn is_live(at: Place, length: u32) -> bool { return !HAS_LENGTHS || params.first
 
 // The steps of the span in which any row is live, and the PADDING_COMPUTED after them.
 fn steps_to_compute() -> vec2u {
-    if !HAS_LENGTHS { return params.span; }
+    if !HAS_LENGTHS || !given(params.lengths_at) { return params.span; }
     let longest = lengths[params.lengths_at + params.batch] / params.batch;
     let live = clamp(longest, params.first_time, params.first_time + params.steps) - params.first_time;
     let steps = select(vec2u(0u, live + PADDING_COMPUTED), vec2u(params.steps - live, params.steps), params.reversed != 0u);

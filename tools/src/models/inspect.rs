@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
+use vkseq::graph::LoopPlan;
 use vkseq_onnx::{Axis, Costs, Error, Model, Port};
 
 use super::{Roles, distinct, named};
@@ -37,6 +38,7 @@ fn lengths(text: &str) -> Result<Vec<usize>> {
 /// What a preparation found.
 struct Frame {
     costs: Costs,
+    loops: Vec<LoopPlan>,
     outputs: Vec<vkseq_onnx::PreparedPort>,
     /// Whether it is only the first stage.
     is_cut: bool,
@@ -84,6 +86,7 @@ impl Inspect {
         let is_cut = !first.sizes().is_empty();
         let frame = Frame {
             costs: first.costs(),
+            loops: first.loops().to_vec(),
             outputs: if is_cut { Vec::new() } else { first.outputs().to_vec() },
             is_cut,
         };
@@ -132,7 +135,7 @@ fn as_text(model: &Model, frame: Option<&Frame>) -> String {
             .filter(|(name, _)| unsupported.contains(name) == is_unsupported);
         section(title, operators.map(|(name, count)| (name, count.to_string())).collect());
     }
-    if let Some(Frame { costs, outputs, is_cut }) = frame {
+    if let Some(Frame { costs, loops, outputs, is_cut }) = frame {
         section(
             "Outputs for these shapes",
             outputs
@@ -140,6 +143,7 @@ fn as_text(model: &Model, frame: Option<&Frame>) -> String {
                 .map(|port| (port.name.as_str(), format!("{} {:?}", port.element_type, port.shape)))
                 .collect(),
         );
+        section("Loops", loops.iter().map(|plan| (plan.node.as_str(), plan.to_string())).collect());
         let memory = [
             ("weights", costs.weight_bytes),
             ("state", costs.state_bytes),
@@ -164,10 +168,11 @@ fn as_json(model: &Model, frame: Option<&Frame>) -> Value {
         let shape = port.shape.as_ref().map(|axes| Vec::from_iter(axes.iter().map(axis)));
         json!({"name": port.name, "type": port.element_type.map(|own| own.to_string()), "shape": shape, "has_default": port.has_default})
     };
-    let frame = frame.map(|Frame { costs, outputs, is_cut }| {
+    let frame = frame.map(|Frame { costs, loops, outputs, is_cut }| {
         json!({
             "outputs": Value::from_iter(outputs.iter().map(|port| (port.name.clone(), port.shape.clone()))),
             "is_first_stage": is_cut,
+            "loops": Value::from_iter(loops.iter().map(|plan| json!({"node": plan.node, "steps": plan.steps, "runs": plan.kind.to_string(), "reason": plan.reason}))),
             "dispatches": costs.dispatches,
             "weight_bytes": costs.weight_bytes,
             "state_bytes": costs.state_bytes,

@@ -69,7 +69,8 @@ pub fn gradients(
         Loop(body) => super::loops::gradients(node, body, d_results, is_wanted),
 
         Backward(_) => bail!("{NO_SECOND_GRADIENT}"),
-        Input(_) | Constant(_) | Absent | Rank(_) | Noise(_) | Gradients(_) | InTraining => {
+        Input(_) | Constant(_) | Absent | Cell(_) | FormulaScan(_) | Rank(_) | Noise(_)
+        | Gradients(_) | InTraining => {
             unreachable!("no gradient passes through {:?}", node.primitive)
         }
     }

@@ -28,7 +28,7 @@ pub use build::Operand;
 use fold::Effort;
 pub use function::Function;
 pub use layer::{Layer, LayerInputs};
-pub use loops::{Loop, Tracer};
+pub use loops::{Lifted, Loop, Tracer};
 pub use primitive::Primitive;
 pub use problem::{Checked, Label, Problem, bail, ensure};
 pub use rewrite::{Replaced, rebuilt, renewed, substituted, with_inputs_for};

@@ -55,6 +55,9 @@ pub enum Primitive {
     /// Of the counter.
     Noise(Random<'static>),
     Loop(Arc<Loop>),
+    /// What `cells` makes of a loop with a product, and of one with none, once gradients have been derived.
+    Cell(Arc<ops::FormulaCell>),
+    FormulaScan(Arc<ops::FormulaScan>),
     /// Of the logits, the gradient of the loss and the targets. It gives the loss and the gradient of the logits.
     CrossEntropy(ops::CrossEntropy<'static>),
     /// Likewise, with the lengths of the rows and of their targets too.

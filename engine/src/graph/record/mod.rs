@@ -68,6 +68,20 @@ impl Run<'_> {
         views.iter().map(|view| view.as_ref().map(&mut tensor_of).transpose()).collect()
     }
 
+    /// With scratch for those that nothing reads.
+    fn all_results<const N: usize>(
+        &self,
+        rec: &mut Recorder,
+        step: &Step,
+        outputs: Tensors<'_>,
+    ) -> Result<[Tensor; N]> {
+        let results = outputs.iter().zip(&step.writes).map(|(output, &buffer)| {
+            let Buffer { dtype, shape, .. } = &self.plan.buffers[buffer];
+            output.clone().map_or_else(|| rec.scratch(*dtype, shape), Ok)
+        });
+        Ok(results.collect::<Result<Vec<_>>>()?.try_into().expect("it has so many results"))
+    }
+
     fn primitive(
         &mut self,
         rec: &mut Recorder,
@@ -86,6 +100,14 @@ impl Run<'_> {
                     let saved = is_saved
                         .map(|view| self.saved.entry(view.buffer).or_insert(Saved::in_scratch()));
                     recurrence::forward(rec, options, inputs, outputs, saved)
+                }
+                Primitive::Cell(cell) => {
+                    let [messages, stored] = &self.all_results(rec, step, outputs)?;
+                    cell.record(rec, inputs, [messages, stored])
+                }
+                Primitive::FormulaScan(scan) => {
+                    let results = self.all_results(rec, step, outputs)?;
+                    scan.record(rec, given(inputs, 0), inputs[1].as_ref(), results.each_ref())
                 }
                 Primitive::Custom(operation) => custom::forward(rec, &**operation, inputs, outputs),
                 _ => forward::record(rec, primitive, precision, inputs, outputs),

@@ -198,9 +198,10 @@ impl<'a> Backward<'a> {
                 d_cells: &d.cells.slots,
             };
             let cell = stages[undone].arguments(op.capabilities(), &stack.options, own.weights);
-            let place = span.place(stack, job, stages[undone].units, &d.sums[undone], d_y.as_ref());
+            let place =
+                span.place(&stack.chunk(job), stages[undone].units, &d.sums[undone], d_y.as_ref());
             let incoming = &d.sums[span.stage];
-            match span.source(op, stack, job, &own.packed, incoming, alarm.as_ref())? {
+            match span.source(op, &stack.chunk(job), &own.packed, incoming, alarm.as_ref())? {
                 (Source::Given { ref sums, needed, halves }, grid) => op.launch(
                     backward_cells::Kernel { cell, place, unit_backward, sums, needed, halves },
                     grid,

@@ -129,6 +129,17 @@ pub(super) fn stages(shape: &RecurrentShape, options: &Recurrent<'_>) -> Vec<Sta
 }
 
 impl Stage {
+    /// That of a cell of formulas.
+    pub fn of_formulas(gates: usize, units: usize, incoming: usize) -> Self {
+        Self {
+            sums: Sums::Hidden { first_gate: 0 },
+            arithmetic: kernel::LINEAR,
+            gates,
+            units,
+            incoming,
+        }
+    }
+
     /// What the kernels are told of it, for a layer with these weights.
     pub fn arguments(
         &self,

@@ -227,9 +227,10 @@ impl Sweep<'_> {
                 last_cell,
             };
             let cell = stage.arguments(op.capabilities(), &stack.options, &self.weights);
-            let place = span.place(stack, job, stage.units, &histories.messages[next], Some(y));
+            let place =
+                span.place(&stack.chunk(job), stage.units, &histories.messages[next], Some(y));
             let incoming = &histories.messages[span.stage];
-            match span.source(op, stack, job, &self.packed, incoming, alarm.as_ref())? {
+            match span.source(op, &stack.chunk(job), &self.packed, incoming, alarm.as_ref())? {
                 (Source::Given { ref sums, needed, halves }, grid) => op.launch(
                     forward_cells::Kernel { cell, place, unit_forward, sums, needed, halves },
                     grid,

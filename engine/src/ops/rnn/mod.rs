@@ -11,6 +11,7 @@ pub(crate) mod calibration;
 mod call;
 mod cell;
 mod cost;
+mod formula;
 mod forward;
 mod gradients;
 mod history;
@@ -25,6 +26,7 @@ mod whole_step;
 
 pub use arguments::{Cell, CellWeights, Recurrent, RecurrentGradients, Reset, State, Update};
 pub use call::Recurrence;
+pub use formula::FormulaCell;
 pub use history::Saved;
 pub use plan::{RecurrentPath, RecurrentPlan, SweepPlan};
 pub use shape::RecurrentShape;

@@ -30,7 +30,12 @@ pub(super) fn pack_stages(
 
 /// `[gates, units, incoming]` in f32, and in f16 with each cooperative matrix in one piece. For the
 /// general product it stays a matrix.
-fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Result<Tensor> {
+pub(super) fn pack(
+    rec: &mut Recorder,
+    matrix: &Tensor,
+    work: &Work,
+    tiling: &Tiling,
+) -> Result<Tensor> {
     if tiling.path == Path::Product {
         let dtype = if work.side.is_some() { DType::F16 } else { DType::F32 };
         // It reads either way round, which spares the backward pass a transposition.

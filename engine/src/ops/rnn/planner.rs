@@ -118,12 +118,26 @@ impl Plan {
 }
 
 impl SweepPlan {
+    /// For a lone sweep of one stage.
+    pub(super) fn of_stage(
+        device: &Capabilities,
+        shape: &RecurrentShape,
+        stage: Stage,
+        precision: Precision,
+        wanted: Option<RecurrentPath>,
+    ) -> Result<Self> {
+        let planner =
+            Planner { device, shape, stages: &[stage], side: None, wanted, is_backward: false };
+        let side = device.cooperative_matrix.filter(|_| precision == Precision::F16);
+        planner.or_on_matrices(side, 1).map(|(_, plan)| plan)
+    }
+
     fn cycles(&self) -> usize {
         self.tilings.iter().flatten().map(|(_, tiling)| tiling.cycles).sum()
     }
 
     /// How many steps one dispatch may take before it, or its rescue, would run too long.
-    fn most_steps(&self, device: &Capabilities) -> usize {
+    pub(super) fn most_steps(&self, device: &Capabilities) -> usize {
         /// A few workgroups run about this much slower than the whole device.
         const FEW_GROUPS: usize = 32;
         let Some((work, tiling)) = self.tilings[0].filter(|_| self.path != RecurrentPath::Stepwise)

@@ -25,7 +25,7 @@ pub(super) struct Lengths {
     /// As `loss/lengths.wgsl` leaves them.
     pub checked: Tensor,
     /// The last of those, which counts the rows of all steps up to the longest.
-    live_rows: Tensor,
+    pub live_rows: Tensor,
 }
 
 impl Lengths {

@@ -6,7 +6,7 @@ use vkseq_shaders::matmul::needed;
 use vkseq_shaders::rnn::{norm, place, sweep};
 
 use super::history::History;
-use super::stack::{Job, Stack};
+use super::stack::{Job, Lengths, Stack};
 use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::architecture::{Polling, Scheduling};
@@ -65,6 +65,27 @@ impl SweepPlan {
     }
 }
 
+/// The rows and the steps that a sweep is taken through at one time.
+pub(super) struct Chunk<'a> {
+    pub batch: usize,
+    pub times: Range<usize>,
+    pub lengths: Option<&'a Lengths>,
+    /// How many other sweeps run at the same time.
+    pub beside: usize,
+}
+
+impl Stack {
+    pub fn chunk(&self, job: &Job) -> Chunk<'_> {
+        let beside = self.plan.sweeps(&self.shape, &self.options) - 1;
+        Chunk {
+            batch: self.shape.batch,
+            times: job.times.clone(),
+            lengths: self.lengths.as_ref(),
+            beside,
+        }
+    }
+}
+
 /// How a dispatch gets its sums.
 pub(super) enum Source<'a> {
     Products {
@@ -84,22 +105,21 @@ impl Span {
     /// `y` is the output, or its gradient.
     pub fn place<'a>(
         &self,
-        stack: &'a Stack,
-        job: &Job,
+        chunk: &Chunk<'a>,
         units: usize,
         outgoing: &'a History,
         y: Option<&Tensor>,
     ) -> place::Arguments<&'a Tensor> {
         place::Arguments {
             span: [self.steps.start, self.steps.end],
-            steps: job.times.len(),
-            first_time: job.times.start,
+            steps: chunk.times.len(),
+            first_time: chunk.times.start,
             reversed: outgoing.reversed.into(),
-            batch: stack.shape.batch,
+            batch: chunk.batch,
             units,
             opens: self.stage == 0,
-            lengths: stack.lengths.as_ref().map(|lengths| &lengths.checked),
-            has_lengths: stack.lengths.is_some(),
+            lengths: chunk.lengths.map(|lengths| &lengths.checked),
+            has_lengths: chunk.lengths.is_some(),
             outgoing: &outgoing.slots,
             outgoing_width: outgoing.pitch(),
             y_strides: y.map_or([0; 2], |y| [y.strides()[0], y.strides()[1]]),
@@ -110,8 +130,7 @@ impl Span {
     pub fn source<'a>(
         &self,
         rec: &mut Recorder,
-        stack: &'a Stack,
-        job: &Job,
+        chunk: &Chunk<'a>,
         packed: &'a [Option<Tensor>],
         incoming: &'a History,
         alarm: Option<&'a Alarm>,
@@ -125,7 +144,7 @@ impl Span {
             return Ok((Source::Norm(norm), Grid::groups(incoming.slots.shape()[1])));
         };
         if tiling.path == Path::Product {
-            let (sums, needed) = self.product(rec, stack, job, weights, incoming)?;
+            let (sums, needed) = self.product(rec, chunk, weights, incoming)?;
             let source = Source::Given { sums, needed, halves: work.side.is_some() };
             return Ok((source, Grid::groups(tiling.groups[0])));
         }
@@ -178,23 +197,23 @@ impl Span {
     fn product<'a>(
         &self,
         rec: &mut Recorder,
-        stack: &'a Stack,
-        job: &Job,
+        chunk: &Chunk<'a>,
         weights: &Tensor,
         incoming: &History,
     ) -> Result<(Tensor, needed::Arguments<&'a Tensor>)> {
-        let ([columns, width], batch) = (weights.sizes(), stack.shape.batch);
+        let ([columns, width], batch) = (weights.sizes(), chunk.batch);
         let time =
-            if incoming.reversed { job.times.len() - self.steps.end } else { self.steps.start };
+            if incoming.reversed { chunk.times.len() - self.steps.end } else { self.steps.start };
         let messages = incoming.by_time(self.stage > 0)?.select(0, time)?.slice(1, ..width)?;
         let sums = rec.scratch(DType::F32, &[batch, columns])?;
         // In the backward pass, a live step still sends to the one after it.
-        let first_row = (job.times.start + time).saturating_sub(1) * batch;
+        let first_row = (chunk.times.start + time).saturating_sub(1) * batch;
+        let live_rows = chunk.lengths.map(|lengths| &lengths.live_rows);
         Product::new(&messages, &weights.transpose(0, 1)?, Precision::default())
-            .beside(stack.plan.sweeps(&stack.shape, &stack.options) - 1)
-            .up_to_row(stack.live_rows(), first_row)
+            .beside(chunk.beside)
+            .up_to_row(live_rows, first_row)
             .record(rec, &sums, Write::Set)?;
-        Ok((sums, needed::Arguments { needed_rows: stack.live_rows(), first_row }))
+        Ok((sums, needed::Arguments { needed_rows: live_rows, first_row }))
     }
 }
 

@@ -89,6 +89,11 @@ impl Work {
         self.gates == 1 && self.incoming > self.units
     }
 
+    /// Of a built-in cell's step: a value a gate, or up to 7 in the backward pass, whose units have one sum.
+    pub fn inputs(&self) -> usize {
+        if self.gates > 1 { self.gates } else { 7 }
+    }
+
     pub fn flops(&self) -> usize {
         2 * self.batch * self.units * self.gates * self.incoming
     }
@@ -317,8 +322,7 @@ impl Work {
         let moving = overhead.load * self.loads(tile) + overhead.read * tile.rows * tile.depth;
         // Four vectors of weights, and where each lies.
         let streaming = 20 * tile.width * tile.streamed.min(1);
-        // A step's inputs are a value a gate, or up to 7 in the backward pass, whose units have one sum.
-        let inputs = if self.gates > 1 { self.gates } else { 7 };
+        let inputs = self.inputs();
         let cell = overhead.cell + inputs * (2 * tile.ahead).saturating_sub(1);
         Some(weights + sums + moving + streaming + cell * self.cells(tile) + fixed)
     }

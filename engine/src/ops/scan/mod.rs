@@ -1,8 +1,11 @@
 //! Cumulative sums and products, and the linear recurrence.
 
 mod columns;
+mod formula;
 mod linear;
 mod rows;
+
+pub(crate) use formula::FormulaScan;
 
 pub use linear::{LinearRecurrence, linear_recurrence, linear_recurrence_backward};
 use vkseq_shaders::scan::along_rows as kernel;

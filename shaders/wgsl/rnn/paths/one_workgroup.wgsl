@@ -41,7 +41,7 @@ fn load_ahead(steps: vec2u, corner: vec2u) {
     }
 }
 
-fn take_step(step: u32, corner: vec2u) {
+fn step_in_group(step: u32, corner: vec2u) {
     clear_sums();
     workgroupBarrier();
     multiply(0u);
@@ -73,7 +73,7 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
     for (var first = steps.x; first < steps.y; first += AHEAD) {
         for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }
         load_ahead(vec2u(first + AHEAD, steps.y), corner);
-        for (var step = first; step < min(first + AHEAD, steps.y); step++) { take_step(step, corner); }
+        for (var step = first; step < min(first + AHEAD, steps.y); step++) { step_in_group(step, corner); }
     }
     for (var i = 0u; i < CELLS; i++) {
         if !needs_history() && exists(corner, own_cell(i)) { store_carried(place_in(steps.y - 1u, corner, own_cell(i)), loaded[i].carried); }

@@ -37,6 +37,7 @@ impl Lifted {
         for node in in_order(ends, |node| node.level >= self.level) {
             let is_free = |input: &Value| self.is_outer(input) || self.has(input);
             if !node.inputs.is_empty()
+                && !self.nodes.contains_key(&Arc::as_ptr(node))
                 && node.inputs.iter().all(|input| is_free(input) && input.rank() < limits::RANK)
                 && let Ok(Some(all_steps)) = self.node(node)
             {

@@ -16,7 +16,7 @@ use crate::graph::ElementType::{self, I64};
 use crate::limits;
 use crate::ops::IndexKind;
 use body::Body;
-use lift::Lifted;
+pub use lift::Lifted;
 
 /// The inputs of its node are the first states, and then what the body reads. Its results are the last states, the
 /// outputs of all steps, and the states that all steps started from.
@@ -117,8 +117,8 @@ impl Tracer {
         lifted.or_repeated(value)
     }
 
-    /// Starts with the sequences, and the states that only count.
-    fn lifted(&self, steps: usize, next: &[Value]) -> Checked<Lifted> {
+    /// Starts with the sequences, and the states that only count on the way to `next`.
+    pub fn lifted(&self, steps: usize, next: &[Value]) -> Checked<Lifted> {
         let mut lifted = Lifted::new(self.level, steps);
         self.sequences
             .iter()

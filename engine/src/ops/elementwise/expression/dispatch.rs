@@ -53,7 +53,33 @@ impl Value {
         }
     }
 
-    fn flops(&self) -> usize {
+    /// As a step of `elementwise/steps.wgsl`, unless it is a source. `keep` gives its numbers a place.
+    pub fn encoded(
+        &self,
+        place: impl Fn(usize) -> usize,
+        mut keep: impl FnMut(&[u32]) -> usize,
+    ) -> Option<usize> {
+        let (code, [a, b, c]) = match *self {
+            Value::Source { .. } => return None,
+            Value::Float(bits) => (kernel::CONSTANT, [keep(&[bits]); 3]),
+            Value::Integer(value) => {
+                let low = keep(&[value as u32, (value >> 32) as u32]);
+                (kernel::CONSTANT, [low, low + 1, 0])
+            }
+            Value::Plain { function, on_integers, operands } => {
+                let family = if on_integers { kernel::ON_INTEGERS } else { kernel::ON_FLOATS };
+                (family | function, operands.map(place))
+            }
+            Value::Curve { family, curve, operands: [x, d] } => {
+                let curve = curve.arguments();
+                let numbers = keep(&[curve.alpha, curve.beta].map(f32::to_bits));
+                (family | curve.activation, [place(x), place(d), numbers])
+            }
+        };
+        Some(code | a << 8 | b << 16 | c << 24)
+    }
+
+    pub fn flops(&self) -> usize {
         use kernel::{DIVIDE, MODULO, POWER, REMAINDER};
         match *self {
             // These loop over the bits.
@@ -79,6 +105,28 @@ impl Value {
                 on_integers && !tests.contains(&function)
             }
             Self::Float(_) | Self::Curve { .. } => false,
+        }
+    }
+}
+
+/// The parts of `elementwise/steps.wgsl` that a list of steps takes.
+pub(super) struct Needs {
+    pub families: usize,
+    pub has_remainders: bool,
+    pub has_powers: bool,
+}
+
+impl Needs {
+    pub fn of(steps: &[usize]) -> Self {
+        let uses = |codes: &[usize]| steps.iter().any(|step| codes.contains(&(step & 0xff)));
+        let remainders = [kernel::REMAINDER, kernel::MODULO, kernel::DIVIDE];
+        Self {
+            families: steps
+                .iter()
+                .fold(0, |all, step| all | 1 << ((step & kernel::FAMILY_BITS) >> 5)),
+            has_remainders: uses(&remainders[..2])
+                || uses(&remainders.map(|code| code | kernel::ON_INTEGERS)),
+            has_powers: uses(&[kernel::POWER, kernel::POWER | kernel::ON_INTEGERS]),
         }
     }
 }
@@ -200,10 +248,15 @@ impl Lowered {
             } | if is_integer { kernel::AS_INTEGER } else { 0 }
                 | if wide && walk.repeats(slot + 1) { kernel::REPEATS } else { 0 };
         }
-        let steps =
-            Vec::from_iter(cone.values.iter().filter_map(|&at| self.step(at, cone, &mut words)));
-        let uses = |codes: &[usize]| steps.iter().any(|step| codes.contains(&(step & 0xff)));
-        let remainders = [kernel::REMAINDER, kernel::MODULO, kernel::DIVIDE];
+        let place = |operand| cone.values.iter().take_while(|&&other| other != operand).count();
+        let mut keep = |numbers: &[u32]| {
+            words.extend(numbers.iter().map(|&number| number as usize));
+            words.len() - numbers.len()
+        };
+        let steps = Vec::from_iter(
+            cone.values.iter().filter_map(|&at| self.values[at].encoded(place, &mut keep)),
+        );
+        let Needs { families, has_remainders, has_powers } = Needs::of(&steps);
         let kernel = kernel::Kernel {
             views: walk.arguments(words),
             x: std::array::from_fn(|slot| parts.get(slot)?.as_ref()),
@@ -214,42 +267,12 @@ impl Lowered {
             sources,
             step_count: steps.len(),
             steps: std::array::from_fn(|at| steps.get(at).copied().unwrap_or(0)),
-            families: steps
-                .iter()
-                .fold(0, |all, step| all | 1 << ((step & kernel::FAMILY_BITS) >> 5)),
-            has_remainders: uses(&remainders[..2])
-                || uses(&remainders.map(|code| code | kernel::ON_INTEGERS)),
-            has_powers: uses(&[kernel::POWER, kernel::POWER | kernel::ON_INTEGERS]),
+            families,
+            has_remainders,
+            has_powers,
             wide,
         };
         let grid = Grid::items(y.len(), kernel::THREADS * if wide { 4 } else { 1 });
         rec.launch(kernel, grid.at_least(y.len() * self.flops(cone)))
-    }
-
-    /// A value as a step of the kernel, unless it is a source. Its numbers are added to `words`.
-    fn step(&self, value: usize, cone: &Cone, words: &mut Vec<usize>) -> Option<usize> {
-        let place = |operand| cone.values.iter().take_while(|&&other| other != operand).count();
-        let mut keep = |numbers: &[u32]| {
-            words.extend(numbers.iter().map(|&number| number as usize));
-            words.len() - numbers.len()
-        };
-        let (code, [a, b, c]) = match self.values[value] {
-            Value::Source { .. } => return None,
-            Value::Float(bits) => (kernel::CONSTANT, [keep(&[bits]); 3]),
-            Value::Integer(value) => {
-                let low = keep(&[value as u32, (value >> 32) as u32]);
-                (kernel::CONSTANT, [low, low + 1, 0])
-            }
-            Value::Plain { function, on_integers, operands } => {
-                let family = if on_integers { kernel::ON_INTEGERS } else { kernel::ON_FLOATS };
-                (family | function, operands.map(place))
-            }
-            Value::Curve { family, curve, operands: [x, d] } => {
-                let curve = curve.arguments();
-                let numbers = keep(&[curve.alpha, curve.beta].map(f32::to_bits));
-                (family | curve.activation, [place(x), place(d), numbers])
-            }
-        };
-        Some(code | a << 8 | b << 16 | c << 24)
     }
 }

@@ -37,17 +37,32 @@ struct Lowering<'a> {
 
 /// The inputs have the shape of `y`.
 pub(super) fn lower(expression: &Expression, inputs: Vec<Tensor>, y: &Tensor) -> Lowered {
+    let mut all =
+        typed(&expression.steps[..=expression.result], |number| inputs[number].dtype(), y.shape());
+    let is_integer = !y.dtype().is_float() && all.typed[expression.result].kind != Kind::Truth;
+    let result = all.held(expression.result, is_integer);
+    Lowered { result, values: all.values, tensors: inputs }
+}
+
+/// For steps with no positions, whose inputs are floats. Gives all values, and those that hold the results as floats.
+pub(super) fn lower_floats(steps: &[Step], results: &[usize]) -> (Vec<Value>, Vec<usize>) {
+    let mut all = typed(steps, |_| DType::F32, &[]);
+    let results = results.iter().map(|&result| all.held(result, false)).collect();
+    (all.values, results)
+}
+
+fn typed<'a>(steps: &'a [Step], dtype: impl Fn(usize) -> DType, shape: &[usize]) -> Lowering<'a> {
     const EXACT: u64 = 1 << 24;
-    let (steps, rank) = (&expression.steps[..=expression.result], y.shape().len() as isize);
+    let rank = shape.len() as isize;
     let mut all =
         Lowering { steps, rank, typed: Vec::with_capacity(steps.len()), values: Vec::new() };
     for &step in steps {
         let leaf = |kind, is_small| Typed { kind, is_small, held: [None; 2] };
         let typed = match step {
-            Step::Input(number) if inputs[number].dtype().is_float() => leaf(Kind::Float, false),
-            Step::Input(number) => leaf(Kind::Integer, inputs[number].dtype() == DType::U8),
+            Step::Input(number) if dtype(number).is_float() => leaf(Kind::Float, false),
+            Step::Input(number) => leaf(Kind::Integer, dtype(number) == DType::U8),
             Step::Position(axis) => {
-                leaf(Kind::Integer, (y.shape()[axis.rem_euclid(rank) as usize] as u64) < EXACT)
+                leaf(Kind::Integer, (shape[axis.rem_euclid(rank) as usize] as u64) < EXACT)
             }
             Step::Float(_) => leaf(Kind::Float, false),
             Step::Integer(value) => leaf(Kind::Integer, value.unsigned_abs() < EXACT),
@@ -56,9 +71,7 @@ pub(super) fn lower(expression: &Expression, inputs: Vec<Tensor>, y: &Tensor) ->
         };
         all.typed.push(typed);
     }
-    let is_integer = !y.dtype().is_float() && all.typed[expression.result].kind != Kind::Truth;
-    let result = all.held(expression.result, is_integer);
-    Lowered { result, values: all.values, tensors: inputs }
+    all
 }
 
 impl Lowering<'_> {

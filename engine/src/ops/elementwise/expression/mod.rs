@@ -5,9 +5,12 @@
 //! expression (`gradient`).
 
 mod dispatch;
+mod formulas;
 mod functions;
 mod gradient;
 mod lower;
+
+pub(crate) use formulas::Formulas;
 
 use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::{Operation, operation};
