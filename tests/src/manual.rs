@@ -12,6 +12,7 @@ mod readme {}
 
 pages!(
     architecture,
+    cells,
     command,
     convolution,
     gpus,

@@ -1,10 +1,10 @@
-//! An ONNX model by the wall clock, from a case: a frame, or the forward pass with its gradients.
+//! An ONNX model by the wall clock, from a case: a frame, a sequence on the device, or the forward pass with its gradients.
 
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use ndarray::Array1;
+use ndarray::{Array1, ArrayView1};
 use serde_json::Value;
 use vkseq::nn::Weights;
 use vkseq::ops::Precision;
@@ -68,32 +68,41 @@ pub fn work(device: &Device, path: &Path, in_f16: bool, is_alone: bool) -> Resul
             prepared.costs()
         );
     }
-    if wanted.is_empty() {
-        frame(device, &case, prepared, &feeds, if in_f16 { F16_TOLERANCE } else { TOLERANCE })
+    let tolerance = if in_f16 { F16_TOLERANCE } else { TOLERANCE };
+    if !wanted.is_empty() {
+        let tolerance = if in_f16 { F16_GRADIENT_TOLERANCE } else { GRADIENT_TOLERANCE };
+        on_device(device, &case, prepared, wanted.len(), |all, values| {
+            Expected::new("the gradients", all, values, tolerance).by_norm()
+        })
+    } else if path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("cell.")) {
+        let count = prepared.outputs().len();
+        on_device(device, &case, prepared, count, |all, values| {
+            Expected::new("the outputs", all, values, tolerance)
+        })
     } else {
-        training_step(device, &case, prepared, wanted.len(), in_f16)
+        frame(device, &case, prepared, &feeds, tolerance)
     }
 }
 
-/// With all its tensors on the device. The last so many outputs are gradients.
-fn training_step(
+/// With all its tensors on the device. The last so many outputs are checked together.
+fn on_device(
     device: &Device,
     case: &Weights,
     prepared: Prepared,
     count: usize,
-    in_f16: bool,
+    expect: impl FnOnce(&Tensor, ArrayView1<'_, f64>) -> Expected,
 ) -> Result<Work> {
-    /// Each gradient starts as far into their common tensor as a tensor of its own would.
+    /// Each of those starts as far into their common tensor as a tensor of its own would.
     const ALIGNMENT: usize = 64;
     let inputs = prepared
         .inputs()
         .iter()
         .map(|port| Ok((port.name.clone(), case.tensor(device, &format!("in.{}", port.name))?)));
     let inputs = inputs.collect::<vkseq::Result<Vec<Named>>>()?;
-    let (results, gradients) = prepared.outputs().split_at(prepared.outputs().len() - count);
+    let (results, checked) = prepared.outputs().split_at(prepared.outputs().len() - count);
     let mut values = Vec::new();
     let mut ranges = Vec::new();
-    for port in gradients {
+    for port in checked {
         let start = values.len();
         values.extend(case.floats(&format!("out.{}", port.name))?.into_iter().map(f64::from));
         ranges.push(start..values.len());
@@ -101,15 +110,13 @@ fn training_step(
     }
     let all = Tensor::zeros(device, DType::F32, &[values.len()])?;
     let results = results.iter().map(|port| (port, Tensor::empty(device, DType::F32, &port.shape)));
-    let gradients = gradients.iter().zip(ranges).map(|(port, range)| (port, all.slice(0, range)));
+    let checked = checked.iter().zip(ranges).map(|(port, range)| (port, all.slice(0, range)));
     let outputs = results
-        .chain(gradients)
+        .chain(checked)
         .map(|(port, tensor)| Ok((port.name.clone(), tensor?.reshape(&port.shape)?)));
     let outputs = outputs.collect::<vkseq::Result<Vec<Named>>>()?;
 
-    let tolerance = if in_f16 { F16_GRADIENT_TOLERANCE } else { GRADIENT_TOLERANCE };
-    let expected =
-        Expected::new("the gradients", &all, Array1::from(values).view(), tolerance).by_norm();
+    let expected = expect(&all, Array1::from(values).view());
     let state = prepared.zero_state()?;
     let work = Work::new(device, [expected], move |rec| {
         prepared.record(rec, &borrowed(&inputs), &borrowed(&outputs), &state)

@@ -49,6 +49,7 @@ pub use compiled::Footprint;
 pub use custom::{BackwardPass, CustomOperation};
 pub use element::ElementType;
 pub use options::GraphOptions;
+pub use scan::ScanOptions;
 pub use value::{Axes, Interpolation, Operand, Value};
 
 /// What `vkseq-onnx` builds graphs with. It has no stable interface.

@@ -14,6 +14,7 @@ pub(crate) struct Machine {
     pub cores: usize,
     pub threads: usize,
     pub shared_bytes: usize,
+    pub binding_bytes: usize,
     pub subgroup_size: Option<usize>,
     pub loop_turns: Option<usize>,
 }
@@ -27,6 +28,7 @@ impl From<&Capabilities> for Machine {
             cores: device.cores_or_guess(),
             threads,
             shared_bytes,
+            binding_bytes: device.binding_bytes,
             subgroup_size,
             loop_turns,
         }

@@ -64,5 +64,5 @@ pub use crate::layout::broadcast_shapes;
 
 pub(crate) use elementwise::expression::Formulas;
 pub(crate) use optimise::counter::count_step;
-pub(crate) use rnn::{FormulaCell, weight_name};
+pub(crate) use rnn::{CellSize, FormulaCell, weight_name};
 pub(crate) use scan::FormulaScan;

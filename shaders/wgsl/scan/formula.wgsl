@@ -17,6 +17,8 @@ override INPUT_COUNT: u32;
 override INPUT_AXES: array<u32, 16>;
 override OUTPUT_COUNT: u32;
 override TOTAL_COUNT: u32;
+// A load takes longer than a step, so inputs are loaded for this many steps while as many others run.
+override AHEAD: u32;
 
 struct Params {
     shape: vec4u,
@@ -37,7 +39,8 @@ var<immediate> params: Params;
 @group(0) @binding(3) var<storage, read_write> totals: array<f32>; // [step][total][line]
 
 var<private> offsets: array<u32, MOST_INPUTS>;
-var<private> coming: array<f32, MOST_INPUTS>;
+var<private> coming: array<f32, MOST_INPUTS>; // [step][input]
+var<private> arrived: array<f32, MOST_INPUTS>; // The same, from this step on.
 
 // Gives the elements of all inputs of a step.
 fn locate_inputs(element: u32) -> u32 {
@@ -57,9 +60,10 @@ fn locate_inputs(element: u32) -> u32 {
 
 fn time_of(step: u32) -> u32 { return select(step, params.steps - 1u - step, params.reversed != 0u); }
 
-fn load_step(step: u32, pitch: u32) {
-    for (var i = 0u; i < INPUT_COUNT; i++) {
-        if INPUT_COUNT > 0u || given(params.inputs_at) { coming[i] = inputs[params.inputs_at + time_of(step) * pitch + offsets[i]]; }
+fn load_ahead(first: u32, pitch: u32) {
+    for (var i = 0u; i < AHEAD * INPUT_COUNT; i++) {
+        let time = time_of(min(first + i / max(INPUT_COUNT, 1u), params.steps - 1u));
+        if INPUT_COUNT > 0u || given(params.inputs_at) { coming[i] = inputs[params.inputs_at + time * pitch + offsets[i % max(INPUT_COUNT, 1u)]]; }
     }
 }
 
@@ -75,10 +79,14 @@ fn main(id: LaneGroupInvocation) {
         set_source(i, 0.0);
         if exists { set_source(i, carried[params.carried_at + i * count + element]); }
     }
-    load_step(0u, pitch);
+    load_ahead(0u, pitch);
     for (var step = 0u; step < params.steps; step++) {
-        for (var i = 0u; i < INPUT_COUNT; i++) { set_source(STATES + PARAMETERS + i, coming[i]); }
-        load_step(min(step + 1u, params.steps - 1u), pitch);
+        if step % AHEAD == 0u {
+            for (var i = 0u; i < AHEAD * INPUT_COUNT; i++) { arrived[i] = coming[i]; }
+            load_ahead(step + AHEAD, pitch);
+        }
+        for (var i = 0u; i < INPUT_COUNT; i++) { set_source(STATES + PARAMETERS + i, arrived[i]); }
+        for (var i = INPUT_COUNT; i < AHEAD * INPUT_COUNT; i++) { arrived[i - INPUT_COUNT] = arrived[i]; }
         evaluate_formulas();
         for (var i = 0u; i < OUTPUT_COUNT; i++) {
             if exists && given(params.outputs_at) { outputs[params.outputs_at + (time_of(step) * OUTPUT_COUNT + i) * count + element] = formula_result(STATES + i); }

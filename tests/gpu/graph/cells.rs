@@ -53,12 +53,14 @@ fn forgetting_gru() -> Cell {
     })
 }
 
-fn with_heads() -> Cell {
-    Box::new(|x, [h, c], weights| {
+/// Heads that are crossed read one another's units, and so are one sweep.
+fn with_heads(are_crossed: bool) -> Cell {
+    Box::new(move |x, [h, c], weights| {
         let (rows, size) = (h.size(0), h.size(1) / 2);
         let matrices = weights.matrix.slice(1, ..size).reshape(&[2, size, 4 * size]);
-        let sums = x.reshape(&[rows, 2, 4 * size])
-            + h.reshape(&[rows, 2, size]).transpose(0, 1).matmul(matrices).transpose(0, 1);
+        let products = h.reshape(&[rows, 2, size]).transpose(0, 1).matmul(matrices).transpose(0, 1);
+        let sums =
+            x.reshape(&[rows, 2, 4 * size]) + if are_crossed { products.flip(1) } else { products };
         let [i, f, g, o] = sums.chunks(2).map(|part| part.reshape(&[rows, 2 * size]));
         let c = f.sigmoid() * c + i.sigmoid() * g.tanh();
         ([o.sigmoid() * c.sin(), c], c)
@@ -169,7 +171,7 @@ fn assert_all_run(loops: &[LoopPlan], is_right: impl Fn(LoopKind) -> bool) {
 fn cells_run_on_each_path_forward_and_backward() {
     let paths = [RecurrentPath::Stepwise, RecurrentPath::OneWorkgroup, RecurrentPath::Resident];
     on_device_with(&device_options().resident_in_turn(is_on_cpu()), |rig| {
-        let cells = [lstm(), forgetting_gru(), with_heads(), with_a_product_for_each_state()];
+        let cells = [lstm(), forgetting_gru(), with_heads(false), with_a_product_for_each_state()];
         rig.cases(
             paths.into_iter().flat_map(|path| (0..cells.len()).map(move |cell| (path, cell))),
             |(path, cell)| {
@@ -198,6 +200,15 @@ fn a_cell_is_rescued_multiplies_in_f16_and_takes_large_steps() {
             });
             Ok(())
         })
+    });
+}
+
+#[test]
+fn crossed_heads_are_not_run_apart() {
+    on_device(|rig| {
+        let loops = check(rig, &with_heads(true), [4, 3, 8], GraphOptions::default(), 3e-5)?;
+        assert!(matches!(loops[0].kind, LoopKind::Cell(_)), "{loops:#?}");
+        Ok(())
     });
 }
 

@@ -1,4 +1,5 @@
 //! A product with a matrix for each head becomes one with a single matrix, which has those on its diagonal.
+//! A step then has one kind of product. `sweep` takes the blocks apart again where the heads never meet.
 
 use std::sync::Arc;
 
@@ -6,16 +7,23 @@ use crate::graph::ElementType::F32;
 use crate::graph::ir::{Checked, Primitive, Replaced, Tracer, Value, in_order, rebuilt};
 use crate::ops::Linear;
 
-/// The product then takes so many times as long.
+/// The matrix takes so many times as much memory.
 const MOST_HEADS: usize = 16;
 
+/// A matrix with a block for each head.
+pub struct Diagonal {
+    pub matrix: Value,
+    pub heads: usize,
+}
+
 /// For the values of a step. A matrix for each row of the batch is no head's, so the rows of the product must be those.
+/// Also gives the new matrices.
 pub fn joined(
     values: &[Value],
     tracer: &Tracer,
     is_batch: impl Fn(usize) -> bool,
-) -> Checked<Vec<Value>> {
-    let mut replaced = Replaced::default();
+) -> Checked<(Vec<Value>, Vec<Diagonal>)> {
+    let (mut replaced, mut matrices) = (Replaced::default(), Vec::new());
     let nodes = in_order(values, |node| node.level > 0);
     for &node in &nodes {
         let (x, weights) = match (&node.primitive, &node.inputs[..]) {
@@ -61,6 +69,7 @@ pub fn joined(
             &[rows, heads * outputs],
         )?;
         replaced.insert(Arc::as_ptr(node), vec![y.reshape(&[rows, heads, outputs])?.moved(0, 1)]);
+        matrices.push(Diagonal { matrix: weight, heads });
     }
-    rebuilt(values, &replaced)
+    Ok((rebuilt(values, &replaced)?, matrices))
 }

@@ -42,6 +42,8 @@ pub struct Product {
     pub weight: Value,
     pub bias: Option<Value>,
     pub activation: Activation,
+    /// The blocks on the diagonal of `weight`. It is zero elsewhere.
+    pub heads: usize,
 }
 
 impl<'a> Step<'a> {
@@ -71,7 +73,7 @@ impl<'a> Step<'a> {
         let is_batch = |rows| {
             body.inputs[..body.states].iter().any(|state| state.shape().first() == Some(&rows))
         };
-        let results = heads::joined(&results, &tracer, is_batch)?;
+        let (results, diagonals) = heads::joined(&results, &tracer, is_batch)?;
         let states = results[ends.len()..]
             .iter()
             .zip(&results)
@@ -96,7 +98,7 @@ impl<'a> Step<'a> {
         step.products = step
             .recurrent
             .iter()
-            .filter_map(|node| step.product(node).transpose())
+            .filter_map(|node| step.product(node, &diagonals).transpose())
             .collect::<Found<_>>()?;
         Ok(step)
     }
@@ -138,7 +140,7 @@ impl<'a> Step<'a> {
     }
 
     /// Nothing for a node that is a formula or only names values.
-    fn product(&self, node: &Arc<Node>) -> Found<Option<Product>> {
+    fn product(&self, node: &Arc<Node>, diagonals: &[heads::Diagonal]) -> Found<Option<Product>> {
         let (x, weight, bias, activation) = match (&node.primitive, &node.inputs[..]) {
             (
                 Primitive::Map(_)
@@ -166,6 +168,10 @@ impl<'a> Step<'a> {
         let x = x.reshape(&[x.len() / weight.shape()[1], weight.shape()[1]])?;
         Ok(Some(Product {
             id: Arc::as_ptr(node),
+            heads: diagonals
+                .iter()
+                .find(|diagonal| diagonal.matrix == weight)
+                .map_or(1, |diagonal| diagonal.heads),
             x,
             weight,
             bias: bias.filter(|bias| !bias.is_all(0.0)).cloned(),

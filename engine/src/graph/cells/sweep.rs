@@ -11,7 +11,7 @@ use super::{Found, Fused, LoopKind, Obstacle};
 use crate::graph::ElementType::F32;
 use crate::graph::GraphOptions;
 use crate::graph::ir::{Checked, Layout, Node, Primitive, Value};
-use crate::ops::{Expression, FormulaCell};
+use crate::ops::{CellSize, Expression, FormulaCell};
 use crate::{Capabilities, limits};
 
 /// What a step leaves for each unit in the next slot of a history. The first slot has `start`, in the first step.
@@ -77,11 +77,11 @@ impl Sweep<'_> {
         (0..count).map(|part| Ok(matrix.slice(2, part..part + 1).reshape(self.domain)?)).collect()
     }
 
-    /// The `[units, all messages]` whose products are a term.
-    fn weights(&self, sum: &Value) -> Found<Value> {
+    /// The product that a sum is of, and the column of that for each unit.
+    fn columns(&self, sum: &Value) -> Found<(&Product, Layout)> {
         let product = self.step.products.iter().find(|product| product.id == sum.id());
-        let Product { x, weight, .. } = product.expect("a sum is of a product");
-        let [outputs, width] = weight.sizes("weight")?;
+        let product = product.expect("a sum is of a product");
+        let outputs = product.weight.shape()[0];
         let across = || Obstacle::at(&sum.node, "is read across its rows");
         let row_axes = (0..=self.domain.len())
             .find(|&axes| self.domain[..axes].iter().product::<usize>() == self.rows)
@@ -89,15 +89,50 @@ impl Sweep<'_> {
         let Layout { shape, strides, offset } = &sum.layout;
         let columns = Layout::new(&shape[row_axes..], &strides[row_axes..], *offset as isize);
         let of_rows = Layout::row_major(&[&shape[..row_axes], &[outputs]].concat()).strides;
-        if strides[..row_axes] != of_rows[..row_axes] || columns.span().end > outputs {
-            return Err(across());
-        }
+        let is_within_rows =
+            strides[..row_axes] == of_rows[..row_axes] && columns.span().end <= outputs;
+        is_within_rows.then_some((product, columns)).ok_or_else(across)
+    }
+
+    /// Into how many sweeps the units fall, of which none reads another's messages.
+    fn heads(&self, sums: &[(&Product, Layout)]) -> usize {
+        let heads = sums[0].0.heads;
+        let stays_in_head = |(product, columns): &(&Product, Layout)| {
+            let (outputs, size) = (product.weight.shape()[0] / heads, self.units / heads);
+            product.heads == heads
+                && (self.turns == heads || product.x.shape()[1] == self.units)
+                && columns
+                    .offsets()
+                    .enumerate()
+                    .all(|(unit, column)| column / outputs == unit / size)
+        };
+        if self.units.is_multiple_of(heads) && sums.iter().all(stays_in_head) { heads } else { 1 }
+    }
+
+    /// `[heads, all sums, all messages]`, with the units of one head in each of those.
+    fn weights(&self, sums: &[(&Product, Layout)], heads: usize) -> Checked<Value> {
+        let rows = sums.iter().map(|(product, columns)| self.weights_of_sum(product, columns));
+        let all = Value::concat(&rows.collect::<Checked<Vec<_>>>()?, 0)?;
+        let (size, messages) = (self.units / heads, all.shape()[1] / self.units);
+        let blocks = Layout::row_major(&[sums.len(), heads, size, messages, heads, size]);
+        let mut diagonal = blocks.permuted(&[1, 0, 2, 3, 5]);
+        diagonal.strides[0] += blocks.strides[4];
+        all.copied_as(&diagonal)?.reshape(&[heads, sums.len() * size, messages * size])
+    }
+
+    /// `[units, all messages]`
+    fn weights_of_sum(
+        &self,
+        Product { x, weight, .. }: &Product,
+        columns: &Layout,
+    ) -> Checked<Value> {
+        let width = weight.shape()[1];
         let strides =
             Vec::from_iter(columns.strides.iter().map(|stride| stride * width as isize).chain([1]));
         let view = Layout::new(
             &[&columns.shape[..], &[width]].concat(),
             &strides,
-            (offset * width) as isize,
+            (columns.offset * width) as isize,
         );
         let own = weight.copied_as(&view)?.reshape(&[
             self.units,
@@ -113,24 +148,25 @@ impl Sweep<'_> {
                 Value::filled(own.element_type(), 0.0, &[self.units, other.shape()[1]])
             }
         });
-        Ok(Value::concat(&blocks.collect::<Checked<Vec<_>>>()?, 1)?)
+        Value::concat(&blocks.collect::<Checked<Vec<_>>>()?, 1)
     }
 
-    /// Terms side by side, for the first step or for all. Absent if there are none.
+    /// For each head, its terms side by side, for the first step or for all. Absent if there are none.
     fn packed(
         &self,
         parts: impl IntoIterator<Item = Checked<Value>>,
         leading: &[usize],
+        heads: usize,
     ) -> Checked<Value> {
-        let shape = [leading, &[self.rows, self.units]].concat();
+        let shape = [leading, &[self.rows, heads, self.units / heads]].concat();
         let parts = parts
             .into_iter()
-            .map(|part| part?.reshape(&shape)?.cast(F32))
+            .map(|part| part?.reshape(&shape)?.moved(leading.len() + 1, 0).cast(F32))
             .collect::<Checked<Vec<_>>>()?;
         if parts.is_empty() {
             Ok(Value::absent())
         } else {
-            Value::concat(&parts, leading.len() + 1)
+            Value::concat(&parts, leading.len() + 2)
         }
     }
 
@@ -190,19 +226,24 @@ impl Sweep<'_> {
         {
             return Err(Obstacle("a step reads or writes too much".into()));
         }
-        let counts = [sums.len(), messages.len(), inputs.len() + upcoming.len()];
-        let plan = FormulaCell::plan(
-            device,
-            [step.steps, rows, units],
-            counts,
-            options.precision,
-            options.path,
-        )
-        .map_err(|error| Obstacle(error.to_string()))?;
+        let sums = sums.iter().map(|sum| self.columns(sum)).collect::<Found<Vec<_>>>()?;
+        let heads = self.heads(&sums);
+        let size = CellSize {
+            steps: step.steps,
+            heads,
+            batch: rows,
+            units: units / heads,
+            sums: sums.len(),
+            messages: messages.len(),
+            inputs: inputs.len() + upcoming.len(),
+            carried: states + parameters.len(),
+        };
+        let plan = size
+            .plan(device, options.precision, options.path)
+            .map_err(|error| Obstacle(error.to_string()))?;
         let (kind, reason) = (LoopKind::Cell(plan.path), plan.reason);
         let formulas = leaves.formulas(stored.iter().chain(&messages).map(|slot| &slot.formula))?;
 
-        let weights = sums.iter().map(|sum| self.weights(sum)).collect::<Found<Vec<_>>>()?;
         let first = |slots: &[Slot]| {
             self.packed(
                 slots.iter().map(|slot| {
@@ -211,22 +252,28 @@ impl Sweep<'_> {
                         .map_or_else(|| Value::zeros(domain), |term| step.at_first(term))
                 }),
                 &[],
+                heads,
             )
         };
         let by_time = |terms: &[&Value]| {
-            self.packed(terms.iter().map(|term| step.sequences.all_steps(term)), &[step.steps])
+            self.packed(
+                terms.iter().map(|term| step.sequences.all_steps(term)),
+                &[step.steps],
+                heads,
+            )
         };
         let given = vec![
-            Value::concat(&weights, 0)?,
+            self.weights(&sums, heads)?,
             first(&messages)?,
             first(&stored)?,
-            self.packed(parameters.iter().map(|&term| Ok(term.clone())), &[])?,
+            self.packed(parameters.iter().map(|&term| Ok(term.clone())), &[], heads)?,
             by_time(&inputs)?,
             by_time(&upcoming)?,
         ];
-        let shapes = [&messages, &stored].map(|slots| [step.steps + 1, rows, slots.len() * units]);
+        let shapes = [&messages, &stored]
+            .map(|slots| [heads, step.steps + 1, rows, slots.len() * size.units]);
         shapes.iter().try_for_each(|shape| Value::zeros(shape).map(drop))?;
-        let cell = FormulaCell { formulas, units, states, reverse: step.reverse, plan };
+        let cell = FormulaCell { formulas, units: size.units, states, reverse: step.reverse, plan };
         let histories = Node::values(Primitive::Cell(Arc::new(cell)), given, F32, &shapes);
 
         // The stored values come first, since messages may have been rounded.
@@ -236,7 +283,7 @@ impl Sweep<'_> {
                 Some((slots.iter().position(|slot| slot.serves(wanted))?, history))
             });
             let (place, history) = found.expect("it has been stored");
-            history.slice(2, place * units..(place + 1) * units)
+            history.slice(3, place * size.units..(place + 1) * size.units).moved(0, 2)
         };
         let by_step = |slot: &Slot| {
             let start = usize::from(slot.start.is_some() == step.reverse);
@@ -246,8 +293,11 @@ impl Sweep<'_> {
         let last_states =
             last_states.iter().map(|slot| all_slots(slot).slice(0, end..end + 1)).collect();
         let outputs = outputs.iter().map(|parts| {
-            let joined = Value::concat(&Vec::from_iter(parts.iter().map(by_step)), 2)?;
-            Ok(joined.with_axes(2..3, &[parts.len(), self.turns, units / self.turns])?.moved(2, 3))
+            // Each part is `[steps, rows, heads, its units]`, and the turns cut the same units.
+            let parts = parts
+                .iter()
+                .map(|part| by_step(part).with_axes(2..4, &[self.turns, 1, units / self.turns]));
+            Value::concat(&parts.collect::<Checked<Vec<_>>>()?, 3)
         });
         let results = step.results(
             last_states,

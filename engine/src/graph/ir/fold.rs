@@ -148,7 +148,7 @@ fn scattered(inputs: &[Value], indexing: Indexing, adds: bool, to: ElementType) 
 pub fn places(
     table: &Layout,
     ids: &Value,
-    Indexing { kind, from_end }: Indexing,
+    Indexing { kind, from_end, .. }: Indexing,
     shape: &[usize],
 ) -> Checked<impl Iterator<Item = usize> + use<>> {
     let (rank, zeros) = (table.shape.len(), |count| vec![0; count]);

@@ -91,7 +91,8 @@ pub fn norm_options<'a>(norm: &Primitive, inputs: Tensors<'a>) -> ops::LayerNorm
 /// Whole rows of a matrix have faster kernels.
 fn is_embedding(table: &Tensor, ids: &Tensor, indexing: &Indexing) -> bool {
     let is_matrix = matches!(*table.shape(), [rows, _] if rows <= crate::limits::VOCABULARY);
-    let names_rows = indexing.kind == IndexKind::Slices(0) && !indexing.from_end;
+    let names_rows =
+        indexing.kind == IndexKind::Slices(0) && !indexing.from_end && !indexing.by_lengths;
     is_matrix
         && names_rows
         && table.is_dense()

@@ -28,6 +28,8 @@ pub struct Indexing {
     pub kind: IndexKind,
     /// Lets a negative id count from the end. Otherwise it is a fault.
     pub from_end: bool,
+    /// Has a fault call the ids lengths.
+    pub(crate) by_lengths: bool,
 }
 
 setters!(Indexing { from_end: bool });
@@ -35,7 +37,7 @@ setters!(Indexing { from_end: bool });
 impl Indexing {
     /// With no negative ids.
     pub fn new(kind: IndexKind) -> Self {
-        Self { kind, from_end: false }
+        Self { kind, from_end: false, by_lengths: false }
     }
 
     /// The shape of what ids of one shape name in a table of another: of `y`, or of the updates.
@@ -103,6 +105,7 @@ impl Indexing {
             indexed: indexed.collect(),
             table: table.to_vec(),
             from_end: self.from_end,
+            by_lengths: self.by_lengths,
         })
     }
 
@@ -133,6 +136,7 @@ pub(super) struct Addressing {
     pub indexed: Vec<usize>,
     pub table: Vec<usize>,
     from_end: bool,
+    by_lengths: bool,
 }
 
 impl Addressing {
@@ -141,6 +145,9 @@ impl Addressing {
     }
 
     pub fn fault_slot(&self, rec: &mut Recorder) -> Result<Tensor> {
+        if self.by_lengths {
+            return rec.fault_slot("lengths", format!("a length below {}", self.table[0]));
+        }
         let bound = match self.indexed[..] {
             [axis] => format!("an id below {}", self.table[axis]),
             _ => format!(

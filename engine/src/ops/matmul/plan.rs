@@ -77,14 +77,20 @@ impl Plan {
         side: Option<usize>,
         sizes: Sizes,
     ) -> impl Iterator<Item = Self> {
-        let (k, architecture) = (sizes.mnk[2], &device.architecture);
+        let ([m, n, k], architecture) = (sizes.mnk, &device.architecture);
+        // The partial sums of all splits share a binding.
+        let most_splits =
+            (device.binding_bytes / size_of::<f32>() / (sizes.groups * m * n).max(1)).max(1);
         let splits =
             if sizes.may_split { &[1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64][..] } else { &[1] };
         let model = CostModel::new(&architecture.costs);
         Tile::with_costs(architecture.costs, side.is_some(), sizes.is_gathered)
             .filter(move |tile| tile.fits(device, side, sizes))
             .flat_map(move |tile| {
-                splits.iter().map(move |&splits| Self::with(device, side, tile, k, splits))
+                splits
+                    .iter()
+                    .filter(move |&&splits| splits <= most_splits)
+                    .map(move |&splits| Self::with(device, side, tile, k, splits))
             })
             .map(move |plan| Self { cycles: Some(plan.cost(device, &model, side, sizes)), ..plan })
     }

@@ -24,6 +24,44 @@ pub struct FormulaCell {
     pub(crate) plan: SweepPlan,
 }
 
+/// What the plan of a cell depends on.
+#[derive(Clone, Copy)]
+pub struct CellSize {
+    pub steps: usize,
+    /// Sweeps that have weights of their own, and run side by side.
+    pub heads: usize,
+    pub batch: usize,
+    /// Of one head. The counts below are for each unit.
+    pub units: usize,
+    pub sums: usize,
+    pub messages: usize,
+    pub inputs: usize,
+    /// States and parameters.
+    pub carried: usize,
+}
+
+impl CellSize {
+    pub fn plan(
+        self,
+        device: &Capabilities,
+        precision: Precision,
+        wanted: Option<RecurrentPath>,
+    ) -> Result<SweepPlan> {
+        let Self { steps, heads, batch, units, sums, messages, inputs, carried } = self;
+        let shape = RecurrentShape::new(steps, batch, 0, units);
+        let stage = Stage::of_formulas(sums, units, messages * units);
+        // Tiles leave room for a built-in cell, which has fewer values in its registers.
+        let mut device = device.clone();
+        device.architecture.overheads.cell += carried + inputs;
+        let mut plan = SweepPlan::of_stage(&device, &shape, stage, heads, precision, wanted)?;
+        for (work, tiling) in plan.tilings.iter_mut().flatten() {
+            tiling.ahead = (tiling.ahead * work.inputs() / inputs.max(1))
+                .clamp(tiling.ahead.min(1), tiling.ahead);
+        }
+        Ok(plan)
+    }
+}
+
 /// What all chunks of a sweep share.
 struct Sweep {
     weights: [Option<Tensor>; 1],
@@ -32,38 +70,41 @@ struct Sweep {
     sequences: [Option<Tensor>; 2],
     stored: History,
     messages: History,
+    /// How many other heads there are.
+    beside: usize,
 }
 
 impl FormulaCell {
     pub(crate) const MOST_SUMS: usize = 4;
     pub(crate) const MOST_OF_A_KIND: usize = unit_formula::MOST_OF_A_KIND;
 
-    /// For so many sums, messages and inputs of each unit.
-    pub(crate) fn plan(
-        device: &Capabilities,
-        [steps, batch, units]: [usize; 3],
-        [sums, messages, inputs]: [usize; 3],
-        precision: Precision,
-        wanted: Option<RecurrentPath>,
-    ) -> Result<SweepPlan> {
-        let (shape, stage) = (
-            RecurrentShape::new(steps, batch, 0, units),
-            Stage::of_formulas(sums, units, messages * units),
-        );
-        let mut plan = SweepPlan::of_stage(device, &shape, stage, precision, wanted)?;
-        // A tile has room for the inputs of a built-in cell.
-        for (work, tiling) in plan.tilings.iter_mut().flatten() {
-            tiling.ahead = (tiling.ahead * work.inputs() / inputs.max(1))
-                .clamp(tiling.ahead.min(1), tiling.ahead);
-        }
-        Ok(plan)
-    }
-
     /// It reads the weights, the first messages, the first stored values, the parameters, the inputs, and those
     /// that a step reads of the next. It leaves the messages and the stored values in `[steps + 1, batch, _]`.
+    /// All have the heads as a first axis.
     pub(crate) fn record(
         &self,
         rec: &mut Recorder,
+        given: &[Option<Tensor>],
+        [messages, stored]: [&Tensor; 2],
+    ) -> Result<()> {
+        let heads = messages.shape()[0];
+        (0..heads).try_for_each(|head| {
+            let own =
+                given.iter().map(|all| all.as_ref().map(|all| all.select(0, head)).transpose());
+            let (messages, stored) = (messages.select(0, head)?, stored.select(0, head)?);
+            self.record_head(
+                rec,
+                heads - 1,
+                &own.collect::<Result<Vec<_>>>()?,
+                [&messages, &stored],
+            )
+        })
+    }
+
+    fn record_head(
+        &self,
+        rec: &mut Recorder,
+        beside: usize,
         given: &[Option<Tensor>],
         [messages, stored]: [&Tensor; 2],
     ) -> Result<()> {
@@ -94,6 +135,7 @@ impl FormulaCell {
                 sequences: [own?, upcoming?],
                 stored: history(op.target(stored, DType::F32)?, stored.shape()[2]),
                 messages: history(own_messages, width),
+                beside,
             };
             sweep.messages.mark_unwritten(op, &self.plan)?;
             sweep.messages.start_from(op, Some(first_messages))?;
@@ -146,8 +188,10 @@ impl FormulaCell {
         let strides =
             |all: Option<&Tensor>| all.map_or([0; 2], |all| [all.strides()[0], all.strides()[1]]);
         let to_next = (times.start - around.start) as isize + if self.reverse { -1 } else { 1 };
-        let (alarm, chunk) =
-            (Alarm::new(op, &self.plan)?, Chunk { batch, times, lengths: None, beside: 0 });
+        let (alarm, chunk) = (
+            Alarm::new(op, &self.plan)?,
+            Chunk { batch, times, lengths: None, beside: sweep.beside },
+        );
         for span in self.plan.spans(op.capabilities(), chunk.times.len(), 0..1) {
             let unit_formula = unit_formula::Arguments {
                 history: Some(&stored.slots).filter(|_| stored.width > 0),

@@ -26,7 +26,7 @@ mod whole_step;
 
 pub use arguments::{Cell, CellWeights, Recurrent, RecurrentGradients, Reset, State, Update};
 pub use call::Recurrence;
-pub use formula::FormulaCell;
+pub use formula::{CellSize, FormulaCell};
 pub use history::Saved;
 pub use plan::{RecurrentPath, RecurrentPlan, SweepPlan};
 pub use shape::RecurrentShape;

@@ -118,18 +118,19 @@ impl Plan {
 }
 
 impl SweepPlan {
-    /// For a lone sweep of one stage.
+    /// For so many sweeps of one stage, side by side.
     pub(super) fn of_stage(
         device: &Capabilities,
         shape: &RecurrentShape,
         stage: Stage,
+        sweeps: usize,
         precision: Precision,
         wanted: Option<RecurrentPath>,
     ) -> Result<Self> {
         let planner =
             Planner { device, shape, stages: &[stage], side: None, wanted, is_backward: false };
         let side = device.cooperative_matrix.filter(|_| precision == Precision::F16);
-        planner.or_on_matrices(side, 1).map(|(_, plan)| plan)
+        planner.or_on_matrices(side, sweeps).map(|(_, plan)| plan)
     }
 
     fn cycles(&self) -> usize {

@@ -53,12 +53,14 @@ impl FormulaScan {
                 .fold(1, usize::max);
             let bindable =
                 (device.binding_bytes - device.binding_alignment) / (size_of::<f32>() * widest);
-            let turns = device
-                .loop_turns
-                .map_or(usize::MAX, |most| most / (self.formulas.loop_turns() + 16 * total_count));
+            let turns = device.loop_turns.map_or(usize::MAX, |most| {
+                most / (self.formulas.loop_turns() + 16 * total_count + 2 * Self::MOST_INPUTS)
+            });
             let in_time = flops_per_dispatch(device) / (count * self.formulas.flops);
             let chunk = STEPS_PER_DISPATCH.min(bindable).min(turns).min(in_time).max(1);
             let (lanes, missing) = (device.subgroup_size, kernel::AXES - self.shape.len());
+            let ahead = (Self::MOST_INPUTS / self.input_axes.len().max(1))
+                .min(device.architecture.loads_in_flight);
             let bits = |axes: &Vec<bool>| {
                 axes.iter().zip(missing..).map(|(&has, axis)| usize::from(has) << axis).sum()
             };
@@ -96,6 +98,7 @@ impl FormulaScan {
                     }),
                     output_count,
                     total_count,
+                    ahead,
                     lane_group: width.next_power_of_two(),
                     subgroups: lanes.is_some(),
                     lanes: lanes.unwrap_or(1),
