@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::step::Step;
-use super::terms::{Kind, Terms};
+use super::terms::{Kind, Terms, is_exact_in_f32};
 use super::{Found, Fused, LoopKind, Obstacle};
 use crate::Capabilities;
 use crate::graph::ElementType::F32;
@@ -64,10 +64,7 @@ pub fn fuse<'a>(step: &'a Step<'a>, domain: &'a [usize], device: &Capabilities) 
     let most = [states.len() + parameters.len(), inputs.len(), outputs.len()]
         .into_iter()
         .fold(0, usize::max);
-    let is_exact = |whole: &Value| {
-        whole.element_type().is_float() || whole.element_type() == crate::graph::ElementType::Bool
-    };
-    if let Some(whole) = outputs.iter().find(|whole| !is_exact(whole)) {
+    if let Some(whole) = outputs.iter().find(|whole| !is_exact_in_f32(whole)) {
         return Err(Obstacle::at(&whole.node, "gives integers"));
     } else if domain.len() > FormulaScan::MOST_AXES {
         return Err(Obstacle(format!("its state has over {} axes", FormulaScan::MOST_AXES)));

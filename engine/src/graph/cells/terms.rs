@@ -12,6 +12,11 @@ use crate::ops::{Expression, Formulas};
 /// No kernel takes formulas of more.
 const MOST_TERMS: usize = 256;
 
+/// The kernels hold every value as an f32.
+pub fn is_exact_in_f32(value: &Value) -> bool {
+    value.element_type().is_float() || value.element_type() == Bool
+}
+
 /// In the order of the kernels' sources.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -92,7 +97,7 @@ impl<'a> Terms<'a> {
     }
 
     fn leaf(&mut self, kind: Kind, term: &Value) -> Found<Expression> {
-        if !term.element_type().is_float() && term.element_type() != Bool {
+        if !is_exact_in_f32(term) {
             return Err(Obstacle::at(&term.node, "gives integers to a formula"));
         }
         let leaf = (kind, term.clone());

@@ -2,6 +2,7 @@
 //!
 //! It reads the state that each step started from, so all that it computes again depends on no state of its own, and is done for all steps at once.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -88,7 +89,10 @@ pub fn gradients(
     terms.iter().zip(last.split_off(states)).for_each(|(term, sum)| replace(term, sum));
     let mut of_all_steps = FxHashMap::default();
     for (term, [x, d_y]) in products.iter().zip(stacked.split_off(sliced).as_chunks().0) {
-        let results = of_all_steps.entry(term.id()).or_insert(for_all_steps(&term.node, x, d_y)?);
+        let results = match of_all_steps.entry(term.id()) {
+            Entry::Occupied(made) => made.into_mut(),
+            Entry::Vacant(place) => place.insert(for_all_steps(&term.node, x, d_y)?),
+        };
         replace(term, results[term.result].clone());
     }
 
