@@ -128,7 +128,7 @@ fn compile(
     // naga's checks of bounds and loops cost up to four times the run time.
     let backend = spv::Options {
         lang_version: (1, 3),
-        flags: if embeds_source { spv::WriterFlags::DEBUG } else { spv::WriterFlags::empty() },
+        flags: spv::WriterFlags::DEBUG,
         fake_missing_bindings: true,
         zero_initialize_workgroup_memory: if has_guards {
             Zeroing::Polyfill
@@ -150,6 +150,11 @@ fn compile(
         spv::write_vec(&module, &info, &backend, None).map_err(|e| Error::rule(kernel, e))?;
     let mut spirv = rspirv::dr::load_words(words).map_err(|e| Error::rule(kernel, e))?;
     fixups::apply(&mut spirv, interface.overrides.len() as u32, linked.aliased, &stand_ins);
+    // The engine finds these functions by their names, when it links a formula into a kernel.
+    spirv.debug_names.retain(|named| {
+        let name = named.operands.last().map_or("", |name| name.unwrap_literal_string());
+        embeds_source || name.starts_with("linked_")
+    });
     let capabilities = spirv.capabilities.iter().map(|found| found.operands[0].unwrap_capability());
     let capabilities = Vec::from_iter(capabilities);
     let is_flat = module.entry_points[0].workgroup_size[1..] == [1, 1];

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ir::{
-    Checked, Loop, Node, Primitive, Problem, Replaced, Value, in_order, rebuilt, with_inputs_for,
+    Checked, Loop, Primitive, Problem, Replaced, Value, in_order, rebuilt, with_inputs_for,
 };
 use super::{GraphOptions, LoopPlan, cells, gradient, simplify};
 use crate::{Capabilities, Result};
@@ -30,7 +30,7 @@ fn before_gradients(
     })?;
     let derives = is_derived || gradient::is_asked_for(&ends);
     ends = match derives {
-        true => with_bodies(&ends, |body| before_gradients(body, options, true))?,
+        true => with_loops_for_training(&ends, options)?,
         false => without_gates(&ends)?,
     };
     ends = simplify::recognise(&ends, options.fusion)?;
@@ -55,17 +55,32 @@ fn without_gates(ends: &[Value]) -> Checked<Vec<Value>> {
     with_inputs_for(ends, |node| matches!(node.primitive, Primitive::Detach).then_some(0))
 }
 
-fn with_bodies(
+fn with_loops_for_training(ends: &[Value], options: &GraphOptions) -> Checked<Vec<Value>> {
+    let ends = with_loops(
+        ends,
+        |body, inputs| if options.fusion { body.in_chunks(inputs) } else { Ok(None) },
+    )?;
+    with_loops(&ends, |body, inputs| {
+        let count = body.ends.len();
+        let body = Loop { ends: before_gradients(&body.ends, options, true)?, ..body.clone() }
+            .keeping_sums();
+        let kept = count..body.ends.len();
+        let mut results = body.applied_to(inputs.to_vec());
+        results.drain(kept);
+        Ok(Some(results))
+    })
+}
+
+/// `replace` is given each loop's body and inputs.
+fn with_loops(
     ends: &[Value],
-    pass: impl Fn(&[Value]) -> Checked<Vec<Value>>,
+    replace: impl Fn(&Loop, &[Value]) -> Checked<Option<Vec<Value>>>,
 ) -> Checked<Vec<Value>> {
     let mut replaced = Replaced::default();
     for node in in_order(ends, |node| !node.is_steady) {
         if let Primitive::Loop(body) = &node.primitive {
-            let body =
-                Primitive::Loop(Arc::new(Loop { ends: pass(&body.ends)?, ..Loop::clone(body) }));
-            let results = Node::values(body, node.inputs.clone(), node.element_type, &node.shapes);
-            replaced.insert(Arc::as_ptr(node), results);
+            replaced
+                .extend(replace(body, &node.inputs)?.map(|results| (Arc::as_ptr(node), results)));
         }
     }
     rebuilt(ends, &replaced)

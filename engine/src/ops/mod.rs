@@ -62,7 +62,7 @@ pub use spectral::{Dft, Stft, dft, istft, stft};
 pub use crate::kernel::values::{Gradient, Precision, Random, Scalar};
 pub use crate::layout::broadcast_shapes;
 
-pub(crate) use elementwise::expression::Formulas;
+pub(crate) use elementwise::expression::{Formulas, OutputPart, Section, Source, Target};
 pub(crate) use optimise::counter::count_step;
-pub(crate) use rnn::{CellSize, FormulaCell, weight_name};
+pub(crate) use rnn::{FormulaCell, PlannedCell, Stage, Sums, weight_name};
 pub(crate) use scan::FormulaScan;

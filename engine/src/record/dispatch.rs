@@ -10,7 +10,7 @@ use super::labels::Label;
 use super::{Grid, Recorder};
 use crate::error::within_limit;
 use crate::tensor::Storage;
-use crate::vulkan::needs_full_subgroups;
+use crate::vulkan::{Code, needs_full_subgroups};
 use crate::{Capabilities, DeviceKind, Error, Result, Tensor};
 
 /// The push constants that every device has.
@@ -19,7 +19,9 @@ const PUSH_WORDS: usize = 32;
 #[derive(Clone)]
 pub(super) struct Dispatch {
     pub module: &'static Module,
+    /// The specialisation constants, and then so many words of linked code.
     pub constants: Vec<u32>,
+    pub linked: usize,
     pub push: Vec<u32>,
     pub groups: [u32; 3],
     /// One for each of the module's bindings.
@@ -53,6 +55,16 @@ impl Recorder {
         kernel: impl Into<Launch<&'t Tensor>>,
         grid: Grid,
     ) -> Result<()> {
+        self.launch_linked(kernel, &Code::default(), grid)
+    }
+
+    /// Likewise, for a kernel with stubs. The code has a body for each.
+    pub(crate) fn launch_linked<'t>(
+        &mut self,
+        kernel: impl Into<Launch<&'t Tensor>>,
+        code: &Code,
+        grid: Grid,
+    ) -> Result<()> {
         if grid.groups.contains(&0) {
             return Ok(());
         }
@@ -71,9 +83,11 @@ impl Recorder {
             accesses.push(access);
         }
         let bytes = accesses.iter().map(|access| access.bytes.len()).sum();
+        launch.constants.extend_from_slice(code.words());
         self.dispatches.push(Dispatch {
             module: launch.module,
             constants: launch.constants,
+            linked: code.words().len(),
             push: launch.push,
             groups: grid.groups.map(|count| count as u32),
             accesses,

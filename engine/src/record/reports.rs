@@ -121,7 +121,7 @@ impl Recorder {
             return Ok(());
         }
         let kernel = log_fault::Kernel { slots: (), log: None, slot_count: 0, slot_words: 0 };
-        self.device.gpu().pipeline(Launch::from(kernel).module, &[]).map(drop)
+        self.device.gpu().pipeline(Launch::from(kernel).module, &[], 0).map(drop)
     }
 
     fn report(&self, part: Report, slot: usize, words: usize) -> Result<Tensor> {

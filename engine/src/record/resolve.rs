@@ -81,10 +81,10 @@ impl Recorder {
             (&ranges[..], FxHashMap::with_capacity_and_hasher(32, FxBuildHasher));
         let (mut bound, mut set_users) =
             (Vec::with_capacity(self.dispatches.len()), Vec::with_capacity(32));
-        for (index, Dispatch { module, constants, accesses, .. }) in
+        for (index, Dispatch { module, constants, linked, accesses, .. }) in
             self.dispatches.iter().enumerate()
         {
-            let pipeline = gpu.pipeline(module, constants)?;
+            let pipeline = gpu.pipeline(module, constants, *linked)?;
             let set = sets
                 .entry((ModuleId::of(module), ranges.split_off(..accesses.len())))
                 .or_insert_with(|| {

@@ -32,9 +32,9 @@ impl Recorder {
     pub fn warm_up(&self) -> Result<()> {
         let gpu = self.device.gpu();
         self.warm_up_log()?;
-        self.dispatches
-            .iter()
-            .try_for_each(|dispatch| gpu.pipeline(dispatch.module, &dispatch.constants).map(drop))
+        self.dispatches.iter().try_for_each(|dispatch| {
+            gpu.pipeline(dispatch.module, &dispatch.constants, dispatch.linked).map(drop)
+        })
     }
 }
 

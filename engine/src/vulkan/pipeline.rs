@@ -32,7 +32,7 @@ pub(crate) struct Pipeline {
 pub(super) struct Pipelines {
     cache: vk::PipelineCache,
     owns_cache: bool,
-    /// By module, then by specialisation constants.
+    /// By module, then by specialisation constants and linked code.
     made: Mutex<FxHashMap<ModuleId, FxHashMap<Vec<u32>, Pipeline>>>,
 }
 
@@ -81,17 +81,23 @@ impl Pipeline {
 }
 
 impl Gpu {
-    /// The recorder has checked the module's needs and sizes against the capabilities.
-    pub fn pipeline(&self, module: &'static Module, constants: &[u32]) -> Result<Pipeline> {
+    /// The recorder has checked the module's needs and sizes against the capabilities. `key` has the
+    /// specialisation constants, and then so many words of code to link.
+    pub fn pipeline(
+        &self,
+        module: &'static Module,
+        key: &[u32],
+        linked: usize,
+    ) -> Result<Pipeline> {
         let id = ModuleId::of(module);
-        if let Some(&found) = self.pipelines.made.lock().get(&id).and_then(|all| all.get(constants))
-        {
+        if let Some(&found) = self.pipelines.made.lock().get(&id).and_then(|all| all.get(key)) {
             return Ok(found);
         }
+        let (constants, linked) = key.split_at(key.len() - linked);
         // Compiling is slow, so it is done outside the lock, and a thread that loses the race discards its own.
         let (mut fresh, start) = (Pipeline::default(), Instant::now());
-        let kept = self.compile(module, constants, &mut fresh).map(|()| {
-            match self.pipelines.made.lock().entry(id).or_default().entry(constants.to_vec()) {
+        let kept = self.compile(module, constants, linked, &mut fresh).map(|()| {
+            match self.pipelines.made.lock().entry(id).or_default().entry(key.to_vec()) {
                 Entry::Occupied(other) => *other.get(),
                 Entry::Vacant(slot) => {
                     self.usage.lock().pipelines += 1;
@@ -131,9 +137,18 @@ impl Gpu {
         Ok(pipeline_cache::seal(&data.map_err(self.failed("vkGetPipelineCacheData"))?))
     }
 
-    fn compile(&self, module: &Module, constants: &[u32], into: &mut Pipeline) -> Result<()> {
+    fn compile(
+        &self,
+        module: &Module,
+        constants: &[u32],
+        linked: &[u32],
+        into: &mut Pipeline,
+    ) -> Result<()> {
         self.make_layouts(module, into)?;
         let mut code = super::spirv::words(module.spirv);
+        if !linked.is_empty() {
+            super::link::link(&mut code, linked);
+        }
         super::spirv::round_like_f16(&mut code, self.rounded_like_f16);
         if self.freezes_constants {
             super::spirv::freeze(&mut code, constants);

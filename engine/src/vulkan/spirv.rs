@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 const HEADER_WORDS: usize = 5;
 const OP_EXECUTION_MODE: u32 = 16;
-const OP_CONSTANT: u32 = 43;
+pub(super) const OP_CONSTANT: u32 = 43;
 const OP_SPEC_CONSTANT: u32 = 50;
-const OP_FUNCTION: u32 = 54;
+pub(super) const OP_FUNCTION: u32 = 54;
 const OP_DECORATE: u32 = 71;
 const SPEC_ID: u32 = 1;
 const LOCAL_SIZE: u32 = 17;
@@ -20,15 +20,18 @@ pub(crate) fn words(bytes: &[u8]) -> Vec<u32> {
     bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()
 }
 
-/// The opcode of each instruction before the first function, and the place of its operands.
-fn declarations(code: &[u32]) -> impl Iterator<Item = (u32, Range<usize>)> {
+/// The opcode of each instruction, and the place of its operands.
+pub(super) fn instructions(code: &[u32]) -> impl Iterator<Item = (u32, Range<usize>)> {
     let mut next = HEADER_WORDS;
     std::iter::from_fn(move || {
         let (first, start) = (*code.get(next)?, next + 1);
         next += (first as usize >> 16).max(1);
-        let opcode = first & 0xffff;
-        (opcode != OP_FUNCTION && next <= code.len()).then_some((opcode, start..next))
+        (next <= code.len()).then_some((first & 0xffff, start..next))
     })
+}
+
+fn declarations(code: &[u32]) -> impl Iterator<Item = (u32, Range<usize>)> {
+    instructions(code).take_while(|&(opcode, _)| opcode != OP_FUNCTION)
 }
 
 /// The threads of a workgroup, if the module gives one size and no constant overrides it.

@@ -1,7 +1,6 @@
 // Computes an expression for each element of `y`, or for four neighbours if WIDE.
 //
-// The expression is a list of steps in specialisation constants, so a driver that unrolls the loop
-// over them is left with their arithmetic alone. A thread writes only what it has read, so `y` may be an input.
+// Its steps are linked in. A thread writes only what it has read, so `y` may be an input.
 
 #aliased
 #import common/elements_out name=y slot=8
@@ -18,7 +17,6 @@
 
 const THREADS = 256u;
 const MOST_INPUTS = 8u;
-const MOST_STEPS = 32u;
 
 // A source is a type with these flags. A position has no memory: its value is its offset plus a word,
 // whose number is the second byte.
@@ -30,17 +28,26 @@ const REPEATS = 32u;
 
 override INPUTS: u32;
 override SOURCES: array<u32, 8>;
-override STEP_COUNT: u32;
-override STEPS: array<u32, 32>;
 override Y_TYPE: u32;
 override RESULT_IS_INTEGER: bool;
 override WIDE: bool;
 
-override VALUES = INPUTS + STEP_COUNT;
-
-var<private> values: array<vec4u, VALUES>;
+var<private> values: array<vec4u, MOST_INPUTS>;
+var<private> result: vec4u;
 
 fn constant_word(at: u32) -> u32 { return own_word(INPUTS + 1u, at); }
+
+fn linked_source(slot: u32) -> vec4u { return values[slot]; }
+
+// Numbers are push constants, so that other numbers need no other pipeline.
+fn linked_words(low: u32, high: vec4u) -> vec4u { return vec2u(constant_word(low), constant_word(high.x)).xyxy; }
+
+fn linked_result(unused: u32, value: vec4u) { result = value; }
+
+fn linked_steps(section: u32) {
+    keep_steps();
+    linked_result(0u, linked_words(0u, linked_source(0u)));
+}
 
 // Only a truth goes into integers as a float.
 fn stored(bits: u32) -> u32 { return select(u32(bits != 0u), float_bits(Y_TYPE, bitcast<f32>(bits)), is_float(Y_TYPE)); }
@@ -51,10 +58,7 @@ fn main(id: Invocation) {
     if item >= params.count { return; }
     walk_to(item);
     take_x_0(); take_x_1(); take_x_2(); take_x_3(); take_x_4(); take_x_5(); take_x_6(); take_x_7();
-    var steps = STEPS;
-    for (var i = 0u; i < STEP_COUNT; i++) { values[INPUTS + i] = take_step(steps[i]); }
-
-    let result = values[VALUES - 1u];
+    linked_steps(0u);
     if WIDE {
         store_quad_y(Y_TYPE, offset_in(0u), vec4u(stored(result.x), stored(result.y), stored(result.z), stored(result.w)));
     } else {

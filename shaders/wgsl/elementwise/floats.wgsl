@@ -110,23 +110,28 @@ fn error_function(x: vec4f) -> vec4f {
     return unless_nan(x, select(far, series, abs(x) < vec4f(0.5)));
 }
 
-fn float_function(kind: u32, a: vec4f, b: vec4f) -> vec4f {
-    if HAS_REMAINDERS && (kind == REMAINDER || kind == MODULO) { return remainder_of(a, b, kind == MODULO); }
-    if HAS_POWERS && kind == POWER { return raised(a, b); }
+fn plain_function(kind: u32, a: vec4f, b: vec4f) -> vec4f {
     let are_numbers = !(are_nan(a) | are_nan(b));
     switch kind {
         case ADD: { return a + b; }
         case SUBTRACT: { return a - b; }
         case MULTIPLY: { return a * b; }
-        case DIVIDE: { return quotient(a, b); }
         case MINIMUM_OF: { return unless_nan(a, unless_nan(b, min(a, b))); }
         case MAXIMUM_OF: { return unless_nan(a, unless_nan(b, max(a, b))); }
         case EQUAL: { return vec4f(are_numbers & (a == b)); }
         case LESS: { return vec4f(are_numbers & (a < b)); }
         case LESS_OR_EQUAL: { return vec4f(are_numbers & (a <= b)); }
         case NEGATE: { return with_signs(a, signs_of(a) ^ vec4u(SIGN)); }
+        default: { return vec4f(!are_zero(a)); }
+    }
+}
+
+fn long_function(kind: u32, a: vec4f, b: vec4f) -> vec4f {
+    switch kind {
+        case DIVIDE: { return quotient(a, b); }
+        case REMAINDER, MODULO: { return remainder_of(a, b, kind == MODULO); }
+        case POWER: { return raised(a, b); }
         case SIGN_OF: { return unless_nan(a, select(with_signs(vec4f(1.0), signs_of(a)), vec4f(), are_zero(a))); }
-        case IS_NOT_ZERO: { return vec4f(!are_zero(a)); }
         case COSINE: { return wave(a, 0u); }
         case ARC_TANGENT: { return arc_tangent(a); }
         case ANGLE: { return angle_of(a, b); }
@@ -139,10 +144,4 @@ fn float_function(kind: u32, a: vec4f, b: vec4f) -> vec4f {
         case IS_INFINITE: { return vec4f(are_infinite(a)); }
         default: { return as_floats(F16, vec4u(to_f16_bits(a.x), to_f16_bits(a.y), to_f16_bits(a.z), to_f16_bits(a.w))); }
     }
-}
-
-fn on_floats(kind: u32, a: vec4u, b: vec4u, c: vec4u) -> vec4u {
-    if kind == SELECT { return select(c, b, a != vec4u()); }
-    if kind == CONVERT { return as_integer(F32, a.xx).xyxy; }
-    return bitcast<vec4u>(float_function(kind, bitcast<vec4f>(a), bitcast<vec4f>(b)));
 }

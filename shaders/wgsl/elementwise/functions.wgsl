@@ -33,7 +33,3 @@ const ROUND_TO_BF16 = 26u;
 const ANGLE = 27u;
 // Of integers alone: to the type whose number is the second operand.
 const WRAP = 28u;
-
-// These are long, and the first have loops, which would keep a driver from unrolling the steps.
-override HAS_REMAINDERS: bool;
-override HAS_POWERS: bool;

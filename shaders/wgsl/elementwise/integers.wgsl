@@ -6,13 +6,13 @@
 fn truth_bits(holds: bool) -> vec2u { return vec2u(bitcast<u32>(f32(holds))); }
 
 fn on_integers(kind: u32, a: Long, b: Long, c: Long) -> vec2u {
-    if HAS_REMAINDERS && kind >= DIVIDE && kind <= MODULO {
+    if kind >= DIVIDE && kind <= MODULO {
         let parts = long_divide(a, b);
         let wraps = kind == MODULO && any(parts.zw != Long()) && is_negative(a ^ b);
         return select(long_add(parts.zw, select(Long(), b, wraps)), parts.xy, kind == DIVIDE);
     }
-    if HAS_POWERS && kind == POWER { return long_power(a, b); }
     switch kind {
+        case POWER: { return long_power(a, b); }
         case ADD: { return long_add(a, b); }
         case SUBTRACT: { return long_add(a, long_negate(b)); }
         case MULTIPLY: { return long_multiply(a, b); }

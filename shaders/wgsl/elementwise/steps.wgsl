@@ -1,36 +1,39 @@
-// One step of an expression. A value is four floats, or one 64-bit integer. A truth is a float, 0 or 1.
+// The steps of an expression, which `vulkan/link.rs` calls in turn. A value is four floats, or one 64-bit integer.
+// A truth is a float, 0 or 1.
 //
-// The kernel has `values`, which the operands are places in, and `constant_word`.
+// A driver inlines each call before it drops the other cases, so the long ones are kept apart from the common ones.
 
 #import common/curves
 #import elementwise/floats
 #import elementwise/integers
 
-// The families of steps. A step's bytes are its family plus its function, and then three operands.
-const FAMILY_BITS = 0xe0u;
-const ON_FLOATS = 0x00u;
-const ON_INTEGERS = 0x20u;
-// The last operand is the first of the curve's two words.
-const CURVE = 0x40u;
-const CURVE_GRADIENT = 0x60u;
-// The operands are its low and its high word.
-const CONSTANT = 0x80u;
+fn floats(bits: vec4u) -> vec4f { return bitcast<vec4f>(bits); }
 
-// A bit for each family that is used. A driver can drop the others before it unrolls.
-override FAMILIES: u32;
+fn linked_plain(kind: u32, a: vec4u, b: vec4u, c: vec4u) -> vec4u {
+    if kind == SELECT { return select(c, b, a != vec4u()); }
+    return bitcast<vec4u>(plain_function(kind, floats(a), floats(b)));
+}
 
-fn is_of(family: u32, step: u32) -> bool { return ((FAMILIES >> (family >> 5u)) & 1u) == 1u && (step & FAMILY_BITS) == family; }
+fn linked_long(kind: u32, a: vec4u, b: vec4u, c: vec4u) -> vec4u {
+    if kind == CONVERT { return as_integer(F32, a.xx).xyxy; }
+    return bitcast<vec4u>(long_function(kind, floats(a), floats(b)));
+}
 
-fn take_step(step: u32) -> vec4u {
-    let operands = (vec3u(step) >> vec3u(8u, 16u, 24u)) & vec3u(0xffu);
-    let kind = step & 0xffu & ~FAMILY_BITS;
-    if is_of(CONSTANT, step) { return vec2u(constant_word(operands.x), constant_word(operands.y)).xyxy; }
-    let a = values[operands.x];
-    let b = values[operands.y];
-    if is_of(ON_FLOATS, step) { return on_floats(kind, a, b, values[operands.z]); }
-    if is_of(ON_INTEGERS, step) { return on_integers(kind, a.xy, b.xy, values[operands.z].xy).xyxy; }
-    let curve = Curve(kind, bitcast<f32>(constant_word(operands.z)), bitcast<f32>(constant_word(operands.z + 1u)));
-    if is_of(CURVE, step) { return bitcast<vec4u>(curve_at(curve, bitcast<vec4f>(a))); }
-    if is_of(CURVE_GRADIENT, step) { return bitcast<vec4u>(curve_gradient(curve, bitcast<vec4f>(a), bitcast<vec4f>(b))); }
-    return vec4u();
+fn linked_on_integers(kind: u32, a: vec4u, b: vec4u, c: vec4u) -> vec4u { return on_integers(kind, a.xy, b.xy, c.xy).xyxy; }
+
+fn curve_of(kind: u32, numbers: vec4u) -> Curve { return Curve(kind, floats(numbers).x, floats(numbers).y); }
+
+fn linked_curve(kind: u32, numbers: vec4u, x: vec4u) -> vec4u { return bitcast<vec4u>(curve_at(curve_of(kind, numbers), floats(x))); }
+
+fn linked_slope(kind: u32, numbers: vec4u, x: vec4u, d_y: vec4u) -> vec4u {
+    return bitcast<vec4u>(curve_gradient(curve_of(kind, numbers), floats(x), floats(d_y)));
+}
+
+// A stub never runs. It only keeps in the module all that the code in its place may call.
+fn keep_steps() {
+    linked_plain(0u, vec4u(), vec4u(), vec4u());
+    linked_long(0u, vec4u(), vec4u(), vec4u());
+    linked_on_integers(0u, vec4u(), vec4u(), vec4u());
+    linked_curve(0u, vec4u(), vec4u());
+    linked_slope(0u, vec4u(), vec4u(), vec4u());
 }

@@ -1,4 +1,4 @@
-// A step of a cell of formulas, whose sums the general product has made.
+// A stage of a cell of formulas whose sums are no products of its own, or what comes before its first step.
 
 #if halves
 enable f16;

@@ -1,4 +1,4 @@
-// A stage of the forward recurrence whose sums are products with the weights.
+// The stages of the forward recurrence, in tiles.
 
 #if matrices
 enable f16;

@@ -1,4 +1,4 @@
-// A stage of the forward recurrence whose sums the general product has made.
+// A stage of the forward recurrence whose sums are the general product's, or statistics.
 
 #if halves
 enable f16;

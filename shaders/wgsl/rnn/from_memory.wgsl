@@ -4,6 +4,10 @@
 
 struct Params { k_tiles: u32 }
 
+fn waits_on(spin: u32) -> bool { return false; }
+
+fn term_word(first: Place, row: u32, word: u32) -> u32 { return word_in_history(first, row, word); }
+
 fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
     let first = place(step, corner.x, 0u);
     load_cells(step, corner, true);
@@ -15,9 +19,9 @@ fn step_from_memory(step: u32, corner: vec2u, may_be_cached: bool) {
         put_k_tile(k_tile);
         k_tile_barrier();
         if k_tile + 1u < params.k_tiles { request(first, k_tile + 1u, may_be_cached); }
-        multiply(0u);
+        if takes_part(first.stage, k_tile) { multiply(0u); }
     }
-    gather_sums();
+    gather_sums(first, false);
     // Not `finish_cells`, whose unused stores cost NVIDIA 40% here.
     for (var i = 0u; i < CELLS; i++) { finish_cell(step, corner, i, loaded[i]); }
 }

@@ -11,8 +11,6 @@
 override SPLITS: u32;
 override WIDTH: u32;
 override DEPTH: u32;
-// In a row of the weights.
-override WEIGHT_VECTORS: u32;
 
 override PARTS = SPLITS;
 override BLOCKS = COLUMNS / (SIDE * WIDTH);
@@ -72,7 +70,7 @@ fn load_weights(first_unit: u32, k_tile: u32, held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         let vector = k_tile * K_TILE + own_warp_group() * WARP_GROUP_VECTORS + depth * SIDE_VECTORS;
         for (var block = 0u; block < WIDTH; block++) {
-            let row = own_column(block) / TILE_UNITS * WEIGHT_UNITS + first_unit + own_column(block) % TILE_UNITS;
+            let row = gate_rows(own_column(block)) + first_unit + own_column(block) % TILE_UNITS;
             var matrix = Right();
             // A load that is tested is also waited for.
             if WEIGHT_VECTORS % K_TILE == 0u || vector < WEIGHT_VECTORS {
@@ -117,3 +115,7 @@ fn share_sums() {
 fn partial_sum(part: u32, cell: vec2u, gate: u32) -> f32 {
     return regions[quad_of_sums(0u, cell.x * SPREAD, cell.y) + quad_of_sums(part, 0u, gate * TILE_UNITS)][cell.y % 4u];
 }
+
+fn set_run_total(run: u32, total: vec4f) { regions[run] = total; }
+
+fn run_total(run: u32) -> vec4f { return regions[run]; }

@@ -5,11 +5,10 @@
 // Of a binding, whose size in bytes is a u32.
 const MOST_VECTORS = 1u << 28u;
 
-// In a row of the history, and of f32 weights.
-override VECTORS: u32;
 // Whether the batch is a multiple of ROWS, which spares each load a test.
 override FULL_TILES: bool;
 
+override VECTORS = OUTGOING_WIDTH / PER_VECTOR;
 override LOADS = (ROWS * K_TILE + THREADS - 1u) / THREADS;
 
 struct Params { incoming_at: u32 }
@@ -17,7 +16,7 @@ struct Params { incoming_at: u32 }
 #if atomic_messages
 #import common/polling name=incoming
 
-// A resident sweep has one stage, so the messages that go out are here too.
+// The messages that go out are here too.
 @group(0) @binding(1) var<storage, read_write> incoming: array<atomic<u32>>; // [slot][row][word]
 #else
 @group(0) @binding(1) @coherent @volatile var<storage, read> incoming: array<vec4u>; // [slot][row][vector]
@@ -32,11 +31,11 @@ fn vector_offset(i: u32) -> u32 { return dot(vector_to_load(i), vec2u(VECTORS, 1
 // Starts to fill `received` for the tile whose first row is `first`. What lies outside the history is zero.
 fn request(first: Place, k_tile: u32, may_be_cached: bool) {
     // The remainder tells the compiler that no sum wraps, so that all loads can share one address.
-    let origin = (params.incoming_at / PER_VECTOR + incoming_row(first) * VECTORS + k_tile * K_TILE + vector_offset(0u)) % MOST_VECTORS;
+    let origin = (params.incoming_at / PER_VECTOR + incoming_row(first) * VECTORS + block_of(first.stage) / PER_VECTOR + k_tile * K_TILE + vector_offset(0u)) % MOST_VECTORS;
     for (var i = 0u; i < LOADS; i++) {
         let own = vector_to_load(i);
         received[i] = vec4u();
-        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + k_tile * K_TILE < VECTORS {
+        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + k_tile * K_TILE < of_stage(STAGE_VECTORS, first.stage) {
             let at = origin + (vector_offset(i) - vector_offset(0u));
 #if atomic_messages
             for (var word = 0u; word < 4u; word++) { received[i][word] = poll_incoming(4u * at + word); }
@@ -47,16 +46,33 @@ fn request(first: Place, k_tile: u32, may_be_cached: bool) {
     }
 }
 
-// A NaN loses its sign, so that no value can be taken for the sentinel.
+fn word_in_history(first: Place, row: u32, word: u32) -> u32 {
+    let at = word_of(params.incoming_at + incoming_block(first) + row * OUTGOING_WIDTH) + word;
+#if atomic_messages
+    return poll_incoming(at);
+#else
+    return incoming[at / 4u][at % 4u];
+#endif
+}
+
 fn publish(at: Place, column: u32, value: f32) {
-    let message = bitcast<f32>(bitcast<u32>(value) & select(~0u, ~SIGN, is_nan(value)));
+    let message = bitcast<f32>(message_bits(value));
 #if atomic_messages
     // The sentinel is all ones, so this sets a word, or one half of it.
-    let index = params.incoming_at + at.later * OUTGOING_WIDTH + column;
+    let index = params.incoming_at + outgoing_block(at) + column;
     let half = ~((to_f16_bits(message) ^ 0xffffu) << (index % 2u * 16u));
     atomicAnd(&incoming[index / (PER_VECTOR / 4u)], select(half, bitcast<u32>(message), PER_VECTOR == 4u));
 #else
-    keep_at_hand(at.row, column, value);
-    if at.is_stored { store_outgoing(at.later * OUTGOING_WIDTH + column, message); }
+    keep_at_hand(at.row, column, bitcast<u32>(value));
+    if at.is_stored { store_outgoing(outgoing_block(at) + column, message); }
+#endif
+}
+
+fn publish_word(at: Place, word: u32, bits: u32) {
+#if atomic_messages
+    atomicAnd(&incoming[word_of(params.incoming_at + outgoing_block(at)) + word], bits);
+#else
+    keep_at_hand(at.row, word, bits);
+    if at.is_stored { outgoing[word_of(params.outgoing_at + outgoing_block(at)) + word] = bits; }
 #endif
 }

@@ -6,19 +6,19 @@
 #arguments
 #import common/float
 #import vkseq/launch
+#import rnn/stages
 #import rnn/values halves=$halves name=outgoing slot=2 access=read_write half=true qualifier=@coherent
 
+// Of the tile.
 override UNITS: u32;
+// Sweeps with weights of their own, which share each row of the history.
+override HEADS: u32;
 override OUTGOING_WIDTH: u32;
-// Whether this stage is the first of its step.
-override OPENS: bool;
 override HAS_LENGTHS: bool;
 
 struct Params {
-    // In steps of the sweep: those that this dispatch takes.
+    // The stages that this dispatch takes, counted through all steps of the sweep.
     span: vec2u,
-    // Of a step, then of a row.
-    y_strides: vec2i,
     steps: u32,
     batch: u32,
     reversed: u32,
@@ -29,28 +29,48 @@ var<immediate> params: Params;
 
 @group(0) @binding(3) var<storage, read> lengths: array<u32>; // As `lengths.wgsl` leaves them.
 
+var<private> head = 0u;
+
 struct Place {
+    stage: u32,
     time: u32,
     row: u32,
     unit: u32,
     now: u32,
     earlier: u32,
     later: u32,
+    // Whether it is the first stage of the sweep or comes before that, and whether it is in the last step.
+    is_first: bool,
     is_last: bool,
     // Whether the step's state goes into the histories.
     is_stored: bool,
 }
 
 fn place(step: u32, row: u32, unit: u32) -> Place {
-    let time = select(step, params.steps - 1u - step, params.reversed != 0u);
+    let count = step / STAGES;
+    let time = select(count, params.steps - 1u - count, params.reversed != 0u);
     let now = time * params.batch + row;
     let shift = params.reversed * params.batch;
-    return Place(time, row, unit, now, now + shift, now + params.batch - shift, step + 1u == params.steps, true);
+    return Place(stage_of(step), time, row, unit, now, now + shift, now + params.batch - shift, step + 1u <= 1u, count + 1u == params.steps, true);
 }
 
-fn incoming_row(at: Place) -> u32 { return select(at.later, at.earlier, OPENS); }
+fn opens(at: Place) -> bool { return at.stage == 0u; }
 
-fn output_at(at: Place) -> u32 { return dot(vec2u(at.time, at.row), bitcast<vec2u>(params.y_strides)) + at.unit; }
+fn closes(at: Place) -> bool { return at.stage + 1u == STAGES; }
+
+fn next_stage(at: Place) -> u32 { return select(at.stage + 1u, 0u, closes(at)); }
+
+fn incoming_row(at: Place) -> u32 { return select(at.later, at.earlier, opens(at)); }
+
+fn block_of(stage: u32) -> u32 { return head * (OUTGOING_WIDTH / HEADS) + of_stage(STAGE_STARTS, stage); }
+
+// Where its messages start in the history.
+fn outgoing_block(at: Place) -> u32 { return at.later * OUTGOING_WIDTH + block_of(next_stage(at)); }
+
+// Terms of statistics are f32 in any history. This is the place of the first among its words.
+fn word_of(element: u32) -> u32 { return element >> u32(is_half_outgoing()); }
+
+fn incoming_block(at: Place) -> u32 { return incoming_row(at) * OUTGOING_WIDTH + block_of(at.stage); }
 
 fn length_of(row: u32) -> u32 {
     if given(params.lengths_at) { return lengths[params.lengths_at + row]; }
@@ -65,5 +85,5 @@ fn steps_to_compute() -> vec2u {
     let longest = lengths[params.lengths_at + params.batch] / params.batch;
     let live = clamp(longest, params.first_time, params.first_time + params.steps) - params.first_time;
     let steps = select(vec2u(0u, live + PADDING_COMPUTED), vec2u(params.steps - live, params.steps), params.reversed != 0u);
-    return clamp(steps, params.span.xx, params.span.yy);
+    return clamp(steps * STAGES, params.span.xx, params.span.yy);
 }

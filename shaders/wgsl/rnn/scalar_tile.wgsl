@@ -28,15 +28,20 @@ override PARTIALS = PARTS * ROWS * COLUMNS;
 @group(0) @binding(0) var<storage, read> weights: array<vec4f>; // [gate][unit][vector]
 
 #if $alone
-override BOTH_PAGES = 2u * SHARED_VECTORS;
+// Each stage has a page, and a lone one has two.
+override PAGE_ROW = max(K_TILE, (MOST_TERMS + 1u) / 2u);
+override PAGE = ROWS * PAGE_ROW;
+override ALL_PAGES = max(STAGES, 2u) * PAGE;
 
-var<workgroup> shared_messages: array<vec4u, BOTH_PAGES>; // [page][row][vector]
+var<workgroup> shared_messages: array<vec4u, ALL_PAGES>; // [page][row][vector]
 // Where the page that is multiplied starts.
 var<private> page = 0u;
 
 // With a block for each gate, a lane group has all gates of its four units.
 fn own_column(block: u32) -> u32 { return 4u * (block * BLOCKS + thread / LANE_GROUP % BLOCKS); }
 #else
+override PAGE_ROW = K_TILE;
+
 var<workgroup> shared_messages: array<vec4u, SHARED_VECTORS>; // [row][vector]
 
 fn own_column(block: u32) -> u32 { return 4u * (thread / LANE_GROUP % BLOCKS * WIDTH + block); }
@@ -56,12 +61,18 @@ fn partial_at(part: u32, row: u32, column: u32) -> u32 { return (part * ROWS + r
 
 fn partial_sum(part: u32, cell: vec2u, gate: u32) -> f32 { return partials[partial_at(0u, cell.x, cell.y) + partial_at(part, 0u, gate * TILE_UNITS)]; }
 
+fn set_run_total(run: u32, total: vec4f) {
+    for (var i = 0u; i < 4u; i++) { partials[4u * run + i] = total[i]; }
+}
+
+fn run_total(run: u32) -> vec4f { return vec4f(partials[4u * run], partials[4u * run + 1u], partials[4u * run + 2u], partials[4u * run + 3u]); }
+
 // The row and the vector, within a k-tile of the tile, of the `i`th vector that this thread moves.
 fn vector_to_load(i: u32) -> vec2u { return dealt_vector(i, THREADS, K_TILE); }
 
 fn share_received() {
     for (var i = 0u; i < LOADS; i++) {
-        if i * THREADS + thread < SHARED_VECTORS { shared_messages[i * THREADS + thread] = received[i]; }
+        if i * THREADS + thread < SHARED_VECTORS { shared_messages[i * THREADS + thread + vector_to_load(i).x * (PAGE_ROW - K_TILE)] = received[i]; }
     }
 }
 
@@ -74,8 +85,8 @@ fn load_weights(first_unit: u32, k_tile: u32, held: u32) {
             var by_column = mat4x4f();
             for (var i = 0u; i < 4u; i++) {
                 let column = own_column(block) + i;
-                let row = column / TILE_UNITS * WEIGHT_UNITS + min(first_unit + column % TILE_UNITS, UNITS - 1u);
-                if vector < VECTORS { by_column[i] = weights[params.weights_at / 4u + row * VECTORS + vector]; }
+                let row = gate_rows(column) + min(first_unit + column % TILE_UNITS, UNITS - 1u);
+                if vector < WEIGHT_VECTORS { by_column[i] = weights[params.weights_at / 4u + row * WEIGHT_VECTORS + vector]; }
             }
             held_weights[(held * DEPTH + depth) * WIDTH + block] = transpose(by_column);
         }
@@ -95,7 +106,7 @@ fn multiply(held: u32) {
     for (var depth = 0u; depth < DEPTH; depth++) {
         for (var row = 0u; row < ROWS; row++) {
 #if $alone
-            let values = bitcast<vec4f>(shared_messages[page + row * K_TILE + own_vector(depth)]);
+            let values = bitcast<vec4f>(shared_messages[page + row * PAGE_ROW + own_vector(depth)]);
 #else
             let values = bitcast<vec4f>(shared_messages[row * K_TILE + own_vector(depth)]);
 #endif

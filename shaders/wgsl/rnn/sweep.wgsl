@@ -1,4 +1,4 @@
-// Takes a stage through time: sums = weights x messages, then the cell's arithmetic.
+// Takes the stages of a cell through time: sums = weights x messages, then the cell's arithmetic.
 //
 // A workgroup owns one or more tiles. Each path says where the weights and the messages are in
 // between, and who waits for whom. Steps past the longest row only pass the state on.
@@ -19,7 +19,7 @@
 #if one_workgroup
 #import rnn/paths/one_workgroup
 #else
-fn keep_at_hand(row: u32, column: u32, message: f32) {}
+fn keep_at_hand(row: u32, column: u32, bits: u32) {}
 #if resident
 #if several_tiles
 #import rnn/paths/resident_tiles
@@ -56,6 +56,7 @@ fn pass_over_steps(steps: vec2u, tiles: Tiles) {
 fn sweep(id: TileInvocation) {
     // The remainder tells the compiler how small this is, which folds most addresses into constants.
     thread = thread_of(id) % THREADS;
+    head = id.group.z % HEADS;
     let tiles = own_tiles(id.group);
     if tiles.count == 0u { return; }
     let steps = steps_to_compute();

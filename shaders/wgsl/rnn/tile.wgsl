@@ -8,16 +8,19 @@
 #import rnn/messages
 #if $matrices
 #import rnn/matrix_tile
+#import rnn/statistics shuffles=true
 #else
 #import rnn/scalar_tile alone=$alone partly_held=$partly_held
+#import rnn/statistics shuffles=subgroups
 #endif
 
 override ROWS: u32;
 override TILE_UNITS: u32;
 // The k-tiles of weights that are in registers at one time.
 override HELD_K_TILES: u32;
-// The rows of one gate in `weights`.
+// The rows of one gate in `weights`, and the vectors of each.
 override WEIGHT_UNITS: u32;
+override WEIGHT_VECTORS: u32;
 
 override COLUMNS = PRODUCTS * TILE_UNITS;
 override CELLS = (ROWS * TILE_UNITS + THREADS - 1u) / THREADS;
@@ -39,7 +42,7 @@ struct Tiles {
     count: u32,
 }
 
-// Grid x runs over tiles of units, and y over runs of tiles of rows.
+// Grid x runs over tiles of units, y over runs of tiles of rows, and z over heads.
 fn tiles_of_rows(group: vec3u, has_several: bool) -> Tiles {
     let first = vec2u(group.y * params.tiles * ROWS, group.x * TILE_UNITS);
     return Tiles(first, vec2u(ROWS, 0u), select(1u, clamp(div_ceil(params.batch - first.x, ROWS), 1u, params.tiles), has_several));
@@ -83,15 +86,33 @@ fn hold_all_weights(corner: vec2u) {
     for (var k_tile = 0u; k_tile < HELD_K_TILES; k_tile++) { load_weights(corner.y, k_tile, k_tile); }
 }
 
-fn gather_sums() {
-    share_sums();
+// The first row of the weights for a column of the tile.
+fn gate_rows(column: u32) -> u32 { return (head * PRODUCTS + column / TILE_UNITS) * WEIGHT_UNITS; }
+
+// Whether a stage needs this thread's products with a k-tile.
+fn takes_part(stage: u32, k_tile: u32) -> bool {
+    if STAGES == 1u || ONLY_STAGE < STAGES { return true; }
+    var has_gate = false;
+    for (var block = 0u; block < WIDTH; block++) { has_gate |= own_column(block) / TILE_UNITS - of_stage(FIRST_GATES, stage) < of_stage(STAGE_GATES, stage); }
+    return has_gate && k_tile * K_TILE < of_stage(STAGE_VECTORS, stage);
+}
+
+fn gather_sums(first: Place, must_wait: bool) {
+    if takes_statistics(first.stage) {
+        free_shared_memory();
+        share_statistics(first, must_wait);
+    } else {
+        share_sums();
+    }
     workgroupBarrier();
 }
 
-fn gathered_sums(cell: vec2u) -> vec4f {
-    var sums = vec4f();
-    for (var gate = 0u; gate < PRODUCTS; gate++) {
-        for (var part = 0u; part < PARTS; part++) { sums[gate] += partial_sum(part, cell, gate); }
+fn gathered_sums(stage: u32, cell: vec2u) -> UnitSums {
+    if takes_statistics(stage) { return statistics_of(stage, cell.x); }
+    var sums = UnitSums();
+    for (var gate = 0u; gate < GATES_AT_ONCE; gate++) {
+        let of_tile = min(of_stage(FIRST_GATES, stage) + gate, PRODUCTS - 1u);
+        for (var part = 0u; part < PARTS; part++) { sums[gate / 4u][gate % 4u] += partial_sum(part, cell, of_tile); }
     }
     return sums;
 }
@@ -100,7 +121,7 @@ fn gathered_sums(cell: vec2u) -> vec4f {
 fn finish_cell(step: u32, corner: vec2u, i: u32, own: Loaded) -> Carried {
     let cell = cell_in_tile(i);
     if !exists(corner, cell) { return own.carried; }
-    return finish(place_in(step, corner, cell), own.inputs, own.carried, gathered_sums(cell));
+    return finish(place_in(step, corner, cell), own.inputs, own.carried, gathered_sums(stage_of(step), cell));
 }
 
 // For a group that takes the same tile again.

@@ -1,100 +1,111 @@
 // What a cell of formulas reads and writes for one unit. It serves both passes, since a gradient is such a cell too.
 //
-// The sources of the formulas are the sums, the states, the parameters, this step's inputs and the next
-// step's. Their results are what the step stores, of which the first are the next states, and then its messages.
+// Each stage is a section of linked code, whose own registers are its sums. What later stages and steps read is carried.
 
 #arguments
-#import elementwise/formulas
+#import elementwise/registers
 #import rnn/place halves=$halves
 
 const PADDING_COMPUTED = 0u;
-// Of each kind of source but the sums.
-const MOST_OF_A_KIND = 16u;
 
-override PRODUCTS: u32;
-override STATES: u32;
-override PARAMETER_COUNT: u32;
+// The most that a stage loads.
 override INPUT_COUNT: u32;
-override UPCOMING_COUNT: u32;
-override STORED: u32;
-override MESSAGES: u32;
+override PARAMETER_COUNT: u32;
+// The values that a unit has in `first`, and in `carried`.
+override FIRST_COUNT: u32;
+override CARRIED_COUNT: u32;
+// Whether a thread takes the same units through all stages, so that only the last has to store them.
+override KEEPS_CARRIED: bool;
+// The units of a head, where heads read one another's and so are one sweep.
+override HEAD_UNITS: u32;
 
 struct Params {
-    // Of a step, then of a row.
-    input_strides: vec2i,
-    upcoming_strides: vec2i,
-    // From a step's time to the next one's in `upcoming`, and the last there.
-    upcoming_times: vec2i,
-    history_at: u32,
+    first_at: u32,
+    carried_at: u32,
     parameters_at: u32,
-    inputs_at: u32,
-    upcoming_at: u32,
 }
 
-@group(0) @binding(6) var<storage, read_write> history: array<f32>; // [slot][row][value][unit]
-@group(0) @binding(7) var<storage, read> parameters: array<f32>; // [row][parameter][unit]
-@group(0) @binding(8) var<storage, read> inputs: array<f32>; // [step][row][input][unit]
-@group(0) @binding(9) var<storage, read> upcoming: array<f32>; // Likewise.
+// A rescue starts from the first again, so nothing overwrites that.
+@group(0) @binding(6) var<storage, read> first: array<f32>; // [row][head][value][unit], as are the others
+@group(0) @binding(7) var<storage, read_write> carried: array<f32>;
+@group(0) @binding(8) var<storage, read> parameters: array<f32>;
+
+var<private> here: Place;
 
 // What does not depend on the step before, and so can be loaded early.
-struct Inputs {
-    own: array<f32, MOST_OF_A_KIND>,
-    upcoming: array<f32, MOST_OF_A_KIND>,
-}
+struct Inputs { values: array<f32, MOST_OF_A_KIND> }
 
 // What a thread that takes the same unit again may keep in its registers.
 struct Carried {
-    states: array<f32, MOST_OF_A_KIND>,
+    values: array<f32, MOST_OF_A_KIND>,
     parameters: array<f32, MOST_OF_A_KIND>,
 }
 
-fn needs_history() -> bool { return true; }
+fn linked_publish(column: u32, units: vec4u, value: vec4u) {
+    if units.x == UNITS || here.unit < units.x { publish(here, column + here.unit, floats(value).x); }
+}
 
-fn stored_at(slot_and_row: u32, value: u32, unit: u32) -> u32 { return params.history_at + (slot_and_row * STORED + value) * UNITS + unit; }
+fn linked_publish_terms(unused: u32, a: vec4u, b: vec4u) { publish_terms(here, floats(a).x, floats(b).x); }
+
+fn linked_steps(stage: u32) {
+    keep_formulas();
+    linked_publish(0u, vec4u(), vec4u());
+    linked_publish_terms(0u, vec4u(), vec4u());
+}
+
+fn needs_history() -> bool { return false; }
+
+fn value_at(at: Place, value: u32, count: u32) -> u32 { return ((at.row * HEADS + head) * count + value) * UNITS + at.unit; }
+
+fn move_to(at: Place) {
+    time = at.time;
+    position = select(vec4u(0u, at.row, at.unit / HEAD_UNITS, at.unit % HEAD_UNITS), vec4u(0u, at.row, head, at.unit), HEAD_UNITS == UNITS);
+}
+
+fn load_inputs(at: Place) -> Inputs {
+    move_to(at);
+    for (var i = 0u; i < INPUT_COUNT; i++) { registers[INPUTS + i] = 0.0; }
+    linked_loads(at.stage);
+    var inputs = Inputs();
+    for (var i = 0u; i < INPUT_COUNT; i++) { inputs.values[i] = registers[INPUTS + i]; }
+    return inputs;
+}
 
 // A tensor is given if there is anything to take from it. Asking is what makes its binding optional.
-fn load_inputs(at: Place) -> Inputs {
-    var loaded = Inputs();
-    let own = params.inputs_at + dot(vec2u(at.time, at.row), bitcast<vec2u>(params.input_strides)) + at.unit;
-    for (var i = 0u; i < INPUT_COUNT; i++) {
-        if INPUT_COUNT > 0u || given(params.inputs_at) { loaded.own[i] = inputs[own + i * UNITS]; }
-    }
-    let next_time = u32(clamp(i32(at.time) + params.upcoming_times.x, 0, params.upcoming_times.y));
-    let next = params.upcoming_at + dot(vec2u(next_time, at.row), bitcast<vec2u>(params.upcoming_strides)) + at.unit;
-    for (var i = 0u; i < UPCOMING_COUNT; i++) {
-        if UPCOMING_COUNT > 0u || given(params.upcoming_at) { loaded.upcoming[i] = upcoming[next + i * UNITS]; }
-    }
-    return loaded;
-}
-
 fn load_carried(at: Place) -> Carried {
-    var carried = Carried();
-    for (var i = 0u; i < STATES; i++) {
-        if STATES > 0u || given(params.history_at) { carried.states[i] = history[stored_at(at.earlier, i, at.unit)]; }
+    var own = Carried();
+    if at.is_first {
+        for (var i = 0u; i < FIRST_COUNT; i++) { own.values[i] = first[params.first_at + value_at(at, i, FIRST_COUNT)]; }
+    } else {
+        for (var i = 0u; i < CARRIED_COUNT; i++) { own.values[i] = carried[params.carried_at + value_at(at, i, CARRIED_COUNT)]; }
     }
     for (var i = 0u; i < PARAMETER_COUNT; i++) {
-        if PARAMETER_COUNT > 0u || given(params.parameters_at) { carried.parameters[i] = parameters[params.parameters_at + (at.row * PARAMETER_COUNT + i) * UNITS + at.unit]; }
+        if PARAMETER_COUNT > 0u || given(params.parameters_at) { own.parameters[i] = parameters[params.parameters_at + value_at(at, i, PARAMETER_COUNT)]; }
     }
-    return carried;
+    return own;
 }
 
-fn finish(at: Place, step_inputs: Inputs, before: Carried, sums: vec4f) -> Carried {
-    var loaded = step_inputs;
-    var carried = before;
-    for (var i = 0u; i < PRODUCTS; i++) { set_source(i, sums[i]); }
-    for (var i = 0u; i < STATES; i++) { set_source(PRODUCTS + i, carried.states[i]); }
-    for (var i = 0u; i < PARAMETER_COUNT; i++) { set_source(PRODUCTS + STATES + i, carried.parameters[i]); }
-    for (var i = 0u; i < INPUT_COUNT; i++) { set_source(PRODUCTS + STATES + PARAMETER_COUNT + i, loaded.own[i]); }
-    for (var i = 0u; i < UPCOMING_COUNT; i++) { set_source(SOURCES - UPCOMING_COUNT + i, loaded.upcoming[i]); }
-    evaluate_formulas();
-    // Others wait for these.
-    for (var i = 0u; i < MESSAGES; i++) { publish(at, i * UNITS + at.unit, formula_result(STORED + i)); }
-    for (var i = 0u; i < STORED; i++) { history[stored_at(at.later, i, at.unit)] = formula_result(i); }
-    for (var i = 0u; i < STATES; i++) { carried.states[i] = formula_result(i); }
-    return carried;
+fn finish(at: Place, step_inputs: Inputs, before: Carried, unit_sums: UnitSums) -> Carried {
+    let ends_sweep = at.is_last && closes(at);
+    here = at;
+    here.is_stored |= ends_sweep;
+    move_to(at);
+    var sums = unit_sums;
+    var inputs = step_inputs;
+    var own = before;
+    for (var i = 0u; i < MOST_GATES; i++) { registers[OWN + i] = sums[i / 4u][i % 4u]; }
+    for (var i = 0u; i < INPUT_COUNT; i++) { registers[INPUTS + i] = inputs.values[i]; }
+    for (var i = 0u; i < PARAMETER_COUNT; i++) { registers[PARAMETERS + i] = own.parameters[i]; }
+    for (var i = 0u; i < FIRST_COUNT; i++) { registers[CARRIED + i] = own.values[i]; }
+    linked_steps(at.stage);
+    for (var i = 0u; i < CARRIED_COUNT; i++) { own.values[i] = registers[CARRIED + i]; }
+    if !KEEPS_CARRIED || ends_sweep {
+        for (var i = 0u; i < CARRIED_COUNT; i++) { carried[params.carried_at + value_at(at, i, CARRIED_COUNT)] = own.values[i]; }
+    }
+    return own;
 }
 
-// Its rows have no lengths, and it stores every step.
-fn pass_over(at: Place, carried: Carried, ends_run: bool) {}
+// Its rows have no lengths, and `finish` stores the last state.
+fn pass_over(at: Place, own: Carried, ends_run: bool) {}
 
-fn store_carried(at: Place, carried: Carried) {}
+fn store_carried(at: Place, own: Carried) {}

@@ -10,12 +10,9 @@
 #import rnn/values halves=$halves name=from_input slot=8 access=read half=true qualifier=
 
 const PADDING_COMPUTED = 0u;
+const EPS = 1e-5;
 
-override PRODUCTS = GATES;
-override INPUT_WIDTH: u32;
 override Y_IS_HALF: bool;
-// Whether this stage's value is the new hidden state.
-override CLOSES: bool;
 // Whether `saved` is given. A test at run time would lengthen every step.
 override SAVES: bool;
 
@@ -32,15 +29,14 @@ struct Params {
 @group(0) @binding(13) var<storage, read_write> last_cell: array<f32>; // [row][unit]
 
 // What does not depend on the step before, and so can be loaded early.
-struct Inputs {
-    from_input: vec4u,
-    saved: vec4f,
-}
+struct Inputs { from_input: vec4u }
 
 // What a thread that takes the same unit again may keep in its registers.
 struct Carried {
     bias: vec4f,
     peepholes: vec4f,
+    // What the stage before has left: the values that it saves, or the input of the norm.
+    passed: vec4f,
     hidden: f32,
     cell: f32,
     length: u32,
@@ -48,68 +44,98 @@ struct Carried {
 
 fn needs_history() -> bool { return SAVES; }
 
-fn gate_at(at: Place, gate: u32) -> u32 { return at.now * INPUT_WIDTH + gate * UNITS + at.unit; }
+fn is_of_cell(at: Place) -> bool { return at.stage < CELL_STAGES; }
+
+fn is_norm(stage: u32) -> bool { return NORMALISES && stage + 1u == STAGES; }
 
 fn load_inputs(at: Place) -> Inputs {
     var inputs = Inputs();
     for (var gate = 0u; gate < GATES; gate++) {
-        if SAVED > 0u { inputs.from_input[gate] = load_word_from_input(gate_at(at, 0u), gate * UNITS); }
+        if is_of_cell(at) && has_cell(at) { inputs.from_input[gate] = load_word_from_input(gate_at(at, 0u), gate * CELL_UNITS); }
     }
-    // It is then always given. Asking is what makes the binding optional for the other cells.
-    if FOLLOWS && given(params.saved_at) { inputs.saved = load_saved(at); }
     return inputs;
 }
 
 fn load_carried(at: Place) -> Carried {
-    var carried = Carried(vec4f(), load_peepholes(at), 0.0, 0.0, length_of(at.row));
-    for (var gate = 0u; gate < GATES; gate++) {
-        if given(params.bias_at) { carried.bias[gate] = bias[params.bias_at + gate * UNITS + at.unit]; }
+    var carried = Carried(vec4f(), vec4f(), vec4f(), 0.0, 0.0, length_of(at.row));
+    if has_cell(at) {
+        carried.peepholes = load_peepholes(at);
+        for (var gate = 0u; gate < GATES; gate++) {
+            if given(params.bias_at) { carried.bias[gate] = bias[params.bias_at + gate * CELL_UNITS + at.unit]; }
+        }
+        if HAS_CELL_STATE { carried.cell = cells[params.cells_at + at.earlier * CELL_UNITS + at.unit]; }
     }
-    if READS_HIDDEN || (CLOSES && HAS_LENGTHS) { carried.hidden = load_hidden(at.earlier * OUTGOING_WIDTH + at.unit); }
-    if HAS_CELL_STATE { carried.cell = cells[params.cells_at + at.earlier * UNITS + at.unit]; }
+    if has_output(at) {
+        if READS_HIDDEN || HAS_LENGTHS { carried.hidden = load_hidden(at.earlier * OUTGOING_WIDTH + at.unit); }
+        if is_norm(at.stage) { carried.passed.x = bitcast<f32>(hidden[word_of(params.hidden_at + incoming_block(at)) + at.unit]); }
+    }
+    // It is then always given. Asking is what makes the binding optional for the other cells.
+    if !opens(at) && is_of_cell(at) && given(params.saved_at) { carried.passed = load_saved(at); }
     return carried;
 }
 
 // Past a row's length, results are chosen and never multiplied, since padding may hold NaN.
-fn finish(at: Place, inputs: Inputs, carried: Carried, sums: vec4f) -> Carried {
-    var from_input = vec4f();
-    for (var gate = 0u; gate < GATES; gate++) { from_input[gate] = widen_from_input(inputs.from_input[gate], gate_at(at, gate)); }
-    let next = cell_forward(from_input, sums + carried.bias, Unit(carried.hidden, carried.cell, inputs.saved, carried.peepholes));
-    let live = is_live(at, carried.length);
-    let hidden = select(carried.hidden, next.value, live);
-    let cell = select(carried.cell, next.cell, live);
-    store_results(at, select(0.0, next.value, live), hidden, cell);
-    if SAVES { store_saved(at, next.saved); }
-    return Carried(carried.bias, carried.peepholes, rounded_hidden(hidden), cell, carried.length);
+fn finish(at: Place, inputs: Inputs, before: Carried, all_sums: UnitSums) -> Carried {
+    if !select(has_output(at), has_cell(at), is_of_cell(at)) { return before; }
+    let sums = all_sums[0];
+    let live = is_live(at, before.length);
+    var carried = before;
+    var value = sums.x;
+    if is_of_cell(at) {
+        var from_input = vec4f();
+        for (var gate = 0u; gate < GATES; gate++) { from_input[gate] = widen_from_input(inputs.from_input[gate], gate_at(at, gate)); }
+        let from_hidden = select(sums.xxxx, sums, opens(at)) + before.bias;
+        let next = cell_forward(at.stage, from_input, from_hidden, Unit(before.hidden, before.cell, before.passed, before.peepholes));
+        value = next.value;
+        carried.cell = select(before.cell, next.cell, live);
+        carried.passed = next.saved;
+    } else if is_norm(at.stage) {
+        let scale = 1.0 / sqrt(sums.z + EPS);
+        value = (before.passed.x - sums.x - sums.y) * scale;
+        if SAVES && at.unit == 0u { outgoing[word_of(params.outgoing_at + incoming_block(at)) + 2u * OUTPUTS] = bitcast<u32>(scale); }
+    }
+    let hidden = select(before.hidden, value, live);
+    store_results(at, select(0.0, value, live), hidden);
+    if is_of_cell(at) && at.is_stored { store_cell(at, carried.cell); }
+    if is_of_cell(at) && SAVES { store_saved(at, carried.passed); }
+    if is_norm(next_stage(at)) { carried.passed.x = value; }
+    if closes(at) { carried.hidden = rounded_hidden(hidden); }
+    return carried;
 }
 
 // `finish` for a step that is past the row's length. Of a run of those, inference reads the last state alone.
 fn pass_over(at: Place, carried: Carried, ends_run: bool) {
     if ends_run || SAVES {
-        store_results(at, 0.0, carried.hidden, carried.cell);
-    } else if CLOSES {
+        if select(has_output(at), has_cell(at), is_of_cell(at)) { store_results(at, 0.0, carried.hidden); }
+        if closes(at) && has_cell(at) { store_cell(at, carried.cell); }
+    } else if closes(at) && has_output(at) {
         store_y(output_at(at), 0.0);
     }
 }
 
-fn store_results(at: Place, value: f32, hidden: f32, cell: f32) {
-    publish(at, at.unit, select(value, hidden, CLOSES));
-    if CLOSES { store_y(output_at(at), value); }
-    if at.is_stored { store_state(at, hidden, cell); }
+fn store_results(at: Place, value: f32, hidden: f32) {
+    if is_norm(next_stage(at)) { publish_terms(at, value, 0.0); } else { publish(at, at.unit, select(value, hidden, closes(at))); }
+    if closes(at) { store_y(output_at(at), value); }
+    if closes(at) && at.is_stored { store_last_hidden(at, hidden); }
 }
 
 // For a path that has stored no step's state.
 fn store_carried(at: Place, carried: Carried) {
-    publish(at, at.unit, carried.hidden);
-    store_state(at, carried.hidden, carried.cell);
+    if has_output(at) {
+        publish(at, at.unit, carried.hidden);
+        store_last_hidden(at, carried.hidden);
+    }
+    if has_cell(at) { store_cell(at, carried.cell); }
 }
 
-fn store_state(at: Place, hidden: f32, cell: f32) {
-    if HAS_CELL_STATE { cells[params.cells_at + at.later * UNITS + at.unit] = cell; }
-    if !at.is_last { return; }
-    let in_state = at.row * UNITS + at.unit;
-    if HAS_CELL_STATE && given(params.last_cell_at) { last_cell[params.last_cell_at + in_state] = cell; }
-    if CLOSES && given(params.last_hidden_at) { last_hidden[params.last_hidden_at + in_state] = hidden; }
+fn store_cell(at: Place, cell: f32) {
+    if !HAS_CELL_STATE { return; }
+    cells[params.cells_at + at.later * CELL_UNITS + at.unit] = cell;
+    if at.is_last && given(params.last_cell_at) { last_cell[params.last_cell_at + at.row * CELL_UNITS + at.unit] = cell; }
+}
+
+fn store_last_hidden(at: Place, hidden: f32) {
+    if at.is_last && given(params.last_hidden_at) { last_hidden[params.last_hidden_at + at.row * OUTPUTS + at.unit] = hidden; }
 }
 
 fn store_saved(at: Place, values: vec4f) {

@@ -5,7 +5,6 @@
 // wait is bounded. A thread that gives up raises the flag, after which nobody waits: the sweep ends
 // with wrong results, and the rescue redoes it.
 
-const UNWRITTEN = 0xffffffffu;
 const SPINS_BETWEEN_LOOKS = 16u;
 
 override SPINS: u32;
@@ -37,8 +36,15 @@ fn is_any_missing() -> bool {
 // A dispatch's first step does not wait: its messages were there before, and may hold any bits.
 fn ask_again(first: Place, k_tile: u32, spin: u32) {
     request(first, k_tile, false);
+    waits_on(spin);
+}
+
+fn waits_on(spin: u32) -> bool {
     if spin % SPINS_BETWEEN_LOOKS == 0u && given(params.flag_at) {
         if spin >= SPINS { atomicStore(&flag[params.flag_at], 1u); }
         gave_up = spin >= SPINS || atomicLoad(&flag[params.flag_at]) != 0u;
     }
+    return !gave_up;
 }
+
+fn term_word(first: Place, row: u32, word: u32) -> u32 { return word_in_history(first, row, word); }

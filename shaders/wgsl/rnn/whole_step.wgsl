@@ -93,7 +93,7 @@ fn main(id: LaneGroupInvocation) {
             from_hidden[gate] = sums.y;
         }
         if leads {
-            let next = cell_forward(from_input, from_hidden, before);
+            let next = cell_forward(0u, from_input, from_hidden, before);
             store_y(Y_TYPE, at, vec2u(float_bits(Y_TYPE, next.value), 0u));
             if given(params.last_hidden_at) { last_hidden[params.last_hidden_at + at] = next.value; }
             if given(params.last_cell_at) { last_cell[params.last_cell_at + at] = next.cell; }

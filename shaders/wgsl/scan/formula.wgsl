@@ -1,24 +1,22 @@
 // A loop with no product: each thread takes one element of the states through all steps, in its registers.
 //
-// The sources of the formulas are the states, the parameters and a step's inputs. Their results are the next states, the
-// outputs, and the terms of the outputs that are sums along the last axis. A lane group has a line along that axis.
+// The formulas leave the next states in their own registers, and after those the terms of the outputs that are sums along the
+// last axis. A lane group has a line along that axis.
 
 #import common/lane_group
-#import elementwise/formulas
+#import elementwise/registers
 
 const THREADS = 128u;
-const MOST_INPUTS = 16u;
-const AXES = 4u;
 
 override STATES: u32;
-override PARAMETERS: u32;
+override PARAMETER_COUNT: u32;
 override INPUT_COUNT: u32;
-// For each input, a bit for each axis that it has. Along the others it repeats.
-override INPUT_AXES: array<u32, 16>;
-override OUTPUT_COUNT: u32;
 override TOTAL_COUNT: u32;
-// A load takes longer than a step, so inputs are loaded for this many steps while as many others run.
+// A load takes longer than a step, so inputs are loaded for this many steps while as many others run. Those overlap too.
 override AHEAD: u32;
+
+override INPUTS_AHEAD = max(AHEAD * INPUT_COUNT, 1u);
+override TERMS_AHEAD = max(AHEAD * TOTAL_COUNT, 1u);
 
 struct Params {
     shape: vec4u,
@@ -26,82 +24,74 @@ struct Params {
     width: u32,
     steps: u32,
     reversed: u32,
-    carried_at: u32,
-    inputs_at: u32,
-    outputs_at: u32,
+    first_at: u32,
+    last_at: u32,
     totals_at: u32,
 }
 var<immediate> params: Params;
 
-@group(0) @binding(0) var<storage, read_write> carried: array<f32>; // [state or parameter][element]
-@group(0) @binding(1) var<storage, read> inputs: array<f32>; // [step][input][its own element]
-@group(0) @binding(2) var<storage, read_write> outputs: array<f32>; // [step][output][element]
-@group(0) @binding(3) var<storage, read_write> totals: array<f32>; // [step][total][line]
+@group(0) @binding(0) var<storage, read> first: array<f32>; // [state or parameter][element]
+@group(0) @binding(1) var<storage, read_write> last: array<f32>; // Likewise.
+@group(0) @binding(2) var<storage, read_write> totals: array<f32>; // [step][total][line]
 
-var<private> offsets: array<u32, MOST_INPUTS>;
-var<private> coming: array<f32, MOST_INPUTS>; // [step][input]
-var<private> arrived: array<f32, MOST_INPUTS>; // The same, from this step on.
+var<private> coming: array<f32, INPUTS_AHEAD>; // [step][input]
+var<private> arrived: array<f32, INPUTS_AHEAD>;
+var<private> terms: array<f32, TERMS_AHEAD>; // [step][total]
 
-// Gives the elements of all inputs of a step.
-fn locate_inputs(element: u32) -> u32 {
-    var axes = INPUT_AXES;
-    let shape = params.shape;
-    let index = element / vec4u(shape.y * shape.z * shape.w, shape.z * shape.w, shape.w, 1u) % shape;
-    var start = 0u;
-    for (var i = 0u; i < INPUT_COUNT; i++) {
-        let has_axis = (vec4u(axes[i]) & vec4u(1u, 2u, 4u, 8u)) != vec4u();
-        let extents = select(vec4u(1u), shape, has_axis);
-        let own = select(vec4u(), index, has_axis);
-        offsets[i] = start + ((own.x * extents.y + own.y) * extents.z + own.z) * extents.w + own.w;
-        start += extents.x * extents.y * extents.z * extents.w;
-    }
-    return start;
-}
+fn linked_steps(section: u32) { keep_formulas(); }
 
 fn time_of(step: u32) -> u32 { return select(step, params.steps - 1u - step, params.reversed != 0u); }
 
-fn load_ahead(first: u32, pitch: u32) {
-    for (var i = 0u; i < AHEAD * INPUT_COUNT; i++) {
-        let time = time_of(min(first + i / max(INPUT_COUNT, 1u), params.steps - 1u));
-        if INPUT_COUNT > 0u || given(params.inputs_at) { coming[i] = inputs[params.inputs_at + time * pitch + offsets[i % max(INPUT_COUNT, 1u)]]; }
+fn register_of(value: u32) -> u32 { return select(CARRIED + value, PARAMETERS + value - STATES, value >= STATES); }
+
+fn load_ahead(step: u32) {
+    for (var turn = 0u; turn < AHEAD; turn++) {
+        time = time_of(step + turn);
+        linked_loads(0u);
+        for (var i = 0u; i < INPUT_COUNT; i++) { coming[turn * INPUT_COUNT + i] = registers[INPUTS + i]; }
+    }
+}
+
+fn take_steps(step: u32, exists: bool) {
+    for (var turn = 0u; turn < AHEAD; turn++) {
+        let is_step = step + turn < params.steps;
+        time = time_of(step + turn);
+        is_written = exists && is_step;
+        for (var i = 0u; i < INPUT_COUNT; i++) { registers[INPUTS + i] = arrived[turn * INPUT_COUNT + i]; }
+        linked_steps(0u);
+        for (var i = 0u; i < STATES; i++) { registers[CARRIED + i] = select(registers[CARRIED + i], registers[OWN + i], is_step); }
+        for (var i = 0u; i < TOTAL_COUNT; i++) { terms[turn * TOTAL_COUNT + i] = select(0.0, registers[OWN + STATES + i], exists); }
+    }
+}
+
+fn store_totals(step: u32, line: u32, lines: u32) {
+    for (var i = 0u; i < AHEAD * TOTAL_COUNT; i++) { terms[i] = bitcast<f32>(lane_group_reduce(SUM, vec2u(bitcast<u32>(terms[i]), 0u)).x); }
+    if line >= lines || thread % LANE_GROUP != 0u || !given(params.totals_at) { return; }
+    for (var turn = 0u; turn < AHEAD; turn++) {
+        for (var i = 0u; i < TOTAL_COUNT; i++) {
+            if step + turn < params.steps { totals[params.totals_at + (time_of(step + turn) * TOTAL_COUNT + i) * lines + line] = terms[turn * TOTAL_COUNT + i]; }
+        }
     }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(id: LaneGroupInvocation) {
     let line = join_lane_group(id);
-    let count = params.shape.x * params.shape.y * params.shape.z * params.shape.w;
+    let shape = params.shape;
+    let count = shape.x * shape.y * shape.z * shape.w;
     let lines = count / params.width;
     let exists = line < lines && thread % LANE_GROUP < params.width;
     let element = select(0u, line * params.width + thread % LANE_GROUP, exists);
-    let pitch = locate_inputs(element);
-    for (var i = 0u; i < STATES + PARAMETERS; i++) {
-        set_source(i, 0.0);
-        if exists { set_source(i, carried[params.carried_at + i * count + element]); }
+    position = element / vec4u(shape.y * shape.z * shape.w, shape.z * shape.w, shape.w, 1u) % shape;
+    for (var i = 0u; i < STATES + PARAMETER_COUNT; i++) { registers[register_of(i)] = first[params.first_at + i * count + element]; }
+    load_ahead(0u);
+    for (var step = 0u; step < params.steps; step += AHEAD) {
+        for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }
+        load_ahead(step + AHEAD);
+        take_steps(step, exists);
+        store_totals(step, line, lines);
     }
-    load_ahead(0u, pitch);
-    for (var step = 0u; step < params.steps; step++) {
-        if step % AHEAD == 0u {
-            for (var i = 0u; i < AHEAD * INPUT_COUNT; i++) { arrived[i] = coming[i]; }
-            load_ahead(step + AHEAD, pitch);
-        }
-        for (var i = 0u; i < INPUT_COUNT; i++) { set_source(STATES + PARAMETERS + i, arrived[i]); }
-        for (var i = INPUT_COUNT; i < AHEAD * INPUT_COUNT; i++) { arrived[i - INPUT_COUNT] = arrived[i]; }
-        evaluate_formulas();
-        for (var i = 0u; i < OUTPUT_COUNT; i++) {
-            if exists && given(params.outputs_at) { outputs[params.outputs_at + (time_of(step) * OUTPUT_COUNT + i) * count + element] = formula_result(STATES + i); }
-        }
-        for (var i = 0u; i < TOTAL_COUNT; i++) {
-            let term = select(0.0, formula_result(STATES + OUTPUT_COUNT + i), exists);
-            let total = bitcast<f32>(lane_group_reduce(SUM, vec2u(bitcast<u32>(term), 0u)).x);
-            if exists && thread % LANE_GROUP == 0u && given(params.totals_at) { totals[params.totals_at + (time_of(step) * TOTAL_COUNT + i) * lines + line] = total; }
-        }
-        // A state may be the next value of another.
-        var next: array<f32, MOST_RESULTS>;
-        for (var i = 0u; i < STATES; i++) { next[i] = formula_result(i); }
-        for (var i = 0u; i < STATES; i++) { set_source(i, next[i]); }
-    }
-    for (var i = 0u; i < STATES; i++) {
-        if exists { carried[params.carried_at + i * count + element] = bitcast<f32>(values[i].x); }
+    for (var i = 0u; i < STATES + PARAMETER_COUNT; i++) {
+        if exists { last[params.last_at + i * count + element] = registers[register_of(i)]; }
     }
 }

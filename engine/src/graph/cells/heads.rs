@@ -1,19 +1,18 @@
 //! A product with a matrix for each head becomes one with a single matrix, which has those on its diagonal.
-//! A step then has one kind of product. `sweep` takes the blocks apart again where the heads never meet.
+//! A step then has one kind of product. That matrix is computed only where heads read one another's units.
 
 use std::sync::Arc;
 
+use super::exchanges::is_read_past_first;
 use crate::graph::ElementType::F32;
 use crate::graph::ir::{Checked, Primitive, Replaced, Tracer, Value, in_order, rebuilt};
 use crate::ops::Linear;
 
-/// The matrix takes so many times as much memory.
-const MOST_HEADS: usize = 16;
-
 /// A matrix with a block for each head.
 pub struct Diagonal {
     pub matrix: Value,
-    pub heads: usize,
+    /// `[heads, outputs, inputs]`
+    pub blocks: Value,
 }
 
 /// For the values of a step. A matrix for each row of the batch is no head's, so the rows of the product must be those.
@@ -41,16 +40,10 @@ pub fn joined(
         else {
             continue;
         };
-        let is_read_further = nodes
-            .iter()
-            .flat_map(|reader| &reader.inputs)
-            .chain(values)
-            .any(|read| read.id() == Arc::as_ptr(node) && read.result > 0);
         if heads != own_heads
-            || heads > MOST_HEADS
             || !is_batch(rows)
             || tracer.varies(&weights)
-            || is_read_further
+            || is_read_past_first(node, &nodes, values)
         {
             continue;
         }
@@ -69,7 +62,7 @@ pub fn joined(
             &[rows, heads * outputs],
         )?;
         replaced.insert(Arc::as_ptr(node), vec![y.reshape(&[rows, heads, outputs])?.moved(0, 1)]);
-        matrices.push(Diagonal { matrix: weight, heads });
+        matrices.push(Diagonal { matrix: weight, blocks: weights });
     }
     Ok((rebuilt(values, &replaced)?, matrices))
 }

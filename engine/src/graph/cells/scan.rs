@@ -2,13 +2,89 @@
 
 use std::sync::Arc;
 
-use super::step::Step;
-use super::terms::{Kind, Terms, is_exact_in_f32};
+use super::step::{Outputs, Step};
+use super::terms::{Leaf, Terms, When, at_most_of_a_kind, place_of, section};
 use super::{Found, Fused, LoopKind, Obstacle};
 use crate::Capabilities;
 use crate::graph::ElementType::F32;
 use crate::graph::ir::{Checked, Node, Primitive, Value};
-use crate::ops::{Expression, FormulaScan, Reduction};
+use crate::ops::{Expression, FormulaScan, Reduction, Source, Target};
+
+/// Its formulas read the states, then the parameters, and then the inputs.
+#[derive(Clone)]
+pub struct Scan {
+    pub steps: usize,
+    pub reverse: bool,
+    /// The first states. They and the parameters have the shape of the domain, and the inputs have the steps before that.
+    pub states: Vec<Value>,
+    pub parameters: Vec<Value>,
+    pub inputs: Vec<Value>,
+    pub next: Vec<Expression>,
+    pub outputs: Vec<Expression>,
+    /// The terms of outputs that are sums along the last axis.
+    pub totals: Vec<Expression>,
+}
+
+pub struct Scanned {
+    pub last_states: Vec<Value>,
+    /// The outputs and then the totals, with the steps as their first axis.
+    pub all_steps: Vec<Value>,
+}
+
+impl Scan {
+    pub fn domain(&self) -> &[usize] {
+        self.states[0].shape()
+    }
+
+    /// In one kernel, a step after another.
+    pub fn in_turn(&self) -> Found<Scanned> {
+        let (steps, domain, count) = (self.steps, self.domain(), self.states[0].len());
+        at_most_of_a_kind(
+            (self.states.len() + self.totals.len()).max(self.parameters.len()),
+            "states or parameters",
+        )?;
+        let sources = (0..self.states.len())
+            .map(Source::Carried)
+            .chain((0..self.parameters.len()).map(Source::Parameter));
+        let sources = Vec::from_iter(
+            sources.chain((0..self.inputs.len()).map(|number| Source::Input { number, shift: 0 })),
+        );
+        let own = (0..).map(Target::Own).zip(self.next.iter().chain(&self.totals).cloned());
+        let results =
+            Vec::from_iter(own.chain((0..).map(Target::Output).zip(self.outputs.iter().cloned())));
+        let outputs = Outputs::new(steps, 1, self.outputs.iter().map(|_| count))?;
+        let scan = FormulaScan {
+            section: section(&sources, &results)?,
+            shape: domain.to_vec(),
+            states: self.states.len(),
+            parts: (0..self.outputs.len()).map(|number| outputs.place(number, domain)).collect(),
+            reverse: self.reverse,
+        };
+        let first = self
+            .states
+            .iter()
+            .chain(&self.parameters)
+            .map(|term| term.cast(F32)?.with_axes(0..0, &[1]));
+        let first = Value::concat(&first.collect::<Checked<Vec<_>>>()?, 0)?;
+        let first = first.reshape(&[first.shape()[0], count])?;
+        let totals = vec![steps, self.totals.len(), count / domain.last().unwrap_or(&1)];
+        Value::zeros(&totals)?;
+        let shapes = [&[first.shape().to_vec(), totals], &outputs.shapes[..]].concat();
+        let made = Node::values(
+            Primitive::FormulaScan(Arc::new(scan)),
+            [&[first], &self.inputs[..]].concat(),
+            F32,
+            &shapes,
+        );
+        let last_states =
+            (0..self.states.len()).map(|place| made[0].slice(0, place..place + 1).reshape(domain));
+        let totals = (0..self.totals.len()).map(|place| made[1].slice(1, place..place + 1));
+        Ok(Scanned {
+            last_states: last_states.collect::<Checked<_>>()?,
+            all_steps: outputs.values(&made[2..]).chain(totals).collect(),
+        })
+    }
+}
 
 /// The terms of a sum along the domain's last axis, if a value is one that the kernel can take.
 fn summed<'v>(whole: &'v Value, domain: &[usize]) -> Option<&'v Value> {
@@ -24,97 +100,77 @@ fn summed<'v>(whole: &'v Value, domain: &[usize]) -> Option<&'v Value> {
     (is_along_last && fits && whole.element_type().is_float()).then_some(terms)
 }
 
-/// Flat tensors side by side along their last axis. Absent if there are none.
-fn packed(
-    parts: impl IntoIterator<Item = Checked<Value>>,
-    leading: usize,
-    axis: usize,
-) -> Checked<Value> {
-    let parts = parts.into_iter().map(|part| {
-        part.and_then(|part| part.reshape(&[leading, part.len() / leading])?.cast(F32))
-    });
-    let parts = parts.collect::<Checked<Vec<_>>>()?;
-    if parts.is_empty() { Ok(Value::absent()) } else { Value::concat(&parts, axis) }
-}
-
-pub fn fuse<'a>(step: &'a Step<'a>, domain: &'a [usize], device: &Capabilities) -> Found<Fused> {
-    let (count, steps, mut terms) =
-        (domain.iter().product::<usize>(), step.steps, Terms::new(step, domain));
+pub fn fuse<'a>(step: &'a Step<'a>, domain: &[usize], device: &Capabilities) -> Found<Fused> {
+    let (count, mut terms) = (domain.iter().product::<usize>(), Terms::new(step));
     let is_formula =
         |whole: &Value| whole.node.primitive.is_elementwise() || step.state(whole.id()).is_some();
     let frontier = step.frontier(|whole| {
-        summed(whole, domain).is_some() || (is_formula(whole) && whole.len() == count)
+        summed(whole, domain).is_some()
+            || (is_formula(whole) && whole.len() == count && whole.is_exact_in_f32())
     });
     let (totals, outputs): (Vec<_>, Vec<_>) =
         frontier.into_iter().partition(|whole| summed(whole, domain).is_some());
-    let mut formula = |value: &Value| terms.formula(&terms.term(value)?, false);
-    let results = outputs
-        .iter()
-        .chain(totals.iter().filter_map(|whole| summed(whole, domain)))
-        .map(&mut formula);
-    let results = results.collect::<Found<Vec<Expression>>>()?;
-    let last_states = step
-        .last_states()
-        .map(|state| formula(&state.inner).map(|_| state.inner.id()))
+    let term = |value: &Value| {
+        value
+            .reshape(domain)
+            .map_err(|_| Obstacle::at(&value.node, "does not have an element for each unit"))
+    };
+    let results = outputs.iter().chain(totals.iter().filter_map(|whole| summed(whole, domain)));
+    let results = results
+        .map(|value| terms.formula(&term(value)?, When::After(0)))
         .collect::<Found<Vec<_>>>()?;
-    let (leaves, next) = terms.sorted()?;
+    let last_states =
+        step.last_states().map(|state| term(&state.inner)).collect::<Found<Vec<_>>>()?;
+    last_states.iter().try_for_each(|state| terms.formula(state, When::After(0)).map(drop))?;
+    let (states, next): (Vec<_>, Vec<_>) = terms.carried()?.into_iter().unzip();
+    let (parameters, inputs) = (terms.parameters(), terms.inputs());
 
-    let [states, parameters, inputs] =
-        [Kind::Carried, Kind::Parameter, Kind::Input].map(|kind| leaves.of(kind));
-    let most = [states.len() + parameters.len(), inputs.len(), outputs.len()]
-        .into_iter()
-        .fold(0, usize::max);
-    if let Some(whole) = outputs.iter().find(|whole| !is_exact_in_f32(whole)) {
-        return Err(Obstacle::at(&whole.node, "gives integers"));
-    } else if domain.len() > FormulaScan::MOST_AXES {
+    let most = (states.len() + parameters.len()).max(inputs.len()).max(outputs.len());
+    if domain.len() > FormulaScan::MOST_AXES {
         return Err(Obstacle(format!("its state has over {} axes", FormulaScan::MOST_AXES)));
     } else if states.is_empty()
-        || most > FormulaScan::MOST_INPUTS
-        || 2 * size_of::<f32>() * most * count > device.binding_bytes
+        || 4 * size_of::<f32>() * most * count > device.binding_bytes
+        || device.bindings < FormulaScan::BINDINGS
     {
         return Err(Obstacle("a step reads or writes too much".into()));
     }
-    let first = states
-        .iter()
-        .map(|term| step.at_first(term))
-        .chain(parameters.iter().map(|&term| Ok(term.clone())));
-    let compact = Vec::from_iter(
-        inputs.iter().map(|term| Value { layout: term.layout.compact(), ..Value::clone(term) }),
-    );
-    let given = vec![
-        packed(first, 1, 0)?,
-        packed(compact.iter().map(|term| step.sequences.all_steps(term)), steps, 1)?,
-    ];
-    let scan = FormulaScan {
-        formulas: leaves.formulas(next.iter().chain(&results))?,
-        shape: domain.to_vec(),
-        input_axes: compact
-            .iter()
-            .map(|term| term.shape().iter().map(|&extent| extent > 1).collect())
-            .collect(),
-        states: states.len(),
-        reverse: step.reverse,
+    let in_order = |formulas: &[Expression]| {
+        let number = |leaf: usize| match &terms.leaves[leaf] {
+            Leaf::Parameter(term) => states.len() + place_of(term, &parameters),
+            Leaf::Input(all_steps, _) => {
+                states.len() + parameters.len() + place_of(all_steps, &inputs)
+            }
+            Leaf::Carried(term) => place_of(term, &states),
+            _ => unreachable!("it has no stages"),
+        };
+        Vec::from_iter(
+            formulas
+                .iter()
+                .map(|formula| formula.substituted(|leaf| Expression::input(number(leaf)))),
+        )
     };
-    let lines = count / domain.last().unwrap_or(&1);
-    let shapes = [
-        given[0].shape().to_vec(),
-        vec![steps, outputs.len(), count],
-        vec![steps, totals.len(), lines],
-    ];
-    shapes.iter().try_for_each(|shape| Value::zeros(shape).map(drop))?;
-    let made = Node::values(Primitive::FormulaScan(Arc::new(scan)), given, F32, &shapes);
-
-    let last_states = last_states
-        .into_iter()
-        .filter_map(|state| states.iter().position(|term| term.id() == state));
-    let last_states = last_states.map(|place| made[0].slice(0, place..place + 1)).collect();
-    let frontier = [outputs, totals].into_iter().zip(&made[1..]);
-    let frontier = frontier.flat_map(|(wholes, all)| {
-        wholes.into_iter().zip((0..).map(|place| all.slice(1, place..place + 1)))
+    let first = states.iter().map(|term| {
+        step.state(term.id()).expect("only states are carried").first.copied_as(&term.layout)
     });
-    Ok(Fused {
-        results: step.results(last_states, frontier)?,
-        kind: LoopKind::Scan,
-        reason: "it has no product",
-    })
+    let scan = Scan {
+        steps: step.steps,
+        reverse: step.reverse,
+        states: first.collect::<Checked<_>>()?,
+        next: in_order(&next),
+        outputs: in_order(&results[..outputs.len()]),
+        totals: in_order(&results[outputs.len()..]),
+        parameters,
+        inputs,
+    };
+    let (scanned, reason) = match scan.in_parallel(device) {
+        Some(scanned) => {
+            (scanned, "it has no product, and is linear, so chunks of it run side by side")
+        }
+        None => (scan.in_turn()?, "it has no product"),
+    };
+    let last_states =
+        last_states.iter().map(|term| scanned.last_states[place_of(term, &states)].clone());
+    let results = step
+        .results(last_states.collect(), outputs.into_iter().chain(totals).zip(scanned.all_steps))?;
+    Ok(Fused { results, kind: LoopKind::Scan, reason })
 }

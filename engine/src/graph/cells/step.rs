@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::exchanges::{self, Exchange, Levels};
 use super::{Found, Obstacle, heads};
-use crate::graph::ElementType::F32;
 use crate::graph::ir::{
-    Checked, Lifted, Loop, Node, NodeId, Primitive, Replaced, Tracer, Value, in_order, substituted,
+    Checked, Layout, Lifted, Loop, Node, NodeId, Primitive, Tracer, Value, in_order,
 };
-use crate::ops::Activation;
+use crate::ops::{FormulaCell, OutputPart};
 
 pub struct Step<'a> {
     node: &'a Node,
@@ -24,83 +24,88 @@ pub struct Step<'a> {
     pub sequences: Lifted,
     /// The nodes that the next states depend on, of those states that matter.
     recurrent: Vec<Arc<Node>>,
-    pub products: Vec<Product>,
-    at_first: Replaced,
+    pub exchanges: Vec<Exchange>,
+    /// Of the nodes that a kernel could compute: those, and the formulas that follow them.
+    levels: Levels,
 }
 
 pub struct State {
+    pub first: Value,
     pub inner: Value,
     pub next: Value,
 }
 
-/// `x` times a matrix that is the same in all steps.
-pub struct Product {
-    pub id: NodeId,
-    /// `[rows, inputs]`
-    pub x: Value,
-    /// `[outputs, inputs]`
-    pub weight: Value,
-    pub bias: Option<Value>,
-    pub activation: Activation,
-    /// The blocks on the diagonal of `weight`. It is zero elsewhere.
-    pub heads: usize,
-}
-
 impl<'a> Step<'a> {
     /// `ends` stand for the body's own.
-    pub fn open(
-        node: &'a Node,
-        body: &Loop,
-        ends: &[Value],
-        is_read: impl Fn(usize) -> bool,
-    ) -> Found<Self> {
-        let (mut tracer, mut stand_ins, mut at_first) =
-            (Tracer::default(), Replaced::default(), Replaced::default());
-        let first_time = if body.reverse { body.steps - 1 } else { 0 };
-        for (place, (inner, outer)) in body.inputs.iter().zip(&node.inputs).enumerate() {
-            let (stand_in, first) = match body.is_sliced[place] {
-                _ if place < body.states => (tracer.state(outer), Some(outer.clone())),
-                true => (
-                    tracer.slice(outer),
-                    Some(outer.slice(0, first_time..first_time + 1).without_axes(&[0])?),
-                ),
-                false => (outer.clone(), None),
-            };
-            at_first.extend(first.map(|first| (stand_in.id(), vec![first])));
-            stand_ins.insert(inner.id(), vec![stand_in]);
-        }
-        let results = substituted(&[ends, &body.inputs[..body.states]].concat(), stand_ins)?;
-        let is_batch = |rows| {
-            body.inputs[..body.states].iter().any(|state| state.shape().first() == Some(&rows))
-        };
+    pub fn open(node: &'a Node, body: &Loop, ends: &[Value], is_read: &[bool]) -> Found<Self> {
+        let inner_states = &body.inputs[..body.states];
+        let (tracer, results) = body.opened(&node.inputs, &[ends, inner_states].concat())?;
+        let is_batch = |rows| inner_states.iter().any(|state| state.shape().first() == Some(&rows));
+        let mut sequences = tracer.lifted(body.steps, &[])?;
+        let results = exchanges::with_norms_undone(&results, &mut sequences)?;
         let (results, diagonals) = heads::joined(&results, &tracer, is_batch)?;
-        let states = results[ends.len()..]
-            .iter()
-            .zip(&results)
-            .map(|(inner, next)| State { inner: inner.clone(), next: next.clone() });
+        let states = node.inputs.iter().zip(&results[ends.len()..]).zip(&results).map(
+            |((first, inner), next)| State {
+                first: first.clone(),
+                inner: inner.clone(),
+                next: next.clone(),
+            },
+        );
         let mut step = Self {
             node,
-            sequences: tracer.lifted(body.steps, &[])?,
+            sequences,
             tracer,
             steps: body.steps,
             reverse: body.reverse,
             states: states.collect(),
             results: results
                 .into_iter()
-                .enumerate()
-                .map(|(result, value)| is_read(result).then_some(value))
+                .zip(is_read)
+                .map(|(value, is_read)| is_read.then_some(value))
                 .collect(),
             recurrent: Vec::new(),
-            products: Vec::new(),
-            at_first,
+            exchanges: Vec::new(),
+            levels: Levels::default(),
         };
         step.recurrent = step.find_recurrent();
-        step.products = step
-            .recurrent
-            .iter()
-            .filter_map(|node| step.product(node, &diagonals).transpose())
-            .collect::<Found<_>>()?;
+        let mut levels = Levels::from_iter(step.states.iter().map(|state| (state.inner.id(), 0)));
+        step.exchanges = exchanges::staged(
+            &step.recurrent,
+            &mut levels,
+            |value| !step.varies(value),
+            &diagonals,
+        )?;
+        step.levels = step.with_later_formulas(levels);
         Ok(step)
+    }
+
+    fn with_later_formulas(&self, mut levels: Levels) -> Levels {
+        let mut after_the_loop = FxHashSet::default();
+        for node in self.varying(&Vec::from_iter(self.outputs().cloned())) {
+            let (id, level) = (Arc::as_ptr(&node), exchanges::level_of_inputs(&node, &levels));
+            let is_formula =
+                node.primitive.is_elementwise() || matches!(node.primitive, Primitive::Concat(_));
+            let waits = node.inputs.iter().any(|input| after_the_loop.contains(&input.id()));
+            match level {
+                _ if levels.contains_key(&id) => {}
+                Some(level) if is_formula && !waits => _ = levels.insert(id, level),
+                _ => after_the_loop.extend((waits || level.is_some()).then_some(id)),
+            }
+        }
+        levels
+    }
+
+    /// How many stages come before a value, if it depends on a state and a kernel could compute it.
+    pub fn level(&self, value: &Value) -> Option<usize> {
+        self.levels.get(&value.id()).copied()
+    }
+
+    pub fn stages(&self) -> usize {
+        self.exchanges.iter().map(|exchange| exchange.stage + 1).fold(0, usize::max)
+    }
+
+    pub fn exchange(&self, value: &Value) -> Option<&Exchange> {
+        self.exchanges.iter().find(|exchange| exchange.id == value.id() && value.result == 0)
     }
 
     pub fn varies(&self, value: &Value) -> bool {
@@ -139,59 +144,22 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Nothing for a node that is a formula or only names values.
-    fn product(&self, node: &Arc<Node>, diagonals: &[heads::Diagonal]) -> Found<Option<Product>> {
-        let (x, weight, bias, activation) = match (&node.primitive, &node.inputs[..]) {
-            (
-                Primitive::Map(_)
-                | Primitive::Formula(_)
-                | Primitive::Concat(_)
-                | Primitive::Input(_),
-                _,
-            ) => return Ok(None),
-            (Primitive::Linear(options), [x, weight, bias]) => {
-                (x, weight.clone(), Some(bias), options.activation)
-            }
-            (Primitive::Backward(forward), [_, weight, _, _, d_y]) if matches!(**forward, Primitive::Linear(options) if options.activation == Activation::None) => {
-                (d_y, weight.permute(&[1, 0]), None, Activation::None)
-            }
-            _ => {
-                return Err(Obstacle::at(
-                    node,
-                    "is no formula, and no product with a fixed matrix",
-                ));
-            }
-        };
-        if self.varies(&weight) || bias.is_some_and(|bias| self.varies(bias)) || weight.len() == 0 {
-            return Err(Obstacle::at(node, "has no matrix that stays the same"));
-        }
-        let x = x.reshape(&[x.len() / weight.shape()[1], weight.shape()[1]])?;
-        Ok(Some(Product {
-            id: Arc::as_ptr(node),
-            heads: diagonals
-                .iter()
-                .find(|diagonal| diagonal.matrix == weight)
-                .map_or(1, |diagonal| diagonal.heads),
-            x,
-            weight,
-            bias: bias.filter(|bias| !bias.is_all(0.0)).cloned(),
-            activation,
-        }))
+    /// Those that matter.
+    pub fn live_states(&self) -> impl Iterator<Item = &State> {
+        let read = self.varying(&Vec::from_iter(self.results.iter().flatten().cloned()));
+        let nodes = FxHashSet::from_iter(read.iter().chain(&self.recurrent).map(Arc::as_ptr));
+        let states = self.states.iter().zip(&self.results);
+        states
+            .filter(move |(state, last)| {
+                state.inner.len() > 0 && (last.is_some() || nodes.contains(&state.inner.id()))
+            })
+            .map(|(state, _)| state)
     }
 
     /// The shapes in which its formulas may see their operands: that of the largest state, also with its last axis cut into heads.
     pub fn domains(&self) -> Found<Vec<Vec<usize>>> {
-        let states = self
-            .varying(&Vec::from_iter(self.results.iter().flatten().cloned()))
-            .into_iter()
-            .chain(self.recurrent.clone());
-        let largest = states
-            .filter_map(|node| self.state(Arc::as_ptr(&node)))
-            .max_by_key(|state| state.inner.len());
-        let largest = largest
-            .map(|state| &state.inner)
-            .filter(|state| state.len() > 0)
-            .ok_or(Obstacle("it has no state".into()))?;
+        let largest = self.live_states().map(|state| &state.inner).max_by_key(|state| state.len());
+        let largest = largest.ok_or(Obstacle("it has no state".into()))?;
         let mut domains = vec![largest.shape().to_vec()];
         let Some((&width, leading)) = largest.shape().split_last() else { return Ok(domains) };
         let operands = self.recurrent.iter().flat_map(|node| &node.inputs);
@@ -201,11 +169,6 @@ impl<'a> Step<'a> {
         );
         domains.extend(heads.into_iter().map(|&head| [leading, &[width / head, head]].concat()));
         Ok(domains)
-    }
-
-    /// A value of the first step.
-    pub fn at_first(&self, value: &Value) -> Checked<Value> {
-        substituted(std::slice::from_ref(value), self.at_first.clone())?.remove(0).cast(F32)
     }
 
     /// The states whose last values are read.
@@ -225,6 +188,7 @@ impl<'a> Step<'a> {
     pub fn frontier(&self, takes: impl Fn(&Value) -> bool) -> Vec<Value> {
         let (mut waiting, mut seen, mut found) =
             (Vec::from_iter(self.outputs()), FxHashSet::default(), Vec::new());
+        waiting.reverse();
         while let Some(value) = waiting.pop() {
             if self.varies(value) && !self.sequences.has(value) && seen.insert(value.id()) {
                 let whole = Value::whole(&value.node, value.result);
@@ -275,5 +239,44 @@ impl<'a> Step<'a> {
             },
         );
         results.collect()
+    }
+}
+
+/// Where a kernel leaves some values for all steps. Each has a result of its own, until the last has to take all the rest.
+pub struct Outputs {
+    /// Each `[steps, rows, columns]`.
+    pub shapes: Vec<Vec<usize>>,
+    places: Vec<OutputPart>,
+}
+
+impl Outputs {
+    /// For values of so many elements in a step.
+    pub fn new(steps: usize, rows: usize, sizes: impl Iterator<Item = usize>) -> Checked<Self> {
+        let (mut shapes, mut columns) = (Vec::<Vec<usize>>::new(), Vec::new());
+        for size in sizes {
+            shapes.extend((shapes.len() < FormulaCell::MOST_RESULTS).then(|| vec![steps, rows, 0]));
+            let result = shapes.len() - 1;
+            columns.push((result, shapes[result][2], size / rows));
+            shapes[result][2] += size / rows;
+        }
+        shapes.iter().try_for_each(|shape| Value::zeros(shape).map(drop))?;
+        let places = columns.into_iter().map(|(result, start, count)| OutputPart {
+            result,
+            view: Layout::row_major(&shapes[result]).along(2, start, count, 1),
+        });
+        Ok(Self { places: places.collect(), shapes })
+    }
+
+    /// Of one of the values, in a shape that only cuts its axes or joins them to those of 1.
+    pub fn place(&self, number: usize, shape: &[usize]) -> OutputPart {
+        let OutputPart { result, view } = &self.places[number];
+        let view = view.reshaped(&[&view.shape[..1], shape].concat());
+        OutputPart { result: *result, view: view.expect("its columns are contiguous") }
+    }
+
+    pub fn values<'a>(&'a self, results: &'a [Value]) -> impl Iterator<Item = Value> {
+        self.places
+            .iter()
+            .map(|OutputPart { result, view }| results[*result].with_layout(view.clone()))
     }
 }

@@ -1,307 +1,349 @@
-//! A step with a product, as a cell for the recurrent kernels.
-//!
-//! Those start a step with its product. What comes before that in the loop's step is computed at the end of the step
-//! before, and for the first step by the graph. So a backward pass, which ends with its product, is a cell too.
+//! A step with products or norms, as a cell for the recurrent kernels.
 
 use std::sync::Arc;
 
-use super::step::{Product, Step};
-use super::terms::{Kind, Terms};
-use super::{Found, Fused, LoopKind, Obstacle};
+use super::exchanges::{Exchange, Kind};
+use super::step::{Outputs, Step};
+use super::terms::{Leaf, Terms, When, at_most_of_a_kind, place_of, section};
+use super::units::Units;
+use super::{Found, Fused, LoopKind, Obstacle, first_found};
 use crate::graph::ElementType::F32;
 use crate::graph::GraphOptions;
-use crate::graph::ir::{Checked, Layout, Node, Primitive, Value};
-use crate::ops::{CellSize, Expression, FormulaCell};
+use crate::graph::ir::{Checked, Node, Primitive, Value};
+use crate::ops::{Expression, FormulaCell, OutputPart, Source, Stage, Sums, Target};
 use crate::{Capabilities, limits};
 
-/// What a step leaves for each unit in the next slot of a history. The first slot has `start`, in the first step.
-#[derive(Clone)]
-struct Slot {
-    formula: Expression,
-    start: Option<Value>,
-}
-
-impl Slot {
-    fn serves(&self, wanted: &Self) -> bool {
-        self.formula == wanted.formula && (wanted.start.is_none() || self.start == wanted.start)
-    }
-}
+type Results = Vec<(Target, Expression)>;
 
 struct Sweep<'a> {
     step: &'a Step<'a>,
-    domain: &'a [usize],
-    rows: usize,
-    units: usize,
-    /// How many times a row's components take turns: once, or once for each head.
-    turns: usize,
-    /// What the products read. The messages are their columns, side by side.
-    inputs: Vec<&'a Value>,
+    units: Units,
+    terms: Terms<'a>,
+    /// Of each stage.
+    results: Vec<Results>,
+    prologue: Results,
+    /// Of all terms that are computed.
+    widths: Vec<usize>,
 }
 
 pub fn fuse<'a>(
     step: &'a Step<'a>,
-    domain: &'a [usize],
     device: &Capabilities,
     options: &GraphOptions,
+    beside: usize,
 ) -> Found<Fused> {
-    let (rows, count) = (step.products[0].x.shape()[0], domain.iter().product::<usize>());
-    let mut inputs = Vec::new();
-    step.products
-        .iter()
-        .for_each(|product| inputs.extend((!inputs.contains(&&product.x)).then_some(&product.x)));
-    if rows == 0
-        || !count.is_multiple_of(rows)
-        || count / rows > limits::HIDDEN
-        || inputs.iter().any(|x| x.shape()[0] != rows)
-    {
-        return Err(Obstacle("its products do not have the rows of its state".into()));
-    }
-    let units = count / rows;
-    let with = |turns| {
-        Sweep { step, domain, rows, units, turns, inputs: inputs.clone() }.fuse(device, options)
+    let Some(product) = step.exchanges.iter().find(|exchange| exchange.product().is_some()) else {
+        return Err(Obstacle("it has sums across its units, but no product".into()));
     };
-    let heads = domain.last().map(|last| units / last).filter(|&heads| heads > 1);
-    with(1).or_else(|obstacle| heads.and_then(|heads| with(heads).ok()).ok_or(obstacle))
+    if step.stages() > FormulaCell::MOST_STAGES {
+        let (stages, most) = (step.stages(), FormulaCell::MOST_STAGES);
+        return Err(Obstacle(format!(
+            "{stages} of its products and norms wait for one another, and a cell has up to {most}"
+        )));
+    }
+    let rows = product.x.shape()[0];
+    let blocks = product.product().and_then(|product| product.blocks.as_ref());
+    let apart = blocks.map(|blocks| (blocks.shape()[0], true));
+    let domains = step.domains()?;
+    let cut =
+        domains[1..].iter().map(|domain| domain.iter().rev().skip(1).product::<usize>() / rows);
+    let ways = Vec::from_iter(
+        apart.into_iter().chain([1].into_iter().chain(cut).map(|heads| (heads.max(1), false))),
+    );
+    // The kernel takes the formulas after its states too, if it can.
+    first_found(ways.into_iter().flat_map(|way| [(way, true), (way, false)]).map(
+        |((heads, are_apart), is_eager)| {
+            let sweep = Sweep {
+                step,
+                units: Units::new(step, rows, heads, are_apart)?,
+                terms: Terms::new(step),
+                results: vec![Results::new(); step.stages()],
+                prologue: Results::new(),
+                widths: Vec::new(),
+            };
+            sweep.fuse(is_eager, device, options, beside)
+        },
+    ))
 }
 
-impl Sweep<'_> {
-    /// A value of `[rows, so many times units]` as so many terms.
-    fn components(&self, value: &Value) -> Found<Vec<Value>> {
-        let count = value.len() / (self.rows * self.units);
-        let matrix = value
-            .reshape(&[self.rows, self.turns, count, self.units / self.turns])
-            .ok()
-            .filter(|_| (1..=FormulaCell::MOST_OF_A_KIND).contains(&count));
-        let matrix = matrix
-            .ok_or_else(|| Obstacle::at(&value.node, "is not a few times as wide as the state"))?;
-        (0..count).map(|part| Ok(matrix.slice(2, part..part + 1).reshape(self.domain)?)).collect()
+fn mean(formulas: impl ExactSizeIterator<Item = Expression>) -> Expression {
+    let count = formulas.len();
+    let sum = formulas.reduce(|sum, formula| sum + formula).expect("a value has a component");
+    if count > 1 { sum * (1.0 / count as f32) } else { sum }
+}
+
+impl<'a> Sweep<'a> {
+    fn exchanges(&self, stage: usize) -> impl Iterator<Item = &'a Exchange> + use<'a> {
+        self.step.exchanges.iter().filter(move |exchange| exchange.stage == stage)
     }
 
-    /// The product that a sum is of, and the column of that for each unit.
-    fn columns(&self, sum: &Value) -> Found<(&Product, Layout)> {
-        let product = self.step.products.iter().find(|product| product.id == sum.id());
-        let product = product.expect("a sum is of a product");
-        let outputs = product.weight.shape()[0];
-        let across = || Obstacle::at(&sum.node, "is read across its rows");
-        let row_axes = (0..=self.domain.len())
-            .find(|&axes| self.domain[..axes].iter().product::<usize>() == self.rows)
-            .ok_or_else(across)?;
-        let Layout { shape, strides, offset } = &sum.layout;
-        let columns = Layout::new(&shape[row_axes..], &strides[row_axes..], *offset as isize);
-        let of_rows = Layout::row_major(&[&shape[..row_axes], &[outputs]].concat()).strides;
-        let is_within_rows =
-            strides[..row_axes] == of_rows[..row_axes] && columns.span().end <= outputs;
-        is_within_rows.then_some((product, columns)).ok_or_else(across)
+    /// What the products of a stage read. The messages are their columns, side by side.
+    fn inputs_of(&self, stage: usize) -> Vec<&'a Value> {
+        let mut inputs = Vec::new();
+        self.exchanges(stage).for_each(|exchange| {
+            inputs.extend((!inputs.contains(&&exchange.x)).then_some(&exchange.x))
+        });
+        inputs
     }
 
-    /// Into how many sweeps the units fall, of which none reads another's messages.
-    fn heads(&self, sums: &[(&Product, Layout)]) -> usize {
-        let heads = sums[0].0.heads;
-        let stays_in_head = |(product, columns): &(&Product, Layout)| {
-            let (outputs, size) = (product.weight.shape()[0] / heads, self.units / heads);
-            product.heads == heads
-                && (self.turns == heads || product.x.shape()[1] == self.units)
-                && columns
-                    .offsets()
-                    .enumerate()
-                    .all(|(unit, column)| column / outputs == unit / size)
-        };
-        if self.units.is_multiple_of(heads) && sums.iter().all(stays_in_head) { heads } else { 1 }
+    /// The formula of each component of a value, with its units.
+    fn formulas(&mut self, value: &Value, when: When) -> Found<Vec<(usize, Expression)>> {
+        let components = self.units.components(value)?.into_iter().map(|(columns, term)| {
+            self.widths.push(columns.len());
+            Ok((self.units.of_width(columns.len()), self.terms.formula(&term, when)?))
+        });
+        components.collect()
     }
 
-    /// `[heads, all sums, all messages]`, with the units of one head in each of those.
-    fn weights(&self, sums: &[(&Product, Layout)], heads: usize) -> Checked<Value> {
-        let rows = sums.iter().map(|(product, columns)| self.weights_of_sum(product, columns));
-        let all = Value::concat(&rows.collect::<Checked<Vec<_>>>()?, 0)?;
-        let (size, messages) = (self.units / heads, all.shape()[1] / self.units);
-        let blocks = Layout::row_major(&[sums.len(), heads, size, messages, heads, size]);
-        let mut diagonal = blocks.permuted(&[1, 0, 2, 3, 5]);
-        diagonal.strides[0] += blocks.strides[4];
-        all.copied_as(&diagonal)?.reshape(&[heads, sums.len() * size, messages * size])
-    }
-
-    /// `[units, all messages]`
-    fn weights_of_sum(
-        &self,
-        Product { x, weight, .. }: &Product,
-        columns: &Layout,
-    ) -> Checked<Value> {
-        let width = weight.shape()[1];
-        let strides =
-            Vec::from_iter(columns.strides.iter().map(|stride| stride * width as isize).chain([1]));
-        let view = Layout::new(
-            &[&columns.shape[..], &[width]].concat(),
-            &strides,
-            (columns.offset * width) as isize,
-        );
-        let own = weight.copied_as(&view)?.reshape(&[
-            self.units,
-            self.turns,
-            width / self.units,
-            self.units / self.turns,
-        ])?;
-        let own = own.moved(2, 1).reshape(&[self.units, width])?;
-        let blocks = self.inputs.iter().map(|&other| {
-            if other == x {
-                Ok(own.clone())
-            } else {
-                Value::filled(own.element_type(), 0.0, &[self.units, other.shape()[1]])
+    /// What a stage takes its sums of, and how many units send that.
+    fn messages(&mut self, stage: usize, when: When) -> Found<(usize, Results)> {
+        let (mut end, mut messages) = (0, Results::new());
+        if self.exchanges(stage).all(|exchange| exchange.product().is_some()) {
+            for x in self.inputs_of(stage) {
+                for (units, formula) in self.formulas(x, when)? {
+                    messages.push((Target::Message { column: end, units }, formula));
+                    end += units;
+                }
             }
-        });
-        Value::concat(&blocks.collect::<Checked<Vec<_>>>()?, 1)
-    }
-
-    /// For each head, its terms side by side, for the first step or for all. Absent if there are none.
-    fn packed(
-        &self,
-        parts: impl IntoIterator<Item = Checked<Value>>,
-        leading: &[usize],
-        heads: usize,
-    ) -> Checked<Value> {
-        let shape = [leading, &[self.rows, heads, self.units / heads]].concat();
-        let parts = parts
-            .into_iter()
-            .map(|part| part?.reshape(&shape)?.moved(leading.len() + 1, 0).cast(F32))
-            .collect::<Checked<Vec<_>>>()?;
-        if parts.is_empty() {
-            Ok(Value::absent())
-        } else {
-            Value::concat(&parts, leading.len() + 2)
+            return Ok((end, messages));
         }
-    }
-
-    fn fuse(&self, device: &Capabilities, options: &GraphOptions) -> Found<Fused> {
-        let Self { step, domain, rows, units, .. } = *self;
-        let mut terms = Terms::new(step, domain);
-        let messages =
-            self.inputs.iter().map(|x| self.components(x)).collect::<Found<Vec<_>>>()?.concat();
-        messages.iter().try_for_each(|message| terms.compute_ahead(message))?;
-        let last_states =
-            step.last_states().map(|state| terms.term(&state.next)).collect::<Found<Vec<_>>>()?;
-        let frontier = step.frontier(|whole| {
-            step.is_recurrent(whole.id())
-                && whole.len().is_multiple_of(rows * units)
-                && !matches!(whole.node.primitive, Primitive::Concat(_))
-        });
-        let outputs =
-            frontier.iter().map(|whole| self.components(whole)).collect::<Found<Vec<_>>>()?;
-
-        let mut slots = |all: &[Value], is_at_start: &dyn Fn(&Terms<'_>, &Value) -> bool| {
-            let slot = |term: &Value| {
-                let start = is_at_start(&terms, term).then(|| term.clone());
-                Ok(Slot { formula: terms.formula(term, start.is_some())?, start })
+        let [mut a, mut b] = [0f32; 2].map(Expression::from);
+        for Exchange { x, kind, .. } in self.exchanges(stage) {
+            let (units, all): (Vec<_>, Vec<_>) = self.formulas(x, when)?.into_iter().unzip();
+            if units.iter().any(|&own| own != units[0] || ![0, own].contains(&end)) {
+                return Err(Obstacle::at(&x.node, "is summed over units of different kinds"));
+            }
+            end = units[0];
+            let squares = |centre: Option<&Expression>| {
+                mean(
+                    all.iter()
+                        .map(|x| centre.map_or(x.clone(), |centre| x - centre))
+                        .map(|x| &x * &x),
+                )
             };
-            all.iter().map(slot).collect::<Found<Vec<_>>>()
-        };
-        let (messages, last_states) =
-            (slots(&messages, &|_, _| true)?, slots(&last_states, &|_, _| false)?);
-        let outputs = outputs
-            .iter()
-            .map(|parts| slots(parts, &|terms, term| terms.is_ahead(term)))
-            .collect::<Found<Vec<_>>>()?;
-        let (leaves, next) = terms.sorted()?;
-        let carried = next.into_iter().zip(leaves.of(Kind::Carried));
-        let mut stored = Vec::from_iter(
-            carried.map(|(formula, term)| Slot { formula, start: Some(term.clone()) }),
-        );
-        let states = stored.len();
-        for wanted in last_states.iter().chain(outputs.iter().flatten()) {
-            let is_there = stored.iter().chain(&messages).any(|slot| slot.serves(wanted));
-            stored.extend((!is_there).then(|| wanted.clone()));
+            match kind {
+                Kind::Norm { centres: false, .. } => b = squares(None),
+                Kind::Norm { .. } if all.len() > 1 => {
+                    a = mean(all.iter().cloned());
+                    b = squares(Some(&a));
+                }
+                Kind::Mean { is_second: false, .. } => b = mean(all.into_iter()),
+                _ => a = mean(all.into_iter()),
+            }
         }
+        Ok((end, vec![(Target::FirstTerm, a), (Target::SecondTerm, b)]))
+    }
 
-        let [sums, parameters, inputs, upcoming] =
-            [Kind::Sum, Kind::Parameter, Kind::Input, Kind::Upcoming].map(|kind| leaves.of(kind));
-        let most = [stored.len(), messages.len(), parameters.len(), inputs.len(), upcoming.len()]
-            .into_iter()
-            .fold(0, usize::max);
-        if !(1..=FormulaCell::MOST_SUMS).contains(&sums.len()) {
-            return Err(Obstacle(format!(
-                "a unit has {} sums of products, and a cell up to {}",
-                sums.len(),
-                FormulaCell::MOST_SUMS
-            )));
-        } else if most > FormulaCell::MOST_OF_A_KIND
-            || 4 * size_of::<f32>() * rows * (most * units + 16) > device.binding_bytes
-        {
-            return Err(Obstacle("a step reads or writes too much".into()));
+    /// Gives how many units send to each stage. Others wait for the messages, so those are the first results.
+    fn add_messages(&mut self) -> Found<Vec<usize>> {
+        let count = self.results.len();
+        self.prologue = self.messages(0, When::First)?.1;
+        let senders = (0..count).map(|stage| {
+            let when = if stage == 0 { When::Next } else { When::After(stage) };
+            let (senders, messages) = self.messages(stage, when)?;
+            self.results[(stage + count - 1) % count] = messages;
+            Ok(senders)
+        });
+        senders.collect()
+    }
+
+    fn add_outputs(&mut self, frontier: &[Value], outputs: &Outputs) -> Found<Vec<OutputPart>> {
+        let mut parts = Vec::new();
+        for (number, whole) in frontier.iter().enumerate() {
+            let OutputPart { result, view } =
+                outputs.place(number, self.units.by_head(whole)?.shape());
+            for (columns, term) in self.units.components(whole)? {
+                let level = self.step.level(&term).unwrap_or(0).max(1);
+                let formula = self.terms.formula(&term, When::After(level))?;
+                self.results[level - 1].push((Target::Output(parts.len()), formula));
+                self.widths.push(columns.len());
+                parts.push(OutputPart {
+                    result,
+                    view: view.along(3, columns.start, columns.len(), 1),
+                });
+            }
         }
-        let sums = sums.iter().map(|sum| self.columns(sum)).collect::<Found<Vec<_>>>()?;
-        let heads = self.heads(&sums);
-        let size = CellSize {
-            steps: step.steps,
-            heads,
-            batch: rows,
-            units: units / heads,
-            sums: sums.len(),
-            messages: messages.len(),
-            inputs: inputs.len() + upcoming.len(),
-            carried: states + parameters.len(),
-        };
-        let plan = size
-            .plan(device, options.precision, options.path)
-            .map_err(|error| Obstacle(error.to_string()))?;
-        let (kind, reason) = (LoopKind::Cell(plan.path), plan.reason);
-        let formulas = leaves.formulas(stored.iter().chain(&messages).map(|slot| &slot.formula))?;
+        at_most_of_a_kind(parts.len(), "outputs").map(|()| parts)
+    }
 
-        let first = |slots: &[Slot]| {
-            self.packed(
-                slots.iter().map(|slot| {
-                    slot.start
-                        .as_ref()
-                        .map_or_else(|| Value::zeros(domain), |term| step.at_first(term))
-                }),
-                &[],
-                heads,
-            )
-        };
-        let by_time = |terms: &[&Value]| {
-            self.packed(
-                terms.iter().map(|term| step.sequences.all_steps(term)),
-                &[step.steps],
-                heads,
-            )
-        };
-        let given = vec![
-            self.weights(&sums, heads)?,
-            first(&messages)?,
-            first(&stored)?,
-            self.packed(parameters.iter().map(|&term| Ok(term.clone())), &[], heads)?,
-            by_time(&inputs)?,
-            by_time(&upcoming)?,
-        ];
-        let shapes = [&messages, &stored]
-            .map(|slots| [heads, step.steps + 1, rows, slots.len() * size.units]);
-        shapes.iter().try_for_each(|shape| Value::zeros(shape).map(drop))?;
-        let cell = FormulaCell { formulas, units: size.units, states, reverse: step.reverse, plan };
-        let histories = Node::values(Primitive::Cell(Arc::new(cell)), given, F32, &shapes);
+    /// The terms of each state whose last value is read. They are carried, whether or not a step reads them.
+    fn last_states(&mut self) -> Found<Vec<Vec<Value>>> {
+        let states = self.step.last_states().map(|state| {
+            let inner = self.units.by_head(&state.inner)?;
+            let terms = self
+                .units
+                .components(&state.next)?
+                .into_iter()
+                .map(|(columns, _)| inner.slice(2, columns));
+            terms.map(|term| self.terms.formula(&term, When::After(1)).map(|_| term)).collect()
+        });
+        states.collect()
+    }
 
-        // The stored values come first, since messages may have been rounded.
-        let all_slots = |wanted: &Slot| {
-            let mut both = [&stored, &messages].into_iter().zip(histories.iter().rev());
-            let found = both.find_map(|(slots, history)| {
-                Some((slots.iter().position(|slot| slot.serves(wanted))?, history))
+    fn add_carried(&mut self) -> Found<Vec<Value>> {
+        let (count, mut carried) = (self.results.len(), Vec::new());
+        for (place, (term, next)) in self.terms.carried()?.into_iter().enumerate() {
+            let level = self.step.level(&term).unwrap_or(0);
+            self.results[(level + count - 1) % count].push((Target::Carried(place), next));
+            if level == 0 {
+                self.prologue
+                    .push((Target::Carried(place), self.terms.formula(&term, When::First)?));
+            }
+            self.widths.push(term.shape()[2]);
+            carried.push(term);
+        }
+        at_most_of_a_kind(carried.len(), "values to carry").map(|()| carried)
+    }
+
+    /// The terms of a stage's products. Those of one matrix are in its order, and so join to that matrix again.
+    fn sums(&self, stage: usize) -> Found<Vec<Value>> {
+        let of = |exchange: &Exchange| {
+            let mut terms = self.terms.values(|leaf| match leaf {
+                Leaf::Sum(term) if term.id() == exchange.id => Some(term),
+                _ => None,
             });
-            let (place, history) = found.expect("it has been stored");
-            history.slice(3, place * size.units..(place + 1) * size.units).moved(0, 2)
+            terms.sort_by_key(|term| term.layout.offset);
+            terms
         };
-        let by_step = |slot: &Slot| {
-            let start = usize::from(slot.start.is_some() == step.reverse);
-            all_slots(slot).slice(0, start..start + step.steps)
+        let (sums, most) =
+            (Vec::from_iter(self.exchanges(stage).flat_map(of)), FormulaCell::MOST_SUMS);
+        let has_products = self.exchanges(stage).any(|exchange| exchange.product().is_some());
+        if has_products && !(1..=most).contains(&sums.len()) {
+            return Err(Obstacle(format!(
+                "a unit has {} sums of products at once, and a cell up to {most}",
+                sums.len()
+            )));
+        }
+        Ok(sums)
+    }
+
+    /// `[sweeps * sums * units, messages]`
+    fn weights(&self, stage: usize, sums: &[Value], units: usize) -> Found<Value> {
+        let sweeps = self.units.sweeps;
+        let of_sum = |term: &Value| {
+            let exchange = self.step.exchange(term).expect("a sum is of an exchange");
+            let own =
+                self.units.weights(term, exchange, self.units.components(&exchange.x)?.len())?;
+            let zeros = |shape: &[usize]| Value::filled(own.element_type(), 0.0, shape);
+            let blocks = self.inputs_of(stage).into_iter().map(|x| match *x == exchange.x {
+                true => Ok(own.clone()),
+                false => zeros(&[sweeps, own.shape()[1], x.shape()[1] / sweeps]),
+            });
+            let rows = Value::concat(&blocks.collect::<Checked<Vec<_>>>()?, 2)?;
+            Ok(rows.surrounded(&[[0; 2], [0, units - own.shape()[1]], [0; 2]], &zeros(&[])?)?)
         };
-        let end = if step.reverse { 0 } else { step.steps };
-        let last_states =
-            last_states.iter().map(|slot| all_slots(slot).slice(0, end..end + 1)).collect();
-        let outputs = outputs.iter().map(|parts| {
-            // Each part is `[steps, rows, heads, its units]`, and the turns cut the same units.
-            let parts = parts
+        let all = Value::concat(&sums.iter().map(of_sum).collect::<Found<Vec<_>>>()?, 1)?;
+        Ok(all.with_axes(0..2, &[sweeps * sums.len() * units])?)
+    }
+
+    /// Of a head. Only heads that are apart may have terms that are narrower.
+    fn widest(&self, device: &Capabilities, senders: &[usize]) -> Found<usize> {
+        let Units { rows, heads, sweeps, .. } = self.units;
+        let widest = self.widths.iter().copied().fold(0, usize::max);
+        if heads > sweeps && self.widths.iter().any(|&width| width < widest) {
+            return Err(Obstacle(
+                "its heads read one another's units, and have values of several widths".into(),
+            ));
+        }
+        let of_row = heads * (self.widths.iter().sum::<usize>() + 16)
+            + 2 * sweeps * senders.iter().sum::<usize>();
+        let fits = self.units.of_width(widest) <= limits::HIDDEN
+            && 4 * size_of::<f32>() * rows * of_row <= device.binding_bytes;
+        fits.then_some(widest).ok_or(Obstacle("a step reads or writes too much".into()))
+    }
+
+    fn fuse(
+        mut self,
+        is_eager: bool,
+        device: &Capabilities,
+        options: &GraphOptions,
+        beside: usize,
+    ) -> Found<Fused> {
+        let step = self.step;
+        let senders = self.add_messages()?;
+        let frontier = step.frontier(|whole| {
+            let is_needed = step.is_recurrent(whole.id())
+                && !matches!(whole.node.primitive, Primitive::Concat(_));
+            (is_needed || (is_eager && step.level(whole).is_some()))
+                && whole.is_exact_in_f32()
+                && self.units.fits(whole)
+        });
+        let outputs = Outputs::new(step.steps, self.units.rows, frontier.iter().map(Value::len))?;
+        let parts = self.add_outputs(&frontier, &outputs)?;
+        let last_states = self.last_states()?;
+        let carried = self.add_carried()?;
+        for term in &self.terms.exchanged {
+            self.units.columns(term, step.exchange(term).expect("it is of an exchange"))?;
+        }
+
+        let head_units = self.widest(device, &senders)?;
+        let units = self.units.of_width(head_units);
+        let sums = (0..senders.len()).map(|stage| self.sums(stage)).collect::<Found<Vec<_>>>()?;
+        let first_states = self
+            .terms
+            .values(|leaf| if let Leaf::FirstState(term) = leaf { Some(term) } else { None });
+        let (parameters, inputs) = (self.terms.parameters(), self.terms.inputs());
+        at_most_of_a_kind(first_states.len().max(parameters.len()), "states or parameters")?;
+        let sources = Vec::from_iter(self.terms.leaves.iter().map(|leaf| match leaf {
+            Leaf::Sum(term) => {
+                Source::Sum(place_of(term, &sums[step.level(term).unwrap_or(1) - 1]))
+            }
+            &Leaf::Statistic(number) => Source::Sum(number),
+            Leaf::Carried(term) => Source::Carried(place_of(term, &carried)),
+            Leaf::FirstState(term) => Source::Carried(place_of(term, &first_states)),
+            Leaf::Parameter(term) => Source::Parameter(place_of(term, &parameters)),
+            Leaf::Input(all_steps, is_next) => Source::Input {
+                number: place_of(all_steps, &inputs),
+                shift: isize::from(*is_next) * if step.reverse { -1 } else { 1 },
+            },
+        }));
+        let stages = sums.iter().zip(senders).map(|(sums, senders)| match sums.len() {
+            0 => Stage { units, sums: Sums::Statistics { terms: senders } },
+            gates => Stage { units, sums: Sums::Products { gates, incoming: senders } },
+        });
+        let cell = FormulaCell {
+            steps: step.steps,
+            reverse: step.reverse,
+            batch: self.units.rows,
+            heads: self.units.sweeps,
+            head_units,
+            stages: stages.collect(),
+            sections: self
+                .results
                 .iter()
-                .map(|part| by_step(part).with_axes(2..4, &[self.turns, 1, units / self.turns]));
-            Value::concat(&parts.collect::<Checked<Vec<_>>>()?, 3)
+                .map(|results| section(&sources, results))
+                .collect::<Found<_>>()?,
+            prologue: section(&sources, &self.prologue)?,
+            carried: carried.len(),
+            parameters: parameters.len(),
+            parts,
+        };
+        let cell = cell
+            .planned(device, options.precision, options.path, beside)
+            .map_err(|error| Obstacle(error.to_string()))?;
+        let (kind, reason) = (LoopKind::Cell(cell.plan.path), cell.plan.reason);
+
+        let mut given =
+            vec![self.units.packed(&first_states, units)?, self.units.packed(&parameters, units)?];
+        for (stage, sums) in sums.iter().enumerate().filter(|(_, sums)| !sums.is_empty()) {
+            given.push(self.weights(stage, sums, units)?);
+        }
+        let shapes = [
+            &[vec![self.units.rows, self.units.sweeps, carried.len(), units]],
+            &outputs.shapes[..],
+        ]
+        .concat();
+        let made =
+            Node::values(Primitive::Cell(Arc::new(cell)), [given, inputs].concat(), F32, &shapes);
+        let last_states = last_states.iter().map(|terms| {
+            let terms = terms.iter().map(|term| {
+                self.units.unpacked(&made[0], place_of(term, &carried), term.shape()[2])
+            });
+            Value::concat(&terms.collect::<Checked<Vec<_>>>()?, 2)
         });
         let results = step.results(
-            last_states,
-            frontier.into_iter().zip(outputs.collect::<Checked<Vec<_>>>()?),
+            last_states.collect::<Checked<_>>()?,
+            frontier.into_iter().zip(outputs.values(&made[1..])),
         )?;
         Ok(Fused { results, kind, reason })
     }

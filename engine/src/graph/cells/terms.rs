@@ -1,207 +1,216 @@
 //! Values of a step as formulas for one unit.
 //!
-//! A term is a view in the shape of the domain, which has an element for each row and unit. Formulas are made over
-//! numbered leaves, which `sorted` then puts in the kernel's order.
+//! A term is a view with an element for each row and unit. Its formula reads numbered leaves. A term is computed as early as
+//! the stages allow, and is carried to those that read it later. What comes before the first stage is computed at the end of
+//! the step before, since the kernels start a stage with its sums.
 
+use super::exchanges::{Exchange, Kind};
 use super::step::Step;
 use super::{Found, Obstacle};
-use crate::graph::ElementType::Bool;
-use crate::graph::ir::{Layout, Primitive, Value};
-use crate::ops::{Expression, Formulas};
+use crate::graph::ir::{Primitive, Value};
+use crate::ops::{Expression, Formulas, Section, Source, Target};
 
 /// No kernel takes formulas of more.
-const MOST_TERMS: usize = 256;
+const MOST_TERMS: usize = 1024;
 
-/// The kernels hold every value as an f32.
-pub fn is_exact_in_f32(value: &Value) -> bool {
-    value.element_type().is_float() || value.element_type() == Bool
+#[derive(Clone, Copy, PartialEq)]
+pub enum When {
+    /// So many stages of this step.
+    After(usize),
+    /// At the end of this step, for the next.
+    Next,
+    /// Before the first step.
+    First,
 }
 
-/// In the order of the kernels' sources.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Sum,
-    /// From the step before.
-    Carried,
+#[derive(Clone, PartialEq)]
+pub enum Leaf {
+    /// A term of a product.
+    Sum(Value),
+    /// One of the stage's, as `rnn/statistics.wgsl` numbers them.
+    Statistic(usize),
+    Carried(Value),
+    FirstState(Value),
     /// The same in all steps.
-    Parameter,
-    Input,
-    /// An input of the next step.
-    Upcoming,
+    Parameter(Value),
+    /// For all steps, and whether the next one's is meant.
+    Input(Value, bool),
 }
 
 pub struct Terms<'a> {
     step: &'a Step<'a>,
-    domain: &'a [usize],
-    /// Besides the states: what the step before has computed for this one.
-    ahead: Vec<Value>,
-    leaves: Vec<(Kind, Value)>,
-    /// Each with whether it is of the next step.
-    known: Vec<(Value, bool, Expression)>,
+    pub leaves: Vec<Leaf>,
+    /// All terms that are results of exchanges.
+    pub exchanged: Vec<Value>,
+    known: Vec<(Value, When, Expression)>,
     visits: usize,
 }
 
-/// The leaves in the kernel's order.
-pub struct Sorted {
-    leaves: Vec<(Kind, Value)>,
-    /// Of each leaf, by its number.
-    places: Vec<usize>,
+fn operand(term: &Value, of: &Value) -> Found<Value> {
+    of.broadcast(term.whole_shape())?
+        .seen_as(&term.layout)
+        .ok_or_else(|| Obstacle::at(&term.node, "takes its units in another order"))
 }
 
 impl<'a> Terms<'a> {
-    pub fn new(step: &'a Step<'a>, domain: &'a [usize]) -> Self {
-        Self { step, domain, ahead: Vec::new(), leaves: Vec::new(), known: Vec::new(), visits: 0 }
+    pub fn new(step: &'a Step<'a>) -> Self {
+        Self { step, leaves: Vec::new(), exchanged: Vec::new(), known: Vec::new(), visits: 0 }
     }
 
-    /// A value with an element for each of the domain's.
-    pub fn term(&self, value: &Value) -> Found<Value> {
-        value
-            .reshape(self.domain)
-            .map_err(|_| Obstacle::at(&value.node, "does not have an element for each unit"))
-    }
-
-    fn operand(term: &Value, place: usize) -> Found<Value> {
-        term.node.inputs[place]
-            .seen_as(&term.layout)
-            .ok_or_else(|| Obstacle::at(&term.node, "takes its units in another order"))
-    }
-
-    fn count_visit(&mut self) -> Found<()> {
-        self.visits += 1;
-        if self.visits > MOST_TERMS {
-            Err(Obstacle("its formulas are too long".into()))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Has the step before compute a term, and all that this is made of. A product's input must be ready when a step starts.
-    pub fn compute_ahead(&mut self, term: &Value) -> Found<()> {
-        if self.step.products.iter().any(|product| product.id == term.id()) {
-            return Err(Obstacle::at(&term.node, "is a product that another one waits for"));
-        } else if self.step.varies(term)
-            && term.node.primitive.is_elementwise()
-            && !self.ahead.contains(term)
-        {
-            self.count_visit()?;
-            self.ahead.push(term.clone());
-            (0..term.node.inputs.len())
-                .try_for_each(|place| self.compute_ahead(&Self::operand(term, place)?))?;
-        }
-        Ok(())
-    }
-
-    /// Whether it is there when a step starts.
-    pub fn is_ahead(&self, term: &Value) -> bool {
-        self.step.state(term.id()).is_some() || self.ahead.contains(term)
-    }
-
-    fn leaf(&mut self, kind: Kind, term: &Value) -> Found<Expression> {
-        if !is_exact_in_f32(term) {
-            return Err(Obstacle::at(&term.node, "gives integers to a formula"));
-        }
-        let leaf = (kind, term.clone());
+    fn leaf(&mut self, leaf: Leaf) -> Expression {
         let number =
             self.leaves.iter().position(|known| *known == leaf).unwrap_or(self.leaves.len());
         self.leaves.extend((number == self.leaves.len()).then_some(leaf));
-        Ok(Expression::input(number))
+        Expression::input(number)
     }
 
-    /// Of a term in this step, or in the next one.
-    pub fn formula(&mut self, term: &Value, is_next: bool) -> Found<Expression> {
+    pub fn formula(&mut self, term: &Value, when: When) -> Found<Expression> {
         if let Some((.., formula)) =
-            self.known.iter().find(|known| (&known.0, known.1) == (term, is_next))
+            self.known.iter().find(|known| (&known.0, known.1) == (term, when))
         {
             return Ok(formula.clone());
         }
-        self.count_visit()?;
-        let step = self.step;
-        let state = step.state(term.id());
-        if state.is_some() && !(term.is_whole() && term.layout == Layout::row_major(self.domain)) {
-            return Err(Obstacle("a unit reads the state of another".into()));
+        self.visits += 1;
+        if self.visits > MOST_TERMS {
+            return Err(Obstacle("its formulas are too long".into()));
         }
-        let formula = match state {
-            _ if !step.varies(term) => self.leaf(Kind::Parameter, term)?,
-            _ if step.sequences.has(term) => {
-                self.leaf(if is_next { Kind::Upcoming } else { Kind::Input }, term)?
-            }
-            Some(state) if is_next => self.formula(&self.term(&state.next)?, false)?,
-            _ if !is_next && self.is_ahead(term) => self.leaf(Kind::Carried, term)?,
-            _ if term.node.primitive.is_elementwise() => {
-                let mut obstacle = None;
-                let formula = term.node.formula(|place| {
-                    let operand = Self::operand(term, place)
-                        .and_then(|operand| self.formula(&operand, is_next));
-                    operand.unwrap_or_else(|found| {
-                        obstacle.get_or_insert(found);
-                        0f32.into()
-                    })
-                });
-                obstacle.map_or(Ok(formula), Err)?
-            }
-            _ if let Some(product) = step
-                .products
-                .iter()
-                .find(|product| product.id == term.id() && term.result == 0) =>
-            {
-                let mut sum = self.leaf(Kind::Sum, term)?;
-                if let Some(bias) = &product.bias {
-                    let bias = bias.broadcast(term.whole_shape())?.seen_as(&term.layout);
-                    let bias =
-                        bias.ok_or_else(|| Obstacle::at(&term.node, "is read across its rows"))?;
-                    sum = sum + self.leaf(Kind::Parameter, &bias)?;
-                }
-                sum.activate(product.activation)
-            }
-            _ if matches!(term.node.primitive, Primitive::Concat(_)) => {
-                return Err(Obstacle::at(&term.node, "joins units of different kinds"));
-            }
-            _ => return Err(Obstacle::at(&term.node, "is no formula")),
+        let step = self.step;
+        let is_earlier = |level| {
+            step.state(term.id()).is_some() || step.level(term).is_some_and(|own| own < level)
         };
-        self.known.push((term.clone(), is_next, formula.clone()));
+        let leaf = match when {
+            _ if !step.varies(term) => Some(Leaf::Parameter(term.clone())),
+            _ if step.sequences.has(term) => {
+                Some(Leaf::Input(step.sequences.all_steps(term)?, !matches!(when, When::After(_))))
+            }
+            When::After(level) if is_earlier(level) => Some(Leaf::Carried(term.clone())),
+            When::First => step
+                .state(term.id())
+                .map(|state| state.first.copied_as(&term.layout))
+                .transpose()?
+                .map(Leaf::FirstState),
+            _ => None,
+        };
+        let formula = match leaf {
+            Some(_) if !term.is_exact_in_f32() => {
+                return Err(Obstacle::at(&term.node, "gives integers to a formula"));
+            }
+            Some(leaf) => self.leaf(leaf),
+            None => self.computed(term, when)?,
+        };
+        self.known.push((term.clone(), when, formula.clone()));
         Ok(formula)
     }
 
-    /// The leaves in order, and the next value of each that is carried. Those may bring more leaves.
-    pub fn sorted(mut self) -> Found<(Sorted, Vec<Expression>)> {
-        let mut next = Vec::new();
-        while let Some((kind, term)) = self.leaves.get(next.len()).cloned() {
-            next.push((kind == Kind::Carried).then(|| self.formula(&term, true)).transpose()?);
+    fn computed(&mut self, term: &Value, when: When) -> Found<Expression> {
+        let step = self.step;
+        if let Some(state) = step.state(term.id()) {
+            return self.formula(&operand(term, &state.next)?, When::After(step.stages()));
+        } else if let Some(exchange) = step.exchange(term) {
+            self.exchanged.push(term.clone());
+            return self.of_exchange(term, exchange, when);
+        } else if matches!(term.node.primitive, Primitive::Concat(_)) {
+            return Err(Obstacle::at(&term.node, "joins units of different kinds"));
+        } else if !term.node.primitive.is_elementwise() {
+            return Err(Obstacle::at(&term.node, "is no formula"));
         }
-        // The parts of one tensor then join to that tensor again.
-        let first_of =
-            |term: &Value| self.leaves.iter().position(|(_, other)| other.id() == term.id());
-        let mut order = Vec::from_iter(0..self.leaves.len());
-        order.sort_by_key(|&number| {
-            let (kind, term) = &self.leaves[number];
-            (*kind, first_of(term), term.layout.offset)
+        let mut obstacle = None;
+        let formula = term.node.formula(|place| {
+            let operand = operand(term, &term.node.inputs[place])
+                .and_then(|operand| self.formula(&operand, when));
+            operand.unwrap_or_else(|found| {
+                obstacle.get_or_insert(found);
+                0f32.into()
+            })
         });
-        let mut places = Vec::from_iter(0..order.len());
-        places.sort_by_key(|&place| order[place]);
-        let next = order.iter().filter_map(|&number| next[number].clone()).collect();
-        Ok((
-            Sorted {
-                leaves: order.iter().map(|&number| self.leaves[number].clone()).collect(),
-                places,
-            },
-            next,
-        ))
+        obstacle.map_or(Ok(formula), Err)
+    }
+
+    fn of_exchange(&mut self, term: &Value, exchange: &Exchange, when: When) -> Found<Expression> {
+        let mut statistics = || [0, 1, 2, 3].map(|number| self.leaf(Leaf::Statistic(number)));
+        let (value, [weight, bias], activation) = match exchange.kind {
+            Kind::Product(ref product) => (
+                self.leaf(Leaf::Sum(term.clone())),
+                [None, product.bias.as_ref()],
+                product.activation,
+            ),
+            Kind::Mean { factor, is_second } => {
+                let [estimate, missed, _, mean_of_b] = statistics();
+                let mean = if is_second { estimate + missed } else { mean_of_b };
+                return Ok(if factor > 1 { mean * factor as f32 } else { mean });
+            }
+            Kind::Norm { eps, activation, .. } => {
+                let [estimate, missed, between_units, within_units] = statistics();
+                let [x, weight, bias] = [0, 1, 2].map(|place| &term.node.inputs[place]);
+                let scale = Expression::from(1f32) / (between_units + within_units + eps).sqrt();
+                let normal = (self.formula(&operand(term, x)?, when)? - estimate - missed) * scale;
+                (
+                    normal,
+                    [(!weight.is_all(1.0)).then_some(weight), (!bias.is_all(0.0)).then_some(bias)],
+                    activation,
+                )
+            }
+        };
+        let mut of = |given: Option<&Value>| {
+            given.map(|given| self.formula(&operand(term, given)?, when)).transpose()
+        };
+        let scaled = of(weight)?.into_iter().fold(value, |value, weight| value * weight);
+        Ok(of(bias)?.into_iter().fold(scaled, |value, bias| value + bias).activate(activation))
+    }
+
+    /// Each term that is carried, with the formula that gives its next value. Those may bring more.
+    pub fn carried(&mut self) -> Found<Vec<(Value, Expression)>> {
+        let mut carried = Vec::new();
+        for number in 0.. {
+            let Some(leaf) = self.leaves.get(number) else { break };
+            if let Leaf::Carried(term) = leaf.clone() {
+                let level = self.step.level(&term).filter(|&level| level > 0);
+                let formula = self.formula(&term, level.map_or(When::Next, When::After))?;
+                carried.push((term, formula));
+            }
+        }
+        Ok(carried)
+    }
+
+    /// The distinct values of the leaves that `pick` takes one from.
+    pub fn values(&self, pick: impl Fn(&Leaf) -> Option<&Value>) -> Vec<Value> {
+        let mut values = Vec::new();
+        for value in self.leaves.iter().filter_map(pick) {
+            values.extend((!values.contains(value)).then(|| value.clone()));
+        }
+        values
+    }
+
+    pub fn parameters(&self) -> Vec<Value> {
+        self.values(|leaf| if let Leaf::Parameter(term) = leaf { Some(term) } else { None })
+    }
+
+    pub fn inputs(&self) -> Vec<Value> {
+        self.values(
+            |leaf| if let Leaf::Input(all_steps, _) = leaf { Some(all_steps) } else { None },
+        )
     }
 }
 
-impl Sorted {
-    pub fn of(&self, kind: Kind) -> Vec<&Value> {
-        self.leaves.iter().filter(|(own, _)| *own == kind).map(|(_, term)| term).collect()
-    }
+pub fn place_of(value: &Value, among: &[Value]) -> usize {
+    among.iter().position(|other| other == value).expect("it is among them")
+}
 
-    pub fn formulas<'e>(
-        &self,
-        results: impl IntoIterator<Item = &'e Expression>,
-    ) -> Found<Formulas> {
-        let results = results
-            .into_iter()
-            .map(|result| result.substituted(|number| Expression::input(self.places[number])));
-        Formulas::new(&Vec::from_iter(results), self.leaves.len())
-            .ok_or(Obstacle("its formulas are too long, or take integers".into()))
-    }
+pub fn section(sources: &[Source], results: &[(Target, Expression)]) -> Found<Section> {
+    let formulas = Formulas::new(results.iter().map(|(_, formula)| formula));
+    let formulas =
+        formulas.ok_or(Obstacle("its formulas are too long, or take integers".into()))?;
+    let section = Section {
+        formulas,
+        sources: sources.to_vec(),
+        targets: results.iter().map(|&(target, _)| target).collect(),
+    };
+    at_most_of_a_kind(section.loads(), "inputs").map(|()| section)
+}
+
+pub fn at_most_of_a_kind(count: usize, kind: &str) -> Found<()> {
+    let most = Section::MOST_OF_A_KIND;
+    (count <= most)
+        .then_some(())
+        .ok_or_else(|| Obstacle(format!("a unit has {count} {kind}, and a kernel room for {most}")))
 }

@@ -1,6 +1,6 @@
 //! The gradient of a loop is a loop the other way, whose body is derived.
 //!
-//! It reads the state that each step started from, so all that it computes again depends on no state of its own, and is done for all steps at once.
+//! It reads the state that each step started from, and the sums that it kept. All that it computes again thus depends on no state of its own.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::derive;
 use crate::graph::ElementType::F32;
 use crate::graph::ir::{
-    Checked, Function, Loop, Node, Primitive, Replaced, Tracer, Value, in_order, label_new,
-    substituted,
+    Checked, Function, Loop, LoopRole, Node, Primitive, Replaced, Tracer, Value, in_order,
+    label_new, substituted,
 };
 use crate::limits;
 use crate::ops::Reduction;
@@ -24,6 +24,7 @@ pub fn gradients(
 ) -> Checked<Vec<Value>> {
     let mut tracer = Tracer::default();
     tracer.reverse = !body.reverse;
+    tracer.role = if body.role == LoopRole::Chunks { body.role } else { LoopRole::Recomputing };
     let is_float = |place: usize| body.inputs[place].element_type().is_float();
     let mut seeds = Vec::new();
     for (result, (end, d)) in body.results().zip(d_results).enumerate() {
@@ -52,7 +53,13 @@ pub fn gradients(
             };
             (inner.id(), vec![stand_in])
         });
-    let of_step = substituted(&of_step, Replaced::from_iter(stand_ins))?;
+    let mut stand_ins = Replaced::from_iter(stand_ins);
+    for (result, sum) in body.ends.iter().enumerate().rev().take(body.kept) {
+        if *sum == Value::whole(&sum.node, 0) {
+            stand_ins.insert(sum.id(), vec![tracer.slice(&Value::whole(node, result))]);
+        }
+    }
+    let of_step = substituted(&of_step, stand_ins)?;
 
     let (mut next, mut outputs, mut shared) = (Vec::new(), Vec::new(), Vec::new());
     for (&place, d) in wanted.iter().zip(of_step) {
@@ -135,7 +142,7 @@ fn terms(tracer: &Tracer, gradients: &[Value]) -> Vec<Value> {
     terms
 }
 
-/// Whether it is the gradient of what a product has in all steps, whose sum over those is one large product.
+/// Whether it is the gradient of what a product or a norm has in all steps, whose sum over those is one large operation.
 fn is_of_weights(tracer: &Tracer, value: &Value) -> bool {
     let (Primitive::Backward(forward), [x, .., d_y]) =
         (&value.node.primitive, &value.node.inputs[..])
@@ -145,15 +152,16 @@ fn is_of_weights(tracer: &Tracer, value: &Value) -> bool {
     let has_rows = (2..limits::RANK).contains(&x.rank())
         && x.shape()[..x.rank() - 1] == d_y.shape()[..d_y.rank().saturating_sub(1)];
     let weights = &value.node.inputs[1..value.node.shapes.len()];
-    matches!(**forward, Primitive::Linear(_) | Primitive::Matmul)
+    matches!(**forward, Primitive::Linear(_) | Primitive::Matmul | Primitive::Norm { .. })
         && value.result > 0
         && has_rows
         && !weights.iter().any(|own| tracer.varies(own))
 }
 
-/// The backward node of such a product again, with the steps as more rows.
+/// The backward node of such an operation again, with the steps as more rows.
 fn for_all_steps(node: &Node, x: &Value, d_y: &Value) -> Checked<Vec<Value>> {
-    let is_batched = node.inputs[1].rank() > 2;
+    let is_batched = matches!(&node.primitive, Primitive::Backward(forward) if matches!(**forward, Primitive::Matmul))
+        && node.inputs[1].rank() > 2;
     let [x, d_y] = [x, d_y].map(|all| {
         let axis = all.rank() - 3;
         if is_batched {

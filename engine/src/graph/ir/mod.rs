@@ -28,7 +28,7 @@ pub use build::Operand;
 use fold::Effort;
 pub use function::Function;
 pub use layer::{Layer, LayerInputs};
-pub use loops::{Lifted, Loop, Tracer};
+pub use loops::{Lifted, Loop, LoopRole, Tracer};
 pub use primitive::Primitive;
 pub use problem::{Checked, Label, Problem, bail, ensure};
 pub use rewrite::{Replaced, rebuilt, renewed, substituted, with_inputs_for};
@@ -259,6 +259,11 @@ impl Value {
 
     pub fn element_type(&self) -> ElementType {
         self.node.type_of(self.result)
+    }
+
+    /// Whether a kernel may hold it as an f32.
+    pub fn is_exact_in_f32(&self) -> bool {
+        self.element_type().is_float() || self.element_type() == ElementType::Bool
     }
 
     /// The shape of the result that it is a view of.

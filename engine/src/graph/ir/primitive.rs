@@ -56,7 +56,7 @@ pub enum Primitive {
     Noise(Random<'static>),
     Loop(Arc<Loop>),
     /// What `cells` makes of a loop with a product, and of one with none, once gradients have been derived.
-    Cell(Arc<ops::FormulaCell>),
+    Cell(Arc<ops::PlannedCell>),
     FormulaScan(Arc<ops::FormulaScan>),
     /// Of the logits, the gradient of the loss and the targets. It gives the loss and the gradient of the logits.
     CrossEntropy(ops::CrossEntropy<'static>),

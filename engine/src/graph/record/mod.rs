@@ -69,17 +69,17 @@ impl Run<'_> {
     }
 
     /// With scratch for those that nothing reads.
-    fn all_results<const N: usize>(
+    fn all_results(
         &self,
         rec: &mut Recorder,
         step: &Step,
         outputs: Tensors<'_>,
-    ) -> Result<[Tensor; N]> {
+    ) -> Result<Vec<Tensor>> {
         let results = outputs.iter().zip(&step.writes).map(|(output, &buffer)| {
             let Buffer { dtype, shape, .. } = &self.plan.buffers[buffer];
             output.clone().map_or_else(|| rec.scratch(*dtype, shape), Ok)
         });
-        Ok(results.collect::<Result<Vec<_>>>()?.try_into().expect("it has so many results"))
+        results.collect()
     }
 
     fn primitive(
@@ -102,12 +102,12 @@ impl Run<'_> {
                     recurrence::forward(rec, options, inputs, outputs, saved)
                 }
                 Primitive::Cell(cell) => {
-                    let [messages, stored] = &self.all_results(rec, step, outputs)?;
-                    cell.record(rec, inputs, [messages, stored])
+                    let results = self.all_results(rec, step, outputs)?;
+                    cell.record(rec, inputs, &results)
                 }
                 Primitive::FormulaScan(scan) => {
                     let results = self.all_results(rec, step, outputs)?;
-                    scan.record(rec, given(inputs, 0), inputs[1].as_ref(), results.each_ref())
+                    scan.record(rec, &Vec::from_iter(inputs.iter().flatten().cloned()), &results)
                 }
                 Primitive::Custom(operation) => custom::forward(rec, &**operation, inputs, outputs),
                 _ => forward::record(rec, primitive, precision, inputs, outputs),

@@ -2,13 +2,14 @@
 //!
 //! Only the gradient of the hidden state is sequential. The others follow in `gradients`.
 
-use vkseq_shaders::rnn::{backward, backward_cells, backward_norm, clear_padding, unit_backward};
+use vkseq_shaders::rnn::{backward, backward_cells, clear_padding, unit_backward};
 
 use super::CellWeights;
+use super::cell::arithmetic;
 use super::forward::{Parts, of_sweep};
 use super::gradients::{Sweep, Target, next_write};
 use super::history::{Gradients, Histories, Pass};
-use super::packing::pack_stages;
+use super::packing::pack_layer;
 use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
 use crate::kernel::Operation;
@@ -74,7 +75,7 @@ impl<'a> Backward<'a> {
                     weights.weight_ih.clone()
                 },
                 block: None,
-                packed: pack_stages(op, &stack, weights, true)?,
+                packed: pack_layer(op, &stack, weights, true)?,
                 peepholes: weights
                     .peepholes
                     .as_ref()
@@ -154,13 +155,12 @@ impl<'a> Backward<'a> {
         };
         let (d, alarm) = (sweep.block.insert(block).cut(job)?, Alarm::new(op, &stack.plan.sweep)?);
         // Chunk by chunk, so that the sweep finds these in the cache.
-        d.sums[0].mark_unwritten(op, &stack.plan.sweep)?;
+        d.messages.mark_unwritten(op, &stack.plan.sweep)?;
         if opens_block(job) {
-            d.sums[0].start_from(op, None)?;
+            d.of_sums(stack, 0)?.start_from(op, None)?;
             d.hidden.start_from(op, sweep.d_state[0].as_ref())?;
             d.cells.start_from(op, sweep.d_state[1].as_ref())?;
         }
-        d.sums.iter().try_for_each(|history| history.clear_padding(op))?;
         let needs_input = closes_block(job) && sweep.d_weights.weight_ih.is_some();
         let x = needs_input.then(|| self.input(op, &job.whole_block())).transpose()?;
         Ok(Ready { forward: self.pass.histories[job.sweep].cut(job)?, d_y, d, x, alarm })
@@ -176,47 +176,50 @@ impl<'a> Backward<'a> {
         self.stack.converted(op, &x)
     }
 
-    /// A stage's arithmetic is undone with sums that come back through the stage after it.
     fn recur(&self, op: &mut Operation<'_>, job: &Job, ready: &Ready) -> Result<()> {
         let (stack, Ready { forward, d_y, d, alarm, .. }) = (&self.stack, ready);
-        let (stages, own) = (stack.stages(), &self.sweeps[job.sweep]);
-        let order = (1..=stages.len()).rev().map(|after| after % stages.len());
-        for span in stack.plan.sweep.spans(op.capabilities(), job.times.len(), order) {
-            let undone = (span.stage + stages.len() - 1) % stages.len();
+        let (chunk, own) = (&stack.chunk(job), &self.sweeps[job.sweep]);
+        let forward_plan = &self.pass.stack.plan.sweep;
+        let of_norm = forward_plan.blocks().last().filter(|_| stack.options.norm_hidden);
+        let terms = 2 * stack.shape.output() * forward_plan.term_size();
+        for span in stack.plan.sweep.spans(op.capabilities(), job.times.len()) {
             let unit_backward = unit_backward::Arguments {
                 saved: forward.saved.as_ref().expect("training saves values"),
                 peepholes: own.peepholes.as_ref(),
-                hidden: &forward.messages[0].slots,
-                hidden_width: forward.messages[0].pitch(),
+                hidden: &forward.messages.slots,
+                hidden_width: forward.messages.pitch(),
                 cells: &forward.cells.slots,
+                cell_units: stack.shape.hidden,
+                outputs: stack.shape.output(),
+                normalises: stack.options.norm_hidden,
+                scale_column: of_norm.as_ref().map_or(0, |block| block.start + terms),
                 d_y: d_y.as_ref(),
+                y_strides: d_y.as_ref().map_or([0; 2], |d_y| [d_y.strides()[0], d_y.strides()[1]]),
                 y_is_half: d_y.as_ref().is_some_and(|d_y| d_y.dtype() == DType::F16),
                 d_from_input: d.from_input.as_ref(),
-                input_width: stack.gate_width(),
                 d_peepholes: d.peepholes.as_ref(),
                 d_hidden: &d.hidden.slots,
                 d_cells: &d.cells.slots,
             };
-            let cell = stages[undone].arguments(op.capabilities(), &stack.options, own.weights);
-            let place =
-                span.place(&stack.chunk(job), stages[undone].units, &d.sums[undone], d_y.as_ref());
-            let incoming = &d.sums[span.stage];
-            match span.source(op, &stack.chunk(job), &own.packed, incoming, alarm.as_ref())? {
-                (Source::Given { ref sums, needed, halves }, grid) => op.launch(
-                    backward_cells::Kernel { cell, place, unit_backward, sums, needed, halves },
+            let cell = arithmetic(op.capabilities(), &stack.options, own.weights);
+            let place = span.place(chunk, &d.messages);
+            match span.source(op, chunk, &own.packed, &d.messages, alarm.as_ref())? {
+                (Source::Given { sums, needed, row_threads, halves }, grid) => op.launch(
+                    backward_cells::Kernel {
+                        cell,
+                        place,
+                        unit_backward,
+                        sums: sums.as_ref(),
+                        needed,
+                        row_threads,
+                        halves,
+                    },
                     grid,
                 )?,
                 (Source::Products { sweep, matrices }, grid) => op.launch(
                     backward::Kernel { cell, place, unit_backward, sweep, matrices },
                     grid,
                 )?,
-                (Source::Norm(norm), grid) => {
-                    let unnormalised = &forward.messages[span.stage].slots;
-                    op.launch(
-                        backward_norm::Kernel { cell, place, unit_backward, norm, unnormalised },
-                        grid,
-                    )?;
-                }
             }
         }
         Ok(())
@@ -241,7 +244,13 @@ impl<'a> Backward<'a> {
         }
         sweep.input_weight_gradients(op, stack, d, x.as_ref())?;
         let forward = self.pass.histories[job.sweep].cut(block)?;
-        sweep.hidden_gradients(op, stack, block, d, &forward)
+        sweep.hidden_gradients(
+            op,
+            stack,
+            block,
+            d,
+            (&forward.messages, &self.pass.stack.plan.sweep),
+        )
     }
 
     /// With no step to undo, the state's gradient passes through and the others are zero.

@@ -68,8 +68,8 @@ impl Work {
             }
         };
         let is_backward = self.is_backward();
-        let cells =
-            self.cells(tile) * (model.cell[usize::from(is_backward)] + self.parts(device, tile));
+        let of_cell = |pass: usize| self.cell.formulas.map_or(model.cell[pass], |own| own.cycles);
+        let cells = self.cells(tile) * (of_cell(is_backward.into()) + self.parts(device, tile));
         let size = self.element_bytes();
         let reading = |rows: usize, kibibyte: usize| {
             crowd * rows * self.padded_incoming() * size * kibibyte / 1024
@@ -83,8 +83,8 @@ impl Work {
                     if is_one_subgroup { 0 } else { 2 - usize::from(tile.lane_groups_finish) };
                 // Lane groups save a barrier, but then every subgroup issues a cell's arithmetic.
                 let idle = tile.lane_group / 4 - 1 + usize::from(is_backward);
-                let finishing = (sharing - 1) * self.cells(tile) * model.cell[0] / 4
-                    + idle * model.idle_members;
+                let finishing =
+                    (sharing - 1) * self.cells(tile) * of_cell(0) / 4 + idle * model.idle_members;
                 barriers * model.exchange + if tile.lane_groups_finish { finishing } else { 0 }
             }
             Path::Resident => {
@@ -101,6 +101,11 @@ impl Work {
                 tile.tiles * (messages + weights + waiting) + model.step_dispatch
             }
         };
-        model.subgroup * sharing + tile.tiles * (products + cells) + of_path
+        // Threads sit out the products of other stages, but the rest then have less to hide their latency with.
+        let all_products = products * (self.cell.products + 1) / 2;
+        let terms = self.cell.terms.div_ceil(self.row_threads(tile));
+        let statistics = self.cell.statistics * (model.exchange + model.vector * terms);
+        let of_stage = model.subgroup * sharing + tile.tiles * cells + of_path;
+        self.cell.stages() * of_stage + tile.tiles * (all_products + statistics)
     }
 }

@@ -1,235 +1,260 @@
 //! A cell whose arithmetic is formulas, as `rnn/unit_formula.wgsl` describes it, on the paths of the built-in ones.
 
-use std::ops::Range;
+use vkseq_shaders::matmul::needed;
+use vkseq_shaders::rnn::{formula, formula_cells, place, unit_formula};
 
-use vkseq_shaders::rnn::{formula, formula_cells, unit_formula};
-
-use super::cell::Stage;
 use super::history::History;
-use super::packing::pack;
+use super::packing::pack_stages;
+use super::planner::Planner;
 use super::sweep::{Alarm, Chunk, Source};
-use super::{RecurrentPath, RecurrentShape, SweepPlan};
-use crate::kernel::copy::{Write, record_copy};
+use super::tiling::{CellSize, FormulaSize};
+use super::{RecurrentPath, RecurrentShape, Stage, SweepPlan};
+use crate::kernel::copy::record_fill;
 use crate::kernel::{Operation, operation};
-use crate::ops::{Formulas, Precision};
-use crate::{Capabilities, DType, Recorder, Result, Tensor};
+use crate::ops::elementwise::expression::Sequences;
+use crate::ops::{OutputPart, Precision, Section};
+use crate::record::Grid;
+use crate::{Capabilities, DType, Error, Recorder, Result, Tensor};
 
 #[derive(Debug)]
 pub struct FormulaCell {
-    pub(crate) formulas: Formulas,
-    pub(crate) units: usize,
-    /// How many of the stored values the next step reads.
-    pub(crate) states: usize,
+    pub(crate) steps: usize,
     pub(crate) reverse: bool,
+    pub(crate) batch: usize,
+    /// Sweeps that have weights of their own. All else is said of one.
+    pub(crate) heads: usize,
+    /// Where heads read one another's units they are one sweep, and each has so many of its units.
+    pub(crate) head_units: usize,
+    /// All have the same units.
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) sections: Vec<Section>,
+    /// What comes before the first exchange of the first step. Its carried sources are the first states.
+    pub(crate) prologue: Section,
+    pub(crate) carried: usize,
+    pub(crate) parameters: usize,
+    pub(crate) parts: Vec<OutputPart>,
+}
+
+#[derive(Debug)]
+pub struct PlannedCell {
+    cell: FormulaCell,
     pub(crate) plan: SweepPlan,
+    beside: usize,
 }
 
-/// What the plan of a cell depends on.
-#[derive(Clone, Copy)]
-pub struct CellSize {
-    pub steps: usize,
-    /// Sweeps that have weights of their own, and run side by side.
-    pub heads: usize,
-    pub batch: usize,
-    /// Of one head. The counts below are for each unit.
-    pub units: usize,
-    pub sums: usize,
-    pub messages: usize,
-    pub inputs: usize,
-    /// States and parameters.
-    pub carried: usize,
+/// What all chunks of a sweep share.
+struct Sweep<'a> {
+    cell: &'a FormulaCell,
+    plan: &'a SweepPlan,
+    beside: usize,
+    weights: Vec<Option<Tensor>>,
+    parameters: Option<Tensor>,
+    sequences: Sequences,
+    messages: History,
 }
 
-impl CellSize {
-    pub fn plan(
+impl FormulaCell {
+    pub(crate) const MOST_STAGES: usize = place::MOST_STAGES;
+    pub(crate) const MOST_SUMS: usize = place::MOST_GATES;
+    pub(crate) const MOST_RESULTS: usize = Sequences::MOST_RESULTS;
+
+    fn units(&self) -> usize {
+        self.stages[0].units
+    }
+
+    /// With so many other sweeps beside it.
+    pub(crate) fn planned(
         self,
         device: &Capabilities,
         precision: Precision,
         wanted: Option<RecurrentPath>,
-    ) -> Result<SweepPlan> {
-        let Self { steps, heads, batch, units, sums, messages, inputs, carried } = self;
-        let shape = RecurrentShape::new(steps, batch, 0, units);
-        let stage = Stage::of_formulas(sums, units, messages * units);
-        // Tiles leave room for a built-in cell, which has fewer values in its registers.
-        let mut device = device.clone();
-        device.architecture.overheads.cell += carried + inputs;
-        let mut plan = SweepPlan::of_stage(&device, &shape, stage, heads, precision, wanted)?;
-        for (work, tiling) in plan.tilings.iter_mut().flatten() {
-            tiling.ahead = (tiling.ahead * work.inputs() / inputs.max(1))
-                .clamp(tiling.ahead.min(1), tiling.ahead);
+        beside: usize,
+    ) -> Result<PlannedCell> {
+        /// Those of a sweep, and of what is carried.
+        const OWN_BINDINGS: usize = 9;
+        if device.bindings < OWN_BINDINGS + Sequences::BINDINGS {
+            return Err(Error::Unsupported(format!("{} has too few storage buffers", device.name)));
         }
-        Ok(plan)
+        let cycles = self
+            .sections
+            .iter()
+            .map(|own| own.formulas.flops() / 4 + 8 * (own.loads() + own.targets.len()));
+        let formulas = FormulaSize {
+            inputs: self.sections.iter().map(Section::loads).fold(0, usize::max),
+            carried: self.carried + self.parameters,
+            cycles: cycles.sum::<usize>() / self.sections.len(),
+        };
+        let shape = RecurrentShape::new(self.steps, self.batch, 0, self.units());
+        let mut planner = Planner::new(device, &shape, &self.stages, wanted);
+        planner.cell =
+            CellSize { heads: self.heads, formulas: Some(formulas), ..CellSize::default() };
+        let (_, plan) = planner.or_on_matrices(precision == Precision::F16, beside + 1)?;
+        Ok(PlannedCell { cell: self, plan, beside })
     }
 }
 
-/// What all chunks of a sweep share.
-struct Sweep {
-    weights: [Option<Tensor>; 1],
-    parameters: Option<Tensor>,
-    /// This step's inputs, and the next one's.
-    sequences: [Option<Tensor>; 2],
-    stored: History,
-    messages: History,
-    /// How many other heads there are.
-    beside: usize,
-}
-
-impl FormulaCell {
-    pub(crate) const MOST_SUMS: usize = 4;
-    pub(crate) const MOST_OF_A_KIND: usize = unit_formula::MOST_OF_A_KIND;
-
-    /// It reads the weights, the first messages, the first stored values, the parameters, the inputs, and those
-    /// that a step reads of the next. It leaves the messages and the stored values in `[steps + 1, batch, _]`.
-    /// All have the heads as a first axis.
+impl PlannedCell {
+    /// It is given the first states, the parameters, the weights of each stage that has any, and the inputs. Its first result
+    /// is what is carried after the last step. That and the first two are `[batch, heads, values, units]`.
     pub(crate) fn record(
         &self,
         rec: &mut Recorder,
         given: &[Option<Tensor>],
-        [messages, stored]: [&Tensor; 2],
+        results: &[Tensor],
     ) -> Result<()> {
-        let heads = messages.shape()[0];
-        (0..heads).try_for_each(|head| {
-            let own =
-                given.iter().map(|all| all.as_ref().map(|all| all.select(0, head)).transpose());
-            let (messages, stored) = (messages.select(0, head)?, stored.select(0, head)?);
-            self.record_head(
-                rec,
-                heads - 1,
-                &own.collect::<Result<Vec<_>>>()?,
-                [&messages, &stored],
-            )
-        })
-    }
-
-    fn record_head(
-        &self,
-        rec: &mut Recorder,
-        beside: usize,
-        given: &[Option<Tensor>],
-        [messages, stored]: [&Tensor; 2],
-    ) -> Result<()> {
-        let (
-            [Some(weights), Some(first_messages), first_stored, parameters, own, upcoming],
-            [Some((work, tiling))],
-        ) = (given, &self.plan.tilings[..])
-        else {
-            unreachable!("a cell has one product")
-        };
+        let Self { cell, plan, beside } = self;
         operation(rec, "cell", |op| {
-            given.iter().flatten().try_for_each(|input| op.input("inputs", input).map(drop))?;
-            let [slots, batch, width] = messages.sizes();
-            let (dtype, padded) =
-                (if work.side.is_some() { DType::F16 } else { DType::F32 }, work.padded_incoming());
-            let is_direct = (dtype, padded) == (DType::F32, width);
-            let own_messages = if is_direct {
-                op.target(messages, dtype)?
-            } else {
-                op.scratch(dtype, &[slots, batch, padded])?
-            };
-            let history = |slots, width| History { slots, width, reversed: self.reverse };
-            let [own, upcoming] =
-                [own, upcoming].map(|all| all.as_ref().map(|all| in_rows(op, all)).transpose());
+            let (of_units, rest) = given.split_at(2);
+            let rest = Vec::from_iter(rest.iter().flatten().cloned());
+            let (matrices, inputs) =
+                rest.split_at(cell.stages.iter().filter(|stage| stage.gates() > 0).count());
+            let [first, parameters] = [0, 1].map(|place| {
+                let values = of_units[place].as_ref();
+                values.map(|values| op.read("inputs", values, values.shape())).transpose()
+            });
+            let (first, parameters) = (first?.expect("a cell has a state"), parameters?);
+            let sizes = [cell.steps, cell.head_units];
             let sweep = Sweep {
-                weights: [Some(pack(op, weights, work, tiling)?)],
-                parameters: parameters.as_ref().map(|all| op.dense(all, DType::F32)).transpose()?,
-                sequences: [own?, upcoming?],
-                stored: history(op.target(stored, DType::F32)?, stored.shape()[2]),
-                messages: history(own_messages, width),
-                beside,
+                cell,
+                plan,
+                beside: *beside,
+                weights: pack_stages(op, plan, matrices)?,
+                parameters,
+                sequences: Sequences::new(op, sizes, inputs, &results[1..], &cell.parts)?,
+                messages: History::of_messages(
+                    &mut |dtype, shape| op.scratch(dtype, shape),
+                    plan,
+                    [cell.steps, cell.batch],
+                    cell.reverse,
+                )?,
             };
-            sweep.messages.mark_unwritten(op, &self.plan)?;
-            sweep.messages.start_from(op, Some(first_messages))?;
-            sweep.messages.clear_padding(op)?;
-            sweep.stored.start_from(op, first_stored.as_ref())?;
-            self.chunks(op.capabilities(), &sweep)
-                .into_iter()
-                .try_for_each(|times| self.take(op, &sweep, times))?;
-            if is_direct {
-                Ok(())
-            } else {
-                record_copy(op, &sweep.messages.slots.slice(2, ..width)?, messages, Write::Set)
-            }
+            let last = op.target(&results[0], DType::F32)?;
+            sweep.record(op, &first, &last)
         })
     }
+}
 
-    /// In the order in which they run.
-    fn chunks(&self, device: &Capabilities, sweep: &Sweep) -> Vec<Range<usize>> {
-        let steps = sweep.messages.slots.shape()[0] - 1;
-        let by_time =
-            sweep.sequences.iter().flatten().chain([&sweep.stored.slots, &sweep.messages.slots]);
-        let widest = by_time.map(|all| all.len() / all.shape()[0]).fold(1, usize::max);
-        let bindable =
-            (device.binding_bytes - device.binding_alignment) / (size_of::<f32>() * widest);
-        let slowdown =
-            if device.loop_turns.is_some() { 1 + self.formulas.loop_turns() / 16 } else { 1 };
-        let longest =
-            (self.plan.most_steps(device) / slowdown).min(bindable.saturating_sub(2)).max(1);
-        let length = steps.div_ceil(steps.div_ceil(longest));
-        let mut chunks = Vec::from_iter(
-            (0..steps).step_by(length).map(|start| start..steps.min(start + length)),
+impl Sweep<'_> {
+    fn record(&self, op: &mut Operation<'_>, first_states: &Tensor, last: &Tensor) -> Result<()> {
+        let Self { cell, plan, .. } = *self;
+        let device = op.capabilities();
+        let turns =
+            cell.sections.iter().map(|section| section.formulas.loop_turns()).fold(0, usize::max);
+        let slowdown = if device.loop_turns.is_some() { 1 + turns / 16 } else { 1 };
+        let of_step = self.messages.slots.len() / (cell.steps + 1);
+        let chunks = self.sequences.chunks(
+            device,
+            plan.most_steps(device) / slowdown,
+            of_step,
+            cell.reverse,
         );
-        if self.reverse {
-            chunks.reverse();
+
+        self.messages.mark_unwritten(op, plan)?;
+        let mut carried = op.scratch(DType::F32, last.shape())?;
+        self.start(op, first_states, &carried)?;
+        for (number, times) in chunks.iter().cloned().enumerate() {
+            let next = if number + 1 == chunks.len() {
+                last.clone()
+            } else {
+                op.scratch(DType::F32, last.shape())?
+            };
+            let chunk = Chunk { batch: cell.batch, times, lengths: None, beside: self.beside };
+            self.take(op, &chunk, [&carried, &next])?;
+            carried = next;
         }
-        chunks
+        Ok(())
     }
 
-    fn take(&self, op: &mut Operation<'_>, sweep: &Sweep, times: Range<usize>) -> Result<()> {
-        let [slots, batch, _] = sweep.messages.slots.sizes();
-        let (messages, stored) = (sweep.messages.cut(&times)?, sweep.stored.cut(&times)?);
-        let around = times.start.saturating_sub(1)..(times.end + 1).min(slots - 1);
-        let [own, upcoming] = [(0, &times), (1, &around)].map(|(which, range)| {
-            sweep.sequences[which].as_ref().map(|all| all.slice(0, range.clone())).transpose()
-        });
-        let (own, upcoming) = (own?, upcoming?);
-        let count = |all: Option<&Tensor>| {
-            all.and_then(|all| all.shape().last()).map_or(0, |width| width / self.units)
+    fn unit_arguments<'t>(
+        &'t self,
+        sections: &[Section],
+        [first, carried]: [&'t Tensor; 2],
+        keeps_carried: bool,
+    ) -> unit_formula::Arguments<&'t Tensor> {
+        unit_formula::Arguments {
+            first,
+            first_count: first.shape()[2],
+            carried,
+            carried_count: self.cell.carried,
+            keeps_carried,
+            parameters: self.parameters.as_ref(),
+            parameter_count: self.cell.parameters,
+            input_count: sections.iter().map(Section::loads).fold(0, usize::max),
+            head_units: self.cell.head_units,
+        }
+    }
+
+    /// The prologue, as the last stage of a step before the first.
+    fn start(&self, op: &mut Operation<'_>, first_states: &Tensor, carried: &Tensor) -> Result<()> {
+        let Self { cell, plan, .. } = *self;
+        let state = self.messages.block(plan, 0)?;
+        if state.width > 0 {
+            record_fill(op, &state.first()?.slice(1, state.width..)?, 0u8)?;
+        }
+        let first_time = if cell.reverse { cell.steps - 1 } else { 0 };
+        let sequences =
+            self.sequences.only_at((cell.prologue.loads() > 0).then_some(first_time))?;
+        let chunk = Chunk { batch: cell.batch, times: 0..0, lengths: None, beside: 0 };
+        let first_slot = self.messages.first()?;
+        let kernel = formula_cells::Kernel {
+            registers: sequences.arguments(),
+            place: place::Arguments {
+                span: [u32::MAX as usize; 2],
+                outgoing: &first_slot,
+                stages: 1,
+                only_stage: 0,
+                products: 0,
+                most_terms: 0,
+                ..plan.spans(op.capabilities(), 1)[0].place(&chunk, &self.messages)
+            },
+            unit_formula: self.unit_arguments(
+                std::slice::from_ref(&cell.prologue),
+                [first_states, carried],
+                false,
+            ),
+            sums: None,
+            needed: needed::Arguments { needed_rows: None, first_row: 0 },
+            row_threads: 1,
+            halves: plan.side.is_some(),
         };
-        let strides =
-            |all: Option<&Tensor>| all.map_or([0; 2], |all| [all.strides()[0], all.strides()[1]]);
-        let to_next = (times.start - around.start) as isize + if self.reverse { -1 } else { 1 };
-        let (alarm, chunk) = (
-            Alarm::new(op, &self.plan)?,
-            Chunk { batch, times, lengths: None, beside: sweep.beside },
-        );
-        for span in self.plan.spans(op.capabilities(), chunk.times.len(), 0..1) {
-            let unit_formula = unit_formula::Arguments {
-                history: Some(&stored.slots).filter(|_| stored.width > 0),
-                parameters: sweep.parameters.as_ref(),
-                inputs: own.as_ref(),
-                upcoming: upcoming.as_ref(),
-                input_strides: strides(own.as_ref()),
-                upcoming_strides: strides(upcoming.as_ref()),
-                upcoming_times: [to_next, around.len() as isize - 1],
-                products: self.plan.tilings[0].map_or(0, |(work, _)| work.gates),
-                states: self.states,
-                parameter_count: count(sweep.parameters.as_ref()),
-                input_count: count(own.as_ref()),
-                upcoming_count: count(upcoming.as_ref()),
-                stored: stored.width / self.units,
-                messages: messages.width / self.units,
-            };
-            let (formulas, place) =
-                (self.formulas.arguments(), span.place(&chunk, self.units, &messages, None));
-            match span.source(op, &chunk, &sweep.weights, &messages, alarm.as_ref())? {
-                (Source::Given { ref sums, needed, halves }, grid) => op.launch(
-                    formula_cells::Kernel { formulas, place, unit_formula, sums, needed, halves },
+        let code = Section::code([(0, &cell.prologue)].into_iter(), &self.sequences);
+        let grid = Grid::items(cell.batch * cell.heads * cell.units(), formula_cells::THREADS);
+        op.launch_linked(kernel, &code, grid)
+    }
+
+    fn take(&self, op: &mut Operation<'_>, chunk: &Chunk<'_>, carried: [&Tensor; 2]) -> Result<()> {
+        let (messages, sequences) =
+            (self.messages.cut(&chunk.times)?, self.sequences.chunk(&chunk.times)?);
+        let (alarm, sections) = (Alarm::new(op, self.plan)?, &self.cell.sections);
+        let mut codes = vec![None; sections.len()];
+        for span in self.plan.spans(op.capabilities(), chunk.times.len()) {
+            let own = &sections[span.stages.clone()];
+            let code = codes[span.stages.start].get_or_insert_with(|| {
+                Section::code(span.stages.clone().zip(own), &self.sequences)
+            });
+            let unit_formula = self.unit_arguments(own, carried, span.keeps_units());
+            let (registers, place) = (sequences.arguments(), span.place(chunk, &messages));
+            match span.source(op, chunk, &self.weights, &messages, alarm.as_ref())? {
+                (Source::Given { sums, needed, row_threads, halves }, grid) => op.launch_linked(
+                    formula_cells::Kernel {
+                        registers,
+                        place,
+                        unit_formula,
+                        sums: sums.as_ref(),
+                        needed,
+                        row_threads,
+                        halves,
+                    },
+                    code,
                     grid,
                 )?,
-                (Source::Products { sweep, matrices }, grid) => op.launch(
-                    formula::Kernel { formulas, place, unit_formula, sweep, matrices },
+                (Source::Products { sweep, matrices }, grid) => op.launch_linked(
+                    formula::Kernel { registers, place, unit_formula, sweep, matrices },
+                    code,
                     grid,
                 )?,
-                (Source::Norm(_), _) => unreachable!("its one stage is a product"),
             }
         }
         Ok(())
     }
-}
-
-/// In f32 and with contiguous rows, where any chunk of it can be bound.
-fn in_rows(op: &mut Operation<'_>, sequence: &Tensor) -> Result<Tensor> {
-    let is_ready =
-        sequence.dtype() == DType::F32 && sequence.strides()[2] == 1 && op.can_bind(sequence);
-    if is_ready { Ok(sequence.clone()) } else { op.dense(sequence, DType::F32) }
 }

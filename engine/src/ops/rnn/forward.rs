@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use vkseq_shaders::rnn::{forward, forward_cells, forward_norm, unit_forward};
+use vkseq_shaders::rnn::{forward, forward_cells, unit_forward};
 
+use super::cell::arithmetic;
 use super::history::{Histories, Pass};
-use super::packing::{pack_stages, with_dense_vectors};
+use super::packing::{pack_layer, with_dense_vectors};
 use super::stack::{Job, Stack};
 use super::sweep::{Alarm, Source};
 use super::{CellWeights, RecurrentShape};
@@ -24,7 +25,7 @@ struct Sweep<'a> {
     /// With its vectors dense.
     weights: Cow<'a, CellWeights>,
     weight_ih: Tensor,
-    /// For each stage that has weights.
+    /// For each tile.
     packed: Vec<Option<Tensor>>,
     /// What its next chunk starts from.
     state: Parts,
@@ -68,7 +69,7 @@ impl<'a> Forward<'a> {
             sweeps.push(Sweep {
                 weights: with_dense_vectors(op, own, left_in_f16)?,
                 weight_ih: stack.converted(op, &own.weight_ih)?,
-                packed: pack_stages(op, stack, own, false)?,
+                packed: pack_layer(op, stack, own, false)?,
                 state: of_sweep(&first, sweep)?,
                 last: of_sweep(&last, sweep)?,
             });
@@ -124,7 +125,7 @@ impl<'a> Forward<'a> {
                 self.whole[job.layer].as_ref().expect("a layer's input is kept whole or handed up"),
             )?,
         };
-        let from_input = stack.scratch(op, job, stack.plan.message_type(), stack.gate_width())?;
+        let from_input = stack.scratch(op, job, stack.message_type(), stack.gate_width())?;
         let (x, projected) = (as_matrix(op, &x)?, as_matrix(op, &from_input)?);
         Product::new(&x, &weight_ih.transpose(0, 1)?, stack.precision())
             .plus(weights.bias_ih.as_ref())
@@ -141,9 +142,8 @@ impl<'a> Forward<'a> {
                 false,
             )?,
         };
-        histories.messages[0].mark_unwritten(op, &stack.plan.sweep)?;
-        histories.messages[0].start_from(op, hidden.as_ref())?;
-        histories.messages.iter().try_for_each(|history| history.clear_padding(op))?;
+        histories.messages.mark_unwritten(op, &stack.plan.sweep)?;
+        histories.messages.block(&stack.plan.sweep, 0)?.start_from(op, hidden.as_ref())?;
         histories.cells.start_from(op, cell.as_ref())?;
         Ok(Ready { from_input, histories, alarm: Alarm::new(op, &stack.plan.sweep)? })
     }
@@ -202,44 +202,47 @@ impl Sweep<'_> {
         ready: &Ready,
         y: &Tensor,
     ) -> Result<()> {
-        let (Ready { from_input, histories, alarm }, stages, steps) =
-            (ready, stack.stages(), job.times.len());
-        for span in stack.plan.sweep.spans(op.capabilities(), steps, 0..stages.len()) {
-            let (stage, next) = (&stages[span.stage], (span.stage + 1) % stages.len());
-            let from_input = &from_input.slice(2, stage.rows().start..)?;
-            let bias =
-                stage.bias(&self.weights).map(|bias| bias.slice(0, stage.rows())).transpose()?;
-            let [last_hidden, last_cell] =
-                self.state.each_ref().map(|part| part.as_ref().filter(|_| span.steps.end == steps));
+        let (Ready { from_input, histories, alarm }, chunk) = (ready, &stack.chunk(job));
+        let messages = &histories.messages;
+        for span in stack.plan.sweep.spans(op.capabilities(), job.times.len()) {
+            let [last_hidden, last_cell] = self
+                .state
+                .each_ref()
+                .map(|part| part.as_ref().filter(|_| span.reaches_last_step(chunk)));
             let unit_forward = unit_forward::Arguments {
                 from_input,
-                input_width: stack.gate_width(),
-                bias: bias.as_ref(),
+                bias: self.weights.bias_hh.as_ref(),
                 peepholes: self.weights.peepholes.as_ref(),
-                hidden: &histories.messages[0].slots,
+                hidden: &messages.slots,
                 cells: &histories.cells.slots,
                 saved: histories.saved.as_ref(),
                 saves: histories.saved.is_some(),
-                closes: next == 0,
+                cell_units: stack.shape.hidden,
+                outputs: stack.shape.output(),
+                normalises: stack.options.norm_hidden,
                 y,
+                y_strides: [y.strides()[0], y.strides()[1]],
                 y_is_half: y.dtype() == DType::F16,
                 last_hidden,
                 last_cell,
             };
-            let cell = stage.arguments(op.capabilities(), &stack.options, &self.weights);
-            let place =
-                span.place(&stack.chunk(job), stage.units, &histories.messages[next], Some(y));
-            let incoming = &histories.messages[span.stage];
-            match span.source(op, &stack.chunk(job), &self.packed, incoming, alarm.as_ref())? {
-                (Source::Given { ref sums, needed, halves }, grid) => op.launch(
-                    forward_cells::Kernel { cell, place, unit_forward, sums, needed, halves },
+            let cell = arithmetic(op.capabilities(), &stack.options, &self.weights);
+            let place = span.place(chunk, messages);
+            match span.source(op, chunk, &self.packed, messages, alarm.as_ref())? {
+                (Source::Given { sums, needed, row_threads, halves }, grid) => op.launch(
+                    forward_cells::Kernel {
+                        cell,
+                        place,
+                        unit_forward,
+                        sums: sums.as_ref(),
+                        needed,
+                        row_threads,
+                        halves,
+                    },
                     grid,
                 )?,
                 (Source::Products { sweep, matrices }, grid) => {
                     op.launch(forward::Kernel { cell, place, unit_forward, sweep, matrices }, grid)?
-                }
-                (Source::Norm(norm), grid) => {
-                    op.launch(forward_norm::Kernel { cell, place, unit_forward, norm }, grid)?
                 }
             }
         }

@@ -1,10 +1,10 @@
 //! The gradients that follow a backward sweep: large products and sums, once for a block of chunks, but
 //! for what the layer below waits for.
 
-use super::CellWeights;
 use super::forward::{Parts, state_scratch};
-use super::history::{Gradients, Histories};
+use super::history::{Gradients, History};
 use super::stack::{Job, Stack};
+use super::{CellWeights, SweepPlan};
 use crate::kernel::Operation;
 use crate::kernel::copy::{Write, record_copy};
 use crate::ops::matmul::Product;
@@ -21,7 +21,7 @@ pub(super) struct Sweep<'a> {
     pub d_weights: CellWeights<Target>,
     /// In the type of its product, if the gradient of the input is wanted.
     pub weight_ih: Tensor,
-    /// Transposed, for each stage that has weights.
+    /// Transposed, for each tile.
     pub packed: Vec<Option<Tensor>>,
     /// As dense f32.
     pub peepholes: Option<Tensor>,
@@ -52,7 +52,7 @@ impl Sweep<'_> {
         (d_x, write): (&Tensor, Write),
         company: usize,
     ) -> Result<()> {
-        let d_gates = &as_matrix(op, &d.of_gates()?)?.slice(1, ..stack.gate_width())?;
+        let d_gates = &as_matrix(op, &d.of_gates(stack)?)?.slice(1, ..stack.gate_width())?;
         let product = self.product(stack, d_gates, &self.weight_ih).beside(company);
         let matrix = [d_gates.shape()[0], d_x.shape()[2]];
         if let Ok(d_x) = d_x.reshape(&matrix) {
@@ -71,7 +71,7 @@ impl Sweep<'_> {
         d: &Gradients,
         x: Option<&Tensor>,
     ) -> Result<()> {
-        let padded = &d.of_gates()?;
+        let padded = &d.of_gates(stack)?;
         if let Some((x, (d_weight, write))) = x.zip(next_write(&mut self.d_weights.weight_ih)) {
             let d_gates = as_matrix(op, padded)?.slice(1, ..stack.gate_width())?.transpose(0, 1)?;
             self.product(stack, &d_gates, x).record(op, &d_weight, write)?;
@@ -87,21 +87,22 @@ impl Sweep<'_> {
         stack: &Stack,
         block: &Job,
         d: &Gradients,
-        forward: &Histories,
+        (forward, its_plan): (&History, &SweepPlan),
     ) -> Result<()> {
         let d_weights = self.d_weights.clone();
-        for (index, (stage, d_sums)) in stack.stages().iter().zip(&d.sums).enumerate() {
-            if let Some(Some((d_matrix, write))) = stage.matrix(&d_weights) {
-                let incoming = forward.messages[index].as_matrix(index > 0)?;
+        for (index, part) in stack.plan.parts.iter().enumerate() {
+            let d_sums = d.of_sums(stack, index)?;
+            if let Some(Some((d_matrix, write))) = part.matrix(&d_weights) {
+                let incoming = forward.block(its_plan, index)?.as_matrix(index > 0)?;
                 let d_sums = d_sums.as_matrix(true)?.transpose(0, 1)?;
                 self.product(stack, &d_sums, &incoming).record(
                     op,
-                    &d_matrix.slice(0, stage.rows())?,
+                    &d_matrix.slice(0, part.rows())?,
                     *write,
                 )?;
             }
-            if let Some(Some((d_bias, write))) = stage.bias(&d_weights) {
-                sum_rows(op, &d_sums.by_time(true)?, &d_bias.slice(0, stage.rows())?, *write)?;
+            if let Some(Some((d_bias, write))) = part.bias(&d_weights) {
+                sum_rows(op, &d_sums.by_time(true)?, &d_bias.slice(0, part.rows())?, *write)?;
             }
         }
         if let (Some(by_step), Some(Some((d_peepholes, write)))) =
@@ -118,8 +119,8 @@ impl Sweep<'_> {
         let [is_first_block, _] = block.bounds(&(0..stack.shape.steps));
         let (d_hidden, d_cell) = (d.hidden.last()?, d.cells.last()?);
         if !is_first_block || self.d_first[0].is_some() {
-            let weights = self.weights.weight_hh.slice(0, stack.stages()[0].rows())?;
-            Product::new(&d.sums[0].last()?, &weights, stack.precision()).record(
+            let weights = self.weights.weight_hh.slice(0, stack.plan.parts[0].rows())?;
+            Product::new(&d.of_sums(stack, 0)?.last()?, &weights, stack.precision()).record(
                 op,
                 &d_hidden,
                 Write::Add,
@@ -140,8 +141,9 @@ pub(super) fn next_write(target: &mut Target) -> Target {
     target.as_mut().map(|(tensor, write)| (tensor.clone(), std::mem::replace(write, Write::Add)))
 }
 
-/// Sums dense `[steps, batch, padded width]` into a bias's gradient.
+/// Sums `[steps, batch, padded width]` into a bias's gradient.
 fn sum_rows(op: &mut Operation<'_>, padded: &Tensor, d_bias: &Tensor, write: Write) -> Result<()> {
+    let padded = &op.dense(padded, padded.dtype())?;
     let sizes = [1, padded.shape()[0] * padded.shape()[1], padded.shape()[2]];
     if sizes[2] == d_bias.len() {
         return record_sum(op, padded, d_bias, sizes, write);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cell::mirrored;
 use super::stack::{Job, Stack};
 use super::{CellWeights, RecurrentPath, SweepPlan};
 use crate::kernel::copy::{Write, record_copy, record_fill};
@@ -65,20 +66,23 @@ impl History {
         Ok(Self { slots: allocate(DType::F32, &[steps + 1, batch, width])?, width, reversed })
     }
 
-    /// For messages, whose rows are read in whole vectors or matrices.
+    /// For the messages of all stages, with a row for each head.
     pub fn of_messages(
         allocate: &mut Allocate<'_>,
-        stack: &Stack,
-        steps: usize,
-        width: usize,
+        plan: &SweepPlan,
+        [steps, batch]: [usize; 2],
         reversed: bool,
     ) -> Result<Self> {
-        let padded = width.next_multiple_of(stack.plan.side.unwrap_or(4));
-        Ok(Self {
-            slots: allocate(stack.plan.message_type(), &[steps + 1, stack.shape.batch, padded])?,
-            width,
-            reversed,
-        })
+        let width = plan.pitch();
+        let slots = allocate(plan.message_type(), &[steps + 1, batch * plan.heads, width])?;
+        Ok(Self { slots, width, reversed })
+    }
+
+    /// Of those, the messages that one stage multiplies. The first stage's are the state.
+    pub fn block(&self, plan: &SweepPlan, stage: usize) -> Result<Self> {
+        let columns = plan.blocks().nth(stage).expect("there is such a stage");
+        let width = plan.stages[stage].incoming();
+        Ok(Self { slots: self.slots.slice(2, columns)?, width, ..*self })
     }
 
     pub fn pitch(&self) -> usize {
@@ -106,31 +110,34 @@ impl History {
         self.by_time(written)?.reshape(&[rows, self.pitch()])?.slice(1, ..self.width)
     }
 
-    /// Fills the messages that a resident sweep waits for with the sentinel of `rnn/waiting.wgsl`.
+    /// Fills the messages that a resident sweep waits for with the sentinel of `rnn/waiting.wgsl`, and clears their padding.
     pub fn mark_unwritten(&self, rec: &mut Recorder, plan: &SweepPlan) -> Result<()> {
         match self.slots.dtype() {
-            _ if plan.path != RecurrentPath::Resident => Ok(()),
-            DType::F16 => record_fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX)),
-            _ => record_fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX)),
+            _ if plan.path != RecurrentPath::Resident => {}
+            DType::F16 => record_fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX))?,
+            _ => record_fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX))?,
         }
+        (0..plan.stages.len()).filter(|&stage| plan.stages[stage].gates() > 0).try_for_each(
+            |stage| {
+                let block = self.block(plan, stage)?;
+                record_fill(rec, &block.by_time(true)?.slice(2, block.width..)?, 0u8)
+            },
+        )
+    }
+
+    /// The slot that the first step reads, with its padding.
+    pub fn first(&self) -> Result<Tensor> {
+        self.slots.select(0, if self.reversed { self.steps() } else { 0 })
     }
 
     /// Sets the first slot to `state`, or to zeros.
     pub fn start_from(&self, rec: &mut Recorder, state: Option<&Tensor>) -> Result<()> {
-        let first = self.slots.select(0, if self.reversed { self.steps() } else { 0 })?;
+        let first = self.first()?;
         let Some(state) = state.filter(|_| self.width > 0) else {
             return record_fill(rec, &first, 0u8);
         };
         record_fill(rec, &first.slice(1, self.width..)?, 0u8)?;
         record_copy(rec, state, &first.slice(1, ..self.width)?, Write::Set)
-    }
-
-    /// Of the slots that steps write.
-    pub fn clear_padding(&self, rec: &mut Recorder) -> Result<()> {
-        if self.width == self.pitch() {
-            return Ok(());
-        }
-        record_fill(rec, &self.by_time(true)?.slice(2, self.width..)?, 0u8)
     }
 
     pub fn cut(&self, times: &Range<usize>) -> Result<Self> {
@@ -141,8 +148,7 @@ impl History {
 /// The histories of a forward sweep.
 #[derive(Clone, Debug)]
 pub(super) struct Histories {
-    /// What each stage reads. The first is the hidden state.
-    pub messages: Vec<History>,
+    pub messages: History,
     pub cells: History,
     /// `[steps, batch, saved * hidden]`, where the backward pass or a later stage needs them.
     pub saved: Option<Tensor>,
@@ -156,13 +162,9 @@ impl Histories {
         reversed: bool,
         trains: bool,
     ) -> Result<Self> {
-        let (batch, stages) = (stack.shape.batch, stack.stages());
-        let messages = stages
-            .iter()
-            .map(|stage| History::of_messages(allocate, stack, steps, stage.incoming, reversed));
-        let cell = stack.options.cell.description();
+        let (batch, cell) = (stack.shape.batch, stack.options.cell.description());
         Ok(Self {
-            messages: messages.collect::<Result<_>>()?,
+            messages: History::of_messages(allocate, &stack.plan.sweep, [steps, batch], reversed)?,
             cells: History::of_states(allocate, [steps, batch, stack.cell_width()], reversed)?,
             saved: (trains || cell.stages.len() > 1)
                 .then(|| allocate(DType::F32, &[steps, batch, cell.saved * stack.shape.hidden]))
@@ -173,11 +175,7 @@ impl Histories {
     /// A job's part of histories for the whole sequence.
     pub fn cut(&self, job: &Job) -> Result<Self> {
         Ok(Self {
-            messages: self
-                .messages
-                .iter()
-                .map(|history| history.cut(&job.times))
-                .collect::<Result<_>>()?,
+            messages: self.messages.cut(&job.times)?,
             cells: self.cells.cut(&job.times)?,
             saved: self.saved.as_ref().map(|saved| job.steps_of(saved)).transpose()?,
         })
@@ -187,8 +185,8 @@ impl Histories {
 /// The histories of a backward sweep over a block.
 #[derive(Clone, Debug)]
 pub(super) struct Gradients {
-    /// Of each stage's sums.
-    pub sums: Vec<History>,
+    /// Of the sums of all parts.
+    pub messages: History,
     /// Where the cell has such a gradient. Others share that of the first stage's sums.
     pub from_input: Option<Tensor>,
     /// For each step and row, where that gradient is wanted.
@@ -206,15 +204,11 @@ impl Gradients {
             .transpose()?;
         let from_input = cell
             .has_input_gradient
-            .then(|| stack.scratch(rec, block, stack.plan.message_type(), stack.gate_width()))
+            .then(|| stack.scratch(rec, block, stack.message_type(), stack.gate_width()))
             .transpose()?;
         let allocate = &mut |dtype, shape: &[usize]| rec.scratch(dtype, shape);
-        let sums = stack
-            .stages()
-            .iter()
-            .map(|stage| History::of_messages(allocate, stack, steps, stage.columns(), reversed));
         Ok(Self {
-            sums: sums.collect::<Result<_>>()?,
+            messages: History::of_messages(allocate, &stack.plan.sweep, [steps, batch], reversed)?,
             from_input,
             peepholes,
             hidden: History::of_states(allocate, [steps, batch, stack.shape.output()], reversed)?,
@@ -228,7 +222,7 @@ impl Gradients {
         let [from_input, peepholes] = [&self.from_input, &self.peepholes]
             .map(|by_time| by_time.as_ref().map(|own| own.slice(0, times.clone())).transpose());
         Ok(Self {
-            sums: self.sums.iter().map(|history| history.cut(times)).collect::<Result<_>>()?,
+            messages: self.messages.cut(times)?,
             from_input: from_input?,
             peepholes: peepholes?,
             hidden: self.hidden.cut(times)?,
@@ -236,8 +230,13 @@ impl Gradients {
         })
     }
 
+    /// Of the sums of one part of a step.
+    pub fn of_sums(&self, stack: &Stack, part: usize) -> Result<History> {
+        self.messages.block(&stack.plan.sweep, mirrored(part, stack.plan.parts.len()))
+    }
+
     /// Of the projected inputs, as `[steps, batch, padded width]`.
-    pub fn of_gates(&self) -> Result<Tensor> {
-        self.from_input.clone().map_or_else(|| self.sums[0].by_time(true), Ok)
+    pub fn of_gates(&self, stack: &Stack) -> Result<Tensor> {
+        self.from_input.clone().map_or_else(|| self.of_sums(stack, 0)?.by_time(true), Ok)
     }
 }

@@ -20,17 +20,19 @@ mod plan;
 mod planner;
 mod shape;
 mod stack;
+mod stages;
 mod sweep;
 mod tiling;
 mod whole_step;
 
 pub use arguments::{Cell, CellWeights, Recurrent, RecurrentGradients, Reset, State, Update};
 pub use call::Recurrence;
-pub use formula::{CellSize, FormulaCell};
+pub use formula::{FormulaCell, PlannedCell};
 pub use history::Saved;
 pub use plan::{RecurrentPath, RecurrentPlan, SweepPlan};
 pub use shape::RecurrentShape;
 pub(crate) use shape::weight_name;
+pub(crate) use stages::{Stage, Sums};
 
 use super::Gradient;
 use crate::kernel::{Operation, operation};

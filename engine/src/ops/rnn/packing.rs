@@ -2,40 +2,74 @@
 
 use std::borrow::Cow;
 
-use super::CellWeights;
+use super::cell::mirrored;
 use super::stack::Stack;
+use super::stages::Stage;
 use super::tiling::{Path, Tiling, Work};
+use super::{CellWeights, SweepPlan};
 use crate::kernel::copy::{Write, record_copy, record_fill};
 use crate::kernel::derived::{dense, derived};
 use crate::ops::matmul::in_vectors;
 use crate::{DType, Recorder, Result, Tensor};
 
-/// For each stage that has weights. The backward pass takes them `transposed`.
-pub(super) fn pack_stages(
+/// A layer's, for each tile. The backward pass takes them `transposed`.
+pub(super) fn pack_layer(
     rec: &mut Recorder,
     stack: &Stack,
     weights: &CellWeights,
     transposed: bool,
 ) -> Result<Vec<Option<Tensor>>> {
-    let stages = stack.stages().iter().zip(&stack.plan.sweep.tilings);
-    let packed = stages.map(|(stage, products)| {
-        let Some((matrix, (work, tiling))) = stage.matrix(weights).zip(products.as_ref()) else {
-            return Ok(None);
-        };
-        pack(rec, &matrix.slice(0, stage.rows())?.transpose(0, transposed.into())?, work, tiling)
-            .map(Some)
+    let parts = &stack.plan.parts;
+    let matrices = (0..parts.len()).filter_map(|stage| {
+        let part = parts[if transposed { mirrored(stage, parts.len()) } else { stage }];
+        let rows = part.matrix(weights)?.slice(0, part.rows());
+        Some(rows.and_then(|rows| rows.transpose(0, transposed.into())))
+    });
+    pack_stages(rec, &stack.plan.sweep, &matrices.collect::<Result<Vec<_>>>()?)
+}
+
+/// For each tile, from `[heads * gates * units, incoming]` of each stage with products.
+pub(super) fn pack_stages(
+    rec: &mut Recorder,
+    plan: &SweepPlan,
+    matrices: &[Tensor],
+) -> Result<Vec<Option<Tensor>>> {
+    let stages = Vec::from_iter(plan.stages.iter().filter(|stage| stage.gates() > 0).zip(matrices));
+    let mut stages = &stages[..];
+    let packed = plan.tilings.iter().map(|tile| {
+        let Some((work, tiling)) = tile else { return Ok(None) };
+        let own = stages.split_off(..work.cell.products).expect("each stage has a matrix");
+        let matrix = joined(rec, work, own)?;
+        pack(rec, &matrix, work, tiling).map(Some)
     });
     packed.collect()
 }
 
+/// One matrix with the gates of all these stages, each padded to the size of the tile's.
+fn joined(rec: &mut Recorder, work: &Work, stages: &[(&Stage, &Tensor)]) -> Result<Tensor> {
+    let (heads, rows) = (work.cell.heads, work.cell.heads * work.gates * work.units);
+    if let [(_, only)] = stages
+        && only.shape()[0] == rows
+    {
+        return Ok(Tensor::clone(only));
+    }
+    let all = rec.scratch(DType::F32, &[heads, work.gates, work.units, work.incoming])?;
+    if stages.iter().map(|(_, matrix)| matrix.len()).sum::<usize>() < all.len() {
+        record_fill(rec, &all, 0u8)?;
+    }
+    let mut first_gate = 0;
+    for (stage, matrix) in stages {
+        let shape = [heads, stage.gates(), stage.units, stage.incoming()];
+        let place = all.view(&shape, all.strides(), first_gate * work.units * work.incoming)?;
+        record_copy(rec, &matrix.reshape(&shape)?, &place, Write::Set)?;
+        first_gate += stage.gates();
+    }
+    all.reshape(&[rows, work.incoming])
+}
+
 /// `[gates, units, incoming]` in f32, and in f16 with each cooperative matrix in one piece. For the
 /// general product it stays a matrix.
-pub(super) fn pack(
-    rec: &mut Recorder,
-    matrix: &Tensor,
-    work: &Work,
-    tiling: &Tiling,
-) -> Result<Tensor> {
+fn pack(rec: &mut Recorder, matrix: &Tensor, work: &Work, tiling: &Tiling) -> Result<Tensor> {
     if tiling.path == Path::Product {
         let dtype = if work.side.is_some() { DType::F16 } else { DType::F32 };
         // It reads either way round, which spares the backward pass a transposition.
@@ -45,7 +79,7 @@ pub(super) fn pack(
         }
         return in_vectors(rec, matrix, dtype);
     }
-    let (gates, incoming) = (work.gates, work.padded_incoming());
+    let (gates, incoming) = (work.cell.heads * work.gates, work.padded_incoming());
     let Some(side) = work.side else {
         let vectors = in_vectors(rec, matrix, DType::F32)?;
         return dense(rec, &vectors, DType::F32)?.reshape(&[gates, work.units, incoming]);

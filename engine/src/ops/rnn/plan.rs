@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::planner::Plan;
+use super::stages::Stage;
 use super::tiling::{Tiling, Work};
 use super::{Recurrent, RecurrentShape, whole_step};
 use crate::{Capabilities, Result};
@@ -11,8 +12,7 @@ use crate::{Capabilities, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RecurrentPath {
-    /// A dispatch a step, or more for a large step, a projection, a norm or a GRU that resets before. It
-    /// runs everywhere.
+    /// A dispatch for each product and each norm of a step, or two for a large product. It runs everywhere.
     Stepwise,
     /// One dispatch, in which each workgroup has all the weights in its registers and a few rows.
     OneWorkgroup,
@@ -33,7 +33,12 @@ pub struct SweepPlan {
     pub groups: usize,
     /// The threads of each.
     pub threads: usize,
-    /// For each stage whose sums are products.
+    pub(super) stages: Vec<Stage>,
+    /// Sweeps with weights of their own, which one dispatch takes side by side.
+    pub(super) heads: usize,
+    /// Of the cooperative matrices, where the products are in f16.
+    pub(super) side: Option<usize>,
+    /// On the stepwise path, for each stage whose sums are products. The others have one for all stages.
     pub(super) tilings: Vec<Option<(Work, Tiling)>>,
     pub(super) rescue: Option<Tiling>,
 }
@@ -81,7 +86,7 @@ impl RecurrentPlan {
         let plan = Plan::forward(device, shape, options)?;
         Ok(Self {
             backward: plan.backward(device, shape, options)?.sweep,
-            f16: plan.side.is_some(),
+            f16: plan.sweep.side.is_some(),
             chunk_steps: plan.chunk_steps,
             diagonal: plan.is_diagonal,
             one_dispatch: whole_step::suits(device, shape, options),

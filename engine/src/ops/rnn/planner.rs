@@ -1,13 +1,14 @@
 //! Chooses a path, a precision and a chunk of steps, from the shapes and the capabilities alone.
 
-use super::cell::{Stage, Sums, stages};
-use super::tiling::{Tiling, Work};
+use super::cell::{Part, mirrored, parts};
+use super::stages::Stage;
+use super::tiling::{CellSize, Work};
 use super::{Recurrent, RecurrentPath, RecurrentShape, SweepPlan};
 use crate::architecture::{CostModel, Scheduling};
 use crate::error::within_limit;
 use crate::ops::Precision;
 use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
-use crate::{Capabilities, DType, Error, Result};
+use crate::{Capabilities, Error, Result};
 
 /// The most scratch for the chunks that are in the works at one time.
 const CHUNK_BYTES: usize = 256 << 20;
@@ -18,9 +19,7 @@ const FEWEST_F16_ROWS: usize = 5;
 /// How one pass runs.
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
-    pub stages: Vec<Stage>,
-    /// Of the cooperative matrices, where the products are in f16.
-    pub side: Option<usize>,
+    pub parts: Vec<Part>,
     pub sweep: SweepPlan,
     pub chunk_steps: usize,
     /// The most steps whose histories scratch may hold at one time.
@@ -35,27 +34,22 @@ impl Plan {
         shape: &RecurrentShape,
         options: &Recurrent<'_>,
     ) -> Result<Self> {
-        let (stages, directions) = (stages(shape, options), options.directions());
+        let (parts, directions) = (parts(shape, options), options.directions());
+        let stages = Vec::from_iter(parts.iter().map(Part::forward));
         let wants_f16 = shape.f16 || options.precision == Precision::F16;
-        let side = device.cooperative_matrix.filter(|_| wants_f16 && stages.len() == 1);
-        let scalar = Planner {
-            device,
-            shape,
-            stages: &stages,
-            side: None,
-            wanted: options.path,
-            is_backward: false,
-        };
-        let (planner, alone) = scalar.or_on_matrices(side, directions)?;
+        let scalar = Planner::new(device, shape, &stages, options.path);
+        let (planner, alone) = scalar.or_on_matrices(wants_f16, directions)?;
         let overlaps = device.architecture.scheduling != Scheduling::InTurn;
         let may_be_diagonal = directions == 1 && shape.layers > 1 && overlaps;
         let diagonal = if may_be_diagonal { planner.diagonal(&alone)? } else { None };
-        let (side, is_diagonal) = (planner.side, diagonal.is_some());
+        let is_diagonal = diagonal.is_some();
         let (sweep, chunk_steps) = diagonal.unwrap_or((alone, shape.steps));
-        let plan = Self { stages, side, sweep, chunk_steps, most_steps_held: 0, is_diagonal };
+        let plan = Self { parts, sweep, chunk_steps, most_steps_held: 0, is_diagonal };
 
-        // The projected inputs and the saved values are the widest rows that a step binds.
-        let width = (4 * shape.hidden).max(shape.input).max(directions * shape.output());
+        // The projected inputs, the saved values and the messages of the backward pass are the widest rows that a step binds.
+        let further_stages = (stages.len() - 1) * (2 * shape.output() + 32);
+        let width =
+            (4 * shape.hidden + further_stages).max(shape.input).max(directions * shape.output());
         let widest = size_of::<f32>() * shape.batch * width.next_multiple_of(16);
         let bindable = device.binding_bytes - device.binding_alignment;
         let what = "the size in bytes of two steps, which one binding must hold,";
@@ -72,14 +66,11 @@ impl Plan {
         shape: &RecurrentShape,
         options: &Recurrent<'_>,
     ) -> Result<Self> {
-        let planner = Planner {
-            device,
-            shape,
-            stages: &self.stages,
-            side: self.side,
-            wanted: options.path,
-            is_backward: true,
-        };
+        let count = self.parts.len();
+        let stages =
+            Vec::from_iter((0..count).map(|at| self.parts[mirrored(at, count)].backward()));
+        let planner =
+            Planner { side: self.sweep.side, ..Planner::new(device, shape, &stages, options.path) };
         let sweep = planner.sweep(self.sweeps(shape, options))?;
         Ok(Self { sweep, ..self.clone() }.in_chunks(device, shape))
     }
@@ -105,36 +96,17 @@ impl Plan {
 
     /// The scratch that inference takes for each step of a chunk.
     pub fn step_bytes(&self, shape: &RecurrentShape, options: &Recurrent<'_>) -> usize {
-        let incoming: usize = self.stages.iter().map(|stage| stage.incoming).sum();
-        let messages = options.cell.gates() * shape.hidden + incoming + shape.output();
-        let row_bytes = messages * self.message_type().size() + shape.hidden * size_of::<f32>();
+        let messages = options.cell.gates() * shape.hidden + self.sweep.pitch() + shape.output();
+        let row_bytes =
+            messages * self.sweep.message_type().size() + shape.hidden * size_of::<f32>();
         self.sweeps(shape, options) * shape.batch * row_bytes
-    }
-
-    /// The type of the messages between stages.
-    pub fn message_type(&self) -> DType {
-        if self.side.is_some() { DType::F16 } else { DType::F32 }
     }
 }
 
 impl SweepPlan {
-    /// For so many sweeps of one stage, side by side.
-    pub(super) fn of_stage(
-        device: &Capabilities,
-        shape: &RecurrentShape,
-        stage: Stage,
-        sweeps: usize,
-        precision: Precision,
-        wanted: Option<RecurrentPath>,
-    ) -> Result<Self> {
-        let planner =
-            Planner { device, shape, stages: &[stage], side: None, wanted, is_backward: false };
-        let side = device.cooperative_matrix.filter(|_| precision == Precision::F16);
-        planner.or_on_matrices(side, sweeps).map(|(_, plan)| plan)
-    }
-
-    fn cycles(&self) -> usize {
-        self.tilings.iter().flatten().map(|(_, tiling)| tiling.cycles).sum()
+    fn cycles(&self, device: &Capabilities) -> usize {
+        let of_statistics = CostModel::new(&device.architecture.costs).step_dispatch;
+        self.tilings.iter().map(|own| own.map_or(of_statistics, |(_, tiling)| tiling.cycles)).sum()
     }
 
     /// How many steps one dispatch may take before it, or its rescue, would run too long.
@@ -145,35 +117,47 @@ impl SweepPlan {
         else {
             return usize::MAX;
         };
-        let turns = self.rescue.iter().chain([&tiling]).map(Tiling::loop_turns).fold(1, usize::max);
+        let tilings = self.rescue.iter().chain([&tiling]);
+        let turns = tilings.map(|tiling| tiling.loop_turns(&work.cell)).fold(1, usize::max);
         let flops = Work { batch: work.batch.max(FEW_GROUPS), ..work }.flops().max(1);
-        (flops_per_dispatch(device) / flops)
-            .min(STEPS_PER_DISPATCH)
+        (flops_per_dispatch(device) / (flops * work.cell.products))
+            .min(STEPS_PER_DISPATCH / self.stages.len())
             .min(device.loop_turns.map_or(usize::MAX, |most| most / turns))
     }
 }
 
 #[derive(Clone, Copy)]
-struct Planner<'a> {
+pub(super) struct Planner<'a> {
     device: &'a Capabilities,
     shape: &'a RecurrentShape,
     stages: &'a [Stage],
     side: Option<usize>,
     wanted: Option<RecurrentPath>,
-    is_backward: bool,
+    pub cell: CellSize,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    /// For a built-in cell in f32.
+    pub fn new(
+        device: &'a Capabilities,
+        shape: &'a RecurrentShape,
+        stages: &'a [Stage],
+        wanted: Option<RecurrentPath>,
+    ) -> Self {
+        Self { device, shape, stages, side: None, wanted, cell: CellSize::default() }
+    }
+
     /// Matrices are mostly padding for a few rows or units, and f32 may then be the faster. That is
     /// left to the model only where it knows the device.
-    fn or_on_matrices(self, side: Option<usize>, sweeps: usize) -> Result<(Self, SweepPlan)> {
+    pub fn or_on_matrices(self, wants_f16: bool, sweeps: usize) -> Result<(Self, SweepPlan)> {
+        let side = self.device.cooperative_matrix.filter(|_| wants_f16);
         let planned = |planner: Self| planner.sweep(sweeps).map(|plan| (planner, plan));
         let on_matrices = Self { side, ..self };
         if side.is_none() || self.device.cores.is_none() || self.wanted.is_some() {
             return planned(if self.shape.batch >= FEWEST_F16_ROWS { on_matrices } else { self });
         }
         let cycles = |(planner, plan): &(Self, SweepPlan)| {
-            self.shape.steps * plan.cycles() + planner.converting()
+            self.shape.steps * plan.cycles(self.device) + planner.converting()
         };
         match (planned(on_matrices), planned(self)) {
             (Ok(matrices), Ok(scalar)) if cycles(&scalar) < cycles(&matrices) => Ok(scalar),
@@ -198,14 +182,15 @@ impl Planner<'_> {
         // The diagonal takes a chunk longer for each further layer, and pays to start each chunk.
         let (together, start) =
             (self.sweep(layers)?, CostModel::new(&self.device.architecture.costs).chunk);
-        let ideal = (steps * start / (together.cycles() * (layers - 1))).isqrt().max(1);
+        let [step_together, step_alone] = [&together, alone].map(|plan| plan.cycles(self.device));
+        let ideal = (steps * start / (step_together * (layers - 1))).isqrt().max(1);
         let chunks = steps.div_ceil(ideal).max(1);
         let chunk = steps.div_ceil(chunks);
-        let time = (chunks + layers - 1) * (start + chunk * together.cycles());
+        let time = (chunks + layers - 1) * (start + chunk * step_together);
         // Layers that crowd one another gain too little to pay for their many small products.
         let gains = together.path == alone.path
-            && 3 * together.cycles() < 4 * alone.cycles()
-            && 10 * time < 9 * layers * (start + steps * alone.cycles());
+            && 3 * step_together < 4 * step_alone
+            && 10 * time < 9 * layers * (start + steps * step_alone);
         Ok(gains.then_some((together, chunk)))
     }
 
@@ -218,7 +203,6 @@ impl Planner<'_> {
         }
         let is_safe_to_reside = self.device.resides_by_default();
         let why_stepwise = match () {
-            () if self.stages.len() > 1 => "a step mixes all units more than once",
             () if self.shape.steps == 1 => "there is one step",
             () if self.side.is_some() && !self.device.resident => {
                 "f16 products loop only on the resident path, which is off"
@@ -246,7 +230,7 @@ impl Planner<'_> {
                 })
                 .flatten(),
         ];
-        plans.into_iter().flatten().min_by_key(SweepPlan::cycles).ok_or_else(|| {
+        plans.into_iter().flatten().min_by_key(|plan| plan.cycles(self.device)).ok_or_else(|| {
             Error::Unsupported(format!(
                 "{} is too small for the recurrent kernels",
                 self.device.name
@@ -260,37 +244,46 @@ impl Planner<'_> {
         reason: &'static str,
         sweeps: usize,
     ) -> Option<SweepPlan> {
-        if (path != RecurrentPath::Stepwise && self.stages.len() > 1)
-            || (path == RecurrentPath::Resident && !self.device.resident)
-        {
+        if path == RecurrentPath::Resident && !self.device.resident {
             return None;
         }
-        let tile = |stage: &Stage| {
-            let (units, gates, incoming) = if self.is_backward {
-                (stage.incoming, 1, stage.columns())
-            } else {
-                (stage.units, stage.gates, stage.incoming)
-            };
-            let work = Work { batch: self.shape.batch, units, gates, incoming, side: self.side };
-            match stage.sums {
-                Sums::Norm => Some(None),
-                _ => {
-                    work.best(&self.device.into(), path, sweeps).map(|tiling| Some((work, tiling)))
-                }
-            }
-        };
-        let tilings = self.stages.iter().map(tile).collect::<Option<Vec<_>>>()?;
-        let (work, tiling) = tilings[0]?;
-        let rescue = (path == RecurrentPath::Resident).then(|| work.rescue(&self.device.into()));
+        let machine = &self.device.into();
+        let at_once = if path == RecurrentPath::Stepwise { 1 } else { self.stages.len() };
+        let tilings = self.stages.chunks(at_once).map(|stages| match self.work(stages) {
+            Work { gates: 0, .. } => (path == RecurrentPath::Stepwise).then_some(None),
+            work => work.best(machine, path, sweeps).map(|tiling| Some((work, tiling))),
+        });
+        let tilings = tilings.collect::<Option<Vec<_>>>()?;
+        let &(work, tiling) = tilings.iter().flatten().next()?;
+        let rescue =
+            if path == RecurrentPath::Resident { Some(work.rescue(machine)?) } else { None };
         let partly = "a part of the weights fits the registers of groups that can all run at once";
         let plan = SweepPlan {
             path,
             reason: if tiling.streamed > 0 { partly } else { reason },
-            groups: tiling.groups.iter().product(),
+            groups: self.cell.heads * tiling.groups[0] * tiling.groups[1],
             threads: tiling.threads,
+            stages: self.stages.to_vec(),
+            heads: self.cell.heads,
+            side: self.side,
             tilings,
             rescue,
         };
         (plan.most_steps(self.device) > 0).then_some(plan)
+    }
+
+    /// Of a tile that takes these in turn.
+    fn work(&self, stages: &[Stage]) -> Work {
+        let most = |of: fn(&Stage) -> usize| stages.iter().map(of).fold(0, usize::max);
+        let products = stages.iter().filter(|stage| stage.gates() > 0).count();
+        let (statistics, terms) = (stages.len() - products, most(Stage::terms));
+        Work {
+            batch: self.shape.batch,
+            units: most(|stage| stage.units),
+            gates: stages.iter().map(Stage::gates).sum(),
+            incoming: most(Stage::incoming),
+            side: self.side,
+            cell: CellSize { products, statistics, terms, ..self.cell },
+        }
     }
 }

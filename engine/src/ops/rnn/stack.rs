@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::cell::Stage;
 use super::planner::Plan;
 use super::{Recurrent, RecurrentShape};
 use crate::ops::Precision;
@@ -88,8 +87,8 @@ impl Stack {
         waves
     }
 
-    pub fn stages(&self) -> &[Stage] {
-        &self.plan.stages
+    pub fn message_type(&self) -> DType {
+        self.plan.sweep.message_type()
     }
 
     pub fn is_top(&self, job: &Job) -> bool {
@@ -107,7 +106,7 @@ impl Stack {
 
     /// The type of what one layer hands to the next.
     pub fn layer_type(&self) -> DType {
-        if self.mask.is_some() { DType::F32 } else { self.plan.message_type() }
+        if self.mask.is_some() { DType::F32 } else { self.message_type() }
     }
 
     /// The width of the projected inputs.
@@ -132,7 +131,7 @@ impl Stack {
 
     /// Whether a kernel can read or write this view of a chunk of outputs as it is.
     pub fn is_direct(&self, rec: &Recorder, y: &Tensor) -> bool {
-        let has_type = [DType::F32, self.plan.message_type()].contains(&y.dtype());
+        let has_type = [DType::F32, self.message_type()].contains(&y.dtype());
         has_type && (y.strides()[2] == 1 || y.shape()[2] == 1) && rec.can_bind(y)
     }
 

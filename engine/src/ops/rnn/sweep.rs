@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use vkseq_shaders::matmul::needed;
-use vkseq_shaders::rnn::{norm, place, sweep};
+use vkseq_shaders::rnn::{forward_cells, place, sweep};
 
 use super::history::History;
 use super::stack::{Job, Lengths, Stack};
+use super::stages::{Stage, table};
 use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::architecture::{Polling, Scheduling};
@@ -33,35 +34,35 @@ impl Alarm {
     }
 }
 
-/// One dispatch of a sweep: a stage, over some steps of a chunk.
-pub(super) struct Span {
-    /// The stage whose sums it takes.
-    pub stage: usize,
-    pub steps: Range<usize>,
-    /// Absent for a norm.
+/// One dispatch of a sweep.
+pub(super) struct Span<'a> {
+    plan: &'a SweepPlan,
+    /// The stages that it takes of each step: one, or all.
+    pub stages: Range<usize>,
+    /// Those, counted through all steps of a chunk.
+    turns: Range<usize>,
+    /// Absent for statistics alone.
     products: Option<(Work, Tiling)>,
 }
 
 impl SweepPlan {
-    /// The dispatches for a chunk of `steps`, with the stages in this order.
-    pub(super) fn spans(
-        &self,
-        device: &Capabilities,
-        steps: usize,
-        order: impl Iterator<Item = usize> + Clone,
-    ) -> Vec<Span> {
-        let span = |stage, steps| Span { stage, steps, products: self.tilings[stage] };
+    /// The dispatches for a chunk of `steps`.
+    pub(super) fn spans(&self, device: &Capabilities, steps: usize) -> Vec<Span<'_>> {
+        let count = self.stages.len();
+        let span = |stages, turns, products| Span { plan: self, stages, turns, products };
         if self.path == RecurrentPath::Stepwise {
-            let of_step = |step| order.clone().map(move |stage| span(stage, step..step + 1));
-            return (0..steps).flat_map(of_step).collect();
+            let turns = (0..steps * count).map(|turn| (turn % count, turn));
+            return turns
+                .map(|(stage, turn)| span(stage..stage + 1, turn..turn + 1, self.tilings[stage]))
+                .collect();
         }
-        let rescue = self.tilings[0].zip(self.rescue).map(|((work, _), rescue)| Span {
-            products: Some((work, rescue)),
-            ..span(0, 0..steps)
-        });
-        // Each prefix finds the messages of all but its last step there already.
-        let shortest = if device.resident_in_turn && rescue.is_some() { 1 } else { steps };
-        (shortest..=steps).map(|end| span(0, 0..end)).chain(rescue).collect()
+        let (tile, all) = (self.tilings[0], steps * count);
+        let rescue = tile
+            .zip(self.rescue)
+            .map(|((work, _), rescue)| span(0..count, 0..all, Some((work, rescue))));
+        // Each prefix finds the messages of all but its last stage there already.
+        let shortest = if device.resident_in_turn && rescue.is_some() { 1 } else { all };
+        (shortest..=all).map(|end| span(0..count, 0..end, tile)).chain(rescue).collect()
     }
 }
 
@@ -92,60 +93,94 @@ pub(super) enum Source<'a> {
         sweep: sweep::Arguments<&'a Tensor>,
         matrices: bool,
     },
-    /// The general product has made them, unless the step is past the rows that are live.
+    /// From the general product, unless the step is past the rows that are live, or else from statistics.
     Given {
-        sums: Tensor,
+        sums: Option<Tensor>,
         needed: needed::Arguments<&'a Tensor>,
+        row_threads: usize,
         halves: bool,
     },
-    Norm(norm::Arguments<&'a Tensor>),
 }
 
-impl Span {
-    /// `y` is the output, or its gradient.
+impl Span<'_> {
+    fn own_stages(&self) -> &[Stage] {
+        &self.plan.stages[self.stages.clone()]
+    }
+
+    fn most(&self, of: fn(&Stage) -> usize) -> usize {
+        self.own_stages().iter().map(of).fold(0, usize::max)
+    }
+
+    /// Whether it has a stage of the chunk's last step.
+    pub fn reaches_last_step(&self, chunk: &Chunk<'_>) -> bool {
+        self.turns.end.div_ceil(self.plan.stages.len()) == chunk.times.len()
+    }
+
+    /// Whether a thread takes the same units from its first stage to the chunk's last.
+    pub fn keeps_units(&self) -> bool {
+        self.products.is_some_and(|(_, tiling)| tiling.holds_weights() && tiling.tiles == 1)
+    }
+
     pub fn place<'a>(
         &self,
         chunk: &Chunk<'a>,
-        units: usize,
-        outgoing: &'a History,
-        y: Option<&Tensor>,
+        messages: &'a History,
     ) -> place::Arguments<&'a Tensor> {
+        let (plan, count) = (self.plan, self.plan.stages.len());
+        let per_vector = 16 / plan.message_type().size();
+        let vectors = plan.stages.iter().zip(plan.blocks());
+        let first_gates = plan.stages.iter().scan(0, |end, stage| {
+            Some(std::mem::replace(end, *end + stage.gates()) * usize::from(self.stages.len() > 1))
+        });
         place::Arguments {
-            span: [self.steps.start, self.steps.end],
+            span: [self.turns.start, self.turns.end],
             steps: chunk.times.len(),
             first_time: chunk.times.start,
-            reversed: outgoing.reversed.into(),
+            reversed: messages.reversed.into(),
             batch: chunk.batch,
-            units,
-            opens: self.stage == 0,
+            heads: plan.heads,
+            units: self.most(|stage| stage.units),
             lengths: chunk.lengths.map(|lengths| &lengths.checked),
             has_lengths: chunk.lengths.is_some(),
-            outgoing: &outgoing.slots,
-            outgoing_width: outgoing.pitch(),
-            y_strides: y.map_or([0; 2], |y| [y.strides()[0], y.strides()[1]]),
+            outgoing: &messages.slots,
+            outgoing_width: plan.heads * messages.pitch(),
+            stages: count,
+            only_stage: if self.stages.len() == 1 { self.stages.start } else { count },
+            stage_starts: table(plan.blocks().map(|block| block.start)),
+            stage_vectors: table(
+                vectors.map(|(stage, block)| stage.gates().min(1) * block.len() / per_vector),
+            ),
+            stage_terms: table(plan.stages.iter().map(Stage::terms)),
+            first_gates: table(first_gates),
+            stage_gates: table(plan.stages.iter().map(Stage::gates)),
+            products: self.own_stages().iter().map(Stage::gates).sum(),
+            gates_at_once: self.most(Stage::gates),
+            most_terms: self.most(Stage::terms),
         }
     }
 
-    /// Records the step's product too, if that is a dispatch of its own. `packed` has the weights of each stage.
+    /// Records the step's product too, if that is a dispatch of its own. `packed` has the weights of each tile.
     pub fn source<'a>(
         &self,
         rec: &mut Recorder,
         chunk: &Chunk<'a>,
         packed: &'a [Option<Tensor>],
-        incoming: &'a History,
+        messages: &'a History,
         alarm: Option<&'a Alarm>,
     ) -> Result<(Source<'a>, Grid)> {
-        let (Some((work, tiling)), Some(weights)) = (&self.products, &packed[self.stage]) else {
-            let norm = norm::Arguments {
-                incoming: &incoming.slots,
-                incoming_width: incoming.pitch(),
-                unit_count: incoming.width,
-            };
-            return Ok((Source::Norm(norm), Grid::groups(incoming.slots.shape()[1])));
+        let halves = self.plan.side.is_some();
+        let (Some((work, tiling)), Some(weights)) = (&self.products, &packed[self.stages.start])
+        else {
+            /// Each unit adds up the totals of all these.
+            const ROW_THREADS: usize = 64;
+            let groups = self.most(|stage| stage.units).div_ceil(forward_cells::THREADS);
+            let needed = needed::Arguments { needed_rows: None, first_row: 0 };
+            let source = Source::Given { sums: None, needed, row_threads: ROW_THREADS, halves };
+            return Ok((source, Grid::groups(chunk.batch * self.plan.heads * groups)));
         };
         if tiling.path == Path::Product {
-            let (sums, needed) = self.product(rec, chunk, weights, incoming)?;
-            let source = Source::Given { sums, needed, halves: work.side.is_some() };
+            let (sums, needed) = self.product(rec, chunk, weights, messages)?;
+            let source = Source::Given { sums: Some(sums), needed, row_threads: 1, halves };
             return Ok((source, Grid::groups(tiling.groups[0])));
         }
         let device = rec.capabilities();
@@ -153,8 +188,8 @@ impl Span {
             weights,
             weight_units: weights.shape()[1],
             weight_vectors: weights.shape()[2] * weights.dtype().size() / 16,
-            incoming: &incoming.slots,
-            vectors: incoming.pitch() * incoming.slots.dtype().size() / 16,
+            incoming: &messages.slots,
+            row_threads: work.row_threads(tiling),
             flag: alarm.map(|alarm| &alarm.flag),
             report: alarm.map(|alarm| &alarm.report),
             spins: spins(device),
@@ -187,11 +222,12 @@ impl Span {
         };
         // A small batch takes as long as it takes to read the weights.
         const FEWEST_ROWS: usize = 8;
-        let flops = self.steps.len() * Work { batch: work.batch.max(FEWEST_ROWS), ..*work }.flops();
+        let (steps, heads) = (self.turns.len().div_ceil(self.stages.len()), self.plan.heads);
+        let flops = steps * Work { batch: work.batch.max(FEWEST_ROWS), ..*work }.flops();
         let share = if tiling.path == Path::Resident { tiling.share(&device.into()) } else { 0.0 };
-        let grid = Grid::new(tiling.groups[0], tiling.groups[1], 1).flops(flops).resident(share);
-        let grid = grid.in_series(self.steps.len());
-        Ok((Source::Products { sweep, matrices: work.side.is_some() }, grid))
+        let grid = Grid::new(tiling.groups[0], tiling.groups[1], heads).flops(flops);
+        let grid = grid.resident(share * heads as f32).in_series(self.turns.len());
+        Ok((Source::Products { sweep, matrices: halves }, grid))
     }
 
     fn product<'a>(
@@ -199,12 +235,13 @@ impl Span {
         rec: &mut Recorder,
         chunk: &Chunk<'a>,
         weights: &Tensor,
-        incoming: &History,
+        messages: &History,
     ) -> Result<(Tensor, needed::Arguments<&'a Tensor>)> {
         let ([columns, width], batch) = (weights.sizes(), chunk.batch);
-        let time =
-            if incoming.reversed { chunk.times.len() - self.steps.end } else { self.steps.start };
-        let messages = incoming.by_time(self.stage > 0)?.select(0, time)?.slice(1, ..width)?;
+        let (step, stage) = (self.turns.start / self.plan.stages.len(), self.stages.start);
+        let time = if messages.reversed { chunk.times.len() - 1 - step } else { step };
+        let by_time = messages.block(self.plan, stage)?.by_time(stage > 0)?;
+        let messages = by_time.select(0, time)?.slice(1, ..width)?;
         let sums = rec.scratch(DType::F32, &[batch, columns])?;
         // In the backward pass, a live step still sends to the one after it.
         let first_row = (chunk.times.start + time).saturating_sub(1) * batch;

@@ -22,6 +22,43 @@ pub(super) struct Work {
     pub incoming: usize,
     /// The side of the cooperative matrices, where the products are in f16.
     pub side: Option<usize>,
+    #[cfg_attr(test, serde(skip))]
+    pub cell: CellSize,
+}
+
+/// What a tile does besides its products. The default is a built-in cell of one stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct CellSize {
+    pub heads: usize,
+    /// The stages that it takes in turn: those with products, and those with statistics.
+    pub products: usize,
+    pub statistics: usize,
+    /// The most of any stage.
+    pub terms: usize,
+    pub formulas: Option<FormulaSize>,
+}
+
+impl Default for CellSize {
+    fn default() -> Self {
+        Self { heads: 1, products: 1, statistics: 0, terms: 0, formulas: None }
+    }
+}
+
+impl CellSize {
+    pub fn stages(&self) -> usize {
+        self.products + self.statistics
+    }
+}
+
+/// For one unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct FormulaSize {
+    /// The most that a stage loads.
+    pub inputs: usize,
+    /// States, parameters, and what one stage leaves for another.
+    pub carried: usize,
+    /// Of a stage, on average.
+    pub cycles: usize,
 }
 
 /// The files of `rnn/paths/`, and steps that are left to the general product.
@@ -73,8 +110,9 @@ impl Tiling {
     }
 
     /// An upper guess at the loop turns of one thread in a step, for drivers that cap them.
-    pub fn loop_turns(&self) -> usize {
-        32 * self.tiles * (self.k_tiles * (1 + self.streamed) + 1)
+    pub fn loop_turns(&self, cell: &CellSize) -> usize {
+        let of_stage = 32 * (self.k_tiles * (1 + self.streamed) + 1) + cell.terms;
+        cell.stages() * self.tiles * of_stage
     }
 }
 
@@ -89,13 +127,18 @@ impl Work {
         self.gates == 1 && self.incoming > self.units
     }
 
-    /// Of a built-in cell's step: a value a gate, or up to 7 in the backward pass, whose units have one sum.
-    pub fn inputs(&self) -> usize {
-        if self.gates > 1 { self.gates } else { 7 }
+    /// Of a stage. A built-in cell has a value a gate, or up to 7 in the backward pass, whose units have one sum.
+    fn inputs(&self) -> usize {
+        match self.cell.formulas {
+            Some(formulas) => formulas.inputs,
+            None if self.cell.stages() > 1 => 9,
+            None if self.gates > 1 => self.gates,
+            None => 7,
+        }
     }
 
     pub fn flops(&self) -> usize {
-        2 * self.batch * self.units * self.gates * self.incoming
+        2 * self.cell.heads * self.batch * self.units * self.gates * self.incoming
     }
 
     /// The best tiling on a path, when `sweeps` of them run side by side.
@@ -106,11 +149,13 @@ impl Work {
             RecurrentPath::OneWorkgroup => Path::OneWorkgroup,
             RecurrentPath::Resident => Path::Resident,
         };
+        let sweeps = sweeps * self.cell.heads;
         FOUND.get((*device, *self, path, sweeps), || {
             let tiling =
                 self.candidates(device, path, sweeps).into_iter().min_by_key(|own| own.cycles);
-            let product =
-                (path == Path::Stepwise).then(|| self.as_product(device, sweeps)).flatten();
+            let product = (path == Path::Stepwise && self.cell.heads == 1)
+                .then(|| self.as_product(device, sweeps))
+                .flatten();
             // At the sizes where the two are close, f32 tiles take a quarter longer than their estimate.
             let quarters = if self.side.is_some() { 4 } else { 5 };
             let wins = |own: &Tiling| {
@@ -150,8 +195,10 @@ impl Work {
         if tile.path != Path::OneWorkgroup {
             return self.fits(device, &tile).then_some(tile);
         }
-        let lane_groups_finish =
-            device.subgroup_size.is_some() && tile.splits == 1 && tile.width == self.gates;
+        let lane_groups_finish = device.subgroup_size.is_some()
+            && tile.splits == 1
+            && tile.width == self.gates
+            && self.cell.stages() == 1;
         (1..=MOST_AHEAD.min(device.architecture.loads_in_flight))
             .rev()
             .map(|ahead| Tiling { ahead, lane_groups_finish, ..tile })
@@ -168,7 +215,7 @@ impl Work {
     }
 
     /// A rescue's speed hardly matters, and it must be quick to compile and to skip.
-    pub fn rescue(&self, device: &Machine) -> Tiling {
+    pub fn rescue(&self, device: &Machine) -> Option<Tiling> {
         let lanes = device.subgroup_size.unwrap_or(4);
         let tile = match self.side {
             Some(side) => Tiling {
@@ -181,22 +228,25 @@ impl Work {
             },
             None => Tiling {
                 rows: 1,
-                tile_units: 16,
-                lane_group: lanes.clamp(4, 16),
+                tile_units: if self.gates > 4 { 4 } else { 16 },
+                lane_group: if self.gates > 4 { lanes.max(4) } else { lanes.clamp(4, 16) },
                 splits: 1,
                 depth: 2,
                 ..Tiling::default()
             },
         };
-        Tiling {
-            path: Path::Rescue,
-            width: 1,
-            k_tiles: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
-            tiles: self.units.div_ceil(tile.tile_units),
-            threads: tile.lane_group * self.gates * tile.tile_units / self.side.unwrap_or(4),
-            groups: [1, self.batch.div_ceil(tile.rows)],
-            ..tile
-        }
+        let threads = tile.lane_group * self.gates * tile.tile_units / self.side.unwrap_or(4);
+        (threads <= device.threads && (threads >= tile.rows || self.cell.terms == 0)).then(|| {
+            Tiling {
+                path: Path::Rescue,
+                width: 1,
+                k_tiles: self.cuts().div_ceil(self.cuts_at_once(&tile) * tile.depth),
+                tiles: self.units.div_ceil(tile.tile_units),
+                threads,
+                groups: [1, self.batch.div_ceil(tile.rows)],
+                ..tile
+            }
+        })
     }
 
     /// The inner axis in the pieces that are multiplied at once: vectors, or matrices.
@@ -288,6 +338,7 @@ impl Work {
             architecture.registers_of(tile.threads)
         };
         (tile.path != Path::OneWorkgroup || tile.k_tiles == 1)
+            && (tile.threads >= tile.rows || self.cell.terms == 0)
             && self.registers(&architecture.overheads, tile).is_some_and(|taken| taken <= most)
             && self.shared_bytes(device, tile) <= device.shared_bytes
     }
@@ -295,8 +346,13 @@ impl Work {
     fn shared_bytes(&self, device: &Machine, tile: &Tiling) -> usize {
         let (parts, sums) = (self.parts(device, tile), 4 * self.gates * tile.tile_units);
         let Some(side) = self.side else {
-            let pages = if tile.path == Path::OneWorkgroup { 2 } else { 1 };
-            return tile.rows * (16 * pages * self.k_tile(tile) + parts * sums);
+            let vectors = match tile.path {
+                Path::OneWorkgroup => {
+                    self.cell.stages().max(2) * self.k_tile(tile).max(self.cell.terms.div_ceil(2))
+                }
+                _ => self.k_tile(tile),
+            };
+            return tile.rows * (16 * vectors + parts * sums);
         };
         let (vectors, height) = (self.k_tile(tile) / tile.splits, tile.rows.max(side));
         let pitch = vectors.div_ceil(height / tile.rows) | 1;
@@ -322,9 +378,21 @@ impl Work {
         let moving = overhead.load * self.loads(tile) + overhead.read * tile.rows * tile.depth;
         // Four vectors of weights, and where each lies.
         let streaming = 20 * tile.width * tile.streamed.min(1);
-        let inputs = self.inputs();
-        let cell = overhead.cell + inputs * (2 * tile.ahead).saturating_sub(1);
-        Some(weights + sums + moving + streaming + cell * self.cells(tile) + fixed)
+        let held = match self.cell.formulas {
+            Some(formulas) => overhead.cell / 2 + formulas.carried,
+            None => overhead.cell + 4 * usize::from(self.cell.stages() > 1),
+        };
+        let in_flight =
+            usize::from(self.cell.formulas.is_some()).max((2 * tile.ahead).saturating_sub(1));
+        let cell = held + self.inputs() * in_flight;
+        let terms = 2 * self.cell.terms.div_ceil(self.row_threads(tile)).min(8);
+        Some(weights + sums + moving + streaming + cell * self.cells(tile) + terms + fixed)
+    }
+
+    /// Those that take the statistics of one row.
+    pub fn row_threads(&self, tile: &Tiling) -> usize {
+        let threads = (tile.threads / tile.rows).clamp(1, self.cell.terms.max(1));
+        1 << threads.ilog2()
     }
 
     /// How long a resident group lets a step's messages travel before it asks for them, in the counts

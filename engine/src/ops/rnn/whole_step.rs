@@ -2,7 +2,7 @@
 
 use vkseq_shaders::rnn::whole_step as kernel;
 
-use super::cell::stages;
+use super::cell::arithmetic;
 use super::forward::{Parts, of_sweep};
 use super::packing::with_dense_vectors;
 use super::{CellWeights, Recurrent, RecurrentShape};
@@ -66,7 +66,7 @@ pub(super) fn record(
     (x, mut output): (Tensor, Option<Tensor>),
     [first, last]: [Parts; 2],
 ) -> Result<()> {
-    let (stage, lanes) = (stages(shape, options)[0], op.capabilities().subgroup_size);
+    let lanes = op.capabilities().subgroup_size;
     let mut x = op.dense(&x, x.dtype())?;
     for (layer, own) in weights.iter().enumerate() {
         let weights = with_dense_vectors(op, own, &["bias_ih", "bias_hh"])?;
@@ -116,9 +116,9 @@ pub(super) fn record(
             first_cell: first_cell.as_ref(),
             last_hidden: last_hidden.as_ref().filter(|_| late_hidden.is_none()),
             last_cell: last_cell.as_ref(),
-            cell: stage.arguments(op.capabilities(), options, own),
+            cell: arithmetic(op.capabilities(), options, own),
             inputs: x.shape()[2],
-            units: stage.units,
+            units: shape.hidden,
             group_units,
             threads,
             lane_group,

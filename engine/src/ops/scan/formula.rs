@@ -2,88 +2,74 @@
 
 use vkseq_shaders::scan::formula as kernel;
 
-use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::operation;
-use crate::ops::Formulas;
+use crate::ops::elementwise::expression::Sequences;
+use crate::ops::{OutputPart, Section};
 use crate::record::{Grid, STEPS_PER_DISPATCH, flops_per_dispatch};
-use crate::{DType, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
+
+/// The registers for the inputs of the steps that are loaded together.
+const LOADED_AHEAD: usize = 32;
 
 #[derive(Debug)]
 pub struct FormulaScan {
-    pub(crate) formulas: Formulas,
+    pub(crate) section: Section,
     /// Of a state.
     pub(crate) shape: Vec<usize>,
-    /// For each input, whether it has each of those axes.
-    pub(crate) input_axes: Vec<Vec<bool>>,
     pub(crate) states: usize,
+    pub(crate) parts: Vec<OutputPart>,
     pub(crate) reverse: bool,
 }
 
 impl FormulaScan {
-    pub(crate) const MOST_AXES: usize = kernel::AXES;
-    pub(crate) const MOST_INPUTS: usize = kernel::MOST_INPUTS;
+    pub(crate) const MOST_AXES: usize = 4;
     pub(crate) const LONGEST_LINE: usize = kernel::THREADS;
+    pub(crate) const BINDINGS: usize = 3 + Sequences::BINDINGS;
 
-    /// `first` and `last` are `[states and parameters, elements]`, `inputs` is `[steps, the elements of all]`, `outputs` is
-    /// `[steps, outputs, elements]`, and `totals` is `[steps, totals, lines]`. Two steps of each fit a binding.
+    fn most_steps(&self, device: &Capabilities, totals: usize) -> usize {
+        let formulas = &self.section.formulas;
+        let turns = formulas.loop_turns() + 16 * totals + 2 * LOADED_AHEAD;
+        let flops = self.shape.iter().product::<usize>() * formulas.flops();
+        let in_turns = device.loop_turns.map_or(usize::MAX, |most| most / turns);
+        STEPS_PER_DISPATCH.min(in_turns).min(flops_per_dispatch(device) / flops)
+    }
+
+    /// It is given `[states and parameters, elements]` and the inputs. Its results are the same after the last step, the
+    /// totals in `[steps, totals, lines]`, and the outputs.
     pub(crate) fn record(
         &self,
         rec: &mut Recorder,
-        first: &Tensor,
-        inputs: Option<&Tensor>,
-        [last, outputs, totals]: [&Tensor; 3],
+        given: &[Tensor],
+        results: &[Tensor],
     ) -> Result<()> {
         operation(rec, "scan_of_formulas", |op| {
-            let inputs =
-                inputs.map(|inputs| op.read("inputs", inputs, inputs.shape())).transpose()?;
-            op.input("first", first)?;
-            let [carried, outputs, totals] =
-                [last, outputs, totals].map(|own| op.target(own, DType::F32));
-            let (carried, outputs, totals) = (carried?, outputs?, totals?);
-            record_copy(op, first, &carried, Write::Set)?;
+            let mut first = op.read("first", &given[0], given[0].shape())?;
+            let ([steps, total_count, lines], count) = (results[1].sizes(), first.shape()[1]);
+            let sizes = [steps, self.shape.last().copied().unwrap_or(1)];
+            let sequences = Sequences::new(op, sizes, &given[1..], &results[2..], &self.parts)?;
+            let (last, totals) =
+                (op.target(&results[0], DType::F32)?, op.target(&results[1], DType::F32)?);
 
-            let ([steps, output_count, count], [_, total_count, lines]) =
-                (outputs.sizes(), totals.sizes());
             let (device, width) =
                 (op.capabilities(), if total_count > 0 { count / lines } else { 1 });
-            let widest = inputs
-                .iter()
-                .chain([&outputs, &totals])
-                .map(|own| own.len() / steps)
-                .fold(1, usize::max);
-            let bindable =
-                (device.binding_bytes - device.binding_alignment) / (size_of::<f32>() * widest);
-            let turns = device.loop_turns.map_or(usize::MAX, |most| {
-                most / (self.formulas.loop_turns() + 16 * total_count + 2 * Self::MOST_INPUTS)
-            });
-            let in_time = flops_per_dispatch(device) / (count * self.formulas.flops);
-            let chunk = STEPS_PER_DISPATCH.min(bindable).min(turns).min(in_time).max(1);
-            let (lanes, missing) = (device.subgroup_size, kernel::AXES - self.shape.len());
-            let ahead = (Self::MOST_INPUTS / self.input_axes.len().max(1))
-                .min(device.architecture.loads_in_flight);
-            let bits = |axes: &Vec<bool>| {
-                axes.iter().zip(missing..).map(|(&has, axis)| usize::from(has) << axis).sum()
-            };
-
-            let mut starts = Vec::from_iter((0..steps).step_by(chunk));
-            if self.reverse {
-                starts.reverse();
-            }
-            starts.into_iter().try_for_each(|start| {
-                let times = start..steps.min(start + chunk);
-                let [inputs, outputs, totals] = [inputs.as_ref(), Some(&outputs), Some(&totals)]
-                    .map(|all| {
-                        all.filter(|all| !all.is_empty())
-                            .map(|all| all.slice(0, times.clone()))
-                            .transpose()
-                    });
-                let (inputs, outputs, totals) = (inputs?, outputs?, totals?);
+            let longest = self.most_steps(device, total_count);
+            let chunks = sequences.chunks(device, longest, total_count * lines, self.reverse);
+            let (lanes, missing) = (device.subgroup_size, Self::MOST_AXES - self.shape.len());
+            let held = self.section.loads().max(total_count).max(1);
+            let ahead = (LOADED_AHEAD / held).clamp(1, device.architecture.loads_in_flight);
+            let code = Section::code([(0, &self.section)].into_iter(), &sequences);
+            for (number, times) in chunks.iter().enumerate() {
+                let next = if number + 1 == chunks.len() {
+                    last.clone()
+                } else {
+                    op.scratch(DType::F32, last.shape())?
+                };
+                let (chunk, totals) = (sequences.chunk(times)?, totals.slice(0, times.clone())?);
                 let kernel = kernel::Kernel {
-                    formulas: self.formulas.arguments(),
-                    carried: &carried,
-                    inputs: inputs.as_ref(),
-                    outputs: outputs.as_ref(),
-                    totals: totals.as_ref(),
+                    registers: chunk.arguments(),
+                    first: &first,
+                    last: &next,
+                    totals: Some(&totals).filter(|_| total_count > 0),
                     shape: std::array::from_fn(|axis| {
                         axis.checked_sub(missing).map_or(1, |axis| self.shape[axis])
                     }),
@@ -91,12 +77,8 @@ impl FormulaScan {
                     steps: times.len(),
                     reversed: self.reverse.into(),
                     states: self.states,
-                    parameters: first.shape()[0] - self.states,
-                    input_count: self.input_axes.len(),
-                    input_axes: std::array::from_fn(|input| {
-                        self.input_axes.get(input).map_or(0, bits)
-                    }),
-                    output_count,
+                    parameter_count: first.shape()[0] - self.states,
+                    input_count: self.section.loads(),
                     total_count,
                     ahead,
                     lane_group: width.next_power_of_two(),
@@ -104,11 +86,11 @@ impl FormulaScan {
                     lanes: lanes.unwrap_or(1),
                 };
                 let grid = Grid::items(count / width, kernel::THREADS / width.next_power_of_two());
-                op.launch(
-                    kernel,
-                    grid.at_least(times.len() * count * self.formulas.flops).in_series(times.len()),
-                )
-            })
+                let flops = times.len() * count * self.section.formulas.flops();
+                op.launch_linked(kernel, &code, grid.at_least(flops).in_series(times.len()))?;
+                first = next;
+            }
+            Ok(())
         })
     }
 }

@@ -42,7 +42,7 @@ fn gru_backward(d: Upstream, unit: Unit) -> Gradients {
 
 fn gru_gates_forward(sums: vec4f, unit: Unit) -> Stepped { return Stepped(gate(sums).x * unit.hidden, 0.0, sums); }
 
-fn gru_candidate_forward(sums: vec4f, unit: Unit) -> Stepped { return gru_blend(vec4f(unit.saved.xy, sums.x, 0.0), unit); }
+fn gru_candidate_forward(sums: vec4f, unit: Unit) -> Stepped { return gru_blend(vec4f(unit.saved.xy, sums.z, 0.0), unit); }
 
 fn gru_candidate_backward(d: Upstream, unit: Unit) -> Gradients {
     var all = gru_blend_backward(d, unit);

@@ -1,5 +1,5 @@
 // All steps in one dispatch. A group has a few rows and all the weights in its registers, so it waits
-// for no other. `publish` leaves each step's messages in the other page of its shared memory.
+// for no other. `publish` leaves each stage's messages in the next page of its shared memory.
 
 #import rnn/tile matrices=false alone=true partly_held=false
 
@@ -16,20 +16,22 @@ var<private> arrived: array<Inputs, INPUTS_AHEAD>; // The same, from this step o
 
 fn own_tiles(group: vec3u) -> Tiles { return tiles_of_rows(group, false); }
 
-fn keep_at_hand(row: u32, column: u32, message: f32) {
-    shared_messages[page + row % ROWS * K_TILE + column / 4u][column % 4u] = bitcast<u32>(message);
-}
+fn keep_at_hand(row: u32, column: u32, bits: u32) { shared_messages[page + row % ROWS * PAGE_ROW + column / 4u][column % 4u] = bits; }
+
+fn term_word(first: Place, row: u32, word: u32) -> u32 { return shared_messages[page + row * PAGE_ROW + word / 4u][word % 4u]; }
+
+fn waits_on(spin: u32) -> bool { return false; }
 
 fn own_cell(i: u32) -> vec2u {
     if LANE_GROUPS_FINISH { return vec2u((i * LANE_GROUP + thread % LANE_GROUP) / 4u, thread / LANE_GROUP * 4u + thread % 4u); }
     return cell_in_tile(i);
 }
 
-fn sums_of(cell: vec2u) -> vec4f {
-    if !LANE_GROUPS_FINISH { return gathered_sums(cell); }
+fn sums_of(stage: u32, cell: vec2u) -> UnitSums {
+    if !LANE_GROUPS_FINISH { return gathered_sums(stage, cell); }
     var sums = vec4f();
     for (var i = 0u; i < SUMS; i++) { sums[i % WIDTH] = select(sums[i % WIDTH], tile_sums[i].x, i < WIDTH || i / WIDTH == cell.x); }
-    return sums;
+    return UnitSums(sums, vec4f());
 }
 
 fn load_ahead(steps: vec2u, corner: vec2u) {
@@ -44,16 +46,31 @@ fn load_ahead(steps: vec2u, corner: vec2u) {
 fn step_in_group(step: u32, corner: vec2u) {
     clear_sums();
     workgroupBarrier();
-    multiply(0u);
-    page = SHARED_VECTORS - page;
-    if LANE_GROUPS_FINISH { sum_within_lane_groups(); } else { gather_sums(); }
+    if takes_part(stage_of(step), 0u) { multiply(0u); }
+    if LANE_GROUPS_FINISH { sum_within_lane_groups(); } else { gather_sums(place(step, corner.x, 0u), false); }
+    page = select(PAGE - page, stage_of(step + 1u) * PAGE, STAGES > 2u);
     for (var i = 0u; i < CELLS; i++) {
         let cell = own_cell(i);
         var at = place_in(step, corner, cell);
         at.is_stored = needs_history();
-        if exists(corner, cell) { loaded[i].carried = finish(at, arrived[i], loaded[i].carried, sums_of(cell)); }
+        if exists(corner, cell) { loaded[i].carried = finish(at, arrived[i], loaded[i].carried, sums_of(at.stage, cell)); }
     }
     for (var i = CELLS; i < INPUTS_AHEAD; i++) { arrived[i - CELLS] = arrived[i]; }
+}
+
+fn fill_pages(first: Place) {
+    // With lengths, this dispatch may have written the first messages itself.
+    request(first, 0u, !HAS_LENGTHS);
+    if takes_statistics(0u) {
+        let words = 2u * STAGE_TERMS[0];
+        for (var i = thread; i < min(ROWS, params.batch - first.row) * words; i += THREADS) { keep_at_hand(i / words, i % words, word_in_history(first, i / words, i % words)); }
+    } else {
+        share_received();
+    }
+    // Nobody publishes the padding.
+    for (var i = 0u; i < (ALL_PAGES - PAGE + THREADS - 1u) / THREADS; i++) {
+        if PAGE + i * THREADS + thread < ALL_PAGES { shared_messages[PAGE + i * THREADS + thread] = vec4u(); }
+    }
 }
 
 fn take_steps(steps: vec2u, tiles: Tiles) {
@@ -63,13 +80,7 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
     for (var i = 0u; i < CELLS; i++) {
         if exists(corner, own_cell(i)) { loaded[i].carried = load_carried(place_in(steps.x, corner, own_cell(i))); }
     }
-    // With lengths, this dispatch may have written the first messages itself.
-    request(place(steps.x, corner.x, 0u), 0u, !HAS_LENGTHS);
-    share_received();
-    // Nobody publishes the padding.
-    for (var i = 0u; i < LOADS; i++) {
-        if i * THREADS + thread < SHARED_VECTORS { shared_messages[SHARED_VECTORS + i * THREADS + thread] = vec4u(); }
-    }
+    fill_pages(place(steps.x, corner.x, 0u));
     for (var first = steps.x; first < steps.y; first += AHEAD) {
         for (var i = 0u; i < INPUTS_AHEAD; i++) { arrived[i] = coming[i]; }
         load_ahead(vec2u(first + AHEAD, steps.y), corner);

@@ -30,9 +30,9 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
             put_k_tile(k_tile);
             if k_tile + 1u < HELD_K_TILES { request(first, k_tile + 1u, false); }
             k_tile_barrier();
-            multiply(k_tile);
+            if takes_part(first.stage, k_tile) { multiply(k_tile); }
         }
-        gather_sums();
+        gather_sums(first, step > params.span.x);
         finish_cells(step, corner);
     }
 }

@@ -36,9 +36,9 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
                     for (var i = 0u; i < CELLS; i++) { current[i] = loaded[i]; }
                     if next.x < steps.y { load_cells(next.x, next_corner, !is_only_tile); }
                 }
-                multiply(k_tile);
+                if takes_part(first.stage, k_tile) { multiply(k_tile); }
             }
-            gather_sums();
+            gather_sums(first, step > params.span.x);
             for (var i = 0u; i < CELLS; i++) {
                 let carried = finish_cell(step, corner, i, current[i]);
                 if is_only_tile { loaded[i].carried = carried; }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Loop;
 use super::lift::Lifted;
-use crate::graph::ElementType;
+use super::{Loop, Tracer};
 use crate::graph::ir::{
     Checked, Node, NodeId, Primitive, Value, checked_len, ensure, in_order, label_new,
 };
@@ -72,7 +71,7 @@ impl<'a> Body<'a> {
     }
 
     /// The last states, and the rest of the ends for all steps.
-    pub fn finish(mut self, ends: &[Value], steps: usize, reverse: bool) -> Checked<Vec<Value>> {
+    pub fn finish(mut self, ends: &[Value], steps: usize, tracer: &Tracer) -> Checked<Vec<Value>> {
         if ends.is_empty() {
             return Ok(Vec::new());
         }
@@ -90,26 +89,19 @@ impl<'a> Body<'a> {
         }
         let ends = ends.iter().map(|end| self.inside(end)).collect::<Checked<Vec<_>>>()?;
         let Self { states, outer, inputs, is_sliced, .. } = self;
-        let body = Loop { steps, reverse, states, inputs, is_sliced, ends };
+        let Tracer { reverse, role, .. } = *tracer;
+        let body = Loop { steps, reverse, states, inputs, is_sliced, ends, kept: 0, role };
         ensure!(
             body.nodes() <= LOOP_NODES,
             "has {} nodes in all its steps, over the limit of {LOOP_NODES}",
             body.nodes()
         );
-        let shapes = body.results().enumerate().map(|(result, value)| {
-            let steps = (result >= states).then_some(steps);
-            let shape = [steps.as_slice(), value.shape()].concat();
-            // The states of all steps are kept only for a gradient.
-            if result < body.ends.len() {
-                checked_len(&shape)?;
-            }
-            Ok(shape)
-        });
-        let (shapes, count) = (&shapes.collect::<Checked<Vec<_>>>()?, body.ends.len());
-        let mut results =
-            Node::values(Primitive::Loop(Arc::new(body)), outer, ElementType::F32, shapes);
-        results.truncate(count);
-        Ok(results)
+        // The states of all steps are kept only for a gradient.
+        for output in &body.ends[states..] {
+            checked_len(&[&[steps], output.shape()].concat())?;
+        }
+        let count = body.ends.len();
+        Ok(body.applied_to(outer).into_iter().take(count).collect())
     }
 
     /// In `cat([x, h]) W`, the share of `x` is one product for all steps.

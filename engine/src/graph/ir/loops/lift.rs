@@ -47,6 +47,17 @@ impl Lifted {
         }
     }
 
+    /// Puts the formulas of floats that these depend on back into the step.
+    pub fn leave_formulas(&mut self, ends: &[Value]) {
+        for node in in_order(ends, |node| node.level >= self.level) {
+            let is_exact = Value::whole(node, 0).is_exact_in_f32()
+                && node.inputs.iter().all(Value::is_exact_in_f32);
+            if node.primitive.is_elementwise() && is_exact {
+                self.nodes.remove(&Arc::as_ptr(node));
+            }
+        }
+    }
+
     /// A value for all steps, unless it has to wait for the loop.
     pub fn or_repeated(&self, value: &Value) -> Checked<Option<Value>> {
         (self.is_outer(value) || self.has(value)).then(|| self.all_steps(value)).transpose()

@@ -5,13 +5,14 @@
 //! depend on no state are done for all steps at once (`lift`), and the rest are the body.
 
 mod body;
+mod for_training;
 mod lift;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Checked, Function, Node, Primitive, Value, ensure, in_order};
+use super::{Checked, Function, Node, Primitive, Replaced, Value, ensure, in_order, substituted};
 use crate::graph::ElementType::{self, I64};
 use crate::limits;
 use crate::ops::IndexKind;
@@ -32,9 +33,47 @@ pub struct Loop {
     pub is_sliced: Vec<bool>,
     /// The next states, and then the outputs of a step.
     pub ends: Vec<Value>,
+    /// So many of the last of those are there only for its gradient, which then need not compute them again.
+    pub kept: usize,
+    pub role: LoopRole,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum LoopRole {
+    #[default]
+    Plain,
+    /// A gradient. Its steps have the formulas that depend on no state too, which a kernel computes faster than it reads them.
+    Recomputing,
+    /// Each step is a loop over a chunk of a long sequence.
+    Chunks,
 }
 
 impl Loop {
+    /// Values of the body in a new tracer, and with these as the inputs of the node.
+    pub fn opened(&self, inputs: &[Value], values: &[Value]) -> Checked<(Tracer, Vec<Value>)> {
+        let mut tracer = Tracer { reverse: self.reverse, ..Tracer::default() };
+        let stand_ins =
+            self.inputs.iter().zip(inputs).enumerate().map(|(place, (inner, outer))| {
+                let stand_in = match self.is_sliced[place] {
+                    _ if place < self.states => tracer.state(outer),
+                    true => tracer.slice(outer),
+                    false => outer.clone(),
+                };
+                (inner.id(), vec![stand_in])
+            });
+        let values = substituted(values, Replaced::from_iter(stand_ins))?;
+        Ok((tracer, values))
+    }
+
+    /// All the results of its node.
+    pub fn applied_to(self, inputs: Vec<Value>) -> Vec<Value> {
+        let shapes = Vec::from_iter(self.results().enumerate().map(|(result, value)| {
+            let steps = (result >= self.states).then_some(self.steps);
+            [steps.as_slice(), value.shape()].concat()
+        }));
+        Node::values(Primitive::Loop(Arc::new(self)), inputs, ElementType::F32, &shapes)
+    }
+
     /// The body's value behind each result of the node.
     pub fn results(&self) -> impl Iterator<Item = &Value> {
         self.ends.iter().chain(&self.inputs[..self.states])
@@ -72,6 +111,7 @@ pub struct Tracer {
     /// That of its stand-ins. A loop within it has a higher one.
     level: u64,
     pub reverse: bool,
+    pub role: LoopRole,
     states: Vec<StandIn>,
     sequences: Vec<StandIn>,
 }
@@ -80,7 +120,13 @@ impl Default for Tracer {
     fn default() -> Self {
         static LEVELS: AtomicU64 = AtomicU64::new(1);
         let level = LEVELS.fetch_add(1, Ordering::Relaxed);
-        Self { level, reverse: false, states: Vec::new(), sequences: Vec::new() }
+        Self {
+            level,
+            reverse: false,
+            role: LoopRole::Plain,
+            states: Vec::new(),
+            sequences: Vec::new(),
+        }
     }
 }
 
@@ -197,9 +243,12 @@ impl Tracer {
         let inner_ends = carried.iter().map(|&(_, next)| next).chain(waiting.map(|(&y, _)| y));
         let inner_ends = Vec::from_iter(inner_ends.cloned());
 
+        if self.role == LoopRole::Recomputing {
+            lifted.leave_formulas(&inner_ends);
+        }
         let mut body = Body::new(&lifted);
         carried.iter().for_each(|(state, _)| body.add_state(&state.inner, &state.outer));
-        let mut results = body.finish(&inner_ends, steps, self.reverse)?;
+        let mut results = body.finish(&inner_ends, steps, &self)?;
         let mut of_steps = results.split_off(carried.len()).into_iter();
         let mut stacked = ahead.into_iter().filter_map(|ahead| ahead.or_else(|| of_steps.next()));
         let outputs = Vec::from_iter(stacked.by_ref().take(outputs.len()));

@@ -1,13 +1,17 @@
 //! Records a lowered expression, in as few dispatches as its length and the bindings allow.
 
-use vkseq_shaders::elementwise::evaluate::{self as kernel, MOST_INPUTS, MOST_STEPS};
+use vkseq_shaders::elementwise::evaluate::{self as kernel, MOST_INPUTS};
 
 use crate::kernel::pieces::{Piece, bindable_in_time};
 use crate::kernel::walk::Walk;
 use crate::layout::Axes;
 use crate::ops::Activation;
 use crate::record::Grid;
+use crate::vulkan::{Code, Line};
 use crate::{DType, Recorder, Result, Tensor};
+
+/// The kernel has words for the numbers of so many.
+const MOST_STEPS: usize = 32;
 
 pub(super) struct Lowered {
     /// Each after its operands. Some may be unused.
@@ -17,7 +21,7 @@ pub(super) struct Lowered {
     pub tensors: Vec<Tensor>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Value {
     Source {
         source: Source,
@@ -32,13 +36,13 @@ pub(super) enum Value {
         operands: [usize; 3],
     },
     Curve {
-        family: usize,
+        is_gradient: bool,
         curve: Activation,
         operands: [usize; 2],
     },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Source {
     Tensor(usize),
     Position(usize),
@@ -53,30 +57,35 @@ impl Value {
         }
     }
 
-    /// As a step of `elementwise/steps.wgsl`, unless it is a source. `keep` gives its numbers a place.
-    pub fn encoded(
+    /// As a call of `elementwise/steps.wgsl`, unless it is a source. `line` gives an operand, and `numbers` one word or two.
+    pub fn link(
         &self,
-        place: impl Fn(usize) -> usize,
-        mut keep: impl FnMut(&[u32]) -> usize,
-    ) -> Option<usize> {
-        let (code, [a, b, c]) = match *self {
-            Value::Source { .. } => return None,
-            Value::Float(bits) => (kernel::CONSTANT, [keep(&[bits]); 3]),
-            Value::Integer(value) => {
-                let low = keep(&[value as u32, (value >> 32) as u32]);
-                (kernel::CONSTANT, [low, low + 1, 0])
-            }
+        code: &mut Code,
+        line: impl Fn(usize) -> Line,
+        mut numbers: impl FnMut(&mut Code, &[u32]) -> Line,
+    ) -> Line {
+        use kernel::{ADD, IS_NOT_ZERO, MINIMUM_OF, MULTIPLY, NEGATE, SELECT};
+        match *self {
+            Value::Source { .. } => unreachable!("each kernel has its own sources"),
+            Value::Float(bits) => numbers(code, &[bits]),
+            Value::Integer(value) => numbers(code, &[value as u32, (value >> 32) as u32]),
             Value::Plain { function, on_integers, operands } => {
-                let family = if on_integers { kernel::ON_INTEGERS } else { kernel::ON_FLOATS };
-                (family | function, operands.map(place))
+                let family = match function {
+                    _ if on_integers => "linked_on_integers",
+                    ADD..=MULTIPLY | MINIMUM_OF..=NEGATE | IS_NOT_ZERO | SELECT => "linked_plain",
+                    _ => "linked_long",
+                };
+                code.call(family, function, &operands.map(line))
             }
-            Value::Curve { family, curve, operands: [x, d] } => {
+            Value::Curve { is_gradient, curve, operands: [x, d_y] } => {
                 let curve = curve.arguments();
-                let numbers = keep(&[curve.alpha, curve.beta].map(f32::to_bits));
-                (family | curve.activation, [place(x), place(d), numbers])
+                let own = numbers(code, &[curve.alpha, curve.beta].map(f32::to_bits));
+                match is_gradient {
+                    true => code.call("linked_slope", curve.activation, &[own, line(x), line(d_y)]),
+                    false => code.call("linked_curve", curve.activation, &[own, line(x)]),
+                }
             }
-        };
-        Some(code | a << 8 | b << 16 | c << 24)
+        }
     }
 
     pub fn flops(&self) -> usize {
@@ -105,28 +114,6 @@ impl Value {
                 on_integers && !tests.contains(&function)
             }
             Self::Float(_) | Self::Curve { .. } => false,
-        }
-    }
-}
-
-/// The parts of `elementwise/steps.wgsl` that a list of steps takes.
-pub(super) struct Needs {
-    pub families: usize,
-    pub has_remainders: bool,
-    pub has_powers: bool,
-}
-
-impl Needs {
-    pub fn of(steps: &[usize]) -> Self {
-        let uses = |codes: &[usize]| steps.iter().any(|step| codes.contains(&(step & 0xff)));
-        let remainders = [kernel::REMAINDER, kernel::MODULO, kernel::DIVIDE];
-        Self {
-            families: steps
-                .iter()
-                .fold(0, |all, step| all | 1 << ((step & kernel::FAMILY_BITS) >> 5)),
-            has_remainders: uses(&remainders[..2])
-                || uses(&remainders.map(|code| code | kernel::ON_INTEGERS)),
-            has_powers: uses(&[kernel::POWER, kernel::POWER | kernel::ON_INTEGERS]),
         }
     }
 }
@@ -248,15 +235,7 @@ impl Lowered {
             } | if is_integer { kernel::AS_INTEGER } else { 0 }
                 | if wide && walk.repeats(slot + 1) { kernel::REPEATS } else { 0 };
         }
-        let place = |operand| cone.values.iter().take_while(|&&other| other != operand).count();
-        let mut keep = |numbers: &[u32]| {
-            words.extend(numbers.iter().map(|&number| number as usize));
-            words.len() - numbers.len()
-        };
-        let steps = Vec::from_iter(
-            cone.values.iter().filter_map(|&at| self.values[at].encoded(place, &mut keep)),
-        );
-        let Needs { families, has_remainders, has_powers } = Needs::of(&steps);
+        let code = self.code(cone, &mut words);
         let kernel = kernel::Kernel {
             views: walk.arguments(words),
             x: std::array::from_fn(|slot| parts.get(slot)?.as_ref()),
@@ -265,14 +244,28 @@ impl Lowered {
             result_is_integer: cone.values.last().is_some_and(|&at| self.values[at].is_integer()),
             inputs: cone.sources,
             sources,
-            step_count: steps.len(),
-            steps: std::array::from_fn(|at| steps.get(at).copied().unwrap_or(0)),
-            families,
-            has_remainders,
-            has_powers,
             wide,
         };
         let grid = Grid::items(y.len(), kernel::THREADS * if wide { 4 } else { 1 });
-        rec.launch(kernel, grid.at_least(y.len() * self.flops(cone)))
+        rec.launch_linked(kernel, &code, grid.at_least(y.len() * self.flops(cone)))
+    }
+
+    /// Its numbers are added to the kernel's own words.
+    fn code(&self, cone: &Cone, words: &mut Vec<usize>) -> Code {
+        let mut code = Code::default();
+        code.section("linked_steps", 0);
+        let sources = (0..cone.sources).map(|slot| code.call("linked_source", slot, &[]));
+        let mut lines = Vec::from_iter(sources);
+        let mut keep = |code: &mut Code, numbers: &[u32]| {
+            words.extend(numbers.iter().map(|&number| number as usize));
+            let high = code.vector([words.len() as u32 - 1; 4]);
+            code.call("linked_words", words.len() - numbers.len(), &[high])
+        };
+        let place = |operand| cone.values.iter().take_while(|&&other| other != operand).count();
+        for &at in &cone.values[cone.sources..] {
+            lines.push(self.values[at].link(&mut code, |operand| lines[place(operand)], &mut keep));
+        }
+        code.call("linked_result", 0, &lines[lines.len() - 1..]);
+        code
     }
 }

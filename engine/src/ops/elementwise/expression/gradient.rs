@@ -35,6 +35,27 @@ impl Expression {
         }
         0f32.into()
     }
+
+    /// Whether it is a sum of multiples of these inputs, and of a term without them. A choice of one such sum or another is
+    /// too, but not one that drops the inputs, since that would also drop a NaN.
+    pub(crate) fn is_affine(&self, is_variable: impl Fn(usize) -> bool) -> bool {
+        let mut varies = Vec::with_capacity(self.result + 1);
+        self.steps[..=self.result].iter().all(|&step| {
+            let Step::Apply(function, operands) = step else {
+                varies.push(matches!(step, Step::Input(number) if is_variable(number)));
+                return true;
+            };
+            let [a, b, c] = operands.map(|at| varies[at]);
+            varies.push(a || b || c);
+            match function {
+                Function::Plain(kernel::ADD | kernel::SUBTRACT | kernel::NEGATE) => true,
+                Function::Plain(kernel::MULTIPLY) => !(a && b),
+                Function::Plain(kernel::DIVIDE) => !b,
+                Function::Plain(kernel::SELECT) => !a && b == c,
+                _ => !(a || b || c),
+            }
+        })
+    }
 }
 
 /// What reaches the operand `which` of `y = function(a, b, c)`, from the gradient `d` of `y`.

@@ -97,13 +97,9 @@ impl Lowering<'_> {
                 (Kind::Integer, self.on_values(kernel::MAXIMUM_OF, true, [own, negated, negated]))
             }
             Function::Curve(curve) | Function::CurveGradient(curve) => {
-                let family = if function == Function::Curve(curve) {
-                    kernel::CURVE
-                } else {
-                    kernel::CURVE_GRADIENT
-                };
+                let is_gradient = function != Function::Curve(curve);
                 let operands = [first, second].map(|at| self.held(at, false));
-                (Kind::Float, self.push(Value::Curve { family, curve, operands }))
+                (Kind::Float, self.push(Value::Curve { is_gradient, curve, operands }))
             }
             Function::Plain(kernel::IS_NOT_ZERO) => (Kind::Truth, self.truth(first)),
             Function::Plain(kernel::SELECT) => {

@@ -9,8 +9,12 @@ mod formulas;
 mod functions;
 mod gradient;
 mod lower;
+mod section;
+mod sequences;
 
 pub(crate) use formulas::Formulas;
+pub(crate) use section::{OutputPart, Section, Source, Target};
+pub(in crate::ops) use sequences::Sequences;
 
 use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::{Operation, operation};
