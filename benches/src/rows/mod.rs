@@ -9,6 +9,7 @@ mod matmul;
 mod memory;
 pub mod model;
 mod recurrent;
+mod scanned;
 
 use anyhow::{Result, bail};
 use vkseq::ops::Cell;

@@ -6,6 +6,7 @@ use vkseq::ops::{
 use vkseq::{DType, Program, Recorder, Tensor};
 
 use super::batch::Batch;
+use super::scanned::{Gradients, scanned};
 use crate::data::{Data, Expected, poisoned};
 use crate::measure::Work;
 use crate::name::Name;
@@ -27,7 +28,9 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
     let mut host_y = batch.deal(traces[layers - 1].y());
     host_y.slice_mut(s![length.unwrap_or(steps) * rows.., ..]).fill(0.0);
     let mut expected = vec![Expected::new("y", &y, host_y.view(), data.tolerance())];
-    if name.has("fwd") {
+    if name.has("fwd") && name.has("scan") {
+        return scanned(cell, &weights, [&x, &y], None, expected);
+    } else if name.has("fwd") {
         let lengths = length
             .map(|length| Tensor::from_slice(&data.device, &vec![length as u32; rows], &[rows]))
             .transpose()?;
@@ -60,6 +63,10 @@ pub fn sequence(data: &mut Data, name: &Name, cell: Cell) -> Result<Work> {
     for (got, want) in d_weights.iter().zip(&d_layers) {
         let pairs = got.named().zip(want.arrays());
         expected.extend(pairs.map(|((name, got), want)| Expected::new(name, got, want, tolerance)));
+    }
+    if name.has("scan") {
+        let gradients = Gradients { d_y: &d_y, d_x: &d_x, d_weights: &d_weights };
+        return scanned(cell, &weights, [&x, &y], Some(gradients), expected);
     }
     Ok(Work::new(&data.device, expected, move |rec| {
         let mut saved = Saved::default();

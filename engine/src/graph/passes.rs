@@ -14,28 +14,30 @@ pub fn passes(
     device: &Capabilities,
     options: &GraphOptions,
 ) -> Result<(Vec<Value>, Vec<LoopPlan>)> {
-    let forward = before_gradients(&ends, options, false).map_err(Problem::of_graph)?;
+    let forward = before_gradients(&ends, options, None).map_err(Problem::of_graph)?;
     after_gradients(&gradient::derive(forward)?, device, options).map_err(Problem::of_graph)
 }
 
-/// A body may have its gradients derived by the graph around it.
+/// `trained` is the loop whose body this is, if the graph around it derives its gradients.
 fn before_gradients(
     ends: &[Value],
     options: &GraphOptions,
-    is_derived: bool,
+    trained: Option<&Loop>,
 ) -> Checked<Vec<Value>> {
     let branch = usize::from(options.training != Some(true));
     let mut ends = with_inputs_for(ends, |node| {
         matches!(node.primitive, Primitive::InTraining).then_some(branch)
     })?;
-    let derives = is_derived || gradient::is_asked_for(&ends);
+    let derives = trained.is_some() || gradient::is_asked_for(&ends);
     ends = match derives {
         true => with_loops_for_training(&ends, options)?,
         false => without_gates(&ends)?,
     };
     ends = simplify::recognise(&ends, options.fusion)?;
     if options.fusion && derives {
-        simplify::fuse_affine(&ends, options.precision)
+        let varying =
+            Vec::from_iter(trained.into_iter().flat_map(Loop::varying_inputs).map(Value::id));
+        simplify::fuse_affine(&ends, options.precision, varying)
     } else {
         Ok(ends)
     }
@@ -46,7 +48,7 @@ fn after_gradients(
     device: &Capabilities,
     options: &GraphOptions,
 ) -> Checked<(Vec<Value>, Vec<LoopPlan>)> {
-    let plain = |body: &[Value]| before_gradients(body, options, false);
+    let plain = |body: &[Value]| before_gradients(body, options, None);
     let (ends, loops) = cells::fuse(&without_gates(ends)?, device, options, plain)?;
     Ok((if options.fusion { simplify::fuse(&ends, options.precision)? } else { ends }, loops))
 }
@@ -62,8 +64,9 @@ fn with_loops_for_training(ends: &[Value], options: &GraphOptions) -> Checked<Ve
     )?;
     with_loops(&ends, |body, inputs| {
         let count = body.ends.len();
-        let body = Loop { ends: before_gradients(&body.ends, options, true)?, ..body.clone() }
-            .keeping_sums();
+        let body =
+            Loop { ends: before_gradients(&body.ends, options, Some(body))?, ..body.clone() }
+                .keeping_sums();
         let kept = count..body.ends.len();
         let mut results = body.applied_to(inputs.to_vec());
         results.drain(kept);

@@ -11,6 +11,8 @@ const PADDING_COMPUTED = 0u;
 // The most that a stage loads.
 override INPUT_COUNT: u32;
 override PARAMETER_COUNT: u32;
+// Whether each row has parameters of its own.
+override PARAMETERS_DIFFER: bool;
 // The values that a unit has in `first`, and in `carried`.
 override FIRST_COUNT: u32;
 override CARRIED_COUNT: u32;
@@ -26,7 +28,7 @@ struct Params {
 }
 
 // A rescue starts from the first again, so nothing overwrites that.
-@group(0) @binding(6) var<storage, read> first: array<f32>; // [row][head][value][unit], as are the others
+@group(0) @binding(6) var<storage, read> first: array<f32>; // [value][row][head][unit], as are the others
 @group(0) @binding(7) var<storage, read_write> carried: array<f32>;
 @group(0) @binding(8) var<storage, read> parameters: array<f32>;
 
@@ -55,7 +57,7 @@ fn linked_steps(stage: u32) {
 
 fn needs_history() -> bool { return false; }
 
-fn value_at(at: Place, value: u32, count: u32) -> u32 { return ((at.row * HEADS + head) * count + value) * UNITS + at.unit; }
+fn value_at(at: Place, value: u32, has_rows: bool) -> u32 { return (select(value, value * params.batch + at.row, has_rows) * HEADS + head) * UNITS + at.unit; }
 
 fn move_to(at: Place) {
     time = at.time;
@@ -75,12 +77,12 @@ fn load_inputs(at: Place) -> Inputs {
 fn load_carried(at: Place) -> Carried {
     var own = Carried();
     if at.is_first {
-        for (var i = 0u; i < FIRST_COUNT; i++) { own.values[i] = first[params.first_at + value_at(at, i, FIRST_COUNT)]; }
+        for (var i = 0u; i < FIRST_COUNT; i++) { own.values[i] = first[params.first_at + value_at(at, i, true)]; }
     } else {
-        for (var i = 0u; i < CARRIED_COUNT; i++) { own.values[i] = carried[params.carried_at + value_at(at, i, CARRIED_COUNT)]; }
+        for (var i = 0u; i < CARRIED_COUNT; i++) { own.values[i] = carried[params.carried_at + value_at(at, i, true)]; }
     }
     for (var i = 0u; i < PARAMETER_COUNT; i++) {
-        if PARAMETER_COUNT > 0u || given(params.parameters_at) { own.parameters[i] = parameters[params.parameters_at + value_at(at, i, PARAMETER_COUNT)]; }
+        if PARAMETER_COUNT > 0u || given(params.parameters_at) { own.parameters[i] = parameters[params.parameters_at + value_at(at, i, PARAMETERS_DIFFER)]; }
     }
     return own;
 }
@@ -100,7 +102,7 @@ fn finish(at: Place, step_inputs: Inputs, before: Carried, unit_sums: UnitSums) 
     linked_steps(at.stage);
     for (var i = 0u; i < CARRIED_COUNT; i++) { own.values[i] = registers[CARRIED + i]; }
     if !KEEPS_CARRIED || ends_sweep {
-        for (var i = 0u; i < CARRIED_COUNT; i++) { carried[params.carried_at + value_at(at, i, CARRIED_COUNT)] = own.values[i]; }
+        for (var i = 0u; i < CARRIED_COUNT; i++) { carried[params.carried_at + value_at(at, i, true)] = own.values[i]; }
     }
     return own;
 }

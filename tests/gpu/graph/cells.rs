@@ -2,7 +2,7 @@
 //! `catalogue` checks both against definitions in f64.
 
 use vkseq::DType::F32;
-use vkseq::graph::{GraphOptions, LoopKind, LoopPlan, Value};
+use vkseq::graph::{GraphOptions, LoopKind, LoopPlan, ScanOptions, Value};
 use vkseq::ops::{Precision, RecurrentPath};
 use vkseq::{Graph, Result, Tensor};
 use vkseq_tests::Tolerance::OfLargest;
@@ -74,6 +74,44 @@ fn with_a_product_for_each_state() -> Cell {
     })
 }
 
+/// Its second product waits for a gate.
+fn early_reset_gru() -> Cell {
+    Box::new(|x, [h, unused], weights| {
+        let ([x_reset, x_keep, x_new, _], [reset, keep]) = (x.chunks(-1), weights.sums(h));
+        let [_, _, new] = weights.sums((x_reset + reset).sigmoid() * h);
+        let h = h + (x_keep + keep).sigmoid() * ((x_new + new).tanh() - h);
+        ([h, unused], h)
+    })
+}
+
+fn normalised_lstm() -> Cell {
+    Box::new(|x, [h, c], weights| {
+        let sums = h.linear(weights.matrix, None).layer_norm(-1, 1e-5) * weights.bias;
+        let [i, f, g, o] = (x + sums).chunks(-1);
+        let c = f.sigmoid() * c + i.sigmoid() * g.tanh();
+        let h = o.sigmoid() * ((c + 30.0).layer_norm(-1, 1e-1) + weights.of_unit).tanh();
+        ([h, c], h)
+    })
+}
+
+/// It starts with a norm, has a narrower product of a product, and ends with a sum across its units.
+fn with_a_bottleneck() -> Cell {
+    Box::new(|x, [a, b], weights| {
+        let narrow = weights.matrix.slice(0, ..a.size(1) / 2 + 1);
+        let wide = a.rms_norm(-1, 1e-3).linear(narrow, None).tanh().matmul(narrow);
+        let next = wide + x.chunks::<4>(-1)[0];
+        let total = (next * b).sin().sum(-1).unsqueeze(-1) / a.size(1) as f32;
+        ([(next + total).sin(), b * 0.5 + total], total)
+    })
+}
+
+fn with_six_gates() -> Cell {
+    Box::new(|x, [a, b], weights| {
+        let ([p, q, r, s], [t, u]) = (weights.sums(a), weights.sums(b));
+        ([(p * q + r * u + x.chunks::<4>(-1)[3]).sin(), (s - t).tanh()], a * b)
+    })
+}
+
 /// With no product, and a sum over its units.
 fn selective() -> Cell {
     Box::new(|x, [h, total], weights| {
@@ -82,7 +120,7 @@ fn selective() -> Cell {
     })
 }
 
-/// Of random formulas before its product and after it, or with no product.
+/// Of random formulas around products and norms, or with none.
 fn random(rig: &Rig, has_product: bool) -> Cell {
     let draws =
         Vec::from_iter((0..rig.number(4..=10)).map(|_| [(); 3].map(|()| rig.number(0..=999))));
@@ -97,6 +135,14 @@ fn random(rig: &Rig, has_product: bool) -> Cell {
                         .into_iter()
                         .take(1 + first % 2),
                 );
+            }
+            let last = values[values.len() - 1];
+            match first % 8 {
+                _ if !has_product || place <= before => {}
+                0 => values.push(last.layer_norm(-1, 0.1)),
+                1 => values.push(weights.sums::<1>(last)[0]),
+                2 => values.push(last - last.sin().mean(-1).unsqueeze(-1)),
+                _ => {}
             }
             let (p, q) = (values[values.len() - 1], values[second % values.len()]);
             values.push(
@@ -169,9 +215,22 @@ fn assert_all_run(loops: &[LoopPlan], is_right: impl Fn(LoopKind) -> bool) {
 
 #[test]
 fn cells_run_on_each_path_forward_and_backward() {
+    check_on_each_path(|| {
+        [lstm(), forgetting_gru(), with_heads(false), with_a_product_for_each_state()]
+    });
+}
+
+#[test]
+fn cells_of_several_stages_run_on_each_path() {
+    check_on_each_path(|| {
+        [early_reset_gru(), normalised_lstm(), with_a_bottleneck(), with_six_gates()]
+    });
+}
+
+fn check_on_each_path(cells: fn() -> [Cell; 4]) {
     let paths = [RecurrentPath::Stepwise, RecurrentPath::OneWorkgroup, RecurrentPath::Resident];
     on_device_with(&device_options().resident_in_turn(is_on_cpu()), |rig| {
-        let cells = [lstm(), forgetting_gru(), with_heads(false), with_a_product_for_each_state()];
+        let cells = cells();
         rig.cases(
             paths.into_iter().flat_map(|path| (0..cells.len()).map(move |cell| (path, cell))),
             |(path, cell)| {
@@ -194,8 +253,10 @@ fn a_cell_is_rescued_multiplies_in_f16_and_takes_large_steps() {
             ([4, 17, 24], options.precision(Precision::F16), 1e-2),
             ([2, 300, 128], options.path(RecurrentPath::Stepwise), 3e-5),
         ];
-        rig.cases(cases, |(sizes, options, share)| {
-            assert_all_run(&check(rig, &forgetting_gru(), sizes, options, share)?, |kind| {
+        let cases = cases.into_iter().flat_map(|case| [(case, false), (case, true)]);
+        rig.cases(cases, |((sizes, options, share), has_norms)| {
+            let cell = if has_norms { normalised_lstm() } else { forgetting_gru() };
+            assert_all_run(&check(rig, &cell, sizes, options, share)?, |kind| {
                 matches!(kind, LoopKind::Cell(_))
             });
             Ok(())
@@ -239,6 +300,61 @@ fn a_step_with_no_product_runs_in_one_kernel() {
     });
 }
 
+/// Two states that turn into one another, as a complex one does.
+#[test]
+fn a_long_linear_scan_runs_in_parallel_along_time() {
+    let rotation: Cell = Box::new(|x, [a, b], weights| {
+        let [to_a, to_b, rate, _] = x.chunks(-1);
+        let [cos, sin] = [weights.of_unit.cos(), weights.of_unit.sin()]
+            .map(|part| part * (rate + 6.0).sigmoid());
+        let next = [cos * a - sin * b + to_a, sin * a + cos * b + to_b];
+        (next, (next[0] * 0.1).sum(-1))
+    });
+    on_device(|rig| {
+        let loops = check(rig, &rotation, [1031, 2, 3], GraphOptions::default(), 1e-4)?;
+        assert!(loops[0].reason.contains("side by side"), "{loops:#?}");
+        assert!(loops[1].kind == LoopKind::Scan, "{loops:#?}");
+        Ok(())
+    });
+}
+
+/// Mamba's scan, whose state is far larger than what a step reads and writes.
+#[test]
+fn training_keeps_a_large_state_only_for_each_chunk() {
+    let [steps, channels, size] = [139, 1024, 128];
+    on_device(|rig| {
+        let shapes = [&[steps, channels, 1][..], &[steps, size], &[channels, size]];
+        let inputs = shapes.map(|shape| rig.random(F32, shape, 0.0..1.0).tensor);
+        let run = |options: GraphOptions, reverse| {
+            let outputs = shapes.map(|shape| rig.output(F32, shape));
+            let graph = Graph::build_with(&rig.device, &options, |g| {
+                let all @ [x, b, rates] = inputs.each_ref().map(|input| g.input(input));
+                let (options, first) =
+                    (ScanOptions::default().reverse(reverse), g.full(&[channels, size], 0.0));
+                let (_, [y]) = g.scan_with(options, [x, b], [first], |[x, b], [h]| {
+                    let h = rates * h + x * b;
+                    ([h], [(h * b).mean(-1)])
+                });
+                let loss = (y * 0.1).sin().sum(..);
+                all.iter()
+                    .zip(&outputs)
+                    .for_each(|(&input, output)| g.output(loss.gradient(input), output));
+            })?;
+            rig.run(|rec| graph.record(rec)).map(|()| (outputs, graph.footprint().working_bytes))
+        };
+        let reverse = rig.number(0..=1) == 1;
+        let ((want, _), (got, bytes)) = (
+            run(GraphOptions::default().fusion(false), reverse)?,
+            run(GraphOptions::default(), reverse)?,
+        );
+        for (got, want) in got.iter().zip(&want) {
+            assert_close("gradient", got, &Array::read(want)?, OfLargest(1e-4));
+        }
+        assert!(bytes < size_of::<f32>() * steps * channels * size, "{bytes}");
+        Ok(())
+    });
+}
+
 #[test]
 fn random_cells() {
     on_device(|rig| {
@@ -265,8 +381,10 @@ fn the_plan_names_the_node_that_keeps_a_loop_out_of_the_kernels() {
             Box::new(|_, [a, b], weights| ([weights.sums::<1>(a)[0].softmax(-1), b], a)),
         ),
         (
-            "another one waits for",
-            Box::new(|_, [a, b], own| ([own.sums::<1>(own.sums::<1>(a)[0] * a)[0], b], a)),
+            "has no matrix that stays the same",
+            Box::new(|_, [a, b], _| {
+                ([a.linear(a.slice(0, ..1).broadcast(&[4, 4]), None).sin(), b], a)
+            }),
         ),
     ];
     on_device(|rig| {

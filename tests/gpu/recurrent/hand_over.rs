@@ -1,6 +1,6 @@
 //! The messages between resident workgroups, with no rescue to hide a wrong one.
 
-use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape};
+use vkseq::ops::{self, Cell, Recurrent, RecurrentPath, RecurrentShape, Reset, Update};
 use vkseq::{Capabilities, DType, FastPath, ProgramOptions, Tensor};
 use vkseq_tests::{device_options, is_on_cpu, large_gpu, on_device_with};
 
@@ -53,6 +53,22 @@ fn messages_arrive_where_a_group_has_several_tiles_or_a_part_of_its_weights() {
     check_on(gpu.clone(), &cases[..1]);
     gpu.cores = Some(15);
     check_on(gpu, &cases[1..]);
+}
+
+#[test]
+fn messages_and_terms_arrive_at_each_stage() {
+    let early = resident(Cell::Gru(Reset::Before, Update::KeepsOld));
+    let normalised = resident(Cell::Lstm).norm_hidden(true);
+    let mut gpu = large_gpu();
+    let cases = [
+        (early.reverse(true), RecurrentShape::new(3, 2, 5, 45), "backward"),
+        (normalised, RecurrentShape::new(3, 3, 5, 50).projection(21), "backward"),
+        (early, RecurrentShape::new(3, 20, 5, 40).f16(true), "rnn/"),
+    ];
+    check_on(gpu.clone(), &cases);
+    gpu.cores = Some(7);
+    let in_tiles = resident(Cell::Tanh).norm_hidden(true);
+    check_on(gpu, &[(in_tiles, RecurrentShape::new(2, 300, 2, 72), "several_tiles")]);
 }
 
 /// The usual poison is the sentinel itself, and would hide a history that was not filled with it.

@@ -102,7 +102,7 @@ fn weights_that_are_held_in_part_are_right() {
 }
 
 #[test]
-fn projections_norms_and_early_resets_are_right_whatever_path_is_asked_for() {
+fn projections_norms_and_early_resets_are_right_on_each_path() {
     let cases = [
         (Cell::Lstm, Some(5), false),
         (Cell::Lstm, Some(16), true),
@@ -113,11 +113,15 @@ fn projections_norms_and_early_resets_are_right_whatever_path_is_asked_for() {
         (Cell::Tanh, None, true),
     ];
     on_device(|rig| {
-        rig.cases(cases.iter().flat_map(|&case| [case; 3]), |(cell, projection, norm)| {
-            let shape = RecurrentShape::new(rig.number(1..=4), 3, 8, 12).projection(projection);
-            let options = Recurrent::new(cell).norm_hidden(norm).path(rig.pick(&PATHS));
-            check_with_random_options(rig, shape, options)
-        })
+        rig.cases(
+            cases.iter().flat_map(|&case| PATHS.map(|path| (case, path))),
+            |((cell, projection, norm), path)| {
+                let shape = RecurrentShape::new(rig.number(1..=4), 3, 8, 12).projection(projection);
+                let options = Recurrent::new(cell).norm_hidden(norm).path(path);
+                assert_takes_path(rig, &shape, &options)?;
+                check_with_random_options(rig, shape, options)
+            },
+        )
     });
 }
 

@@ -236,20 +236,16 @@ impl<'a> Sweep<'a> {
         Ok(all.with_axes(0..2, &[sweeps * sums.len() * units])?)
     }
 
-    /// Of a head. Only heads that are apart may have terms that are narrower.
-    fn widest(&self, device: &Capabilities, senders: &[usize]) -> Found<usize> {
-        let Units { rows, heads, sweeps, .. } = self.units;
+    /// Of a head's terms. Only heads that are apart may have narrower ones.
+    fn widest(&self) -> Found<usize> {
+        let Units { heads, sweeps, .. } = self.units;
         let widest = self.widths.iter().copied().fold(0, usize::max);
         if heads > sweeps && self.widths.iter().any(|&width| width < widest) {
             return Err(Obstacle(
                 "its heads read one another's units, and have values of several widths".into(),
             ));
         }
-        let of_row = heads * (self.widths.iter().sum::<usize>() + 16)
-            + 2 * sweeps * senders.iter().sum::<usize>();
-        let fits = self.units.of_width(widest) <= limits::HIDDEN
-            && 4 * size_of::<f32>() * rows * of_row <= device.binding_bytes;
-        fits.then_some(widest).ok_or(Obstacle("a step reads or writes too much".into()))
+        Ok(widest)
     }
 
     fn fuse(
@@ -276,7 +272,7 @@ impl<'a> Sweep<'a> {
             self.units.columns(term, step.exchange(term).expect("it is of an exchange"))?;
         }
 
-        let head_units = self.widest(device, &senders)?;
+        let head_units = self.widest()?;
         let units = self.units.of_width(head_units);
         let sums = (0..senders.len()).map(|stage| self.sums(stage)).collect::<Found<Vec<_>>>()?;
         let first_states = self
@@ -284,6 +280,14 @@ impl<'a> Sweep<'a> {
             .values(|leaf| if let Leaf::FirstState(term) = leaf { Some(term) } else { None });
         let (parameters, inputs) = (self.terms.parameters(), self.terms.inputs());
         at_most_of_a_kind(first_states.len().max(parameters.len()), "states or parameters")?;
+        let most = [parts.len(), carried.len(), parameters.len(), inputs.len()]
+            .into_iter()
+            .fold(0, usize::max);
+        let messages = senders.iter().map(|senders| senders + units + 16).sum();
+        let of_step = self.units.rows * self.units.sweeps * (most * units).max(messages);
+        if units > limits::HIDDEN || 4 * size_of::<f32>() * of_step > device.binding_bytes {
+            return Err(Obstacle("a step reads or writes too much".into()));
+        }
         let sources = Vec::from_iter(self.terms.leaves.iter().map(|leaf| match leaf {
             Leaf::Sum(term) => {
                 Source::Sum(place_of(term, &sums[step.level(term).unwrap_or(1) - 1]))
@@ -323,13 +327,15 @@ impl<'a> Sweep<'a> {
             .map_err(|error| Obstacle(error.to_string()))?;
         let (kind, reason) = (LoopKind::Cell(cell.plan.path), cell.plan.reason);
 
-        let mut given =
-            vec![self.units.packed(&first_states, units)?, self.units.packed(&parameters, units)?];
+        let mut given = vec![
+            self.units.packed(&first_states, units, false)?,
+            self.units.packed(&parameters, units, true)?,
+        ];
         for (stage, sums) in sums.iter().enumerate().filter(|(_, sums)| !sums.is_empty()) {
             given.push(self.weights(stage, sums, units)?);
         }
         let shapes = [
-            &[vec![self.units.rows, self.units.sweeps, carried.len(), units]],
+            &[vec![carried.len(), self.units.rows, self.units.sweeps, units]],
             &outputs.shapes[..],
         ]
         .concat();

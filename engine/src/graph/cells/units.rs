@@ -130,21 +130,27 @@ impl Units {
         Ok(rows.reshape(&[self.sweeps, columns.len(), width])?)
     }
 
-    /// `[rows, sweeps, terms, units]`, or absent if there are none.
-    pub fn packed(&self, terms: &[Value], units: usize) -> Checked<Value> {
+    /// `[terms, rows, sweeps, units]`, with one row if all are alike and `may_share` it. Absent if there are none.
+    pub fn packed(&self, terms: &[Value], units: usize, may_share: bool) -> Checked<Value> {
+        let are_alike = terms.iter().all(|term| term.layout.strides[0] == 0);
+        let rows = if may_share && are_alike { 1 } else { self.rows };
         let padded = terms.iter().map(|term| {
             let own = self.of_width(term.shape()[2]);
-            let term = term.cast(F32)?.reshape(&[self.rows, self.sweeps, 1, own])?;
-            term.surrounded(&[[0; 2], [0; 2], [0; 2], [0, units - own]], &Value::zeros(&[])?)
+            let term = term.slice(0, 0..rows).cast(F32)?.reshape(&[rows * self.sweeps, own])?;
+            let padded = term.surrounded(&[[0; 2], [0, units - own]], &Value::zeros(&[])?)?;
+            // The parts of one tensor then join to that tensor again.
+            padded.reshape(&[padded.len()])
         });
-        let padded = padded.collect::<Checked<Vec<_>>>()?;
-        if padded.is_empty() { Ok(Value::absent()) } else { Value::concat(&padded, 2) }
+        match &padded.collect::<Checked<Vec<_>>>()?[..] {
+            [] => Ok(Value::absent()),
+            all => Value::concat(all, 0)?.reshape(&[terms.len(), rows, self.sweeps, units]),
+        }
     }
 
     /// One of those again.
     pub fn unpacked(&self, packed: &Value, place: usize, width: usize) -> Checked<Value> {
         packed
-            .slice(2, place..place + 1)
+            .slice(0, place..place + 1)
             .slice(3, 0..self.of_width(width))
             .reshape(&[self.rows, self.heads, width])
     }

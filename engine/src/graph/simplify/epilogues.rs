@@ -78,7 +78,7 @@ pub(super) fn affine(root: &Value, context: &Context) -> Option<Value> {
                 _ => (scaled(weight, function, &numbers, primitive, in_f16).ok()??, bias),
             }
         } else {
-            (is_parameter(&numbers) && bias.is_all(0.0)).then_some(())?;
+            (is_parameter(&numbers, context) && bias.is_all(0.0)).then_some(())?;
             match (function, primitive) {
                 (Add, _) => (weight.clone(), numbers),
                 (Mul, Primitive::Norm { .. }) if weight.is_all(1.0) => (numbers, bias.clone()),
@@ -91,10 +91,12 @@ pub(super) fn affine(root: &Value, context: &Context) -> Option<Value> {
 }
 
 /// Any other value might make the kernel wait for it.
-fn is_parameter(value: &Value) -> bool {
+fn is_parameter(value: &Value, context: &Context) -> bool {
     match value.node.primitive {
-        Primitive::Map(Function::Cast) => is_parameter(&value.node.inputs[0]),
-        Primitive::Input(_) => value.element_type().is_float(),
+        Primitive::Map(Function::Cast) => is_parameter(&value.node.inputs[0], context),
+        Primitive::Input(_) => {
+            value.element_type().is_float() && !context.varying.contains(&value.id())
+        }
         _ => false,
     }
 }

@@ -33,6 +33,8 @@ struct Context {
     /// How often each node is read.
     uses: FxHashMap<NodeId, usize>,
     precision: Precision,
+    /// The inputs of a loop's body that differ from step to step, and so are no parameters.
+    varying: Vec<NodeId>,
 }
 
 impl Context {
@@ -57,18 +59,32 @@ pub fn recognise(outputs: &[Value], fuses: bool) -> Checked<Vec<Value>> {
 }
 
 /// Takes in the scales and shifts, whose gradients the backward kernels give on the way.
-pub fn fuse_affine(outputs: &[Value], precision: Precision) -> Checked<Vec<Value>> {
-    take_in(outputs, &[epilogues::affine, epilogues::padding], precision)
+pub fn fuse_affine(
+    outputs: &[Value],
+    precision: Precision,
+    varying: Vec<NodeId>,
+) -> Checked<Vec<Value>> {
+    take_in(outputs, &[epilogues::affine, epilogues::padding], precision, varying)
 }
 
 /// Takes in the activations too, unless a gradient reads their inputs.
 pub fn fuse(outputs: &[Value], precision: Precision) -> Checked<Vec<Value>> {
-    take_in(outputs, &[epilogues::affine, epilogues::padding, epilogues::activation], precision)
+    take_in(
+        outputs,
+        &[epilogues::affine, epilogues::padding, epilogues::activation],
+        precision,
+        Vec::new(),
+    )
 }
 
-fn take_in(outputs: &[Value], rules: &[Neighbour], precision: Precision) -> Checked<Vec<Value>> {
+fn take_in(
+    outputs: &[Value],
+    rules: &[Neighbour],
+    precision: Precision,
+    varying: Vec<NodeId>,
+) -> Checked<Vec<Value>> {
     let nodes = in_order(outputs, |node| !node.is_steady);
-    let mut context = Context { uses: FxHashMap::default(), precision };
+    let mut context = Context { uses: FxHashMap::default(), precision, varying };
     context.uses.reserve(2 * nodes.len());
     for value in nodes
         .iter()

@@ -95,7 +95,7 @@ impl FormulaCell {
 
 impl PlannedCell {
     /// It is given the first states, the parameters, the weights of each stage that has any, and the inputs. Its first result
-    /// is what is carried after the last step. That and the first two are `[batch, heads, values, units]`.
+    /// is what is carried after the last step. That and the first two are `[values, batch, heads, units]`, where all rows may share the parameters.
     pub(crate) fn record(
         &self,
         rec: &mut Recorder,
@@ -173,11 +173,12 @@ impl Sweep<'_> {
     ) -> unit_formula::Arguments<&'t Tensor> {
         unit_formula::Arguments {
             first,
-            first_count: first.shape()[2],
+            first_count: first.shape()[0],
             carried,
             carried_count: self.cell.carried,
             keeps_carried,
             parameters: self.parameters.as_ref(),
+            parameters_differ: self.parameters.as_ref().is_some_and(|all| all.shape()[1] > 1),
             parameter_count: self.cell.parameters,
             input_count: sections.iter().map(Section::loads).fold(0, usize::max),
             head_units: self.cell.head_units,

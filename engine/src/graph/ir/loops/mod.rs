@@ -79,6 +79,14 @@ impl Loop {
         self.ends.iter().chain(&self.inputs[..self.states])
     }
 
+    /// The states and the slices.
+    pub fn varying_inputs(&self) -> impl Iterator<Item = &Value> {
+        let inputs = self.inputs.iter().enumerate();
+        inputs
+            .filter(|&(place, _)| place < self.states || self.is_sliced[place])
+            .map(|(_, input)| input)
+    }
+
     /// Of all steps, also those of inner loops.
     fn nodes(&self) -> usize {
         let nodes = in_order(&self.ends, |node| !node.is_steady).into_iter();
