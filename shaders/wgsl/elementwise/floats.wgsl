@@ -137,6 +137,7 @@ fn long_function(kind: u32, a: vec4f, b: vec4f) -> vec4f {
         case ANGLE: { return angle_of(a, b); }
         case ROUND_TO_BF16: { return rounded_to_bf16(a); }
         case ERROR_FUNCTION: { return error_function(a); }
+        case INVERSE_ROOT: { return unless_nan(a, inverseSqrt(a)); }
         case FLOOR: { return floor(a); }
         case CEILING: { return ceil(a); }
         case ROUND: { return round(a); }

@@ -31,5 +31,7 @@ const IS_INFINITE = 24u;
 const ROUND_TO_F16 = 25u;
 const ROUND_TO_BF16 = 26u;
 const ANGLE = 27u;
+// Of a positive number, and to within 2 ulp.
+const INVERSE_ROOT = 28u;
 // Of integers alone: to the type whose number is the second operand.
-const WRAP = 28u;
+const WRAP = 29u;

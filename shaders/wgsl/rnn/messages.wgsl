@@ -35,7 +35,7 @@ fn request(first: Place, k_tile: u32, may_be_cached: bool) {
     for (var i = 0u; i < LOADS; i++) {
         let own = vector_to_load(i);
         received[i] = vec4u();
-        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + k_tile * K_TILE < of_stage(STAGE_VECTORS, first.stage) {
+        if own.x < select(min(ROWS, params.batch - first.row), ROWS, FULL_TILES) && own.y + k_tile * K_TILE < of_stage(STAGE_VECTORS, first.stage) && !takes_statistics(first.stage) {
             let at = origin + (vector_offset(i) - vector_offset(0u));
 #if atomic_messages
             for (var word = 0u; word < 4u; word++) { received[i][word] = poll_incoming(4u * at + word); }

@@ -123,6 +123,8 @@ fn multiply(held: u32) {
 }
 
 #if subgroups
+#import common/butterfly type=f32
+
 override LANES: u32;
 override PARTS = SPLITS;
 
@@ -140,11 +142,7 @@ fn lane_group_sum(own: vec4f) -> f32 {
     let is_upper = (thread & 2u) != 0u;
     let pair = select(own.xy, own.zw, is_upper) + subgroupShuffleXor(select(own.zw, own.xy, is_upper), 2u);
     let is_odd = (thread & 1u) != 0u;
-    var sum = select(pair.x, pair.y, is_odd) + subgroupShuffleXor(select(pair.y, pair.x, is_odd), 1u);
-    for (var level = 2u; level < 6u; level++) {
-        if (1u << level) < LANE_GROUP { sum += subgroupShuffleXor(sum, 1u << level); }
-    }
-    return sum;
+    return butterfly_f32(select(pair.x, pair.y, is_odd) + subgroupShuffleXor(select(pair.y, pair.x, is_odd), 1u), 4u, LANE_GROUP);
 }
 
 fn sum_within_lane_groups() {

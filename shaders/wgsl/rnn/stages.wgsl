@@ -9,7 +9,10 @@ const MOST_GATES = 8u;
 override STAGES: u32;
 // The one that this dispatch takes, or STAGES if it takes them in turn.
 override ONLY_STAGE: u32;
-// Of each stage: where its block starts, the vectors that it multiplies, and the units whose statistics it takes.
+// A bit for each that takes statistics.
+override STATISTICS: u32;
+// Of each stage: where its block starts, the vectors that it multiplies, and the units whose statistics it takes. Entries that
+// have no meaning repeat one that has, so that a table is mostly one constant.
 override STAGE_STARTS: array<u32, 8>;
 override STAGE_VECTORS: array<u32, 8>;
 override STAGE_TERMS: array<u32, 8>;
@@ -33,4 +36,4 @@ fn of_stage(table: array<u32, 8>, stage: u32) -> u32 {
 
 fn stage_of(step: u32) -> u32 { return select(step % STAGES, ONLY_STAGE, ONLY_STAGE < STAGES); }
 
-fn takes_statistics(stage: u32) -> bool { return MOST_TERMS > 0u && of_stage(STAGE_TERMS, stage) > 0u; }
+fn takes_statistics(stage: u32) -> bool { return MOST_TERMS > 0u && ((STATISTICS >> stage) & 1u) == 1u; }

@@ -8,6 +8,7 @@
 // Those that share a row: a power of two.
 override ROW_THREADS: u32;
 #if $shuffles
+#import common/butterfly type=vec3f
 override RUN = min(ROW_THREADS, LANES);
 #else
 const RUN = 1u;
@@ -61,9 +62,7 @@ fn share_statistics(first: Place, must_wait: bool) {
         }
     }
 #if $shuffles
-    for (var level = 0u; level < 6u; level++) {
-        if (1u << level) < RUN { total += subgroupShuffleXor(total, 1u << level); }
-    }
+    total = butterfly_vec3f(total, 1u, RUN);
 #endif
     if thread % RUN == 0u && thread < ROWS * ROW_THREADS { set_run_total(thread / RUN, vec4f(total, estimate)); }
 }
@@ -71,6 +70,6 @@ fn share_statistics(first: Place, must_wait: bool) {
 fn statistics_of(stage: u32, row: u32) -> UnitSums {
     var total = run_total(row * ROW_RUNS);
     for (var run = 1u; run < ROW_RUNS; run++) { total += vec4f(run_total(row * ROW_RUNS + run).xyz, 0.0); }
-    let means = total.xyz / f32(of_stage(STAGE_TERMS, stage));
+    let means = total.xyz * (1.0 / f32(of_stage(STAGE_TERMS, stage)));
     return UnitSums(vec4f(total.w, means.x, max(means.y - means.x * means.x, 0.0), means.z), vec4f());
 }

@@ -94,7 +94,7 @@ fn takes_part(stage: u32, k_tile: u32) -> bool {
     if STAGES == 1u || ONLY_STAGE < STAGES { return true; }
     var has_gate = false;
     for (var block = 0u; block < WIDTH; block++) { has_gate |= own_column(block) / TILE_UNITS - of_stage(FIRST_GATES, stage) < of_stage(STAGE_GATES, stage); }
-    return has_gate && k_tile * K_TILE < of_stage(STAGE_VECTORS, stage);
+    return has_gate && !takes_statistics(stage) && k_tile * K_TILE < of_stage(STAGE_VECTORS, stage);
 }
 
 fn gather_sums(first: Place, must_wait: bool) {

@@ -142,7 +142,7 @@ impl<'a> Terms<'a> {
             Kind::Norm { eps, activation, .. } => {
                 let [estimate, missed, between_units, within_units] = statistics();
                 let [x, weight, bias] = [0, 1, 2].map(|place| &term.node.inputs[place]);
-                let scale = Expression::from(1f32) / (between_units + within_units + eps).sqrt();
+                let scale = (between_units + within_units + eps).inverse_root();
                 let normal = (self.formula(&operand(term, x)?, when)? - estimate - missed) * scale;
                 (
                     normal,

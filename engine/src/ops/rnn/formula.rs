@@ -107,7 +107,7 @@ impl PlannedCell {
             let (of_units, rest) = given.split_at(2);
             let rest = Vec::from_iter(rest.iter().flatten().cloned());
             let (matrices, inputs) =
-                rest.split_at(cell.stages.iter().filter(|stage| stage.gates() > 0).count());
+                rest.split_at(cell.stages.iter().filter(|stage| stage.has_products()).count());
             let [first, parameters] = [0, 1].map(|place| {
                 let values = of_units[place].as_ref();
                 values.map(|values| op.read("inputs", values, values.shape())).transpose()

@@ -117,7 +117,7 @@ impl History {
             DType::F16 => record_fill(rec, &self.by_time(true)?, f16::from_bits(u16::MAX))?,
             _ => record_fill(rec, &self.by_time(true)?, f32::from_bits(u32::MAX))?,
         }
-        (0..plan.stages.len()).filter(|&stage| plan.stages[stage].gates() > 0).try_for_each(
+        (0..plan.stages.len()).filter(|&stage| plan.stages[stage].has_products()).try_for_each(
             |stage| {
                 let block = self.block(plan, stage)?;
                 record_fill(rec, &block.by_time(true)?.slice(2, block.width..)?, 0u8)

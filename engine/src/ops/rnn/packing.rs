@@ -34,7 +34,8 @@ pub(super) fn pack_stages(
     plan: &SweepPlan,
     matrices: &[Tensor],
 ) -> Result<Vec<Option<Tensor>>> {
-    let stages = Vec::from_iter(plan.stages.iter().filter(|stage| stage.gates() > 0).zip(matrices));
+    let stages =
+        Vec::from_iter(plan.stages.iter().filter(|stage| stage.has_products()).zip(matrices));
     let mut stages = &stages[..];
     let packed = plan.tilings.iter().map(|tile| {
         let Some((work, tiling)) = tile else { return Ok(None) };

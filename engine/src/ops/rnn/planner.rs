@@ -275,7 +275,7 @@ impl<'a> Planner<'a> {
     /// Of a tile that takes these in turn.
     fn work(&self, stages: &[Stage]) -> Work {
         let most = |of: fn(&Stage) -> usize| stages.iter().map(of).fold(0, usize::max);
-        let products = stages.iter().filter(|stage| stage.gates() > 0).count();
+        let products = stages.iter().filter(|stage| stage.has_products()).count();
         let (statistics, terms) = (stages.len() - products, most(Stage::terms));
         Work {
             batch: self.shape.batch,

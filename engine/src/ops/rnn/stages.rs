@@ -23,6 +23,10 @@ pub enum Sums {
 }
 
 impl Stage {
+    pub fn has_products(&self) -> bool {
+        matches!(self.sums, Sums::Products { .. })
+    }
+
     pub fn gates(&self) -> usize {
         if let Sums::Products { gates, .. } = self.sums { gates } else { 0 }
     }
@@ -36,13 +40,20 @@ impl Stage {
     }
 }
 
-/// The kernels' table with an entry for each stage.
-pub(super) fn table(entries: impl IntoIterator<Item = usize>) -> [usize; MOST_STAGES] {
-    let mut entries = entries.into_iter();
-    std::array::from_fn(|_| entries.next().unwrap_or(0))
-}
-
 impl SweepPlan {
+    /// The kernels' table with an entry for each stage that `counts`, and the first of those for all others.
+    pub(super) fn table(
+        &self,
+        counts: fn(&Stage) -> bool,
+        entries: impl Iterator<Item = usize>,
+    ) -> [usize; MOST_STAGES] {
+        let entries = Vec::from_iter(
+            self.stages.iter().zip(entries).map(|(stage, entry)| counts(stage).then_some(entry)),
+        );
+        let first = entries.iter().flatten().next().copied().unwrap_or(0);
+        std::array::from_fn(|stage| entries.get(stage).copied().flatten().unwrap_or(first))
+    }
+
     pub(super) fn message_type(&self) -> DType {
         if self.side.is_some() { DType::F16 } else { DType::F32 }
     }

@@ -7,7 +7,7 @@ use vkseq_shaders::rnn::{forward_cells, place, sweep};
 
 use super::history::History;
 use super::stack::{Job, Lengths, Stack};
-use super::stages::{Stage, table};
+use super::stages::Stage;
 use super::tiling::{Path, Tiling, Work};
 use super::{RecurrentPath, SweepPlan};
 use crate::architecture::{Polling, Scheduling};
@@ -128,7 +128,6 @@ impl Span<'_> {
     ) -> place::Arguments<&'a Tensor> {
         let (plan, count) = (self.plan, self.plan.stages.len());
         let per_vector = 16 / plan.message_type().size();
-        let vectors = plan.stages.iter().zip(plan.blocks());
         let first_gates = plan.stages.iter().scan(0, |end, stage| {
             Some(std::mem::replace(end, *end + stage.gates()) * usize::from(self.stages.len() > 1))
         });
@@ -146,13 +145,19 @@ impl Span<'_> {
             outgoing_width: plan.heads * messages.pitch(),
             stages: count,
             only_stage: if self.stages.len() == 1 { self.stages.start } else { count },
-            stage_starts: table(plan.blocks().map(|block| block.start)),
-            stage_vectors: table(
-                vectors.map(|(stage, block)| stage.gates().min(1) * block.len() / per_vector),
-            ),
-            stage_terms: table(plan.stages.iter().map(Stage::terms)),
-            first_gates: table(first_gates),
-            stage_gates: table(plan.stages.iter().map(Stage::gates)),
+            statistics: plan
+                .stages
+                .iter()
+                .zip(0..)
+                .map(|(stage, bit)| usize::from(!stage.has_products()) << bit)
+                .sum(),
+            stage_starts: plan.table(|_| true, plan.blocks().map(|block| block.start)),
+            stage_vectors: plan
+                .table(Stage::has_products, plan.blocks().map(|block| block.len() / per_vector)),
+            stage_terms: plan
+                .table(|stage| !stage.has_products(), plan.stages.iter().map(Stage::terms)),
+            first_gates: plan.table(Stage::has_products, first_gates),
+            stage_gates: plan.table(Stage::has_products, plan.stages.iter().map(Stage::gates)),
             products: self.own_stages().iter().map(Stage::gates).sum(),
             gates_at_once: self.most(Stage::gates),
             most_terms: self.most(Stage::terms),

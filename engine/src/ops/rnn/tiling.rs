@@ -399,16 +399,21 @@ impl Work {
     /// of `rnn/paths/resident.wgsl`. The more that all groups read together, the dearer a vain request.
     pub fn pause(&self, tile: &Tiling) -> usize {
         const FEWEST_KIBIBYTES: usize = 240;
-        /// A backward step goes on storing for a while after it has sent its messages.
-        const FEWEST_KIBIBYTES_BACKWARD: usize = 1200;
+        /// Under this much a backward step, whose stores are more, waits a count longer, unless asking itself takes long.
+        const FEW_KIBIBYTES: usize = 1200;
+        const FEW_LOADS: usize = 4;
         const KIBIBYTES_PER_COUNT: usize = 400;
         const LONGEST_PAUSE: usize = 7;
         const VECTORS_PER_KIBIBYTE: usize = 64;
         let kibibytes =
             tile.groups[0] * tile.groups[1] * tile.rows * self.k_tile(tile) / VECTORS_PER_KIBIBYTE;
-        let fewest = if self.is_backward() { FEWEST_KIBIBYTES_BACKWARD } else { FEWEST_KIBIBYTES };
-        let waits = tile.path == Path::Resident && kibibytes >= fewest;
-        if waits { (kibibytes / KIBIBYTES_PER_COUNT).clamp(1, LONGEST_PAUSE) } else { 0 }
+        let counts = kibibytes / KIBIBYTES_PER_COUNT;
+        match self.is_backward() && kibibytes < FEW_KIBIBYTES {
+            _ if tile.path != Path::Resident || kibibytes < FEWEST_KIBIBYTES => 0,
+            true if self.loads(tile) > FEW_LOADS => 0,
+            true => counts + 1,
+            false => counts.clamp(1, LONGEST_PAUSE),
+        }
     }
 
     /// Gives a tile its grid. A resident sweep takes several tiles of rows a group until it fits.

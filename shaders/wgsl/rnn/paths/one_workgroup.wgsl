@@ -62,7 +62,7 @@ fn fill_pages(first: Place) {
     // With lengths, this dispatch may have written the first messages itself.
     request(first, 0u, !HAS_LENGTHS);
     if takes_statistics(0u) {
-        let words = 2u * STAGE_TERMS[0];
+        let words = 2u * of_stage(STAGE_TERMS, 0u);
         for (var i = thread; i < min(ROWS, params.batch - first.row) * words; i += THREADS) { keep_at_hand(i / words, i % words, word_in_history(first, i / words, i % words)); }
     } else {
         share_received();

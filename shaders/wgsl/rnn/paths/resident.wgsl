@@ -17,22 +17,27 @@ fn take_steps(steps: vec2u, tiles: Tiles) {
         load_cells(step, corner, false);
         // The pause counts from when this group has sent its own messages. This also frees shared memory.
         workgroupBarrier();
-        request(first, zero_after_a_pause(step), false);
-        clear_sums();
-        for (var k_tile = 0u; k_tile < HELD_K_TILES; k_tile++) {
-            if step > params.span.x {
-                // As one condition, these two tests cost NVIDIA up to 4%.
-                for (var spin = 1u; !gave_up; spin++) {
-                    if !is_any_missing() { break; }
-                    ask_again(first, k_tile, spin);
+        if takes_statistics(first.stage) {
+            share_statistics(first, step > params.span.x);
+        } else {
+            request(first, zero_after_a_pause(step), false);
+            clear_sums();
+            for (var k_tile = 0u; k_tile < HELD_K_TILES; k_tile++) {
+                if step > params.span.x {
+                    // As one condition, these two tests cost NVIDIA up to 4%.
+                    for (var spin = 1u; !gave_up; spin++) {
+                        if !is_any_missing() { break; }
+                        ask_again(first, k_tile, spin);
+                    }
                 }
+                put_k_tile(k_tile);
+                if k_tile + 1u < HELD_K_TILES { request(first, k_tile + 1u, false); }
+                k_tile_barrier();
+                if takes_part(first.stage, k_tile) { multiply(k_tile); }
             }
-            put_k_tile(k_tile);
-            if k_tile + 1u < HELD_K_TILES { request(first, k_tile + 1u, false); }
-            k_tile_barrier();
-            if takes_part(first.stage, k_tile) { multiply(k_tile); }
+            share_sums();
         }
-        gather_sums(first, step > params.span.x);
+        workgroupBarrier();
         finish_cells(step, corner);
     }
 }

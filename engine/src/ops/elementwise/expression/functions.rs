@@ -184,3 +184,10 @@ impl Expression {
         self.clone().apply(Function::Plain(function), others)
     }
 }
+
+impl Expression {
+    /// For a norm, which needs neither an exact root nor an exact quotient.
+    pub(crate) fn inverse_root(&self) -> Self {
+        self.plain(kernel::INVERSE_ROOT, [])
+    }
+}
