@@ -1,10 +1,12 @@
 """Times the rows of vkseq-bench in PyTorch, each in the best of the ways that it can run."""
 
 import argparse
+import contextlib
 import json
 import re
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -13,6 +15,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Run = Callable[[], object]
 
@@ -223,6 +226,28 @@ def ctc(name: Name) -> Work:
     return Work(run_with(targets.cuda()), fits_a_graph=False, other_ways=others)
 
 
+def attention(name: Name) -> Work:
+    batch, heads, queries, width = (name.size(letter) for letter in "bntd")
+    keys = name.size("k", queries)
+    q, k, v = (name.random(batch, heads, rows, width) for rows in (queries, keys, keys))
+
+    def run_on(backend: SDPBackend) -> Run:
+        def run() -> object:
+            with sdpa_kernel(backend):
+                return functional.scaled_dot_product_attention(
+                    q, k, v, is_causal="causal" in name.parts
+                )
+
+        return run
+
+    ways = {}
+    for way in "math", "efficient_attention", "flash_attention", "cudnn_attention":
+        # Each kernel takes only some types and widths.
+        with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+            ways[way] = as_graph(run_on(getattr(SDPBackend, way.upper())))
+    return Work(run_on(SDPBackend.MATH), fits_a_graph=False, other_ways=ways)
+
+
 KINDS: dict[str, Callable[[Name], Work]] = {
     "lstm": sequence,
     "gru": sequence,
@@ -230,7 +255,7 @@ KINDS: dict[str, Callable[[Name], Work]] = {
     "conv1d": conv,
     "conv2d": conv,
     "sum": total,
-    **{kind.__name__: kind for kind in (linear, chain, linear_recurrence, ctc)},
+    **{kind.__name__: kind for kind in (linear, chain, linear_recurrence, ctc, attention)},
     **{
         kind.__name__: kind
         for kind in (stream, matmul, embedding, copy, transpose, add_gelu, layer_norm_gelu, cumsum)

@@ -18,6 +18,9 @@ pub const VOCABULARY: usize = 1 << 28;
 /// Bytes in the header of a safetensors file.
 pub const HEADER_BYTES: usize = 100_000_000;
 
+/// The width of a head of attention.
+pub const HEAD_WIDTH: usize = 1024;
+
 /// Taps of a pooling's window.
 pub const POOL_TAPS: usize = 1 << 14;
 

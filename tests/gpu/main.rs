@@ -1,6 +1,7 @@
 //! The GPU tests, a module for each family. Every device runs under validation.
 
 mod argmax;
+mod attention;
 mod conv;
 mod cross_entropy;
 mod ctc;

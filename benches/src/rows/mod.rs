@@ -1,5 +1,6 @@
 //! The work of each row, with its expected results.
 
+mod attention;
 mod batch;
 mod conv;
 mod ctc;
@@ -31,6 +32,7 @@ pub fn prepare(device: &Device, options: &DeviceOptions, name: &str) -> Result<W
         ["matmul", ..] => matmul::product(data, name),
         ["linear", ..] => matmul::linear(data, name),
         ["conv1d" | "conv2d", "fwd" | "train", ..] => conv::layer(data, name),
+        ["attention", "fwd", ..] => attention::heads(data, name),
         ["ctc", ..] => ctc::loss(data, name),
         ["embedding", "fwd", ..] => embedding::lookup(data, name),
         ["embedding", "bag", ..] => embedding::bags(data, name),

@@ -30,7 +30,7 @@ fn before_gradients(
     })?;
     let derives = trained.is_some() || gradient::is_asked_for(&ends);
     ends = match derives {
-        true => with_loops_for_training(&ends, options)?,
+        true => with_loops_for_training(&with_attention_written_out(&ends)?, options)?,
         false => without_gates(&ends)?,
     };
     ends = simplify::recognise(&ends, options.fusion)?;
@@ -55,6 +55,20 @@ fn after_gradients(
 
 fn without_gates(ends: &[Value]) -> Checked<Vec<Value>> {
     with_inputs_for(ends, |node| matches!(node.primitive, Primitive::Detach).then_some(0))
+}
+
+/// Its gradient is then made of products. What no gradient reads becomes one node again.
+fn with_attention_written_out(ends: &[Value]) -> Checked<Vec<Value>> {
+    let mut replaced = Replaced::default();
+    for node in in_order(ends, |node| !node.is_steady) {
+        if let Primitive::Attention(options) = node.primitive {
+            replaced.insert(
+                Arc::as_ptr(node),
+                vec![Value::written_out_attention(&node.inputs, options)?],
+            );
+        }
+    }
+    rebuilt(ends, &replaced)
 }
 
 fn with_loops_for_training(ends: &[Value], options: &GraphOptions) -> Checked<Vec<Value>> {

@@ -3,6 +3,7 @@
 //! The rules that all of them follow, on arguments, types, views and faults, are at the top of the
 //! manual's page `docs/operations.md`.
 
+mod attention;
 mod conv;
 mod copy;
 mod elementwise;
@@ -16,6 +17,7 @@ pub(crate) mod rnn;
 mod scan;
 mod spectral;
 
+pub use attention::{Attention, attention};
 pub use conv::pool::{Pool, PoolKind, pool, pool_backward};
 pub use conv::window::Window;
 pub use conv::{Conv, conv, conv_backward};

@@ -123,6 +123,18 @@ fn convolutions_fit_in_both_precisions() {
 }
 
 #[test]
+fn attention_fits_at_any_width() {
+    let sizes =
+        [[1, 128], [9, 1], [250, 44], [4096, 64], [300, 256], [70, crate::limits::HEAD_WIDTH]];
+    on_every_description(&sizes, |rec, &[queries, width]| {
+        let [q, k] = [[2, 4, queries, width], [2, 2, 3000, width]].map(|shape| floats(rec, &shape));
+        [Precision::OfInputs, Precision::F16].into_iter().try_for_each(|precision| {
+            attention(rec, &q, &k, &k, &q, &Attention::default().precision(precision))
+        })
+    });
+}
+
+#[test]
 fn transforms_and_alignments_fit_up_to_their_limits() {
     on_every_description(&[1, 400, crate::limits::CTC_LABELS], |rec, &width| {
         let (points, logits) = (floats(rec, &[3, width + 1, 2]), floats(rec, &[50, 3, 2000]));
@@ -171,7 +183,11 @@ fn the_other_kernels_fit_at_any_width() {
 #[test]
 fn work_that_outlasts_its_bytes_is_cut_and_counted() {
     type Case = fn(&mut Recorder) -> Result<usize>;
-    let cases: [Case; 9] = [
+    let cases: [Case; 10] = [
+        |rec| {
+            let x = floats(rec, &[1, 2, 1 << 17, 64]);
+            attention(rec, &x, &x, &x, &x, &Attention::default()).map(|()| x.len() << 18)
+        },
         |rec| {
             let (x, y) = (floats(rec, &[1, 1, 1 << 24]), floats(rec, &[1, 1, (1 << 24) - 16_383]));
             let options = Pool::new(PoolKind::Max, 16_384, Window::default());

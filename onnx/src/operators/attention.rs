@@ -1,7 +1,7 @@
 //! Attention, its positions and its cache.
 
-use vkseq::graph::import::{Checked, Function, Primitive, Value, bail, ensure};
-use vkseq::ops::{Activation, IndexKind, Indexing, Reduction, Softmax};
+use vkseq::graph::import::{Checked, Function, Value, bail, ensure};
+use vkseq::ops::{Activation, Attention, IndexKind, Indexing};
 
 use super::{Call, size};
 use crate::ElementType::{Bool, I64};
@@ -38,48 +38,44 @@ pub fn attention(call: &Call<'_>) -> Checked<Vec<Value>> {
         })
     });
     let (keys, values, _) = (keys?, values?, call.attribute("softmax_precision"));
-    let ([batch, heads, steps, width], [_, shared, total, _]) =
-        (queries.sizes("Q")?, keys.sizes("K")?);
+    let ([_, heads, _, width], [_, shared, total, _]) = (queries.sizes("Q")?, keys.sizes("K")?);
     ensure!(
         shared > 0 && heads.is_multiple_of(shared),
         "has {heads} heads of queries for {shared} of keys"
     );
-    // The queries of all heads that share their keys are the rows of one product.
-    let product = |x: &Value, matrices: &Value| {
-        let y =
-            x.reshape(&[batch, shared, heads / shared * steps, x.shape()[3]])?.matmul(matrices)?;
-        y.reshape(&[batch, heads, steps, y.shape()[3]])
-    };
     let scale = call
         .floats("scale")?
         .and_then(<[_]>::first)
         .map_or((width as f64).powf(-0.5), |&scale| scale.into());
-    let raw = product(&queries.mul(scale)?, &keys.moved(3, 2))?;
-    let capped = match f64::from(call.float("softcap", 0.0)?) {
-        0.0 => raw.clone(),
-        cap => raw.div(cap)?.activate(Activation::Tanh)?.mul(cap)?,
+    let raw = queries.mul(scale)?.times_shared_heads(&keys.moved(3, 2))?;
+    let cap = f64::from(call.float("softcap", 0.0)?);
+    let capped = if cap == 0.0 {
+        raw.clone()
+    } else {
+        raw.div(cap)?.activate(Activation::Tanh)?.mul(cap)?
     };
-    let bias = bias(call, &queries, total)?;
-    let biased = bias
+    let is_causal = call.flag("is_causal", false)?;
+    let whole_bias = bias(call, &queries, total, is_causal)?;
+    let biased = whole_bias
         .as_ref()
         .map_or(Ok(capped.clone()), |bias| capped.add(&bias.broadcast(capped.shape())?))?;
-    let softmax =
-        |x: &Value| x.through(Primitive::Softmax(Softmax::default().axis(3)), &[], x.shape());
-    let shares = match bias {
-        // A query that may see no key gets zeros.
-        Some(bias) => {
-            let is_blind =
-                bias.reduce(Reduction::Max, &[bias.rank() - 1])?.equal(f64::NEG_INFINITY)?;
-            let sees = is_blind.apply(Function::Not)?;
-            if sees.is_all(1.0) {
-                softmax(&biased)?
-            } else {
-                sees.select(&softmax(&sees.select(&biased, 0.0)?)?, 0.0)?
-            }
-        }
-        None => softmax(&biased)?,
+    let shares = capped.softmax_with(whole_bias.as_ref())?;
+    let y = if cap == 0.0 {
+        // With lengths, each row's queries start at a place of their own.
+        let (has_lengths, past) =
+            (call.optional(6).is_some(), call.optional(4).map_or(0, |past| past.shape()[2]));
+        let options =
+            Attention::default().scale(scale as f32).causal(is_causal && !has_lengths).past(past);
+        queries.attention(
+            &keys,
+            &values,
+            bias(call, &queries, total, is_causal && has_lengths)?.as_ref(),
+            options,
+        )?
+    } else {
+        shares.times_shared_heads(&values)?
     };
-    let y = out_of_heads(product(&shares, &values)?, call.x()?.rank())?;
+    let y = out_of_heads(y, call.x()?.rank())?;
     let stages = [raw, capped, biased, shares];
     let Some(shown) = stages.get(size(call.integer("qk_matmul_output_mode", 0)?)?) else {
         bail!("`qk_matmul_output_mode` is over 3")
@@ -88,7 +84,7 @@ pub fn attention(call: &Call<'_>) -> Checked<Vec<Value>> {
 }
 
 /// What is added to the scores, in as small a shape as it has: minus infinity for a key that a query may not see.
-fn bias(call: &Call<'_>, queries: &Value, total: usize) -> Checked<Option<Value>> {
+fn bias(call: &Call<'_>, queries: &Value, total: usize, is_causal: bool) -> Checked<Option<Value>> {
     let ([batch, _, steps, _], element_type) = (queries.sizes("Q")?, queries.element_type());
     let [zero, never] =
         [0.0, f64::NEG_INFINITY].map(|number| Value::filled(element_type, number, &[]));
@@ -117,7 +113,7 @@ fn bias(call: &Call<'_>, queries: &Value, total: usize) -> Checked<Option<Value>
     let (query, key) = (first.add(&positions(steps)?.extended(2)?)?, positions(total)?);
     let behind = call.integer("left_window_size", -1)?.min(1 << 40);
     let ahead = call.integer("right_window_size", -1)?.min(1 << 40);
-    let ahead = if call.flag("is_causal", false)? { 0 } else { ahead };
+    let ahead = if is_causal { 0 } else { ahead };
     let tests = [
         lengths.map(|lengths| key.less(&lengths)),
         (behind >= 0).then(|| query.sub(behind as f64)?.less_or_equal(&key)),

@@ -9,7 +9,7 @@ use rspirv::spirv::{Op, StorageClass, Word};
 use super::declare;
 
 /// The places of the two arrays among the variables of their address spaces. naga keeps their order,
-/// and writes no names.
+/// and they have no names.
 pub struct StandIn {
     private: usize,
     shared: usize,

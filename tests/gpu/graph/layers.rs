@@ -9,7 +9,7 @@ use vkseq::nn::{
 use vkseq::ops::{Cell, CellWeights, Random, Recurrent, RecurrentShape};
 use vkseq_tests::Tolerance::{Exact, OfLargest, OfTerms};
 use vkseq_tests::reference::{self, Stack, finite_differences, gradients};
-use vkseq_tests::{Array, assert_close, on_device};
+use vkseq_tests::{Array, assert_close, device_options, on_device, on_device_with};
 
 use super::run;
 use crate::recurrent::dropout_masks::masks;
@@ -97,6 +97,94 @@ fn a_stack_has_lengths_states_dropout_and_all_their_gradients() {
             }
             Ok(())
         })
+    });
+}
+
+#[test]
+fn layers_that_feed_one_another_become_a_stack_unless_something_is_between_them() {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Between {
+        Nothing,
+        AnotherReader,
+        TheLastState,
+        AnotherDirection,
+        OtherLengths,
+    }
+    use Between::*;
+    on_device_with(&device_options().profile(true), |rig| {
+        rig.cases(
+            [Nothing, AnotherReader, TheLastState, AnotherDirection, OtherLengths],
+            |between| {
+                let (mut initialiser, options) =
+                    (Initialiser::new(&rig.device, 0), Recurrent::new(Cell::Lstm));
+                let lower = Rnn::random(&mut initialiser, RnnSize::new(3, 4).layers(2), options)?;
+                let upper = Rnn::random(
+                    &mut initialiser,
+                    RnnSize::new(4, 4),
+                    options.reverse(between == AnotherDirection),
+                )?;
+                let (x, first) = (
+                    rig.random(F32, &[6, 2, 3], -1.0..1.0),
+                    rig.random(F32, &[1, 2, 4], -1.0..1.0),
+                );
+                let [lengths, other] =
+                    [[6.0, 3.0], [2.0, 5.0]].map(|own| rig.input(I32, &Array::row(&own)));
+                let weight = lower.parameters("").remove(0).1;
+                let results = |fusion: bool| {
+                    let shapes =
+                        [&[6, 2, 4], &[2, 2, 4], &[1, 2, 4], &[6, 2, 3], weight.value().shape()];
+                    let got = shapes.map(|shape| rig.output(F32, shape));
+                    let graph = Graph::build_with(
+                        &rig.device,
+                        &GraphOptions::default().fusion(fusion),
+                        |g| {
+                            let below = lower.over(g.input(&x)).lengths(g.input(&lengths)).apply();
+                            let hidden = if between == TheLastState {
+                                below.hidden.slice(0, 1..2)
+                            } else {
+                                g.input(&first)
+                            };
+                            let lengths =
+                                g.input(if between == OtherLengths { &other } else { &lengths });
+                            let above = upper
+                                .over(below.output)
+                                .lengths(lengths)
+                                .first_state(hidden, hidden * 2.0)
+                                .apply();
+                            let y = if between == AnotherReader {
+                                above.output + below.output
+                            } else {
+                                above.output
+                            };
+                            let loss = y.sin().sum(..) + below.hidden.cos().sum(..);
+                            let all = [
+                                y,
+                                below.cell.unwrap(),
+                                above.hidden,
+                                loss.gradient(&x.tensor),
+                                loss.gradient(weight.value()),
+                            ];
+                            all.into_iter()
+                                .zip(&got)
+                                .for_each(|(value, tensor)| g.output(value, tensor));
+                        },
+                    )?;
+                    rig.device.take_profile();
+                    graph.run()?;
+                    let has_three = rig
+                        .device
+                        .take_profile()
+                        .iter()
+                        .any(|span| span.labels.join("/").contains("layer 2"));
+                    assert_eq!(has_three, fusion && between == Nothing);
+                    vkseq::Result::Ok(got)
+                };
+                for (fused, plain) in results(true)?.iter().zip(&results(false)?) {
+                    assert_close("a result", fused, &Array::read(plain)?, OfLargest(1e-5));
+                }
+                Ok(())
+            },
+        )
     });
 }
 

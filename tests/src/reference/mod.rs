@@ -4,6 +4,7 @@
 //! [`traced`](crate::Array::traced) inputs, and ask [`gradients`] for those of the results.
 
 mod activation;
+mod attention;
 mod ctc;
 mod embedding;
 mod indexed;
@@ -18,6 +19,7 @@ mod tape;
 mod windows;
 
 pub use activation::{ACTIVATIONS, FUNCTIONS, activate, combine, curve};
+pub use attention::attention;
 pub use ctc::{collapsed, ctc};
 pub use embedding::{bags, lookup};
 pub use indexed::{pad, places};

@@ -70,7 +70,7 @@ pub fn gradients(
 
         Backward(_) => bail!("{NO_SECOND_GRADIENT}"),
         Input(_) | Constant(_) | Absent | Cell(_) | FormulaScan(_) | Rank(_) | Noise(_)
-        | Gradients(_) | InTraining => {
+        | Attention(_) | Gradients(_) | InTraining => {
             unreachable!("no gradient passes through {:?}", node.primitive)
         }
     }

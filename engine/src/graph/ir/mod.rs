@@ -4,6 +4,7 @@
 //! A small node whose inputs are constants is computed as it is built, if `fold` knows how. Values hold their
 //! nodes, so what no output needs goes by itself.
 
+mod attention;
 mod build;
 mod composite;
 mod fold;

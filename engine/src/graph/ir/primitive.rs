@@ -30,6 +30,8 @@ pub enum Primitive {
         activation: Activation,
     },
     Matmul,
+    /// Of the queries, the keys, the values and a mask. A graph with gradients has it written out.
+    Attention(ops::Attention<'static>),
     Pool(ops::Pool),
     /// The axes stay, as 1.
     Reduce(Reduction, Vec<isize>),
@@ -87,6 +89,7 @@ impl Primitive {
     pub fn multiplies(&self, place: usize) -> bool {
         match self {
             Self::Linear(_) | Self::Conv(_) | Self::Matmul => place < 2,
+            Self::Attention(_) => place < 3,
             Self::Recurrence(_) => LayerInputs::<()>::is_multiplied(place),
             _ => false,
         }
@@ -98,6 +101,7 @@ impl Primitive {
             _ if of_graph == Precision::F16 => of_graph,
             Self::Linear(options) => options.precision,
             Self::Conv(options) => options.precision,
+            Self::Attention(options) => options.precision,
             Self::Recurrence(options) => options.precision,
             Self::Backward(forward) => forward.precision(of_graph),
             _ => of_graph,

@@ -100,9 +100,10 @@ fn rounds(node: &Node, place: usize, precision: Precision) -> bool {
 
 /// Whether its kernel needs no further dispatch to write a result in f16.
 fn writes_halves(primitive: &Primitive, result: usize) -> bool {
-    use Primitive::{Conv, CrossEntropy, Formula, Linear, Map, Recurrence};
+    use Primitive::{Attention, Conv, CrossEntropy, Formula, Linear, Map, Recurrence};
     matches!(
         (primitive, result),
-        (Map(_) | Formula(_) | Linear(_) | Conv(_) | Recurrence(_), 0) | (CrossEntropy(_), 1)
+        (Map(_) | Formula(_) | Linear(_) | Conv(_) | Attention(_) | Recurrence(_), 0)
+            | (CrossEntropy(_), 1)
     )
 }

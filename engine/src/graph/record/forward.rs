@@ -30,6 +30,14 @@ pub fn record(
             ops::conv(rec, x, input(1), y, &options.bias(optional(2)).precision(precision))
         }
         Matmul => ops::matmul(rec, x, input(1), y, &ops::Matmul::default().precision(precision)),
+        Attention(options) => ops::attention(
+            rec,
+            x,
+            input(1),
+            input(2),
+            y,
+            &options.mask(optional(3)).precision(precision),
+        ),
         Norm { centres: true, .. } => ops::layer_norm(rec, x, y, &norm_options(primitive, inputs)),
         Norm { centres: false, .. } => ops::rms_norm(rec, x, y, &norm_options(primitive, inputs)),
         Pad(kind, sizes) => ops::pad(rec, x, y, &ops::Pad::new(*kind, sizes)),

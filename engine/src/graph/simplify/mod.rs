@@ -4,10 +4,12 @@
 
 mod activations;
 mod angles;
+mod attention;
 mod cells;
 mod epilogues;
 mod norms;
 mod patterns;
+mod stacks;
 
 use std::slice;
 use std::sync::Arc;
@@ -55,7 +57,8 @@ pub fn recognise(outputs: &[Value], fuses: bool) -> Checked<Vec<Value>> {
             replaced.insert(old.id(), vec![in_place_of(node, new.reshape(old.whole_shape())?)]);
         }
     }
-    rebuilt(outputs, &replaced)
+    let outputs = rebuilt(outputs, &replaced)?;
+    if fuses { stacks::stacked(&outputs) } else { Ok(outputs) }
 }
 
 /// Takes in the scales and shifts, whose gradients the backward kernels give on the way.
@@ -67,11 +70,11 @@ pub fn fuse_affine(
     take_in(outputs, &[epilogues::affine, epilogues::padding], precision, varying)
 }
 
-/// Takes in the activations too, unless a gradient reads their inputs.
+/// Takes in the activations too, and attention, unless a gradient reads what they hide.
 pub fn fuse(outputs: &[Value], precision: Precision) -> Checked<Vec<Value>> {
     take_in(
         outputs,
-        &[epilogues::affine, epilogues::padding, epilogues::activation],
+        &[epilogues::affine, epilogues::padding, epilogues::activation, attention::attention],
         precision,
         Vec::new(),
     )

@@ -26,6 +26,30 @@ impl<'g> Value<'g> {
         })
     }
 
+    /// Of these queries, as [`ops::attention`], with a mask of floats or booleans. A graph with gradients keeps all its scores.
+    #[track_caller]
+    pub fn attention(
+        self,
+        keys: Self,
+        values: Self,
+        mask: impl Into<Option<Self>>,
+        options: ops::Attention<'static>,
+    ) -> Self {
+        self.with("attention", keys, |queries, keys| {
+            ensure!(options.mask.is_none(), "`options` has a mask; give it as a value");
+            let (values, mask) = (
+                values.resolve(self.graph)?,
+                mask.into().map(|mask| mask.resolve(self.graph)).transpose()?,
+            );
+            floats("q", queries)?.attention(
+                floats("k", keys)?,
+                floats("v", &values)?,
+                mask.as_ref(),
+                options,
+            )
+        })
+    }
+
     /// `x weightᵀ + bias`, for a `weight` of `[out, in]`.
     #[track_caller]
     pub fn linear(self, weight: impl Operand<'g>, bias: impl Into<Option<Self>>) -> Self {

@@ -208,6 +208,38 @@ setters!(Recurrent<'a> {
 });
 
 impl Recurrent<'_> {
+    /// Whether layers with these options and with those could be in one stack.
+    pub(crate) fn has_cell_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|options| {
+            let Self {
+                cell,
+                bidirectional,
+                reverse,
+                batch_first,
+                norm_hidden,
+                lengths: _,
+                dropout: _,
+                precision,
+                path,
+                gate_activation,
+                candidate_activation,
+                output_activation,
+                clip,
+                coupled_gates,
+            } = *options;
+            let flags = [bidirectional, reverse, batch_first, norm_hidden, coupled_gates];
+            (
+                cell,
+                flags,
+                precision,
+                path,
+                [gate_activation, candidate_activation, output_activation],
+                clip,
+            )
+        });
+        own == other
+    }
+
     /// One direction, time first.
     pub fn new(cell: Cell) -> Self {
         Self {

@@ -18,9 +18,10 @@ use super::operands::Operands;
 
 type Binding = fn(&mut Recorder, &mut Operands, &mut Attributes) -> Result<()>;
 
-const BINDINGS: [(&str, Binding); 32] = [
+const BINDINGS: [(&str, Binding); 33] = [
     ("argmax", indexed::argmax),
     ("assign", tensors::assign),
+    ("attention", tensors::attention),
     ("bce", losses::bce),
     ("conv", windows::conv),
     ("cross_entropy", losses::cross_entropy),

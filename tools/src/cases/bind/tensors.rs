@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use vkseq::Recorder;
 use vkseq::ops::{
-    self, Expression, GroupNorm, LayerNorm, Linear, LinearRecurrence, Matmul, Reduce, Reduction,
-    Scan, Softmax,
+    self, Attention, Expression, GroupNorm, LayerNorm, Linear, LinearRecurrence, Matmul, Reduce,
+    Reduction, Scan, Softmax,
 };
 
 use super::{Attributes, Operands};
@@ -124,6 +124,22 @@ pub fn softmax(rec: &mut Recorder, case: &mut Operands, attributes: &mut Attribu
         ops::softmax_backward(rec, &y, &d_y, case.gradient("x", &x)?.set(), &options)?;
     }
     Ok(())
+}
+
+pub fn attention(
+    rec: &mut Recorder,
+    case: &mut Operands,
+    attributes: &mut Attributes,
+) -> Result<()> {
+    let (q, k, v, mask) =
+        (case.input("q")?, case.input("k")?, case.input("v")?, case.optional("mask"));
+    let options = Attention::default()
+        .scale(attributes.take::<f32>("scale")?)
+        .causal(attributes.flag("causal")?)
+        .past(attributes.take("past")?.unwrap_or(0))
+        .mask(mask.as_ref());
+    let shape = Vec::from_iter(q.shape().iter().take(3).chain(v.shape().last()).copied());
+    Ok(ops::attention(rec, &q, &k, &v, &case.output("y", q.dtype(), &shape)?, &options)?)
 }
 
 pub fn matmul(rec: &mut Recorder, case: &mut Operands, _: &mut Attributes) -> Result<()> {
