@@ -69,8 +69,11 @@ struct Arguments {
     #[arg(long)]
     profile: bool,
     /// First replays each row this many times, and fails unless its bits stay the same
-    #[arg(long, default_value_t = 0, value_name = "COUNT")]
+    #[arg(long, default_value_t = 0, value_name = "COUNT", conflicts_with = "models")]
     replays: usize,
+    /// Sleeps so many milliseconds before each run, as between frames of audio, and leaves the clocks as they are
+    #[arg(long, value_name = "MS")]
+    pace: Option<u64>,
     /// Times the first result of an LSTM instead, with the pipeline cache that an earlier run left in this file
     #[arg(long, value_name = "FILE")]
     start_up: Option<PathBuf>,
@@ -146,12 +149,9 @@ fn main() -> Result<()> {
                         .iter()
                         .find(|case| case.file_stem() == Some(name.as_ref()))
                     {
-                        Some(case) => rows::model::work(
-                            &device,
-                            case,
-                            arguments.precision == "f16",
-                            names.len() == 1,
-                        )?,
+                        Some(case) => {
+                            rows::model::work(&device, case, arguments.precision == "f16")?
+                        }
                         None => rows::prepare(&device, &options, name)?,
                     },
                 )

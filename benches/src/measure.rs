@@ -1,5 +1,6 @@
 //! Checks a row's work and times it.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -14,7 +15,7 @@ const MEASURING: Duration = Duration::from_millis(100);
 const FEWEST_SAMPLES: usize = 7;
 
 type Record = dyn Fn(&mut Recorder) -> vkseq::Result<()> + Send + Sync;
-type Exchange = dyn Fn(&Program) -> vkseq::Result<()> + Send + Sync;
+type Exchange = dyn Fn(&Program) -> Result<()> + Send + Sync;
 
 pub struct Work {
     pub device: Device,
@@ -72,8 +73,11 @@ impl Checked {
         if arguments.replays > 0 {
             self.replay(arguments.replays)?;
         }
-        clocks.raise()?;
-        let microseconds = (self.median()?.as_secs_f64() * 1e7).round() / 10.0;
+        let median = match arguments.pace {
+            Some(milliseconds) => self.paced_median(Duration::from_millis(milliseconds))?,
+            None => clocks.raise().map_err(Into::into).and_then(|()| self.median())?,
+        };
+        let microseconds = (median.as_secs_f64() * 1e7).round() / 10.0;
         let rescued = if self.program.rescues() > 0 { "  rescued" } else { "" };
         println!("{name:<40}{microseconds:>10.1} us   error {:.0e}{rescued}", self.error);
         if arguments.profile {
@@ -95,13 +99,25 @@ impl Checked {
         Ok(samples[samples.len() / 2])
     }
 
-    fn sample(&self) -> vkseq::Result<Duration> {
+    /// Of the later runs, by when the GPU has lowered its clocks.
+    fn paced_median(&self, pause: Duration) -> Result<Duration> {
+        const RUNS: usize = 400;
+        let paced = (0..RUNS).map(|_| {
+            thread::sleep(pause);
+            self.sample()
+        });
+        let mut samples = paced.collect::<Result<Vec<_>>>()?.split_off(RUNS / 2);
+        samples.sort();
+        Ok(samples[samples.len() / 2])
+    }
+
+    fn sample(&self) -> Result<Duration> {
         if let Some(round_trip) = &self.work.round_trip {
             let start = Instant::now();
             return round_trip(&self.program).map(|()| start.elapsed());
         }
         self.program.submit()?.wait()?;
-        self.program.gpu_time()
+        Ok(self.program.gpu_time()?)
     }
 
     /// Every replay's results are copied aside on the device, and read a few at a time.
@@ -138,7 +154,7 @@ impl Checked {
 
     fn print_profile(&self) -> Result<()> {
         self.work.device.take_profile();
-        self.program.submit()?.wait()?;
+        self.sample()?;
         let mut kernels: Vec<(String, usize, Duration)> = Vec::new();
         for span in self.work.device.take_profile() {
             let name = format!("{}: {}", span.labels.join(" / "), span.kernel);

@@ -139,7 +139,7 @@ pub fn step(data: &mut Data, name: &Name) -> Result<Work> {
     let work = Work::new(&device, expected, move |rec| step.record(rec));
     let first_run = move |program: &vkseq::Program| {
         program.submit()?.wait()?;
-        tokens.write(&random_tokens)
+        Ok(tokens.write(&random_tokens)?)
     };
     Ok(Work { first_run: Some(Box::new(first_run)), ..work })
 }

@@ -1,15 +1,15 @@
 //! An ONNX model by the wall clock, from a case: a frame, a sequence on the device, or the forward pass with its gradients.
 
 use std::path::Path;
-use std::time::Instant;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use ndarray::{Array1, ArrayView1};
 use serde_json::Value;
 use vkseq::nn::Weights;
 use vkseq::ops::Precision;
-use vkseq::{DType, Device, Program, Recorder, Tensor, ops};
-use vkseq_onnx::{Array, ElementType, Model, Options, Prepared, PreparedPort};
+use vkseq::{DType, Device, Program, Tensor};
+use vkseq_onnx::{Array, ElementType, Model, Options, Prepared, Runner};
 
 use crate::data::Expected;
 use crate::measure::Work;
@@ -20,11 +20,10 @@ const F16_TOLERANCE: f64 = 1e-2;
 /// Rounding moves a few values across the kink of a ReLU or a maximum, so gradients are checked all together.
 const GRADIENT_TOLERANCE: f64 = 3e-3;
 const F16_GRADIENT_TOLERANCE: f64 = 1e-1;
-const LARGE: usize = 1 << 14;
 
 type Named = (String, Tensor);
 
-pub fn work(device: &Device, path: &Path, in_f16: bool, is_alone: bool) -> Result<Work> {
+pub fn work(device: &Device, path: &Path, in_f16: bool) -> Result<Work> {
     let case = Weights::open(path)?;
     let attributes: Value = serde_json::from_str(case.metadata("attrs").context("is no case")?)?;
     let model =
@@ -48,6 +47,12 @@ pub fn work(device: &Device, path: &Path, in_f16: bool, is_alone: bool) -> Resul
     } else {
         Precision::OfInputs
     });
+    let tolerance = if in_f16 { F16_TOLERANCE } else { TOLERANCE };
+    let stays_on_device = case.metadata("reads_back") == Some("false")
+        || path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("cell."));
+    if wanted.is_empty() && !stays_on_device {
+        return frame(device, &case, model.runner(device, &options)?, &feeds, tolerance);
+    }
     for port in model.inputs() {
         let (_, shape, bytes) = case.raw(&format!("in.{}", port.name)).context("lacks an input")?;
         options = match port.element_type {
@@ -57,31 +62,17 @@ pub fn work(device: &Device, path: &Path, in_f16: bool, is_alone: bool) -> Resul
             _ => options.shape(&port.name, shape),
         };
     }
-    // Its pipelines stay, and its weights go.
-    drop(model.prepare(device, &options)?);
-    let start = Instant::now();
     let prepared = model.prepare(device, &options)?;
-    if is_alone {
-        println!(
-            "prepared in {:.1?}, with its pipelines there: {:?}",
-            start.elapsed(),
-            prepared.costs()
-        );
-    }
-    let tolerance = if in_f16 { F16_TOLERANCE } else { TOLERANCE };
-    if !wanted.is_empty() {
-        let tolerance = if in_f16 { F16_GRADIENT_TOLERANCE } else { GRADIENT_TOLERANCE };
-        on_device(device, &case, prepared, wanted.len(), |all, values| {
-            Expected::new("the gradients", all, values, tolerance).by_norm()
-        })
-    } else if path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("cell.")) {
+    if wanted.is_empty() {
         let count = prepared.outputs().len();
-        on_device(device, &case, prepared, count, |all, values| {
+        return on_device(device, &case, prepared, count, |all, values| {
             Expected::new("the outputs", all, values, tolerance)
-        })
-    } else {
-        frame(device, &case, prepared, &feeds, tolerance)
+        });
     }
+    let tolerance = if in_f16 { F16_GRADIENT_TOLERANCE } else { GRADIENT_TOLERANCE };
+    on_device(device, &case, prepared, wanted.len(), |all, values| {
+        Expected::new("the gradients", all, values, tolerance).by_norm()
+    })
 }
 
 /// With all its tensors on the device. The last so many outputs are checked together.
@@ -121,83 +112,45 @@ fn on_device(
     let work = Work::new(device, [expected], move |rec| {
         prepared.record(rec, &borrowed(&inputs), &borrowed(&outputs), &state)
     });
-    Ok(Work { round_trip: Some(Box::new(|program| program.submit()?.wait())), ..work })
+    Ok(Work { round_trip: Some(Box::new(|program| Ok(program.submit()?.wait()?))), ..work })
 }
 
-/// Inputs are mapped, and so are outputs that are read back.
+/// Through a `Runner`, as in the README. The first call is given the state too.
 fn frame(
     device: &Device,
     case: &Weights,
-    prepared: Prepared,
+    mut runner: Runner,
     feeds: &[(&String, &str)],
     tolerance: f64,
 ) -> Result<Work> {
-    let (state, reads_back) =
-        (prepared.zero_state()?, case.metadata("reads_back") != Some("false"));
-    let tensors = |ports: &[PreparedPort], make: fn(&Device, DType, &[usize]) -> _| {
-        ports
-            .iter()
-            .map(|port| Ok((port.name.clone(), make(device, DType::F32, &port.shape)?)))
-            .collect::<vkseq::Result<Vec<Named>>>()
-    };
-    let (inputs, outputs) = (
-        tensors(prepared.inputs(), Tensor::mapped)?,
-        tensors(prepared.outputs(), if reads_back { Tensor::mapped } else { Tensor::empty })?,
-    );
-    let mut results = Vec::from_iter(outputs.iter().map(|(name, tensor)| (name.as_str(), tensor)));
-    for &(input, output) in feeds {
-        let tensor = state.get(input).context("has no such state")?;
-        case.read_into(&format!("in.{input}"), tensor)?;
-        results.push((output, tensor));
+    let mut inputs = Vec::new();
+    for (stored, name) in case.names().filter_map(|name| Some((name, name.strip_prefix("in.")?))) {
+        let tensor = case.tensor(device, stored)?;
+        let array = Array::from_tensor(&tensor, ElementType::of(tensor.dtype()))?;
+        if feeds.iter().any(|(input, _)| *input == name) {
+            runner.set(name, &array)?;
+        } else {
+            inputs.push((name.to_owned(), array));
+        }
     }
-    let expected = results.into_iter().map(|(name, tensor)| {
-        Ok(Expected::new(
-            name,
-            tensor,
-            Array1::from_iter(case.floats(&format!("out.{name}"))?).mapv(f64::from).view(),
-            tolerance,
-        ))
+    let mut results = runner.run(&borrowed(&inputs))?;
+    for &(input, output) in feeds {
+        results.insert(output.into(), runner.state(input)?);
+    }
+    let expected = results.iter().map(|(name, array)| {
+        let got = Tensor::from_slice(device, &array.to_vec::<f32>(), array.shape())?;
+        let want = Array1::from(case.floats(&format!("out.{name}"))?).mapv(f64::from);
+        Ok(Expected::new(name, &got, want.view(), tolerance))
     });
-    let expected = expected.collect::<Result<Vec<_>>>()?;
-    let written = inputs
-        .iter()
-        .map(|(name, tensor)| Ok((tensor.clone(), case.floats(&format!("in.{name}"))?)))
-        .collect::<Result<Vec<_>>>()?;
-    let read =
-        Vec::from_iter(outputs.iter().filter(|_| reads_back).map(|(_, tensor)| tensor.clone()));
-    let exchange = move |program: &Program| {
-        written.iter().try_for_each(|(tensor, values)| tensor.write(values))?;
-        program.submit()?.wait()?;
-        read.iter().try_for_each(|tensor| tensor.to_vec::<f32>().map(drop))
+    let work = Work::new(device, expected.collect::<Result<Vec<_>>>()?, |_| Ok(()));
+    let runner = Mutex::new(runner);
+    let call = move |_: &Program| {
+        let mut runner = runner.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(runner.run(&borrowed(&inputs)).map(drop)?)
     };
-    let work = Work::new(device, expected, move |rec| {
-        let near_inputs = near(rec, &inputs)?;
-        let near_outputs = if reads_back { near(rec, &outputs)? } else { outputs.clone() };
-        copy_large(rec, &inputs, &near_inputs)?;
-        prepared.record(rec, &borrowed(&near_inputs), &borrowed(&near_outputs), &state)?;
-        if reads_back { copy_large(rec, &near_outputs, &outputs) } else { Ok(()) }
-    });
-    Ok(Work {
-        first_run: Some(Box::new(exchange.clone())),
-        round_trip: Some(Box::new(exchange)),
-        ..work
-    })
+    Ok(Work { round_trip: Some(Box::new(call)), ..work })
 }
 
-/// Scratch in place of the large ones, since kernels are slow on the host's memory.
-fn near(rec: &mut Recorder, mapped: &[Named]) -> vkseq::Result<Vec<Named>> {
-    let near = mapped.iter().map(|(name, tensor)| match tensor.len() > LARGE {
-        true => Ok((name.clone(), rec.scratch(DType::F32, tensor.shape())?)),
-        false => Ok((name.clone(), tensor.clone())),
-    });
-    near.collect()
-}
-
-fn copy_large(rec: &mut Recorder, from: &[Named], to: &[Named]) -> vkseq::Result<()> {
-    let mut large = from.iter().zip(to).filter(|(from, _)| from.1.len() > LARGE);
-    large.try_for_each(|(from, to)| ops::copy(rec, &from.1, &to.1))
-}
-
-fn borrowed(tensors: &[Named]) -> Vec<(&str, &Tensor)> {
-    tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect()
+fn borrowed<T>(all: &[(String, T)]) -> Vec<(&str, &T)> {
+    all.iter().map(|(name, own)| (name.as_str(), own)).collect()
 }

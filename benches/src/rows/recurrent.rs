@@ -121,8 +121,8 @@ pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
     };
     let (first_run, frame) = (exchange.clone(), frames[..x.len()].to_vec());
     Ok(Work {
-        first_run: Some(Box::new(move |program| first_run(program, &frames))),
-        round_trip: Some(Box::new(move |program| exchange(program, &frame))),
+        first_run: Some(Box::new(move |program| Ok(first_run(program, &frames)?))),
+        round_trip: Some(Box::new(move |program| Ok(exchange(program, &frame)?))),
         ..Work::new(device, [expected], move |rec| {
             Recurrence::new(&weights, Recurrent::new(Cell::Lstm))
                 .input(&x)
