@@ -17,7 +17,10 @@ fn check(rig: &Rig, dtype: DType, [queries, keys, width, value_width]: [usize; 4
         [[queries, heads, width], [keys, key_heads, width], [keys, key_heads, value_width]].map(
             |shape| {
                 let known = rig.random(dtype, &[&[batch], &shape[..]].concat(), -2.0..2.0);
-                (known.tensor.transpose(1, 2).unwrap(), known.host.transposed(1, 2))
+                (
+                    known.tensor.transpose(1, 2).expect("it has four axes"),
+                    known.host.transposed(1, 2),
+                )
             },
         );
     let mask = rig.pick(&[None, Some(U8), Some(F32), Some(F16)]).map(|dtype| {

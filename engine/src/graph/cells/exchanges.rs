@@ -21,7 +21,7 @@ pub struct Exchange {
 }
 
 pub enum Kind {
-    Product(Product),
+    Product(Box<Product>),
     Norm {
         eps: f32,
         centres: bool,
@@ -70,7 +70,10 @@ impl Exchange {
             let diagonal = diagonals.iter().find(|diagonal| diagonal.matrix == weight);
             let blocks = diagonal.map(|diagonal| diagonal.blocks.clone());
             let bias = bias.filter(|bias| !bias.is_all(0.0)).cloned();
-            Ok((weight.shape()[1], Kind::Product(Product { weight, blocks, bias, activation })))
+            Ok((
+                weight.shape()[1],
+                Kind::Product(Box::new(Product { weight, blocks, bias, activation })),
+            ))
         };
         let last_axes = |x: &Value, count: usize| x.shape()[x.rank() - count..].iter().product();
         let (x, (width, kind)) = match (&node.primitive, &node.inputs[..]) {
