@@ -58,7 +58,9 @@ fn take_keys(share: Share, row: Row, first: u32) {
 
 @compute @workgroup_size(THREADS)
 fn main(id: LaneGroupInvocation) {
-    let share = share_of(join_lane_group(id) / LANE_GROUPS, 1u);
+    join_lane_group(id);
+    // A number that came from the thread's would make NVIDIA guard each shuffle against divergence.
+    let share = share_of(flat_group(id.group, id.groups), 1u);
     if !share.exists { return; }
     let row = row_of(share.plane, share.first_row);
     let lane_group = thread / LANE_GROUP;

@@ -103,7 +103,7 @@ fn in_f32(
         // Larger tiles read less, but only where there are rows enough for all cores.
         let is_filled = own_rows == 1 || 4 * planes * (rows / tile_rows) >= device.cores_or_guess();
         let is_quick = own_rows * own_keys <= 2 || !device.architecture.compiles_slowly;
-        // The smallest tile needs no more registers than a workgroup for each row does.
+        // At these widths the smallest tile does not spill even on Intel, where the estimate leaves no room.
         let has_registers = (own_rows * own_keys == 1 && key_quads.max(value_quads) <= 32)
             || fetched + held <= spare_registers(device, tiled::THREADS);
         16 * vectors + 8 * tiled::THREADS <= device.shared_bytes
