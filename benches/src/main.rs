@@ -143,18 +143,10 @@ fn main() -> Result<()> {
         let checked: Vec<_> = names
             .par_iter()
             .map(|&name| {
-                Checked::new(
-                    match arguments
-                        .models
-                        .iter()
-                        .find(|case| case.file_stem() == Some(name.as_ref()))
-                    {
-                        Some(case) => {
-                            rows::model::work(&device, case, arguments.precision == "f16")?
-                        }
-                        None => rows::prepare(&device, &options, name)?,
-                    },
-                )
+                match arguments.models.iter().find(|case| case.file_stem() == Some(name.as_ref())) {
+                    Some(case) => rows::model::checked(&device, case, arguments.precision == "f16"),
+                    None => Checked::new(rows::prepare(&device, &options, name)?),
+                }
             })
             .collect();
         for (&name, checked) in names.iter().zip(checked) {

@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use vkseq::{DType, Device, Program, ProgramOptions, Recorder, Tensor, ops};
+use anyhow::{Context, Result, ensure};
+use vkseq::{DType, Device, FastPath, Program, ProgramOptions, Recorder, Tensor, ops};
 
 use crate::Arguments;
 use crate::clocks::Clocks;
@@ -50,11 +50,23 @@ impl Work {
     }
 }
 
-/// Work whose program has given the right results.
+/// Work that has given the right results.
 pub struct Checked {
-    work: Work,
-    program: Program,
+    device: Device,
+    expected: Vec<Expected>,
+    /// Absent where the library records for itself.
+    program: Option<Program>,
+    sample: Box<dyn Fn() -> Result<Duration> + Send + Sync>,
     error: f64,
+}
+
+fn by_the_wall_clock(call: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let start = Instant::now();
+    call().map(|()| start.elapsed())
+}
+
+fn largest_error(expected: &[Expected]) -> Result<f64> {
+    expected.iter().try_fold(0.0, |largest, expected| Ok(expected.check()?.max(largest)))
 }
 
 impl Checked {
@@ -64,8 +76,24 @@ impl Checked {
             Some(run) => run(&program)?,
             None => program.submit()?.wait()?,
         }
-        let errors = work.expected.iter().map(Expected::check).collect::<Result<Vec<_>>>()?;
-        Ok(Self { work, program, error: errors.into_iter().fold(0.0, f64::max) })
+        let (Work { device, expected, round_trip, .. }, timed) = (work, program.clone());
+        let sample = move || match &round_trip {
+            Some(round_trip) => by_the_wall_clock(|| round_trip(&timed)),
+            None => Ok(timed.submit()?.wait().and_then(|()| timed.gpu_time())?),
+        };
+        let error = largest_error(&expected)?;
+        Ok(Self { device, expected, program: Some(program), sample: Box::new(sample), error })
+    }
+
+    /// For a call of the library that has been made once, and is timed by the wall clock.
+    pub fn of_call(
+        device: &Device,
+        expected: Vec<Expected>,
+        call: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (error, sample) =
+            (largest_error(&expected)?, Box::new(move || by_the_wall_clock(&call)));
+        Ok(Self { device: device.clone(), expected, program: None, sample, error })
     }
 
     /// Prints the row's line, and gives its microseconds.
@@ -73,12 +101,16 @@ impl Checked {
         if arguments.replays > 0 {
             self.replay(arguments.replays)?;
         }
+        let is_resident = || self.device.capabilities().has(FastPath::Resident);
+        let was_resident = is_resident();
         let median = match arguments.pace {
             Some(milliseconds) => self.paced_median(Duration::from_millis(milliseconds))?,
             None => clocks.raise().map_err(Into::into).and_then(|()| self.median())?,
         };
         let microseconds = (median.as_secs_f64() * 1e7).round() / 10.0;
-        let rescued = if self.program.rescues() > 0 { "  rescued" } else { "" };
+        // A device gives up the resident path after a rescue.
+        let rescues = self.program.as_ref().map_or(0, Program::rescues);
+        let rescued = if rescues > 0 || was_resident != is_resident() { "  rescued" } else { "" };
         println!("{name:<40}{microseconds:>10.1} us   error {:.0e}{rescued}", self.error);
         if arguments.profile {
             self.print_profile()?;
@@ -92,7 +124,7 @@ impl Checked {
             samples.clear();
             let start = Instant::now();
             while start.elapsed() < period || samples.len() < FEWEST_SAMPLES {
-                samples.push(self.sample()?);
+                samples.push((self.sample)()?);
             }
         }
         samples.sort();
@@ -104,28 +136,19 @@ impl Checked {
         const RUNS: usize = 400;
         let paced = (0..RUNS).map(|_| {
             thread::sleep(pause);
-            self.sample()
+            (self.sample)()
         });
         let mut samples = paced.collect::<Result<Vec<_>>>()?.split_off(RUNS / 2);
         samples.sort();
         Ok(samples[samples.len() / 2])
     }
 
-    fn sample(&self) -> Result<Duration> {
-        if let Some(round_trip) = &self.work.round_trip {
-            let start = Instant::now();
-            return round_trip(&self.program).map(|()| start.elapsed());
-        }
-        self.program.submit()?.wait()?;
-        Ok(self.program.gpu_time()?)
-    }
-
     /// Every replay's results are copied aside on the device, and read a few at a time.
     fn replay(&self, count: usize) -> Result<()> {
         const KEPT_BYTES: usize = 64 << 20;
-        let device = &self.work.device;
+        let (device, program) =
+            (&self.device, self.program.as_ref().context("has no program to replay")?);
         let results: Vec<_> = self
-            .work
             .expected
             .iter()
             .map(|expected| expected.tensor.reshape(&[expected.tensor.len()]))
@@ -138,7 +161,7 @@ impl Checked {
         )?;
         for done in (0..count).step_by(kept.shape()[0]) {
             for row in 0..kept.shape()[0] {
-                self.program.submit()?;
+                program.submit()?;
                 device.run(|rec| {
                     ops::concat(rec, &Vec::from_iter(&results), &kept.select(0, row)?, 0)
                 })?;
@@ -153,10 +176,10 @@ impl Checked {
     }
 
     fn print_profile(&self) -> Result<()> {
-        self.work.device.take_profile();
-        self.sample()?;
+        self.device.take_profile();
+        (self.sample)()?;
         let mut kernels: Vec<(String, usize, Duration)> = Vec::new();
-        for span in self.work.device.take_profile() {
+        for span in self.device.take_profile() {
             let name = format!("{}: {}", span.labels.join(" / "), span.kernel);
             match kernels.iter_mut().find(|kernel| kernel.0 == name) {
                 Some((_, count, time)) => (*count, *time) = (*count + 1, *time + span.duration),

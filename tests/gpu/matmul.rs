@@ -118,6 +118,17 @@ fn f16_operands_that_crowd_the_device_are_right() {
     });
 }
 
+/// Few tiles on many cores share each k-tile among several sets of workers.
+#[test]
+fn a_workgroup_splits_the_inner_axis_of_a_small_product() {
+    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
+        distinct_arithmetics(rig).iter().try_for_each(|&arithmetic| {
+            let sizes = [[32, 384, 384], [33, 130, 700], [250, 176, 520], [120, 704, 176]];
+            rig.cases(sizes, |sizes| check(rig, arithmetic, sizes, [false, rig.coin()]))
+        })
+    });
+}
+
 #[test]
 fn a_long_inner_axis_is_split_and_summed() {
     on_device(|rig| {

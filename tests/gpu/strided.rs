@@ -46,8 +46,15 @@ fn a_transposition_is_right_at_every_remainder_of_its_tile() {
         rig.cases(sizes, |[planes, rows, columns]| {
             let x = rig.input(F32, &counting(&[planes, rows, columns]));
             let y = rig.output(F32, &[planes, columns, rows]);
-            rig.run(|rec| ops::copy(rec, &x.transpose(1, 2)?, &y))?;
+            let other = rig.random(rig.pick(&[F32, F16]), x.shape(), -9.0..9.0);
+            let other_y = rig.output(rig.pick(&[F32, F16]), y.shape());
+            rig.run(|rec| {
+                ops::copy(rec, &x.transpose(1, 2)?, &y)?;
+                ops::copy(rec, &other.transpose(1, 2)?, &other_y)
+            })?;
             assert_close("y", &y, &x.host.transposed(1, 2), Exact);
+            let want = other.host.transposed(1, 2).rounded(other_y.dtype());
+            assert_close("with other types", &other_y, &want, Exact);
             Ok(())
         })
     });

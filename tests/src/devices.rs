@@ -63,6 +63,7 @@ pub fn on_device_with(options: &DeviceOptions, test: impl FnOnce(&Rig) -> Result
         let before = device.capabilities();
         Rig::new(&device).guarding(test)?;
         device.wait_idle()?;
+        device.trim();
         assert_eq!(device.usage().buffers, 0, "buffers outlived the test");
         // A rescue changes what a device plans.
         if env::var("VKSEQ_TEST_SHARE").as_deref() == Ok("0") || device.capabilities() != before {

@@ -39,6 +39,7 @@ pub fn write(pipelines: &[PipelineReport], file: &mut dyn Write) -> io::Result<(
         let mut line = json!({
             "kernel": own.kernel,
             "constants": own.constants,
+            "formula": own.formula,
             "compile_seconds": own.compile_time.as_secs_f64(),
             "statistics": Value::from_iter(own.statistics.iter().cloned()),
         });

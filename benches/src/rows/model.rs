@@ -8,11 +8,11 @@ use ndarray::{Array1, ArrayView1};
 use serde_json::Value;
 use vkseq::nn::Weights;
 use vkseq::ops::Precision;
-use vkseq::{DType, Device, Program, Tensor};
+use vkseq::{DType, Device, Tensor};
 use vkseq_onnx::{Array, ElementType, Model, Options, Prepared, Runner};
 
 use crate::data::Expected;
-use crate::measure::Work;
+use crate::measure::{Checked, Work};
 
 /// Two programs that round in their own ways through many layers.
 const TOLERANCE: f64 = 1e-4;
@@ -23,7 +23,7 @@ const F16_GRADIENT_TOLERANCE: f64 = 1e-1;
 
 type Named = (String, Tensor);
 
-pub fn work(device: &Device, path: &Path, in_f16: bool) -> Result<Work> {
+pub fn checked(device: &Device, path: &Path, in_f16: bool) -> Result<Checked> {
     let case = Weights::open(path)?;
     let attributes: Value = serde_json::from_str(case.metadata("attrs").context("is no case")?)?;
     let model =
@@ -82,7 +82,7 @@ fn on_device(
     prepared: Prepared,
     count: usize,
     expect: impl FnOnce(&Tensor, ArrayView1<'_, f64>) -> Expected,
-) -> Result<Work> {
+) -> Result<Checked> {
     /// Each of those starts as far into their common tensor as a tensor of its own would.
     const ALIGNMENT: usize = 64;
     let inputs = prepared
@@ -112,7 +112,10 @@ fn on_device(
     let work = Work::new(device, [expected], move |rec| {
         prepared.record(rec, &borrowed(&inputs), &borrowed(&outputs), &state)
     });
-    Ok(Work { round_trip: Some(Box::new(|program| Ok(program.submit()?.wait()?))), ..work })
+    Checked::new(Work {
+        round_trip: Some(Box::new(|program| Ok(program.submit()?.wait()?))),
+        ..work
+    })
 }
 
 /// Through a `Runner`, as in the README. The first call is given the state too.
@@ -122,7 +125,7 @@ fn frame(
     mut runner: Runner,
     feeds: &[(&String, &str)],
     tolerance: f64,
-) -> Result<Work> {
+) -> Result<Checked> {
     let mut inputs = Vec::new();
     for (stored, name) in case.names().filter_map(|name| Some((name, name.strip_prefix("in.")?))) {
         let tensor = case.tensor(device, stored)?;
@@ -142,13 +145,11 @@ fn frame(
         let want = Array1::from(case.floats(&format!("out.{name}"))?).mapv(f64::from);
         Ok(Expected::new(name, &got, want.view(), tolerance))
     });
-    let work = Work::new(device, expected.collect::<Result<Vec<_>>>()?, |_| Ok(()));
-    let runner = Mutex::new(runner);
-    let call = move |_: &Program| {
+    let (expected, runner) = (expected.collect::<Result<_>>()?, Mutex::new(runner));
+    Checked::of_call(device, expected, move || {
         let mut runner = runner.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(runner.run(&borrowed(&inputs)).map(drop)?)
-    };
-    Ok(Work { round_trip: Some(Box::new(call)), ..work })
+    })
 }
 
 fn borrowed<T>(all: &[(String, T)]) -> Vec<(&str, &T)> {

@@ -92,7 +92,7 @@ fn as_named(name: &Name, weights: Vec<CellWeights>) -> vkseq::Result<Vec<CellWei
     weights.iter().map(|own| own.try_map(store)).collect()
 }
 
-/// Floats from the host, one LSTM step, and floats back.
+/// Floats from the host, one LSTM step, and floats back. An `easy` row has ordinary tensors, and records each step with `Device::run`.
 pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
     const CHECKED_STEPS: usize = 5;
     let (rows, hidden) = (name.size("b")?, name.size("h")?);
@@ -102,9 +102,11 @@ pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
     let frames = Vec::from_iter(frames.iter().map(|&value| value as f32));
 
     let (device, weights) = (&data.device, stack.upload(data)?);
-    let mapped = || Tensor::mapped(device, DType::F32, &[rows, hidden]);
+    let is_easy = name.has("easy");
+    let allocate = if is_easy { Tensor::empty } else { Tensor::mapped };
+    let frame = || allocate(device, DType::F32, &[rows, hidden]);
     let zeros = || Tensor::zeros(device, DType::F32, &[1, rows, hidden]);
-    let (x, y, state) = (mapped()?, mapped()?, State::new(zeros()?, Some(zeros()?)));
+    let (x, y, state) = (frame()?, frame()?, State::new(zeros()?, Some(zeros()?)));
     let expected = Expected::new(
         "y",
         &y,
@@ -112,23 +114,30 @@ pub fn stream(data: &mut Data, name: &Name) -> Result<Work> {
         data.tolerance(),
     );
     let (input, output) = (x.clone(), y.clone());
+    let step = move |rec: &mut Recorder| {
+        Recurrence::new(&weights, Recurrent::new(Cell::Lstm))
+            .input(&x)
+            .output(&y)
+            .state(&state)
+            .record(rec)
+    };
+    let (first_frame, work) =
+        (frames[..input.len()].to_vec(), Work::new(device, [expected], step.clone()));
     let exchange = move |program: &Program, frames: &[f32]| {
         frames.chunks(input.len()).try_for_each(|frame| {
             input.write(frame)?;
-            program.submit()?;
+            if is_easy {
+                input.device().run(&step)?
+            } else {
+                drop(program.submit()?)
+            }
             output.to_vec::<f32>().map(drop)
         })
     };
-    let (first_run, frame) = (exchange.clone(), frames[..x.len()].to_vec());
+    let first_run = exchange.clone();
     Ok(Work {
         first_run: Some(Box::new(move |program| Ok(first_run(program, &frames)?))),
-        round_trip: Some(Box::new(move |program| Ok(exchange(program, &frame)?))),
-        ..Work::new(device, [expected], move |rec| {
-            Recurrence::new(&weights, Recurrent::new(Cell::Lstm))
-                .input(&x)
-                .output(&y)
-                .state(&state)
-                .record(rec)
-        })
+        round_trip: Some(Box::new(move |program| Ok(exchange(program, &first_frame)?))),
+        ..work
     })
 }

@@ -41,7 +41,7 @@ pub(crate) struct CostModel {
     /// The dispatch that adds up the parts of a split product, and each KiB that it moves.
     pub split: usize,
     pub split_sums: usize,
-    /// Storing a product's tile takes as long as this much more of the inner axis: in f32, and in f16.
+    /// Storing a product's tile takes as long as this much more of the inner axis for each slice: in f32, and in f16.
     pub storing: [usize; 2],
     /// The wait for elements that are gathered.
     pub gather: usize,
@@ -81,9 +81,9 @@ impl CostModel {
             matrix_from_memory: load(78),
             matrix_product: scaled(10, costs, |costs| costs.matrix_product),
             matrix_store: 80,
-            split: dispatch(7137),
-            split_sums: reading(69),
-            storing: [1, 172],
+            split: dispatch(6200),
+            split_sums: reading(42),
+            storing: [7, 142],
             gather: load(500),
             gathered_products: [29, 38],
         }
@@ -99,6 +99,8 @@ pub(crate) struct ProductTile {
     pub workers: [usize; 2],
     /// Of each worker.
     pub blocks: [usize; 2],
+    /// How many such sets of workers share each k-tile among them.
+    pub slices: usize,
     pub depth: usize,
     /// The multiplications of a cycle on a busy core.
     pub speed: usize,
@@ -129,36 +131,46 @@ impl ProductTile {
     }
 }
 
-const SCALAR_TILES: [ProductTile; 6] = [
-    ProductTile { workers: [16, 16], blocks: [2, 2], depth: 16, speed: 92, wait: 1 },
-    ProductTile { workers: [8, 8], blocks: [2, 2], depth: 16, speed: 91, wait: 1466 },
-    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 90, wait: 1007 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 57, wait: 1192 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 16, speed: 63, wait: 835 },
-    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 48, wait: 1604 },
+const SCALAR_TILES: [ProductTile; 10] = [
+    ProductTile { workers: [4, 8], blocks: [1, 1], slices: 8, depth: 128, speed: 56, wait: 1400 },
+    ProductTile { workers: [4, 4], blocks: [1, 1], slices: 16, depth: 256, speed: 46, wait: 1500 },
+    ProductTile { workers: [16, 16], blocks: [2, 2], slices: 1, depth: 16, speed: 101, wait: 59 },
+    ProductTile { workers: [8, 8], blocks: [2, 2], slices: 2, depth: 32, speed: 105, wait: 1347 },
+    ProductTile { workers: [8, 8], blocks: [2, 2], slices: 1, depth: 16, speed: 98, wait: 1333 },
+    ProductTile { workers: [8, 16], blocks: [2, 1], slices: 1, depth: 16, speed: 96, wait: 871 },
+    ProductTile { workers: [4, 8], blocks: [2, 1], slices: 4, depth: 64, speed: 78, wait: 1114 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], slices: 1, depth: 16, speed: 68, wait: 624 },
+    ProductTile { workers: [4, 8], blocks: [1, 1], slices: 8, depth: 64, speed: 59, wait: 775 },
+    ProductTile { workers: [4, 4], blocks: [1, 1], slices: 16, depth: 128, speed: 47, wait: 818 },
 ];
 
-const MATRIX_TILES: [ProductTile; 4] = [
-    ProductTile { workers: [2, 2], blocks: [4, 4], depth: 32, speed: 841, wait: 1044 },
-    ProductTile { workers: [2, 2], blocks: [2, 4], depth: 32, speed: 593, wait: 822 },
-    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 473, wait: 781 },
-    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 255, wait: 640 },
+const MATRIX_TILES: [ProductTile; 7] = [
+    ProductTile { workers: [2, 2], blocks: [4, 4], slices: 1, depth: 32, speed: 859, wait: 885 },
+    ProductTile { workers: [2, 2], blocks: [2, 4], slices: 1, depth: 32, speed: 587, wait: 594 },
+    ProductTile { workers: [2, 2], blocks: [2, 2], slices: 1, depth: 64, speed: 484, wait: 602 },
+    ProductTile { workers: [1, 2], blocks: [2, 2], slices: 4, depth: 128, speed: 528, wait: 882 },
+    ProductTile { workers: [2, 2], blocks: [1, 1], slices: 1, depth: 64, speed: 257, wait: 463 },
+    ProductTile { workers: [1, 1], blocks: [1, 2], slices: 8, depth: 256, speed: 259, wait: 1204 },
+    ProductTile { workers: [1, 1], blocks: [1, 1], slices: 8, depth: 256, speed: 179, wait: 787 },
 ];
 
 // Operands that are gathered take registers and time, so their tiles have more threads.
-const GATHERING_SCALAR_TILES: [ProductTile; 6] = [
-    ProductTile { workers: [16, 16], blocks: [2, 1], depth: 16, speed: 86, wait: 846 },
-    ProductTile { workers: [8, 32], blocks: [2, 1], depth: 16, speed: 83, wait: 548 },
-    ProductTile { workers: [8, 16], blocks: [2, 1], depth: 16, speed: 84, wait: 930 },
-    ProductTile { workers: [8, 16], blocks: [1, 1], depth: 32, speed: 45, wait: 510 },
-    ProductTile { workers: [8, 8], blocks: [1, 1], depth: 32, speed: 45, wait: 1214 },
-    ProductTile { workers: [4, 16], blocks: [1, 1], depth: 32, speed: 33, wait: 1488 },
+const GATHERING_SCALAR_TILES: [ProductTile; 9] = [
+    ProductTile { workers: [8, 8], blocks: [2, 2], slices: 2, depth: 16, speed: 91, wait: 950 },
+    ProductTile { workers: [16, 16], blocks: [2, 1], slices: 1, depth: 16, speed: 89, wait: 735 },
+    ProductTile { workers: [8, 32], blocks: [2, 1], slices: 1, depth: 16, speed: 86, wait: 479 },
+    ProductTile { workers: [8, 16], blocks: [2, 1], slices: 1, depth: 16, speed: 88, wait: 898 },
+    ProductTile { workers: [4, 32], blocks: [2, 1], slices: 1, depth: 16, speed: 69, wait: 1072 },
+    ProductTile { workers: [4, 8], blocks: [2, 1], slices: 4, depth: 32, speed: 58, wait: 886 },
+    ProductTile { workers: [8, 8], blocks: [1, 1], slices: 1, depth: 32, speed: 47, wait: 1131 },
+    ProductTile { workers: [4, 8], blocks: [1, 1], slices: 8, depth: 64, speed: 34, wait: 1347 },
+    ProductTile { workers: [4, 4], blocks: [1, 1], slices: 16, depth: 64, speed: 30, wait: 800 },
 ];
 
 // They are tall, since each element that is gathered for `b` then serves more rows.
 const GATHERING_MATRIX_TILES: [ProductTile; 4] = [
-    ProductTile { workers: [8, 1], blocks: [2, 4], depth: 64, speed: 386, wait: 254 },
-    ProductTile { workers: [4, 1], blocks: [2, 4], depth: 64, speed: 283, wait: 689 },
-    ProductTile { workers: [2, 2], blocks: [2, 2], depth: 64, speed: 167, wait: 1 },
-    ProductTile { workers: [2, 2], blocks: [1, 1], depth: 64, speed: 93, wait: 1 },
+    ProductTile { workers: [8, 1], blocks: [2, 4], slices: 1, depth: 64, speed: 386, wait: 254 },
+    ProductTile { workers: [4, 1], blocks: [2, 4], slices: 1, depth: 64, speed: 283, wait: 689 },
+    ProductTile { workers: [2, 2], blocks: [2, 2], slices: 1, depth: 64, speed: 167, wait: 1 },
+    ProductTile { workers: [2, 2], blocks: [1, 1], slices: 1, depth: 64, speed: 93, wait: 1 },
 ];

@@ -146,7 +146,7 @@ impl Device {
     pub fn run<T>(&self, record: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
         let mut recorder = self.record();
         let result = record(&mut recorder)?;
-        recorder.finish()?.submit()?.wait()?;
+        recorder.submit_once()?.wait()?;
         Ok(result)
     }
 
@@ -184,7 +184,7 @@ impl Device {
         *self.0.gpu.usage.lock()
     }
 
-    /// Frees the scratch, descriptors and transfer buffers that a [warm-up](Self::warm_up) or
+    /// Frees the scratch, descriptors and transfer buffers that a [warm-up](Self::warm_up), a [run](Self::run), a transfer or
     /// retired [`Recording`](crate::Recording)s left for reuse, and the weights that a model keeps while it has no preparation.
     pub fn trim(&self) {
         self.0.spares.clear();

@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use super::constants::{self, Held};
 use super::ir::{Loop, Primitive, Value};
 use super::passes::passes;
-use super::plan::{Action, Buffer, Carried, Halves, Plan, Role};
+use super::plan::{Action, Buffer, Carried, Halves, Plan, Role, Step};
 use super::record::Run;
 use super::{GraphOptions, LoopPlan};
+use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
-use crate::{Device, Error, Recorder, Result, Tensor, ops};
+use crate::{Device, Recorder, Result, Tensor, ops};
 
 /// What one run of a graph takes, with dense tensors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -127,18 +128,25 @@ impl Compiled {
         bind: &mut Bind<'_>,
     ) -> Result<()> {
         op.profile_parts();
-        let (steps, is_needed) = self.plan.needed(|role| match *role {
+        let (steps, readers) = self.plan.needed(|role| match *role {
             Role::Output(number) => is_wanted(number),
             _ => matches!(role, Role::NextState(_)),
         });
-        let mut tensors = Vec::<Option<Tensor>>::with_capacity(is_needed.len());
+        let mut tensors = Vec::<Option<Tensor>>::with_capacity(readers.len());
         for (number, buffer) in self.plan.buffers.iter().enumerate() {
             tensors.push(match buffer.role {
                 Role::State(_) => bind(op, buffer)?
                     .map_or_else(|| op.scratch(buffer.dtype, &buffer.shape), Ok)
                     .map(Some)?,
                 Role::NextState(_) => tensors[number - 1].clone(),
-                Role::Input(_) | Role::Output(_) if is_needed[number] => bind(op, buffer)?,
+                Role::Input(_) | Role::Output(_) if readers[number] > 0 => {
+                    match bind(op, buffer)? {
+                        Some(tensor) if tensor.is_mapped() => {
+                            Some(self.near(op, &steps, number, tensor)?)
+                        }
+                        other => other,
+                    }
+                }
                 Role::Constant(place) => Some(self.constants[place].tensor.clone()),
                 _ => None,
             });
@@ -149,16 +157,32 @@ impl Compiled {
             tensors,
             saved: FxHashMap::default(),
             repeat: &|rec, body, inputs, results| self.bodies[body].record(rec, inputs, results),
+            readers,
         };
-        steps.into_iter().try_for_each(|step| {
-            run.record(op, step).map_err(|error| match (&error, &step.label) {
-                (
-                    Error::Argument { operation, .. } | Error::Limit { operation, .. },
-                    Some(label),
-                ) => label.refuse(&error.to_string()[operation.len() + ": ".len()..]),
-                _ => error,
-            })
-        })
+        steps.chunk_by(|a, b| a.kernel == b.kernel).try_for_each(|kernel| run.record(op, kernel))
+    }
+
+    /// Each access to a mapped tensor crosses the bus. So one that is large, or that many steps use, passes through scratch, unless a
+    /// lone formula takes it in order.
+    fn near(
+        &self,
+        op: &mut Operation<'_>,
+        steps: &[&Step],
+        buffer: usize,
+        mapped: Tensor,
+    ) -> Result<Tensor> {
+        const SMALL_BYTES: usize = 1 << 16;
+        const FEW_STEPS: usize = 3;
+        let users = Vec::from_iter(steps.iter().filter(|step| step.uses(buffer)));
+        let is_streamed = matches!(users[..], [only] if only.is_dense_formula() && steps.iter().filter(|step| step.kernel == only.kernel).count() == 1);
+        let is_input = matches!(self.plan.buffers[buffer].role, Role::Input(_));
+        let is_small =
+            mapped.len() * mapped.dtype().size() <= SMALL_BYTES && users.len() <= FEW_STEPS;
+        match () {
+            () if is_small || is_streamed => Ok(mapped),
+            () if is_input => op.stand_in(&mapped, mapped.dtype(), false),
+            () => op.through_scratch(&mapped, mapped.dtype(), Write::Set),
+        }
     }
 
     fn all_constants(&self) -> Vec<&Held> {

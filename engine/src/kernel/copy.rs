@@ -87,31 +87,15 @@ impl Transfer<'_> {
         };
         let axes = walk_order(source, target);
         let is_plain = dtype == target.dtype() && self.write == Write::Set && self.moved.is_none();
-        let Some((bytes, mut axes)) = in_widest_items(&axes, source, target).filter(|_| is_plain)
+        if let Some(source) = source.filter(|_| self.write == Write::Set && self.moved.is_none())
+            && let Some(across) = turned_axis(&axes, source, target)
+        {
+            return record_transpose(rec, axes, across, source, target);
+        }
+        let Some((bytes, axes)) = in_widest_items(&axes, source, target).filter(|_| is_plain)
         else {
             return self.convert(rec, &axes, source, dtype, value);
         };
-
-        let turned = axes.iter().position(|axis| axis.strides[0] == 1 && axis.extent >= 16);
-        if let (Some(source), 4, Some(across @ 1..), Axis { extent: 16.., strides: [_, 1] }) =
-            (source, dtype.size(), turned, axes[0])
-            && bytes == 4
-        {
-            axes.swap(1, across);
-            let large = axes[0].extent.min(axes[1].extent) >= 256
-                && rec.capabilities().shared_bytes >= 32 << 10;
-            let tile = if large { 64 } else { 32 };
-            let tiles =
-                axes[0].extent.div_ceil(tile) * axes[1].extent.div_ceil(tile) * count(&axes[2..]);
-            let kernel = transpose::Kernel {
-                views: views(&axes),
-                source,
-                destination: target,
-                size: [axes[0].extent, axes[1].extent],
-                tile,
-            };
-            return rec.launch(kernel, Grid::groups(tiles));
-        }
         let kernel = copy::Kernel {
             views: views(&axes),
             source,
@@ -155,6 +139,53 @@ impl Transfer<'_> {
         let threads = (target.layout.offset % gathered + target.len()).div_ceil(gathered);
         rec.launch(kernel, Grid::items(threads, convert::THREADS))
     }
+}
+
+/// The axis along which the source is contiguous, if the target is so along the first and a workgroup can turn tiles of both.
+fn turned_axis(axes: &[Axis<2>], source: &Tensor, target: &Tensor) -> Option<usize> {
+    const SHORTEST: usize = 16;
+    let are_floats = source.dtype().is_float() && target.dtype().is_float();
+    let has_words = match target.dtype() {
+        DType::F16 => {
+            let strides = axes[1..].iter().map(|axis| axis.strides[1].unsigned_abs());
+            are_floats
+                && strides
+                    .chain([target.layout.offset, axes[0].extent])
+                    .all(|distance| distance.is_multiple_of(2))
+        }
+        dtype => dtype.size() == 4 && (are_floats || dtype == source.dtype()),
+    };
+    let across = axes.iter().position(|axis| axis.strides[0] == 1 && axis.extent >= SHORTEST)?;
+    (has_words && across > 0 && axes[0].extent >= SHORTEST && axes[0].strides[1] == 1)
+        .then_some(across)
+}
+
+fn record_transpose(
+    rec: &mut Recorder,
+    mut axes: Axes<Axis<2>>,
+    across: usize,
+    source: &Tensor,
+    target: &Tensor,
+) -> Result<()> {
+    axes.swap(1, across);
+    let size = [axes[0].extent, axes[1].extent];
+    // A line of a tile should be 128 bytes or more.
+    let has_halves = [source, target].iter().any(|tensor| tensor.dtype() == DType::F16);
+    let is_large = size[0].min(size[1]) >= if has_halves { 64 } else { 256 }
+        && rec.capabilities().shared_bytes >= 32 << 10;
+    let tile = if is_large { 64 } else { 32 };
+    let kernel = transpose::Kernel {
+        views: views(&axes),
+        source,
+        source_type: source.dtype().code(),
+        destination: target,
+        destination_type: target.dtype().code(),
+        per_word: 4 / target.dtype().size(),
+        size,
+        tile,
+    };
+    let tiles = size[0].div_ceil(tile) * size[1].div_ceil(tile) * count(&axes[2..]);
+    rec.launch(kernel, Grid::groups(tiles))
 }
 
 fn count(axes: &[Axis<2>]) -> usize {

@@ -282,10 +282,7 @@ impl Operation<'_> {
         dtype: DType,
         read: &[&Tensor],
     ) -> Result<Tensor> {
-        let overlapped =
-            self.inputs.beside(output).filter(|input| input.may_overlap(output)).count();
-        let identical = read.iter().filter(|input| input.is_same_view(output)).count();
-        if overlapped == identical && output.is_dense() && output.dtype() == dtype {
+        if self.may_write_in_place(output, read) && output.is_dense() && output.dtype() == dtype {
             return Ok(output.clone());
         }
         self.through_scratch(output, dtype, Write::Set)
@@ -325,6 +322,13 @@ impl Operation<'_> {
         let scratch = self.scratch(dtype, output.shape())?;
         self.copies_back.push((scratch.clone(), output.clone(), write));
         Ok(scratch)
+    }
+
+    /// Whether each input that it overlaps is one of `read`, in the same view.
+    pub(crate) fn may_write_in_place(&self, output: &Tensor, read: &[&Tensor]) -> bool {
+        let overlapped =
+            self.inputs.beside(output).filter(|input| input.may_overlap(output)).count();
+        overlapped == read.iter().filter(|input| input.is_same_view(output)).count()
     }
 
     pub(crate) fn overlaps_input(&self, output: &Tensor) -> bool {

@@ -58,3 +58,21 @@ pub(crate) fn in_memory_order(strides: &[isize]) -> Axes<usize> {
     order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
     order
 }
+
+/// The shape with the fewest axes that splits the axes of two others, which have equally many elements and are not empty.
+pub(crate) fn common_shape(a: &[usize], b: &[usize]) -> Option<Axes<usize>> {
+    let mut blocks = Axes::from_slice(&[1]);
+    for shape in [a, b] {
+        blocks.extend(shape.iter().rev().scan(1, |inner, extent| {
+            *inner *= extent;
+            Some(*inner)
+        }));
+    }
+    blocks.sort_unstable();
+    blocks.dedup();
+    blocks
+        .windows(2)
+        .rev()
+        .map(|pair| pair[1].is_multiple_of(pair[0]).then(|| pair[1] / pair[0]))
+        .collect()
+}

@@ -9,7 +9,7 @@ mod views;
 use std::ops::Range;
 
 pub use dtype::{DType, Element};
-pub(crate) use merge::{Axis, in_memory_order, merge_axes, runs};
+pub(crate) use merge::{Axis, common_shape, in_memory_order, merge_axes, runs};
 pub(crate) use sharing::share_bytes;
 use smallvec::{SmallVec, smallvec};
 
@@ -67,6 +67,13 @@ impl Layout {
 
     pub(crate) fn merged(&self) -> Axes<Axis<1>> {
         merge_axes(&self.shape, [&self.strides])
+    }
+
+    /// The one with the shortest stride, of those along which it moves.
+    pub(crate) fn innermost_axis(&self) -> Option<usize> {
+        let moving =
+            (0..self.shape.len()).filter(|&axis| self.shape[axis] > 1 && self.strides[axis] != 0);
+        moving.rev().min_by_key(|&axis| self.strides[axis].unsigned_abs())
     }
 
     /// From the lowest element to just past the highest.

@@ -64,7 +64,13 @@ pub use spectral::{Dft, Stft, dft, istft, stft};
 pub use crate::kernel::values::{Gradient, Precision, Random, Scalar};
 pub use crate::layout::broadcast_shapes;
 
+pub(crate) use conv::{conv_backward_into, conv_into};
+pub(crate) use elementwise::epilogue::{Epilogue, Output, Prologue};
 pub(crate) use elementwise::expression::{Formulas, OutputPart, Section, Source, Target};
+pub(crate) use matmul::linear::{linear_backward_into, linear_into};
+pub(crate) use matmul::{THIN_ROWS, matmul_into};
+pub(crate) use norm::layer_norm::norm_into;
 pub(crate) use optimise::counter::count_step;
+pub(crate) use reduce::fused::{evaluate_together, sum_into};
 pub(crate) use rnn::{FormulaCell, PlannedCell, Stage, Sums, weight_name};
 pub(crate) use scan::FormulaScan;

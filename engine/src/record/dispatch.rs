@@ -15,6 +15,8 @@ use crate::{Capabilities, DeviceKind, Error, Result, Tensor};
 
 /// The push constants that every device has.
 const PUSH_WORDS: usize = 32;
+/// An upper guess at the time of an empty dispatch.
+const LAUNCH: Duration = Duration::from_micros(10);
 
 #[derive(Clone)]
 pub(super) struct Dispatch {
@@ -35,6 +37,13 @@ pub(super) struct Dispatch {
     /// Whether arithmetic bounds it.
     pub computes: bool,
     pub estimate: Duration,
+}
+
+impl Dispatch {
+    /// Whether it is little more than a copy.
+    pub fn is_light(&self) -> bool {
+        self.residency == 0.0 && (!self.computes || self.estimate < 2 * LAUNCH)
+    }
 }
 
 /// A bound range. It is rounded out to the alignment, as the validation layers see it.
@@ -210,7 +219,6 @@ fn flops_per_second(device: &Capabilities) -> f64 {
 
 /// An upper guess at a dispatch's time, for cutting batches.
 fn estimate(device: &Capabilities, grid: &Grid, bytes: usize) -> Duration {
-    const LAUNCH: Duration = Duration::from_micros(10);
     const STEP_SECONDS: f64 = 2e-6;
     const FLOPS_PER_BYTE: usize = 10;
     let flops = grid.flops.unwrap_or(bytes * FLOPS_PER_BYTE).max(grid.least_flops);

@@ -96,7 +96,7 @@ impl Encoded {
 impl Drop for Encoded {
     fn drop(&mut self) {
         if let Some(commands) = self.commands.take() {
-            self.pool_return.give(self.resources.workspace.descriptors.take(), commands);
+            self.pool_return.give(&mut self.resources.workspace, commands);
         }
     }
 }
@@ -108,18 +108,25 @@ impl Recorder {
     }
 
     /// Makes a program: compiles the pipelines that are new, allocates scratch and encodes.
-    pub fn finish_with(mut self, options: &ProgramOptions) -> Result<Program> {
+    pub fn finish_with(self, options: &ProgramOptions) -> Result<Program> {
+        self.into_program(options, false)
+    }
+
+    /// For work that runs once. Its small buffers serve the next such work.
+    pub(crate) fn submit_once(self) -> Result<Ticket> {
+        self.device.0.spares.keep_one_off_staging(&self.staging);
+        self.into_program(&ProgramOptions::default(), true)?.submit()
+    }
+
+    fn into_program(mut self, options: &ProgramOptions, runs_once: bool) -> Result<Program> {
         let device = self.device.clone();
         device.timeline()?;
         self.set_marks()?;
         self.log_faults()?;
-        let (workspace, pool) = device.0.spares.for_program(device.gpu())?;
-        Program::new(
-            device,
-            self.resolve(options.scratch.as_ref(), |_| Some(workspace))?,
-            pool,
-            options,
-        )
+        let (workspace, pool, pool_return) =
+            device.0.spares.for_program(device.gpu(), runs_once)?;
+        let resolved = self.resolve(options.scratch.as_ref(), |_| Some(workspace))?;
+        Program::new(device, resolved, (pool, pool_return), options)
     }
 }
 
@@ -127,7 +134,7 @@ impl Program {
     fn new(
         device: Device,
         resolved: Resolved,
-        mut pool: CommandPool,
+        (mut pool, pool_return): (CommandPool, PoolReturn),
         options: &ProgramOptions,
     ) -> Result<Self> {
         let Resolved { dispatches, commands, labels, resources, faults } = resolved;
@@ -166,7 +173,7 @@ impl Program {
                 last_barrier,
                 timestamps,
                 resources,
-                pool_return: device.0.spares.pool_return(),
+                pool_return,
             }),
             device,
             latest: Mutex::default(),
@@ -290,14 +297,10 @@ mod tests {
             ops::copy(&mut rec, &b, &c)?;
             let mut resolved = rec.resolve(None, |_| None)?;
             resolved.commands.iter_mut().for_each(|command| command.after_barrier &= with_barriers);
-            Program::new(
-                device.clone(),
-                resolved,
-                CommandPool::new(device.gpu())?,
-                &ProgramOptions::default(),
-            )?
-            .submit()?
-            .wait()
+            let (_, pool, pool_return) = device.0.spares.for_program(device.gpu(), false)?;
+            Program::new(device.clone(), resolved, (pool, pool_return), &ProgramOptions::default())?
+                .submit()?
+                .wait()
         };
         run(true).unwrap();
         let error = run(false).unwrap_err().to_string().replace('_', "-");
@@ -312,6 +315,24 @@ mod tests {
         ops::copy(&mut rec, &a, &b).unwrap();
         ops::matmul(&mut rec, &a, &a, &y, &ops::Matmul::default()).unwrap();
         assert_eq!(crate::record::schedule::phases(&rec.dispatches)[0][..], [1, 0]);
+    }
+
+    #[test]
+    fn light_work_that_waits_for_nothing_starts_just_before_it_is_needed() {
+        let device = Device::new(&DeviceOptions::default()).unwrap();
+        let all = Tensor::empty(&device, DType::F32, &[7, 256]).unwrap();
+        let (sum, mut rec) = (all.select(0, 6).unwrap(), device.record());
+        crate::kernel::operation(&mut rec, "sums", |op| {
+            (0..6).try_for_each(|row| {
+                let term = all.select(0, row)?;
+                ops::fill(op, &term, 1f32)?;
+                ops::add(op, &sum, &term, &sum, ops::Activation::None)
+            })
+        })
+        .unwrap();
+        let phases = crate::record::schedule::phases(&rec.dispatches);
+        let expected = [&[0][..], &[1, 2], &[3, 4], &[5, 6], &[7, 8], &[9, 10], &[11]];
+        assert_eq!(phases, expected.map(crate::record::schedule::Phase::from_slice));
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Sorts dispatches into phases. Those of one phase are independent; a barrier follows each phase.
 //!
 //! Within an operation, a dispatch goes into the earliest phase that its byte ranges allow. That is
-//! what runs two directions at once, and stacked layers on a diagonal.
+//! what runs two directions at once, and stacked layers on a diagonal. Only a light one that waits for nothing,
+//! such as a fill, goes as late as it can: its launch then hides behind other work, and its memory is held for less long.
 
 use std::ops::Range;
 
@@ -13,13 +14,16 @@ use super::dispatch::{Access, Dispatch};
 /// The indices of its dispatches.
 pub(super) type Phase = SmallVec<[usize; 4]>;
 
+/// So many start together about as quickly as one.
+const FEW_DISPATCHES: usize = 4;
+
 pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Phase> {
-    let (places, nodes) = places(dispatches);
-    let mut places = &places[..];
+    let (all_places, nodes) = places(dispatches);
+    let mut places = &all_places[..];
     // For each stretch of memory, the first phase in which it may be read, and written.
     let (mut readable, mut writable) = (Maxima::new(nodes), Maxima::new(nodes));
     let mut phases: Vec<Phase> = Vec::with_capacity(dispatches.len());
-    let mut earliest = 0;
+    let (mut earliest, mut may_wait) = (0, Vec::with_capacity(dispatches.len()));
     for (index, dispatch) in dispatches.iter().enumerate() {
         if dispatch.starts_operation || dispatch.after_fence {
             earliest = phases.len().saturating_sub(usize::from(!dispatch.after_fence));
@@ -50,12 +54,70 @@ pub(super) fn phases(dispatches: &[Dispatch]) -> Vec<Phase> {
             phases.push(Phase::new());
         }
         phases[phase].push(index);
+        may_wait.push(phase == earliest && dispatch.is_light());
+    }
+    let mut rest = &mut may_wait[..];
+    for operation in dispatches.chunk_by(|_, next| !next.starts_operation) {
+        let own = rest.split_off_mut(..operation.len()).unwrap_or_default();
+        if own.iter().filter(|&&waits| waits).count() <= FEW_DISPATCHES {
+            own.fill(false);
+        }
+    }
+    if may_wait.contains(&true) {
+        phases = with_late_starts(dispatches, &phases, &may_wait, (&all_places, nodes));
     }
     // On NVIDIA a product that starts behind a light kernel takes up to twice as long.
     for phase in &mut phases {
         phase.sort_by_key(|&index| !dispatches[index].computes);
     }
     phases
+}
+
+/// Moves each dispatch that may wait to the phase before the first one of its operation that waits for it. Later operations
+/// have no say, or those that finishing adds would change `scratch_bytes`.
+fn with_late_starts(
+    dispatches: &[Dispatch],
+    phases: &[Phase],
+    may_wait: &[bool],
+    (mut places, nodes): (&[Place], usize),
+) -> Vec<Phase> {
+    let mut phase_of = vec![0; dispatches.len()];
+    for (phase, members) in phases.iter().enumerate() {
+        members.iter().for_each(|&index| phase_of[index] = phase);
+    }
+    // For each stretch of memory, how many phases before `end` it is next used, and next written.
+    let (mut used, mut written) = (Maxima::new(nodes), Maxima::new(nodes));
+    let mut end = phases.len();
+    for (index, dispatch) in dispatches.iter().enumerate().rev() {
+        let bound =
+            places.split_off(places.len() - accesses(dispatch).count()..).unwrap_or_default();
+        let awaited = |(access, place): (&Access, &Place)| {
+            if access.writes { used.over(place) } else { written.over(place) }
+        };
+        if may_wait[index]
+            && let Some(waiter) =
+                accesses(dispatch).zip(bound).map(awaited).max().map(|before| end - before)
+            && waiter < phases.len()
+        {
+            phase_of[index] = waiter - 1;
+        }
+        for (access, place) in accesses(dispatch).zip(bound) {
+            used.raise(place, end - phase_of[index]);
+            if access.writes {
+                written.raise(place, end - phase_of[index]);
+            }
+        }
+        // All that is noted so far then seems to lie past the last phase.
+        end += if dispatch.starts_operation { phases.len() } else { 0 };
+    }
+    let mut moved = vec![Phase::new(); phases.len()];
+    // Those that have moved come last, behind the work that others wait for.
+    for have_moved in [false, true] {
+        let members = (0..dispatches.len()).filter(|&index| may_wait[index] == have_moved);
+        members.for_each(|index| moved[phase_of[index]].push(index));
+    }
+    moved.retain(|phase| !phase.is_empty());
+    moved
 }
 
 fn accesses(dispatch: &Dispatch) -> impl Iterator<Item = &Access> {

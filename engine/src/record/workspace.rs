@@ -12,6 +12,8 @@ use crate::{DType, Result, Tensor};
 
 /// A larger transfer is taken for a load, whose buffer is not worth keeping.
 const LARGEST_KEPT_STAGING: usize = 16 << 20;
+/// Likewise for the buffers of work that runs once.
+const LARGEST_KEPT_ONE_OFF: usize = 1 << 20;
 
 /// What a workspace must hold.
 #[derive(Default)]
@@ -51,16 +53,31 @@ fn size(buffer: &Option<Arc<Buffer>>) -> usize {
     buffer.as_ref().map_or(0, |buffer| buffer.bytes)
 }
 
-/// Those of a program that has been dropped. A driver takes longer to make them than a small model takes to run.
-type Pools = Mutex<Option<(DescriptorSets, CommandPool)>>;
+/// Those of programs that have been dropped. A driver takes longer to make them than a small model takes to run.
+type Pools = Mutex<Vec<(Workspace, CommandPool)>>;
 
 /// Where a program leaves its pools. It does not keep the device open.
-pub(super) struct PoolReturn(Weak<Pools>);
+pub(super) struct PoolReturn {
+    pools: Weak<Pools>,
+    /// Work that runs once is likely to come again, so it leaves its memory too.
+    runs_once: bool,
+}
 
 impl PoolReturn {
-    pub fn give(&self, descriptors: DescriptorSets, commands: CommandPool) {
-        if let Some(pools) = self.0.upgrade() {
-            pools.lock().get_or_insert((descriptors, commands));
+    pub fn give(&self, workspace: &mut Workspace, commands: CommandPool) {
+        /// For a write, a run and a read that are under way together.
+        const MOST_KEPT: usize = 4;
+        let Some(pools) = self.pools.upgrade() else { return };
+        let kept = |slot: &mut Option<Arc<Buffer>>| {
+            slot.take_if(|buffer| self.runs_once && buffer.bytes <= LARGEST_KEPT_ONE_OFF)
+        };
+        let mut pools = pools.lock();
+        if pools.len() < MOST_KEPT {
+            let (scratch, reports) = (kept(&mut workspace.scratch), kept(&mut workspace.reports));
+            pools.push((
+                Workspace { descriptors: workspace.descriptors.take(), scratch, reports },
+                commands,
+            ));
         }
     }
 }
@@ -92,18 +109,21 @@ impl Spares {
         (0..spare.len()).min_by_key(misfit).map(|index| spare.swap_remove(index))
     }
 
-    /// A workspace with no memory, and an empty command pool.
-    pub(super) fn for_program(&self, gpu: &Arc<Gpu>) -> Result<(Workspace, CommandPool)> {
-        let Some((descriptors, mut commands)) = self.pools.lock().take() else {
-            return Ok((Workspace::new(gpu), CommandPool::new(gpu)?));
+    /// A workspace, an empty command pool, and the way back for both.
+    pub(super) fn for_program(
+        &self,
+        gpu: &Arc<Gpu>,
+        runs_once: bool,
+    ) -> Result<(Workspace, CommandPool, PoolReturn)> {
+        let pool_return = PoolReturn { pools: Arc::downgrade(&self.pools), runs_once };
+        let Some((mut workspace, mut commands)) = self.pools.lock().pop() else {
+            return Ok((Workspace::new(gpu), CommandPool::new(gpu)?, pool_return));
         };
-        commands
-            .reset()
-            .map(|()| (Workspace { descriptors, scratch: None, reports: None }, commands))
-    }
-
-    pub(super) fn pool_return(&self) -> PoolReturn {
-        PoolReturn(Arc::downgrade(&self.pools))
+        // The ledger may still hold a fault record.
+        for slot in [&mut workspace.scratch, &mut workspace.reports] {
+            slot.take_if(|buffer| !runs_once || Arc::strong_count(buffer) > 1);
+        }
+        commands.reset().map(|()| (workspace, commands, pool_return))
     }
 
     pub(super) fn give(&self, workspace: Workspace) {
@@ -115,6 +135,17 @@ impl Spares {
         let small =
             used.iter().enumerate().filter(|(_, buffer)| buffer.bytes <= LARGEST_KEPT_STAGING);
         small.for_each(|(transfer, buffer)| self.add_staging(transfer, buffer));
+    }
+
+    /// Likewise for work that runs once. A caller may queue up any number of writes, so only the first few stay.
+    pub(super) fn keep_one_off_staging(&self, used: &[Arc<Buffer>]) {
+        const MOST_KEPT: usize = 8;
+        if let [buffer] = used
+            && buffer.bytes <= LARGEST_KEPT_ONE_OFF
+            && self.staging.lock().first().is_none_or(|kept| kept.len() < MOST_KEPT)
+        {
+            self.add_staging(0, buffer);
+        }
     }
 
     pub(super) fn add_staging(&self, transfer: usize, buffer: &Arc<Buffer>) {
@@ -131,8 +162,8 @@ impl Spares {
         // Dropping may take the application's allocator lock, so ours are released first.
         let workspaces = std::mem::take(&mut *self.workspaces.lock());
         let staging = std::mem::take(&mut *self.staging.lock());
-        drop((workspaces, staging));
-        *self.pools.lock() = None;
+        let pools = std::mem::take(&mut *self.pools.lock());
+        drop((workspaces, staging, pools));
     }
 
     fn free_staging(&self, transfer: usize, bytes: usize) -> Option<Arc<Buffer>> {

@@ -158,11 +158,15 @@ impl Tensor {
         self.forms.is_some()
     }
 
-    /// The bytes of its storage from the lowest element to the end of the highest.
+    pub(crate) fn is_mapped(&self) -> bool {
+        matches!(&self.storage, Storage::Buffer(buffer) if buffer.memory == Memory::Mapped)
+    }
+
     pub(crate) fn identity(&self) -> Identity {
         Identity(self.storage.id(), self.storage.owner(), self.dtype, self.layout.clone())
     }
 
+    /// The bytes of its storage from the lowest element to the end of the highest.
     pub(crate) fn byte_span(&self) -> Range<usize> {
         let span = self.layout.span();
         span.start * self.dtype.size()..span.end * self.dtype.size()

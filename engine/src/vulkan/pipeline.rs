@@ -1,11 +1,12 @@
 //! Compute pipelines, made on first use and kept as long as the device.
 
 use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use ash::vk;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use vkseq_shaders::Module;
 
 use super::statistics::statistics;
@@ -101,7 +102,7 @@ impl Gpu {
                 Entry::Occupied(other) => *other.get(),
                 Entry::Vacant(slot) => {
                     self.usage.lock().pipelines += 1;
-                    self.report(module, constants, fresh, start.elapsed());
+                    self.report(module, [constants, linked], fresh, start.elapsed());
                     *slot.insert(std::mem::take(&mut fresh))
                 }
             }
@@ -111,7 +112,13 @@ impl Gpu {
         kept
     }
 
-    fn report(&self, module: &Module, constants: &[u32], made: Pipeline, compile_time: Duration) {
+    fn report(
+        &self,
+        module: &Module,
+        [constants, linked]: [&[u32]; 2],
+        made: Pipeline,
+        compile_time: Duration,
+    ) {
         let Some(reports) = &self.reports else { return };
         // SAFETY: where the device has these functions, `compile` has asked it to capture statistics.
         let told =
@@ -119,6 +126,7 @@ impl Gpu {
         reports.lock().push(PipelineReport {
             kernel: module.name,
             constants: constants.to_vec(),
+            formula: (!linked.is_empty()).then(|| FxBuildHasher.hash_one(linked)),
             compile_time,
             statistics: told.unwrap_or_default(),
         });

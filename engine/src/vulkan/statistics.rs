@@ -16,6 +16,8 @@ pub struct PipelineReport {
     pub kernel: &'static str,
     /// Its specialisation constants.
     pub constants: Vec<u32>,
+    /// A hash of the formula that is linked into it, if one is.
+    pub formula: Option<u64>,
     /// How long the driver took to make it, by the wall clock.
     pub compile_time: Duration,
     /// All that the driver tells, by its own names.

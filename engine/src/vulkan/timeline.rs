@@ -13,8 +13,10 @@ use super::lock::locked;
 use super::{Barrier, Buffer, CommandPool, DeviceKind, Gpu, Lock};
 use crate::{Error, Result};
 
-/// How long a wait polls before it sleeps. Waking from sleep costs about 30 us.
+/// How long a wait polls before it sleeps. Waking costs 30 us after a short sleep, and 150 us after a few milliseconds.
 const POLL: Duration = Duration::from_micros(200);
+/// A discrete GPU shares no power with the core that polls, so a wait for it goes on, and lets other threads run meanwhile.
+const POLL_YIELDING: Duration = Duration::from_millis(5);
 
 /// Holds the lists of a usual submission with no allocation, for threads that must not allocate.
 type Few<T> = SmallVec<[T; 4]>;
@@ -200,16 +202,21 @@ impl Timeline {
 
     /// Takes no lock, so it may be called with a buffer's held.
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
-        // On a CPU driver, polling would take a core from the work that it waits for.
-        let poll = if self.gpu.capabilities.kind == DeviceKind::Cpu {
-            Duration::ZERO
-        } else {
-            POLL.min(timeout)
-        };
+        let poll = timeout.min(match self.gpu.capabilities.kind {
+            // Polling would take a core from the work that it waits for.
+            DeviceKind::Cpu => Duration::ZERO,
+            DeviceKind::Discrete => POLL_YIELDING,
+            _ => POLL,
+        });
         let start = Instant::now();
         while self.reached()? < value {
-            if start.elapsed() < poll {
-                std::hint::spin_loop();
+            let waited = start.elapsed();
+            if waited < poll {
+                if waited < POLL {
+                    std::hint::spin_loop()
+                } else {
+                    std::thread::yield_now()
+                }
                 continue;
             }
             let (semaphores, values) = ([self.semaphore], [value]);

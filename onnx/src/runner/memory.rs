@@ -1,13 +1,11 @@
 //! The buffers that all programs of a runner share. Each grows to the largest size that it has needed.
 
 use rustc_hash::FxHashMap;
-use vkseq::{DType, Device, Program, ProgramOptions, Tensor, ops};
+use vkseq::{DType, Device, Program, ProgramOptions, Tensor};
 
 use super::Inputs;
 use crate::{Array, Prepared, PreparedPort, Result, State};
 
-/// Kernels read and write a tensor of up to this size where the host does. A larger one is copied once.
-const MOST_MAPPED_BYTES: usize = 1 << 16;
 /// A long loop leaves a few buffers for each of its stages.
 const MOST_BUFFERS: usize = 4096;
 
@@ -104,9 +102,6 @@ impl Memory {
         state: Option<&State>,
     ) -> Result<(Program, usize)> {
         let mut rec = self.device.record();
-        let is_large = |port: &PreparedPort| {
-            port.shape.iter().product::<usize>() * port.dtype().size() > MOST_MAPPED_BYTES
-        };
         let mut inputs = Vec::new();
         for port in stage.inputs() {
             let has = |role| self.buffers.contains_key(&(role, port.name.clone()));
@@ -116,31 +111,23 @@ impl Memory {
                 None if has(Use::Passed) => (Use::Passed, &port.shape[..]),
                 None => continue,
             };
-            let mut tensor = self.tensor(role, &port.name, port.dtype(), shape)?;
-            if role == Use::Given && is_large(port) {
-                let near = rec.scratch(port.dtype(), shape)?;
-                ops::copy(&mut rec, &std::mem::replace(&mut tensor, near.clone()), &near)?;
-            }
-            inputs.push((port.name.as_str(), tensor));
+            inputs.push((port.name.as_str(), self.tensor(role, &port.name, port.dtype(), shape)?));
         }
-        let (mut outputs, mut downloads) = (Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
         for (place, port) in stage.outputs().iter().enumerate() {
             let role = if stage.sizes().is_empty() || place < stage.sizes().len() {
                 Use::Read
             } else {
                 Use::Passed
             };
-            let mut tensor = self.tensor(role, &port.name, port.dtype(), &port.shape)?;
-            if role == Use::Read && is_large(port) {
-                let near = rec.scratch(port.dtype(), &port.shape)?;
-                downloads.push((near.clone(), std::mem::replace(&mut tensor, near)));
-            }
-            outputs.push((port.name.as_str(), tensor));
+            outputs.push((
+                port.name.as_str(),
+                self.tensor(role, &port.name, port.dtype(), &port.shape)?,
+            ));
         }
         let [inputs, outputs] = [&inputs, &outputs]
             .map(|all| Vec::from_iter(all.iter().map(|(name, tensor)| (*name, tensor))));
         stage.record(&mut rec, &inputs, &outputs, state)?;
-        downloads.iter().try_for_each(|(near, mapped)| ops::copy(&mut rec, near, mapped))?;
 
         // With room for what finishing adds.
         let words = (rec.scratch_bytes() + (1 << 12)).div_ceil(size_of::<i64>());

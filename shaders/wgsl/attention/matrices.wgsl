@@ -7,9 +7,10 @@
 enable f16;
 enable wgpu_cooperative_matrix;
 
-#import attention/key_tile name=k upper=K quads=PADDED_KEY_QUADS given=KEY_QUADS
-#import attention/key_tile name=v upper=V quads=PADDED_VALUE_QUADS given=VALUE_QUADS
+#import attention/key_tile name=k upper=K quads=PADDED_KEY_QUADS given=KEY_QUADS run=2u
+#import attention/key_tile name=v upper=V quads=PADDED_VALUE_QUADS given=VALUE_QUADS run=2u
 #import attention/scores
+#import common/butterfly type=f32
 #import common/matrices
 
 const SUBGROUPS = 4u;
@@ -61,18 +62,19 @@ fn halves_of(values: vec4f) -> vec2f {
     return bitcast<vec2f>(vec2u(pack2x16float(rounded.xy), pack2x16float(rounded.zw)));
 }
 
-// Bits that were fetched, as a half of a vector.
-fn stash_quad(row_start: u32, quad: u32, bits: vec4u, is_half: bool) {
-    let halves = select(halves_of(bitcast<vec4f>(bits)), bitcast<vec2f>(bits.xy), is_half);
-    tiles[row_start + quad / 2u][quad % 2u * 2u] = halves.x;
-    tiles[row_start + quad / 2u][quad % 2u * 2u + 1u] = halves.y;
+// Of the bits of two quads that were fetched.
+fn vector_of(lower: vec4u, upper: vec4u, is_half: bool) -> vec4f {
+    if is_half { return bitcast<vec4f>(vec4u(lower.xy, upper.xy)); }
+    return vec4f(halves_of(bitcast<vec4f>(lower)), halves_of(bitcast<vec4f>(upper)));
 }
 
+fn quad_of_query(row: Row, quad: u32) -> vec4u { return select(vec4u(), fetch_q(row.head, row.query, min(quad, KEY_QUADS - 1u)), quad < KEY_QUADS); }
+
 fn load_queries(row: Row) {
-    for (var i = 0u; i < (PADDED_KEY_QUADS + ROW_LANES - 1u) / ROW_LANES; i++) {
-        let quad = i * ROW_LANES + thread % LANES / SIDE;
-        let bits = select(vec4u(), fetch_q(row.head, row.query, min(quad, KEY_QUADS - 1u)), quad < KEY_QUADS);
-        if quad < PADDED_KEY_QUADS { stash_quad(row_in_region(), quad, bits, Q_IS_HALF); }
+    for (var i = 0u; i < (K_RUNS + ROW_LANES - 1u) / ROW_LANES; i++) {
+        let vector = i * ROW_LANES + thread % LANES / SIDE;
+        let halves = vector_of(quad_of_query(row, 2u * vector), quad_of_query(row, 2u * vector + 1u), Q_IS_HALF);
+        if vector < K_RUNS { tiles[row_in_region() + vector] = halves; }
     }
     subgroupBarrier();
     for (var depth = 0u; depth < DEPTH; depth++) { queries[depth] = coopLoadT<Left>(&tiles_as_f16[region() + depth * SIDE_VECTORS], REGION_PITCH); }
@@ -81,10 +83,10 @@ fn load_queries(row: Row) {
 
 fn stash_tiles() {
     for (var i = 0u; i < K_FETCHES; i++) {
-        if k_is_in_tile(i) { stash_quad(k_place(i).x * KEY_PITCH, k_place(i).y, k_fetched[i], K_IS_HALF); }
+        if k_is_in_tile(i) { tiles[k_place(i).x * KEY_PITCH + k_place(i).y] = vector_of(k_fetched[2u * i], k_fetched[2u * i + 1u], K_IS_HALF); }
     }
     for (var i = 0u; i < V_FETCHES; i++) {
-        if v_is_in_tile(i) { stash_quad(FIRST_VALUE + v_place(i).x * VALUE_PITCH, v_place(i).y, v_fetched[i], V_IS_HALF); }
+        if v_is_in_tile(i) { tiles[FIRST_VALUE + v_place(i).x * VALUE_PITCH + v_place(i).y] = vector_of(v_fetched[2u * i], v_fetched[2u * i + 1u], V_IS_HALF); }
     }
 }
 
@@ -194,9 +196,7 @@ fn main(id: TileInvocation) {
         multiply_values();
         workgroupBarrier();
     }
-    for (var level = 0u; level < 3u; level++) {
-        if (SIDE << level) < LANES { total += subgroupShuffleXor(total, SIDE << level); }
-    }
+    total = butterfly_f32(total, SIDE, LANES);
     subgroupBarrier();
     for (var turn = 0u; turn < TURNS; turn++) {
         sums_to_region(turn);

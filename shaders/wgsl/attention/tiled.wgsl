@@ -2,8 +2,8 @@
 //
 // A lane group has a few rows. Its members share the keys of a tile, and then the quads of the values. Odd pitches spread the rows over all banks.
 
-#import attention/key_tile name=k upper=K quads=KEY_QUADS given=KEY_QUADS
-#import attention/key_tile name=v upper=V quads=VALUE_QUADS given=VALUE_QUADS
+#import attention/key_tile name=k upper=K quads=KEY_QUADS given=KEY_QUADS run=1u
+#import attention/key_tile name=v upper=V quads=VALUE_QUADS given=VALUE_QUADS run=1u
 #import attention/lanes
 #import attention/scores
 

@@ -1,45 +1,35 @@
-// An implicit GEMM: c[m, n] = activation(sum over k of a[m, k] b[n, k] + bias) (+ c), for each of many groups, where the
+// An implicit GEMM: c[m, n] = sum over k of a[m, k] b[n, k], for each of many groups, where the
 // three matrices are windows into tensors. That is a convolution, either of its gradients, or a batch of products.
 //
 // An index has three digits: an outer one, then y and x. A tensor has an axis for the outer digit of each
 // of its two indices, and a y and an x axis, along which both indices move it by steps of their own. What
-// falls outside those two reads as zero, and is not written.
+// falls outside those two reads as zero, and is not written. The epilogue has the tensors of c.
 
 #arguments
-#import common/curves
 #import vkseq/launch
 #import conv/view name=a upper=A
 #import conv/view name=b upper=B
-#import conv/view name=c upper=C
 #import conv/input name=a upper=A slot=0 halves=$halves
 #import conv/input name=b upper=B slot=1 halves=$halves
 
 // Of the digits y and x of each index. Zeros stand for `params.places`, which change with the input's size.
-override M_RADICES: vec2u;
-override N_RADICES: vec2u;
-override K_RADICES: vec2u;
-// Whether the bias goes with the outer digit of n, or with that of m.
-override BIAS_ON_N: bool;
-override ACTIVATION: u32;
-override ALPHA: f32;
-override BETA: f32;
-override ACCUMULATE: bool;
-override C_IS_HALF: bool;
+// The third is that of the outer digit if this runs fastest, as channels that come last in memory do, and else 0.
+override M_RADICES: vec3u;
+override N_RADICES: vec3u;
+override K_RADICES: vec3u;
+// As `conv/view.wgsl` has them.
+override C_STEPS: vec4u;
+override C_START: vec2u;
+override C_OVERHANGS: vec2u;
 
 struct Params {
     // m, n, k and the groups.
     sizes: vec4u,
     places: vec2u,
+    c_extents: vec2u,
     k_per_split: u32,
-    bias_at: u32,
 }
 var<immediate> params: Params;
-
-@group(0) @binding(2) var<storage, read> bias: array<f32>; // [group][outer digit]
-@group(0) @binding(3) var<storage, read_write> c: array<f32>;
-#if $halves
-@group(0) @binding(3) var<storage, read_write> c_halves: array<f16>;
-#endif
 
 // The group and the split of k, as `split * groups + group`. Each split has groups of its own in `c`.
 var<private> plane: u32;
@@ -57,18 +47,21 @@ struct Part {
     exists: bool,
 }
 
-fn radices_or_places(radices: vec2u) -> vec2u { return select(radices, params.places, radices == vec2u()); }
+fn radices_or_places(radices: vec3u) -> vec2u { return select(radices.xy, params.places, radices.xy == vec2u()); }
 
-fn digits_of(index: u32, end: u32, known: vec2u) -> Index {
+fn index_of(number: u32, exists: bool, known: vec3u) -> Index {
     let radices = radices_or_places(known);
-    return Index(index / radices.y / radices.x, vec2u(index / radices.y % radices.x, index % radices.y), end == ABSENT || index < end);
+    let rest = number / max(known.z, 1u);
+    let outer = select(number - rest * known.z, rest / radices.y / radices.x, known.z == 0u);
+    return Index(outer, vec2u(rest / radices.y % radices.x, rest % radices.y), exists);
 }
 
-fn m_index(m: u32) -> Index { return digits_of(m, params.sizes.x, M_RADICES); }
+// One past the last has the digits of the last.
+fn m_index(m: u32) -> Index { return index_of(min(m, params.sizes.x - 1u), m < params.sizes.x, M_RADICES); }
 
-fn n_index(n: u32) -> Index { return digits_of(n, params.sizes.y, N_RADICES); }
+fn n_index(n: u32) -> Index { return index_of(min(n, params.sizes.y - 1u), n < params.sizes.y, N_RADICES); }
 
-fn k_index(k: u32, k_end: u32) -> Index { return digits_of(k, k_end, K_RADICES); }
+fn k_index(k: u32, k_end: u32) -> Index { return index_of(k, k < k_end, K_RADICES); }
 
 fn own_group() -> u32 { return plane % params.sizes.w; }
 
@@ -81,9 +74,9 @@ fn own_depths() -> vec2u {
 fn plane_count() -> u32 { return params.sizes.w * max(div_ceil(params.sizes.z, params.k_per_split), 1u); }
 
 // A row past the last reads as the last, which saves a test. Its sums are never stored.
-fn a_row(m: u32) -> Part { return a_first(own_group(), digits_of(min(m, params.sizes.x - 1u), ABSENT, M_RADICES)); }
+fn a_row(m: u32) -> Part { return a_first(own_group(), Index(m_index(m).outer, m_index(m).inner, true)); }
 
-fn b_row(n: u32) -> Part { return b_first(own_group(), digits_of(min(n, params.sizes.y - 1u), ABSENT, N_RADICES)); }
+fn b_row(n: u32) -> Part { return b_first(own_group(), Index(n_index(n).outer, n_index(n).inner, true)); }
 
 // The corner of a workgroup's tile of this size. Sets the plane, which may be past the last.
 fn find_tile(group: u32, size: vec2u) -> vec2u {
@@ -92,23 +85,13 @@ fn find_tile(group: u32, size: vec2u) -> vec2u {
     return size * vec2u(group % tiles.x, group / tiles.x % tiles.y);
 }
 
-// Zero for the index that the bias does not go with.
-fn bias_of(index: Index, is_n: bool) -> f32 {
-    if is_n != BIAS_ON_N || !given(params.bias_at) || !index.exists || plane >= params.sizes.w { return 0.0; }
-    let radices = radices_or_places(select(M_RADICES, N_RADICES, is_n));
-    return bias[params.bias_at + plane * (params.sizes[u32(is_n)] / (radices.x * radices.y)) + index.outer];
+fn place_of(m: Index, n: Index) -> Place {
+    let coordinates = C_START + m.inner * C_STEPS.xy + n.inner * C_STEPS.zw;
+    let is_inside = (coordinates < params.c_extents) | (C_OVERHANGS == vec2u());
+    return Place(plane, vec4u(m.outer, n.outer, select(vec2u(), coordinates, is_inside)), m.exists & n.exists & all(is_inside));
 }
 
-fn activate(sums: vec4f) -> vec4f { return curve_at(Curve(ACTIVATION, ALPHA, BETA), sums); }
-
-fn store_c(row: Part, column: Part, value: f32) {
-    if !c_has(row, column) { return; }
-    let at = row.offset + column.offset;
-#if $halves
-    if C_IS_HALF {
-        c_halves[at] = f16(value);
-        return;
-    }
-#endif
-    if ACCUMULATE { c[at] += value; } else { c[at] = value; }
+fn places_in_row(m: u32, n: vec4u) -> Places {
+    let row = m_index(m);
+    return Places(place_of(row, n_index(n.x)), place_of(row, n_index(n.y)), place_of(row, n_index(n.z)), place_of(row, n_index(n.w)));
 }

@@ -6,9 +6,11 @@ enable f16;
 
 #import common/lane_group
 #import conv/contraction halves=halves
+#import elementwise/epilogue halves=halves
 
 const THREADS = 256u;
 const IN_FLIGHT = 4u;
+const AT_ONCE = 1u;
 
 // Whether neighbouring lane groups take neighbouring groups, and not neighbours along n.
 override GROUPS_FIRST: bool;
@@ -24,6 +26,9 @@ fn main(id: LaneGroupInvocation) {
     let left = a_row(at.x);
     let right = b_row(at.y);
     let depths = select(vec2u(), own_depths(), exists);
+    let result = lone_place(place_of(m_index(at.x), n_index(at.y)));
+    let finishes = exists && thread % LANE_GROUP == 0u;
+    if finishes { prefetch(EPILOGUE, 0u, result); }
 
     var sum = 0.0;
     for (var first = depths.x + thread % LANE_GROUP; first < depths.y; first += LANE_GROUP * IN_FLIGHT) {
@@ -34,9 +39,6 @@ fn main(id: LaneGroupInvocation) {
         }
         for (var i = 0u; i < IN_FLIGHT; i++) { sum = fma(factors[i].x, factors[i].y, sum); }
     }
-    let m = m_index(at.x);
-    let n = n_index(at.y);
-    let shift = bias_of(m, false) + bias_of(n, true);
     sum = bitcast<f32>(lane_group_reduce(SUM, vec2u(bitcast<u32>(sum), 0u)).x);
-    if exists && thread % LANE_GROUP == 0u { store_c(c_first(plane, m), c_second(n), activate(vec4f(sum + shift)).x); }
+    if finishes { finish(EPILOGUE, 0u, result, vec4f(sum)); }
 }

@@ -17,8 +17,11 @@ fn $name_place(thread: u32, i: u32) -> vec2u {
 
 fn $name_is_in_k_tile(place: vec2u) -> bool { return $upper_FETCHES * THREADS == $upper_QUADS * DEPTH || all(place < vec2u($upper_QUADS, DEPTH)); }
 
+// Where memory runs along the rows, those of a quad lie a quarter of the tile apart, so that neighbouring threads touch neighbouring memory.
+fn $name_rows_of(quad: u32, elements: vec4u) -> vec4u { return select(quad + elements * $upper_QUADS, 4u * quad + elements, $upper_ALONG_K); }
+
 fn find_rows_of_$name(thread: u32, first: u32) {
-    for (var i = 0u; i < $upper_ROWS; i++) { $name_rows[i] = $name_row(first + $name_place(thread, i / 4u).x + i % 4u * $upper_QUADS); }
+    for (var i = 0u; i < $upper_ROWS; i++) { $name_rows[i] = $name_row(first + $name_rows_of($name_place(thread, i / 4u).x, IN_QUAD)[i % 4u]); }
 }
 
 fn fetch_$name(thread: u32, k: u32, k_end: u32) {

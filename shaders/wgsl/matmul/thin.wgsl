@@ -1,20 +1,22 @@
-// c = activation(a b + bias) (+ c) for a few rows of a. A lane group takes a column of b, and reads it once.
+// The product of a few rows of a with b. A lane group takes a column of b, and reads it once.
 
-#import common/activation
-#import common/elements_out name=c slot=3
+#if halves
+enable f16;
+#endif
+
 #import common/operands_in name=a upper=A slot=0
 #import common/operands_in name=b upper=B slot=1
-#import common/operands_in name=bias upper=BIAS slot=2
 #import common/lane_group
+#import elementwise/epilogue halves=halves
+
+const AT_ONCE = 1u;
 
 override THREADS: u32;
 override ROWS: u32;
 // The quads of b that a thread loads before it uses any.
 override IN_FLIGHT: u32;
-override C_TYPE: u32;
 // Whether both operands lie in aligned quads along k.
 override WIDE: bool;
-override ACCUMULATE: bool;
 
 override PAIRS = (ROWS + 1u) / 2u;
 
@@ -22,9 +24,6 @@ struct Params {
     // Along m or n, then along k.
     a_strides: vec2i,
     b_strides: vec2i,
-    // Along m, then along n.
-    c_strides: vec2i,
-    bias_strides: vec2i,
     m: u32,
     n: u32,
     k: u32,
@@ -52,18 +51,13 @@ fn dot_at(k: vec4u, a: vec4f, b: vec4f) -> f32 {
     return dot(select(vec4f(), a * b, k < vec4u(params.k)), vec4f(1.0));
 }
 
-fn store(at: vec2u, product: f32) {
-    var value = product;
-    if given(params.bias_at) { value += element_of_bias(dot(at, bitcast<vec2u>(params.bias_strides))); }
-    value = activate(vec4f(value)).x;
-    let offset = dot(at, bitcast<vec2u>(params.c_strides));
-    if ACCUMULATE { value += bitcast<f32>(c[params.c_at + offset]); }
-    store_c(C_TYPE, offset, vec2u(float_bits(C_TYPE, value), 0u));
-}
-
 @compute @workgroup_size(THREADS)
 fn main(id: LaneGroupInvocation) {
     let column = join_lane_group(id);
+    // A lane group has a thread for each row.
+    let own_row = thread % LANE_GROUP;
+    let at = lone_place(places_in_matrix(EPILOGUE, 0u, vec4u(own_row), vec4u(column), vec2u(params.m, params.n))[0]);
+    if at[0].exists { prefetch(EPILOGUE, 0u, at); }
     var sums: array<vec2f, PAIRS>;
     for (var pair = 0u; pair < PAIRS; pair++) { sums[pair] = vec2f(); }
     for (var first = 0u; first < params.k; first += 4u * LANE_GROUP * IN_FLIGHT) {
@@ -74,12 +68,10 @@ fn main(id: LaneGroupInvocation) {
             for (var row = 0u; row < ROWS; row++) { sums[row / 2u][row % 2u] += dot_at(k, quad_of(true, min(row, params.m - 1u), k), weights[i]); }
         }
     }
-    // A lane group has a thread for each row.
-    let row = thread % LANE_GROUP;
-    var own = 0.0;
+    var product = 0.0;
     for (var pair = 0u; pair < PAIRS; pair++) {
         let totals = bitcast<vec2f>(lane_group_reduce(SUM, bitcast<vec2u>(sums[pair])));
-        if row / 2u == pair { own = select(totals.x, totals.y, row % 2u == 1u); }
+        if own_row / 2u == pair { product = select(totals.x, totals.y, own_row % 2u == 1u); }
     }
-    if row < params.m && column < params.n { store(vec2u(row, column), own); }
+    if at[0].exists { finish(EPILOGUE, 0u, at, vec4f(product)); }
 }

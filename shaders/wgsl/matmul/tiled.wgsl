@@ -1,23 +1,23 @@
-// c = activation(a b + bias) (+ c) in f32, for any strides of a and b.
+// The product of a and b in f32, for any strides of both.
 //
 // The operands are fetched as 4 x 4 blocks, which a thread turns in its registers, so one kernel
-// serves every transposition with whole-quad accesses. Grid z splits the inner axis.
+// serves every transposition with whole-quad accesses.
+
+#if halves
+enable f16;
+#endif
 
 #import vkseq/launch
-#import common/activation
-#import common/quads_in name=bias slot=2
-#import common/quads_out name=c slot=3
-#import matmul/needed
+#import elementwise/epilogue halves=halves
 #import matmul/operand name=a upper=A slot=0
 #import matmul/operand name=b upper=B slot=1
+#import matmul/product
 #import matmul/scalar_tile
-
-override ACCUMULATE: bool;
 
 override LAYERS = DEPTH / 4u;
 override FETCHES = (LINE * LAYERS + THREADS - 1u) / THREADS;
 // Padding each layer of four lines avoids bank conflicts.
-override LAYER = 4u * LINE + 2u;
+override LAYER = 4u * LINE + max(8u / max(LAYERS, 4u), 1u);
 override K_TILE = LAYERS * LAYER;
 
 struct Params {
@@ -26,13 +26,6 @@ struct Params {
     b_strides: vec2i,
     a_at: u32,
     b_at: u32,
-    bias_at: u32,
-    c_at: u32,
-    m: u32,
-    n: u32,
-    k: u32,
-    k_per_split: u32,
-    c_row_stride: u32,
 }
 var<immediate> params: Params;
 
@@ -82,20 +75,7 @@ fn stash(thread: u32, k_tile: u32) {
 fn main(id: Invocation) {
     let corner = 4u * id.group.yx * vec2u(A_QUADS, B_QUADS);
     if !is_needed(corner.x) { return; }
-    let k_start = id.group.z * params.k_per_split;
-    sum_products(id.thread, corner, k_start, min(k_start + params.k_per_split, params.k));
-
-    let own = own_block(id.thread);
-    for (var j = 0u; j < BLOCKS_ACROSS; j++) {
-        let columns = neighbours(corner.y / 4u + j * THREADS_ACROSS + own.y, params.n);
-        let shift = load_bias(0u, only_if(columns, given(params.bias_at) && id.group.z == 0u));
-        for (var i = 0u; i < 4u * BLOCKS_DOWN; i++) {
-            let row = corner.x + 4u * (i / 4u * THREADS_DOWN + own.x) + i % 4u;
-            let origin = (id.group.z * params.m + row) * params.c_row_stride;
-            let quad = only_if(columns, row < params.m);
-            var values = activate(sums[i * BLOCKS_ACROSS + j] + shift);
-            if ACCUMULATE { values += load_c(origin, quad); }
-            store_c(origin, quad, values);
-        }
-    }
+    split = id.group.z;
+    // The remainder tells the compiler how small the thread's number is.
+    compute_tile(id.thread % THREADS, corner, own_depths().x, own_depths().y);
 }

@@ -1,6 +1,7 @@
 // The gradients of both norms. The statistics are computed again, which is free once the row is in
 // registers. A lane group takes every `bands`th row, and keeps its share of the sums over rows.
 
+#import common/activation
 #import common/quads_in name=d_y slot=3
 #import common/quads_out name=d_x slot=4
 #import common/quads_out name=d_weight slot=5

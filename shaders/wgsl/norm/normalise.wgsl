@@ -1,6 +1,5 @@
 // The part of layer norm and RMS norm that both passes share.
 
-#import common/activation
 #import common/quads_in name=x slot=0
 #import common/quads_in name=weight slot=1
 #import common/quads_in name=bias slot=2
@@ -15,7 +14,6 @@ struct Params {
     heads_at: u32,
     weight_at: u32,
     bias_at: u32,
-    y_at: u32,
     d_y_at: u32,
     d_x_at: u32,
     d_weight_at: u32,

@@ -1,8 +1,8 @@
 // One of the parameters that `update` takes, with its gradient.
 
 #if several
-#import common/quads name=parameter_$i slot=6+2*$i start=0u access=read_write writes=true
-#import common/quads name=gradient_$i slot=7+2*$i start=0u access=read writes=false
+#import common/quads name=parameter_$i slot=6+2*$i start=0u access=read_write writes=true element=f32
+#import common/quads name=gradient_$i slot=7+2*$i start=0u access=read writes=false element=f32
 
 struct Params { count_$i: u32 }
 #else

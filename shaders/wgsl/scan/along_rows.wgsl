@@ -1,8 +1,13 @@
 // Scans each row of [rows, width] in a single pass. A short row is one lane group's tile. A long row has
 // a workgroup for each tile, which looks back for the total before it.
 
+#if halves
+enable f16;
+#endif
+
 #import common/quads_out name=y slot=1
 #import scan/look_back
+#import scan/values
 
 // How workgroups get their tiles. Tickets keep a driver that starts groups far apart from making
 // most tiles late. LAST_FIRST does make them late, to test the fallback.
@@ -60,6 +65,6 @@ fn main(id: LaneGroupInvocation) {
     if TILING != ONE_TILE { before = join(total_before(row, tile, own), before); }
     for (var i = 0u; i < QUADS; i++) {
         let results = turned(bits_of(join_quads(four(before), held[i])));
-        store_y(row * params.width, columns(row, tile, i), bitcast<vec4f>(results));
+        store_values(row * params.width, columns(row, tile, i), bitcast<vec4f>(results));
     }
 }

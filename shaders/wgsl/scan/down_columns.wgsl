@@ -1,7 +1,12 @@
 // Scans the middle axis of [outer, length, inner]. Neighbouring threads own neighbouring columns.
 
+#if halves
+enable f16;
+#endif
+
 #import scan/chunk
 #import scan/monoid
+#import scan/values
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
@@ -16,7 +21,7 @@ fn main(id: Invocation) {
             if OF_SUMMARIES {
                 loaded[i] = load_totals_x(line, quad);
             } else {
-                loaded[i] = zipped(bitcast<vec4u>(load_x(line * params.inner, quad)), vec4u());
+                loaded[i] = zipped(bitcast<vec4u>(load_values(line * params.inner, quad)), vec4u());
             }
         }
         for (var i = 0u; i < IN_FLIGHT; i++) {
@@ -35,6 +40,6 @@ fn store(line: u32, quad: Quad, before: Totals, through: Totals) {
     if OF_SUMMARIES {
         store_totals_y(line, quad, through);
     } else {
-        store_y(line * params.inner, quad, bitcast<vec4f>(select(bits_of(through), bits_of(before), EXCLUSIVE)));
+        store_values(line * params.inner, quad, bitcast<vec4f>(select(bits_of(through), bits_of(before), EXCLUSIVE)));
     }
 }

@@ -79,7 +79,7 @@ fn turned(values: vec4u) -> vec4u { return select(values, values.wzyx, REVERSE &
 
 fn load_quad(row: u32, tile: u32, i: u32) -> vec4u {
     let quad = columns(row, tile, i);
-    return select(vec4u(neutral().x), turned(bitcast<vec4u>(load_x(row * params.width, quad))), quad.present);
+    return select(vec4u(neutral().x), turned(bitcast<vec4u>(load_values(row * params.width, quad))), quad.present);
 }
 
 // The inclusive scan of a quad.

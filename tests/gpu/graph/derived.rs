@@ -225,7 +225,8 @@ fn what_no_output_needs_is_not_computed() {
             (1..=2).contains(&(last_layer.dispatches - forward.dispatches)),
             "{last_layer:?} {forward:?}"
         );
-        assert!(last_layer.dispatches + 3 <= footprint(&[&first, &second], true).dispatches);
+        // The gradient of the ReLU is the epilogue of one of the two more products.
+        assert!(last_layer.dispatches + 2 <= footprint(&[&first, &second], true).dispatches);
         Ok(())
     });
 }

@@ -106,6 +106,12 @@ fn all_memory_comes_from_a_shared_allocator_and_goes_back() {
         let _their_own = Arena::new(app, 64);
         let x = Tensor::from_slice(&device, &[1f32, 2.0], &[2])?;
         assert_eq!(x.to_vec::<f32>()?, [1.0, 2.0]);
+        assert_eq!(
+            report().allocations.len(),
+            3,
+            "with the buffer that waits for the next transfer"
+        );
+        device.trim();
         assert_eq!(report().allocations.len(), 2);
         assert_eq!(report().blocks.len() as isize, spy::live_objects()["vkAllocateMemory"]);
         drop(x);

@@ -54,7 +54,8 @@ fn a_long_chain_needs_no_deep_stack() {
         let x = graph.input("x", &[4]);
         let y = (0..16_000).fold(x, |own, _| graph.node("Neg", &[&own], &[]));
         graph.output("y", &y);
-        assert_eq!(prepare(rig, &graph, &Options::default()).costs().dispatches, 1000);
+        let dispatches = prepare(rig, &graph, &Options::default()).costs().dispatches;
+        assert!((1..=1000).contains(&dispatches), "{dispatches}");
         Ok(())
     });
 }

@@ -7,6 +7,7 @@ mod checked;
 mod damage;
 mod digits;
 mod files;
+mod fusion;
 mod growth;
 mod loops;
 mod noise;

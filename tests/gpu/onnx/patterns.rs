@@ -10,7 +10,7 @@ use super::checked::expected;
 use super::{prepare, random_inputs, run_frame};
 
 /// Gives the dispatches of the fused model, once it and the plain one have given the reference's results.
-fn fused_dispatches(rig: &Rig, graph: &Graph) -> Result<usize> {
+pub fn fused_dispatches(rig: &Rig, graph: &Graph) -> Result<usize> {
     let [fused, plain] =
         [true, false].map(|fuses| prepare(rig, graph, &Options::default().fusion(fuses)));
     let inputs = random_inputs(rig, &plain);
@@ -33,7 +33,7 @@ fn with_a_state() -> Graph {
     graph
 }
 
-fn linear(rig: &Rig, graph: &mut Graph, x: &str, sizes: [usize; 2]) -> String {
+pub fn linear(rig: &Rig, graph: &mut Graph, x: &str, sizes: [usize; 2]) -> String {
     let [weight, bias] =
         [&sizes[..], &sizes[1..]].map(|shape| graph.weight(&rig.uniform(shape, -1.0..1.0)));
     graph.formula("Add MatMul $0 $1 $2", &[x, &weight, &bias])

@@ -100,7 +100,7 @@ fn a_frozen_layer_is_packed_once_and_not_on_every_replay() {
             Ok((repacks.count(), logits.to_vec::<f32>()?))
         };
         let (frozen, loose) = ((lstm.frozen()?, head.frozen()?), run(&lstm, &head)?);
-        assert!(loose.0 >= 4, "{loose:?}");
+        assert!(loose.0 >= 3, "each of the three matrices is repacked: {loose:?}");
         assert_eq!(run(&frozen.0, &frozen.1)?, (0, loose.1));
         device.wait_idle()?;
         let before = device.usage();

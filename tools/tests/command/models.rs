@@ -57,7 +57,7 @@ fn inspect_lists_a_model_and_its_names_stay_text() {
     );
     assert_eq!(
         (&listing["frame"]["outputs"]["y"], &listing["frame"]["dispatches"]),
-        (&json!([8]), &json!(2))
+        (&json!([8]), &json!(1))
     );
     let unfixed = desk.run("inspect m.onnx --shape x=4,2").failed(&["Reshape", "`shape`", "--fix"]);
     assert!(unfixed.out.contains("Operators"));

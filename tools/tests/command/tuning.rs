@@ -40,7 +40,7 @@ fn each_pipeline_is_listed_once() {
     let all =
         Vec::from_iter(lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     let names = BTreeSet::from_iter(
-        all.iter().map(|own| format!("{} {}", own["kernel"], own["constants"])),
+        all.iter().map(|own| format!("{} {} {}", own["kernel"], own["constants"], own["formula"])),
     );
     assert_eq!(names.len(), all.len());
     assert!(names.iter().any(|name| name.contains("rnn/backward")), "{names:?}");

@@ -25,7 +25,6 @@ pub enum Kind {
     Norm {
         eps: f32,
         centres: bool,
-        activation: Activation,
     },
     /// Times a factor. Two of them can share a stage.
     Mean {
@@ -40,7 +39,6 @@ pub struct Product {
     /// `[heads, outputs, inputs]` of each, if `weight` is zero but for these on its diagonal.
     pub blocks: Option<Value>,
     pub bias: Option<Value>,
-    pub activation: Activation,
 }
 
 impl Exchange {
@@ -63,17 +61,14 @@ impl Exchange {
         is_fixed: impl Fn(&Value) -> bool,
         diagonals: &[Diagonal],
     ) -> Found<Option<Self>> {
-        let product = |weight: Value, bias: Option<&Value>, activation| {
+        let product = |weight: Value, bias: Option<&Value>| {
             if !is_fixed(&weight) || !bias.is_none_or(&is_fixed) {
                 return Err(Obstacle::at(node, "has no matrix that stays the same"));
             }
             let diagonal = diagonals.iter().find(|diagonal| diagonal.matrix == weight);
             let blocks = diagonal.map(|diagonal| diagonal.blocks.clone());
             let bias = bias.filter(|bias| !bias.is_all(0.0)).cloned();
-            Ok((
-                weight.shape()[1],
-                Kind::Product(Box::new(Product { weight, blocks, bias, activation })),
-            ))
+            Ok((weight.shape()[1], Kind::Product(Box::new(Product { weight, blocks, bias }))))
         };
         let last_axes = |x: &Value, count: usize| x.shape()[x.rank() - count..].iter().product();
         let (x, (width, kind)) = match (&node.primitive, &node.inputs[..]) {
@@ -84,14 +79,14 @@ impl Exchange {
                 | Primitive::Input(_),
                 _,
             ) => return Ok(None),
-            (Primitive::Linear(options), [x, weight, bias]) => {
-                (x, product(weight.clone(), Some(bias), options.activation)?)
+            (Primitive::Linear(_), [x, weight, bias]) => (x, product(weight.clone(), Some(bias))?),
+            (Primitive::Backward(forward), [_, weight, _, _, d_y])
+                if matches!(**forward, Primitive::Linear(_)) =>
+            {
+                (d_y, product(weight.permute(&[1, 0]), None)?)
             }
-            (Primitive::Backward(forward), [_, weight, _, _, d_y]) if matches!(**forward, Primitive::Linear(options) if options.activation == Activation::None) => {
-                (d_y, product(weight.permute(&[1, 0]), None, Activation::None)?)
-            }
-            (&Primitive::Norm { axes, eps, centres, activation }, [x, ..]) => {
-                (x, (last_axes(x, axes), Kind::Norm { eps, centres, activation }))
+            (&Primitive::Norm { axes, eps, centres }, [x, ..]) => {
+                (x, (last_axes(x, axes), Kind::Norm { eps, centres }))
             }
             (Primitive::Reduce(kind @ (Reduction::Sum | Reduction::Mean), axes), [x])
                 if node.element_type.is_float()
@@ -176,7 +171,7 @@ pub fn with_norms_undone(values: &[Value], sequences: &mut Lifted) -> Checked<Ve
         else {
             continue;
         };
-        let Primitive::Norm { axes, eps, centres, activation: Activation::None } = **forward else {
+        let Primitive::Norm { axes, eps, centres } = **forward else {
             continue;
         };
         if is_read_past_first(node, &nodes, values) {

@@ -128,18 +128,16 @@ impl<'a> Terms<'a> {
 
     fn of_exchange(&mut self, term: &Value, exchange: &Exchange, when: When) -> Found<Expression> {
         let mut statistics = || [0, 1, 2, 3].map(|number| self.leaf(Leaf::Statistic(number)));
-        let (value, [weight, bias], activation) = match exchange.kind {
-            Kind::Product(ref product) => (
-                self.leaf(Leaf::Sum(term.clone())),
-                [None, product.bias.as_ref()],
-                product.activation,
-            ),
+        let (value, [weight, bias]) = match exchange.kind {
+            Kind::Product(ref product) => {
+                (self.leaf(Leaf::Sum(term.clone())), [None, product.bias.as_ref()])
+            }
             Kind::Mean { factor, is_second } => {
                 let [estimate, missed, _, mean_of_b] = statistics();
                 let mean = if is_second { estimate + missed } else { mean_of_b };
                 return Ok(if factor > 1 { mean * factor as f32 } else { mean });
             }
-            Kind::Norm { eps, activation, .. } => {
+            Kind::Norm { eps, .. } => {
                 let [estimate, missed, between_units, within_units] = statistics();
                 let [x, weight, bias] = [0, 1, 2].map(|place| &term.node.inputs[place]);
                 let scale = (between_units + within_units + eps).inverse_root();
@@ -147,7 +145,6 @@ impl<'a> Terms<'a> {
                 (
                     normal,
                     [(!weight.is_all(1.0)).then_some(weight), (!bias.is_all(0.0)).then_some(bias)],
-                    activation,
                 )
             }
         };
@@ -155,7 +152,7 @@ impl<'a> Terms<'a> {
             given.map(|given| self.formula(&operand(term, given)?, when)).transpose()
         };
         let scaled = of(weight)?.into_iter().fold(value, |value, weight| value * weight);
-        Ok(of(bias)?.into_iter().fold(scaled, |value, bias| value + bias).activate(activation))
+        Ok(of(bias)?.into_iter().fold(scaled, |value, bias| value + bias))
     }
 
     /// Each term that is carried, with the formula that gives its next value. Those may bring more.

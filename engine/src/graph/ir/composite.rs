@@ -35,7 +35,7 @@ impl Value {
         let order = Vec::from_iter(others.chain(axes.iter().copied()));
         let rows = self.permute(&order);
         let row = &rows.shape()[self.rank() - axes.len()..];
-        let norm = Primitive::Norm { axes: axes.len(), eps, centres, activation: Activation::None };
+        let norm = Primitive::Norm { axes: axes.len(), eps, centres };
         let normal =
             rows.through(norm, &[&Self::filled(F32, 1.0, row)?, &Self::zeros(row)?], rows.shape())?;
         let mut back = Vec::from_iter(0..self.rank());

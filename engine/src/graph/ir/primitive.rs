@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Function, LayerInputs, Loop};
 use crate::graph::{Array, CustomOperation};
-use crate::ops::{self, Activation, Expression, Indexing, PadKind, Precision, Random, Reduction};
+use crate::ops::{self, Expression, Indexing, PadKind, Precision, Random, Reduction};
 
 /// A node has all the inputs that its primitive lists. A bias that is left out is zeros, and any other is `Absent`.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub enum Primitive {
     Formula(Expression),
     Concat(usize),
     Pad(PadKind, Vec<[usize; 2]>),
-    /// Of `x`, a weight and a bias, as are the next two.
+    /// Of `x`, a weight and a bias, as are the next two. None has an activation.
     Linear(ops::Linear<'static>),
     Conv(ops::Conv<'static>),
     /// Over so many of the last axes.
@@ -27,7 +27,6 @@ pub enum Primitive {
         axes: usize,
         eps: f32,
         centres: bool,
-        activation: Activation,
     },
     Matmul,
     /// Of the queries, the keys, the values and a mask. A graph with gradients has it written out.

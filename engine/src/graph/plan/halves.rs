@@ -9,7 +9,7 @@ use crate::DType;
 use rustc_hash::FxHashMap;
 
 use crate::graph::ElementType;
-use crate::graph::ir::{LARGEST_F16_WEIGHT, Node, NodeId, Primitive, Value, in_order};
+use crate::graph::ir::{Function, LARGEST_F16_WEIGHT, Node, NodeId, Primitive, Value, in_order};
 use crate::ops::Precision;
 
 /// What a reader wants of a value. The last of these that any reader wants holds.
@@ -24,6 +24,7 @@ pub struct Halves {
     wishes: FxHashMap<NodeId, Wish>,
     /// For each result: whether all its readers round it.
     is_rounded: FxHashMap<(NodeId, usize), bool>,
+    precision: Option<Precision>,
 }
 
 impl Halves {
@@ -32,9 +33,13 @@ impl Halves {
         let mut all = Self {
             wishes: ends.iter().map(|end| (end.id(), Wish::Stored)).collect(),
             is_rounded: ends.iter().map(|end| ((end.id(), end.result), false)).collect(),
+            precision,
         };
         for node in in_order(ends, |_| true).into_iter().rev() {
             let only_stores = node.primitive.only_moves() && all.dtype(node, 0) == DType::F16;
+            let is_rounded_copy = matches!(node.primitive, Primitive::Map(Function::Cast))
+                && node.element_type == ElementType::F32
+                && all.is_rounded.get(&(Arc::as_ptr(node), 0)) == Some(&true);
             for (place, input) in node.inputs.iter().enumerate() {
                 let wish = match node.primitive.multiplies(place) {
                     true => Wish::Multiplied,
@@ -45,11 +50,19 @@ impl Halves {
                     .entry(input.id())
                     .and_modify(|most| *most = wish.max(*most))
                     .or_insert(wish);
-                *all.is_rounded.entry((input.id(), input.result)).or_insert(true) &=
-                    precision.is_some_and(|precision| rounds(node, place, precision));
+                // A recurrence packs its own weights, in the type that its path wants.
+                let packs =
+                    input.node.is_steady && matches!(node.primitive, Primitive::Recurrence(_));
+                let rounds = (all.rounds(node, place) && !packs) || is_rounded_copy;
+                *all.is_rounded.entry((input.id(), input.result)).or_insert(true) &= rounds;
             }
         }
         all
+    }
+
+    /// Whether a node takes an input in f16.
+    pub fn rounds(&self, node: &Node, place: usize) -> bool {
+        self.precision.is_some_and(|precision| rounds(node, place, precision))
     }
 
     /// The type that holds a node's result on the device.
@@ -66,8 +79,13 @@ impl Halves {
         }
     }
 
-    /// Weights that were folded in f32 go back to f16 for a product, if they fit.
+    /// Weights are kept in f16 if all that reads them rounds them. Those that were folded in f32 go back to f16 for a product, if they fit.
     pub fn of_constant(&self, value: &Value) -> DType {
+        if value.element_type() == ElementType::F32
+            && self.is_rounded.get(&(value.id(), value.result)) == Some(&true)
+        {
+            return DType::F16;
+        }
         let Some(array) = value.array() else { return self.dtype(&value.node, value.result) };
         let is_folded =
             value.element_type() == ElementType::F16 && array.element_type() == ElementType::F32;
@@ -80,7 +98,7 @@ impl Halves {
     }
 }
 
-/// Whether a node takes an input in f16. Logits that were multiplied in it are read so too, as under PyTorch's autocast.
+/// Logits that were multiplied in f16 are read so too, as under PyTorch's autocast.
 fn rounds(node: &Node, place: usize, precision: Precision) -> bool {
     let in_f16 = |primitive: &Primitive| primitive.precision(precision) == Precision::F16;
     match &node.primitive {
@@ -100,10 +118,21 @@ fn rounds(node: &Node, place: usize, precision: Precision) -> bool {
 
 /// Whether its kernel needs no further dispatch to write a result in f16.
 fn writes_halves(primitive: &Primitive, result: usize) -> bool {
-    use Primitive::{Attention, Conv, CrossEntropy, Formula, Linear, Map, Recurrence};
+    use Primitive::{
+        Attention, Conv, CrossEntropy, Formula, Linear, Map, Matmul, Norm, Recurrence,
+    };
     matches!(
         (primitive, result),
-        (Map(_) | Formula(_) | Linear(_) | Conv(_) | Attention(_) | Recurrence(_), 0)
-            | (CrossEntropy(_), 1)
+        (
+            Map(_)
+                | Formula(_)
+                | Linear(_)
+                | Conv(_)
+                | Matmul
+                | Norm { .. }
+                | Attention(_)
+                | Recurrence(_),
+            0
+        ) | (CrossEntropy(_), 1)
     )
 }

@@ -1,10 +1,13 @@
 //! From a graph to a list of steps over views of buffers.
 //!
 //! Each node gets a buffer, and concatenations and outputs are copies. `chains` joins arithmetic into
-//! formulas on the way, and `places` then does away with the copies that it can.
+//! formulas on the way. `orders` chooses the innermost axis of each buffer, and `places` does away with the copies that it can.
+//! `fusion` then makes formulas the prologues and epilogues of the steps beside them.
 
 mod chains;
+mod fusion;
 mod halves;
+mod orders;
 mod places;
 
 use std::sync::Arc;
@@ -15,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::graph::constants::Wanted;
 use crate::graph::ir::{Label, Layout, Node, NodeId, Primitive, Value, in_order};
+use crate::layout::Axes;
 use chains::Chains;
 pub use halves::Halves;
 
@@ -61,6 +65,10 @@ pub struct Step {
     pub reads: Vec<usize>,
     pub writes: Vec<usize>,
     pub label: Option<Arc<Label>>,
+    /// The places of the inputs that it multiplies in f16.
+    pub rounds: Axes<usize>,
+    /// Steps with the same number follow one another and share a dispatch. All but one are formulas or copies.
+    pub kernel: usize,
 }
 
 pub enum Action {
@@ -95,6 +103,22 @@ struct Lowering<'a> {
     makes_constants: bool,
 }
 
+impl Step {
+    pub fn all_views(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().chain(&self.outputs).flatten()
+    }
+
+    pub fn uses(&self, buffer: usize) -> bool {
+        self.all_views().any(|view| view.buffer == buffer)
+    }
+
+    /// Whether it is a formula or a copy that takes each element of each tensor once, in order.
+    pub fn is_dense_formula(&self) -> bool {
+        matches!(self.action, Action::Formula(_) | Action::Copy)
+            && self.all_views().all(|view| view.layout.is_dense())
+    }
+}
+
 impl Plan {
     /// The work of a run, and the constants that it reads.
     pub fn of_run(
@@ -114,17 +138,17 @@ impl Plan {
         Lowering::new(halves, true).finish(outputs, &[], fuses)
     }
 
-    /// The steps that these buffers depend on, and for each buffer whether those read it.
-    pub fn needed(&self, is_wanted: impl Fn(&Role) -> bool) -> (Vec<&Step>, Vec<bool>) {
-        let mut is_needed =
-            Vec::from_iter(self.buffers.iter().map(|buffer| is_wanted(&buffer.role)));
+    /// The steps that these buffers depend on, and how often those read each buffer. One that is wanted counts as read.
+    pub fn needed(&self, is_wanted: impl Fn(&Role) -> bool) -> (Vec<&Step>, Vec<usize>) {
+        let mut readers =
+            Vec::from_iter(self.buffers.iter().map(|buffer| usize::from(is_wanted(&buffer.role))));
         let mut steps = Vec::from_iter(self.steps.iter().rev().filter(|step| {
-            let runs = step.writes.iter().any(|&buffer| is_needed[buffer]);
-            step.reads.iter().for_each(|&buffer| is_needed[buffer] |= runs);
+            let runs = step.writes.iter().any(|&buffer| readers[buffer] > 0);
+            step.reads.iter().for_each(|&buffer| readers[buffer] += usize::from(runs));
             runs
         }));
         steps.reverse();
-        (steps, is_needed)
+        (steps, readers)
     }
 
     /// A new one, whole.
@@ -245,6 +269,9 @@ impl<'h> Lowering<'h> {
         node: &Node,
     ) {
         let packs = matches!(action, Action::Primitive(_));
+        let rounds = (0..node.inputs.len())
+            .filter(|&place| packs && self.halves.rounds(node, place))
+            .collect();
         let inputs =
             Vec::from_iter(inputs.into_iter().map(|input| input.map(|own| self.view(own, packs))));
         self.plan.steps.push(Step {
@@ -254,6 +281,8 @@ impl<'h> Lowering<'h> {
             inputs,
             outputs: outputs.into_iter().map(Some).collect(),
             label: node.label.get().cloned(),
+            rounds,
+            kernel: self.plan.steps.len(),
         });
     }
 

@@ -4,17 +4,18 @@
 
 use std::ops::RangeInclusive;
 
+use super::fusion::Part;
 use super::{Action, Buffer, Plan, Role, Step, View};
 use crate::graph::ir::{Layout, Primitive};
 
 /// A step, and the place of a view among its inputs and then its outputs.
-type Slot = (usize, usize);
+pub(super) type Slot = (usize, usize);
 
 impl Step {
-    /// Of all of one buffer to another.
-    fn copy(from: usize, to: usize, shape: &[usize]) -> Self {
+    /// Of a view of one buffer to the same view of another.
+    pub(super) fn copy(from: usize, to: usize, layout: &Layout, kernel: usize) -> Self {
         let [inputs, outputs] =
-            [from, to].map(|buffer| vec![Some(View { buffer, layout: Layout::row_major(shape) })]);
+            [from, to].map(|buffer| vec![Some(View { buffer, layout: layout.clone() })]);
         Self {
             action: Action::Copy,
             inputs,
@@ -22,10 +23,12 @@ impl Step {
             reads: vec![from],
             writes: vec![to],
             label: None,
+            rounds: Default::default(),
+            kernel,
         }
     }
 
-    fn views(&mut self) -> impl Iterator<Item = &mut Option<View>> {
+    pub(super) fn views(&mut self) -> impl Iterator<Item = &mut Option<View>> {
         self.inputs.iter_mut().chain(&mut self.outputs)
     }
 
@@ -65,6 +68,9 @@ impl Plan {
         let orders =
             states.iter().map(|&(both, may_reorder)| self.order_state(both, may_reorder, &slots));
         self.state_orders = orders.collect();
+        if fuses {
+            self.choose_orders(&slots);
+        }
         // From the last, so that a buffer has found its own place before others move into it.
         let mut is_overwritten = vec![false; self.buffers.len()];
         for index in (0..self.steps.len()).rev().filter(|_| fuses) {
@@ -88,11 +94,12 @@ impl Plan {
                     (Action::Nothing, Vec::new(), Vec::new());
             }
         }
-        self.sort();
+        let times = self.fuse(fuses);
+        self.sort(times);
         self.keep_old_states(states.len());
     }
 
-    fn view(&self, (step, place): Slot) -> &View {
+    pub(super) fn view(&self, (step, place): Slot) -> &View {
         let Step { inputs, outputs, .. } = &self.steps[step];
         inputs
             .get(place)
@@ -102,7 +109,12 @@ impl Plan {
     }
 
     /// Lets some views of a dense buffer see it lie at `place`, unless one cannot.
-    fn relocate(&mut self, slots: &[Slot], place: &Layout, buffer: Option<usize>) -> bool {
+    pub(super) fn relocate(
+        &mut self,
+        slots: &[Slot],
+        place: &Layout,
+        buffer: Option<usize>,
+    ) -> bool {
         let Some(layouts) = slots
             .iter()
             .map(|&slot| self.view(slot).layout.through(place))
@@ -170,25 +182,9 @@ impl Plan {
 
     /// Each step as early as it can be. vkseq takes views that interleave to depend on one another, so a copy
     /// that came after the neighbouring part would have to wait for it.
-    fn sort(&mut self) {
-        let mut ready = vec![0; self.buffers.len()];
-        let mut timed = Vec::from_iter(self.steps.drain(..).map(|step| {
-            let time = step.reads.iter().map(|&buffer| ready[buffer]).max().unwrap_or(0)
-                + usize::from(!matches!(step.action, Action::Nothing));
-            step.writes.iter().for_each(|&buffer| ready[buffer] = time.max(ready[buffer]));
-            (time, step)
-        }));
-        // Zeros depend on nothing. Just before their first reader they delay no other work, and hold memory for less long.
-        let mut first_read = vec![None; self.buffers.len()];
-        for (time, step) in timed.iter_mut().rev() {
-            if let (Action::Clear, Some(read)) = (&step.action, first_read[step.writes[0]]) {
-                *time = (*time).max(usize::saturating_sub(read, 1));
-            }
-            for &buffer in &step.reads {
-                first_read[buffer] = Some(first_read[buffer].unwrap_or(usize::MAX).min(*time));
-            }
-        }
-        timed.sort_by_key(|&(time, _)| time);
+    fn sort(&mut self, times: Vec<(usize, Part)>) {
+        let mut timed = Vec::from_iter(times.into_iter().zip(self.steps.drain(..)));
+        timed.sort_by_key(|((time, part), step)| (*time, step.kernel, *part));
         self.steps.extend(timed.into_iter().map(|(_, step)| step));
     }
 
@@ -196,7 +192,7 @@ impl Plan {
     fn keep_old_states(&mut self, states: usize) {
         let mut written = vec![Vec::<Block>::new(); states];
         let mut kept = vec![None; states];
-        let mut copies = Vec::new();
+        let (mut copies, first_kernel) = (Vec::new(), self.steps.len());
         for step in &mut self.steps {
             for view in step.inputs.iter_mut().flatten() {
                 let Buffer { role: Role::State(state), dtype, ref shape } =
@@ -210,7 +206,12 @@ impl Plan {
                 }
                 let (old, shape) = (view.buffer, shape.clone());
                 view.buffer = *kept[state].get_or_insert_with(|| {
-                    copies.push(Step::copy(old, self.buffers.len(), &shape));
+                    copies.push(Step::copy(
+                        old,
+                        self.buffers.len(),
+                        &Layout::row_major(&shape),
+                        first_kernel + copies.len(),
+                    ));
                     self.buffers.push(Buffer { role: Role::Scratch, dtype, shape });
                     self.buffers.len() - 1
                 });

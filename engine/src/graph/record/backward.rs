@@ -3,37 +3,33 @@
 use super::forward::norm_options;
 use super::{Tensors, given, gradient};
 use crate::graph::ir::Primitive::{self, *};
-use crate::ops::{self, Precision};
+use crate::ops::{self, Epilogue, Precision};
 use crate::{Recorder, Result};
 
+/// The gradient of a product's first input goes through `fused`, if that is given.
 pub fn record(
     rec: &mut Recorder,
     forward: &Primitive,
     precision: Precision,
     [inputs, results, d_results, d_inputs]: [Tensors<'_>; 4],
+    fused: Option<&Epilogue>,
 ) -> Result<()> {
     let input = |place| given(inputs, place);
     let d = |place: usize| gradient(&d_inputs[place]);
     let d_y = given(d_results, 0);
     match forward {
-        Linear(options) => ops::linear_backward(
+        Linear(options) => ops::linear_backward_into(
             rec,
-            input(0),
-            input(1),
-            d_y,
-            d(0),
-            d(1),
-            d(2),
+            [input(0), input(1), d_y],
+            fused,
+            [0, 1, 2].map(d),
             &options.precision(precision),
         ),
-        Conv(options) => ops::conv_backward(
+        Conv(options) => ops::conv_backward_into(
             rec,
-            input(0),
-            input(1),
-            d_y,
-            d(0),
-            d(1),
-            d(2),
+            [input(0), input(1), d_y],
+            fused,
+            [0, 1, 2].map(d),
             &options.precision(precision),
         ),
         Matmul => {

@@ -2,7 +2,7 @@
 
 use super::{Tensors, given, gradient};
 use crate::graph::ir::Primitive::{self, *};
-use crate::ops::{self, IndexKind, Indexing, Precision, Scalar};
+use crate::ops::{self, IndexKind, Indexing, Output, Precision, Scalar};
 use crate::{DType, Recorder, Result, Tensor};
 
 pub fn record(
@@ -23,13 +23,9 @@ pub fn record(
         (None, _) => rec.scratch(DType::F32, &[])?,
     };
     match primitive {
-        Linear(options) => {
-            ops::linear(rec, x, input(1), y, &options.bias(optional(2)).precision(precision))
+        Linear(_) | Conv(_) | Matmul | Norm { .. } => {
+            record_into(rec, primitive, precision, inputs, Output::Tensor(y))
         }
-        Conv(options) => {
-            ops::conv(rec, x, input(1), y, &options.bias(optional(2)).precision(precision))
-        }
-        Matmul => ops::matmul(rec, x, input(1), y, &ops::Matmul::default().precision(precision)),
         Attention(options) => ops::attention(
             rec,
             x,
@@ -38,8 +34,6 @@ pub fn record(
             y,
             &options.mask(optional(3)).precision(precision),
         ),
-        Norm { centres: true, .. } => ops::layer_norm(rec, x, y, &norm_options(primitive, inputs)),
-        Norm { centres: false, .. } => ops::rms_norm(rec, x, y, &norm_options(primitive, inputs)),
         Pad(kind, sizes) => ops::pad(rec, x, y, &ops::Pad::new(*kind, sizes)),
         Pool(options) => ops::pool(rec, x, y, options),
         Reduce(kind, axes) => ops::reduce(rec, x, y, &ops::Reduce::new(*kind, axes)),
@@ -90,9 +84,36 @@ pub fn record(
     }
 }
 
+/// Of a primitive that has an epilogue.
+pub fn record_into(
+    rec: &mut Recorder,
+    primitive: &Primitive,
+    precision: Precision,
+    inputs: Tensors<'_>,
+    y: Output<'_>,
+) -> Result<()> {
+    let input = |place| given(inputs, place);
+    let (x, bias) = (input(0), inputs.get(2).and_then(Option::as_ref));
+    match primitive {
+        Linear(options) => {
+            ops::linear_into(rec, x, input(1), y, &options.bias(bias).precision(precision))
+        }
+        Conv(options) => {
+            ops::conv_into(rec, x, input(1), y, &options.bias(bias).precision(precision))
+        }
+        Matmul => {
+            ops::matmul_into(rec, x, input(1), y, &ops::Matmul::default().precision(precision))
+        }
+        &Norm { centres, .. } => {
+            ops::norm_into(rec, x, y, &norm_options(primitive, inputs), centres)
+        }
+        _ => unreachable!("{primitive:?} has no epilogue"),
+    }
+}
+
 pub fn norm_options<'a>(norm: &Primitive, inputs: Tensors<'a>) -> ops::LayerNorm<'a> {
-    let &Norm { axes, eps, activation, .. } = norm else { unreachable!("{norm:?} is no norm") };
-    let options = ops::LayerNorm::default().axis(-(axes as isize)).eps(eps).activation(activation);
+    let &Norm { axes, eps, .. } = norm else { unreachable!("{norm:?} is no norm") };
+    let options = ops::LayerNorm::default().axis(-(axes as isize)).eps(eps);
     options.weight(inputs[1].as_ref()).bias(inputs[2].as_ref())
 }
 

@@ -2,6 +2,7 @@
 
 mod backward;
 mod forward;
+mod fused;
 mod recurrence;
 
 use rustc_hash::FxHashMap;
@@ -10,7 +11,7 @@ use super::ir::Primitive;
 use super::plan::{Action, Buffer, Plan, Step, View};
 use super::{GraphOptions, custom};
 use crate::ops::{self, Gradient, Saved};
-use crate::{Recorder, Result, Tensor};
+use crate::{Error, Recorder, Result, Tensor};
 
 /// The tensors of a step's inputs or outputs. Those that are left out, or that nothing reads, are absent.
 type Tensors<'a> = &'a [Option<Tensor>];
@@ -24,16 +25,40 @@ pub struct Run<'a> {
     /// What recurrences have left for their backward passes, by the buffers that stand for it.
     pub saved: FxHashMap<usize, Saved>,
     pub repeat: &'a Repeat<'a>,
+    /// For each buffer, how often the steps of this recording read it. One that is wanted counts as read.
+    pub readers: Vec<usize>,
 }
 
 /// Records a loop, given its place, its inputs and its results.
 type Repeat<'a> = dyn Fn(&mut Recorder, usize, Tensors<'_>, Tensors<'_>) -> Result<()> + 'a;
 
 impl Run<'_> {
-    pub fn record(&mut self, rec: &mut Recorder, step: &Step) -> Result<()> {
+    /// The steps of one kernel.
+    pub fn record(&mut self, rec: &mut Recorder, steps: &[&Step]) -> Result<()> {
+        let main = steps
+            .iter()
+            .find(|step| matches!(step.action, Action::Primitive(_)))
+            .unwrap_or(&steps[0]);
+        let mut run = |rec: &mut Recorder| match steps {
+            [step] => self.alone(rec, step),
+            _ => self.fused(rec, steps),
+        };
+        match (&main.action, &main.label) {
+            (Action::Nothing, _) => Ok(()),
+            (_, None) => run(rec),
+            (_, Some(label)) => rec.label(&label.name, run).map_err(|error| match &error {
+                Error::Argument { operation, .. } | Error::Limit { operation, .. } => {
+                    label.refuse(&error.to_string()[operation.len() + ": ".len()..])
+                }
+                _ => error,
+            }),
+        }
+    }
+
+    fn alone(&mut self, rec: &mut Recorder, step: &Step) -> Result<()> {
         let inputs = &self.tensors_of(rec, &step.inputs)?;
         let outputs = &self.tensors_of(rec, &step.outputs)?;
-        let mut run = |rec: &mut Recorder| match (&step.action, &inputs[..], &outputs[..]) {
+        match (&step.action, &inputs[..], &outputs[..]) {
             (Action::Primitive(primitive), ..) => {
                 self.primitive(rec, primitive, step, inputs, outputs)
             }
@@ -44,11 +69,6 @@ impl Run<'_> {
             (Action::Copy | Action::Start, [Some(x)], [Some(y)]) => ops::copy(rec, x, y),
             (Action::Clear, _, [Some(y)]) => ops::fill(rec, y, 0u8),
             _ => Ok(()),
-        };
-        match (&step.action, &step.label) {
-            (Action::Nothing, _) => Ok(()),
-            (_, Some(label)) => rec.label(&label.name, run),
-            (_, None) => run(rec),
         }
     }
 
@@ -130,7 +150,13 @@ impl Run<'_> {
             Primitive::Custom(operation) => {
                 custom::backward(rec, &**operation, [inputs, results, d_results, outputs])
             }
-            _ => backward::record(rec, forward, precision, [inputs, results, d_results, outputs]),
+            _ => backward::record(
+                rec,
+                forward,
+                precision,
+                [inputs, results, d_results, outputs],
+                None,
+            ),
         }
     }
 }

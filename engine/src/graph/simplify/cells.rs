@@ -1,6 +1,6 @@
 //! LSTM and GRU cells that were written out, with their gates in any order, in one matrix or in many.
 
-use crate::ops::{Activation, Cell, CellWeights, Recurrent, Reset, Update};
+use crate::ops::{Cell, CellWeights, Recurrent, Reset, Update};
 
 use super::Replacements;
 use crate::graph::ElementType::F32;
@@ -158,10 +158,8 @@ impl Affine {
                 _ if addend.node.is_steady && addend.layout.strides[0] == 0 => {
                     addend.with_layout(addend.layout.permuted(&[1]))
                 }
-                (Primitive::Linear(options), [x, weight, bias])
-                    if options.activation == Activation::None
-                        && weight.node.is_steady
-                        && bias.node.is_steady =>
+                (Primitive::Linear(_), [x, weight, bias])
+                    if weight.node.is_steady && bias.node.is_steady =>
                 {
                     let (x, first) = (x.as_rows()?, addend.layout.offset);
                     let columns =

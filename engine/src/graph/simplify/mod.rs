@@ -6,7 +6,8 @@ mod activations;
 mod angles;
 mod attention;
 mod cells;
-mod epilogues;
+mod columns;
+mod folds;
 mod norms;
 mod patterns;
 mod stacks;
@@ -67,17 +68,14 @@ pub fn fuse_affine(
     precision: Precision,
     varying: Vec<NodeId>,
 ) -> Checked<Vec<Value>> {
-    take_in(outputs, &[epilogues::affine, epilogues::padding], precision, varying)
+    take_in(outputs, &[folds::affine, folds::padding], precision, varying)
 }
 
-/// Takes in the activations too, and attention, unless a gradient reads what they hide.
+/// Takes in attention too, unless a gradient reads what it hides, and regroups the columns of products.
 pub fn fuse(outputs: &[Value], precision: Precision) -> Checked<Vec<Value>> {
-    take_in(
-        outputs,
-        &[epilogues::affine, epilogues::padding, epilogues::activation, attention::attention],
-        precision,
-        Vec::new(),
-    )
+    let rules: [Neighbour; 4] =
+        [folds::affine, folds::padding, folds::short_convolution, attention::attention];
+    columns::split(&columns::merged(&take_in(outputs, &rules, precision, Vec::new())?)?)
 }
 
 fn take_in(

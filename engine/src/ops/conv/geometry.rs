@@ -5,9 +5,8 @@
 //! the weights with narrow and wide channels in between, and the others with their channels and the batch.
 
 use crate::Tensor;
-use crate::kernel::copy::Write;
 use crate::ops::matmul::contraction::{Contraction, K, Operand};
-use crate::ops::{Precision, Window};
+use crate::ops::{Epilogue, Precision, Window};
 
 pub(super) struct Geometry {
     pub windows: [Window; 2],
@@ -26,40 +25,35 @@ impl Geometry {
             self.windows.map(|own| own.dilation as isize),
             self.windows.map(|own| own.stride as isize),
         ];
-        Operand { tensor: wide, steps, start: self.windows.map(|own| -(own.before as isize)) }
+        Operand {
+            tensor: wide,
+            steps,
+            start: self.windows.map(|own| -(own.before as isize)),
+            is_outer_fastest: [false; 2],
+        }
     }
 
     /// `narrow[filter, place] = weight[filter, tap] wide[tap, place]`.
-    pub fn correlate(
-        &self,
-        weight: Tensor,
-        wide: Tensor,
-        narrow: Tensor,
-        write: Write,
-    ) -> Contraction {
+    pub fn correlate(&self, weight: Tensor, wide: Tensor, epilogue: Epilogue) -> Contraction {
+        let narrow = epilogue.first().clone();
         let radices = [[1; 2], extents(&narrow), extents(&weight)];
         let operands =
             [Operand::plain(weight, 1), self.unfolded(wide).swapped(), Operand::plain(narrow, 1)];
         Contraction {
             may_split: true,
-            ..Contraction::new(operands, radices, self.precision, write)
+            ..Contraction::new(operands, radices, self.precision, epilogue)
         }
     }
 
     /// `weight[filter, tap] = narrow[filter, place] wide[tap, place]`.
-    pub fn weight_gradient(
-        &self,
-        narrow: Tensor,
-        wide: Tensor,
-        weight: Tensor,
-        write: Write,
-    ) -> Contraction {
+    pub fn weight_gradient(&self, narrow: Tensor, wide: Tensor, epilogue: Epilogue) -> Contraction {
+        let weight = epilogue.first().clone();
         let radices = [[1; 2], extents(&weight), extents(&narrow)];
         let operands = [Operand::plain(narrow, 1), self.unfolded(wide), Operand::plain(weight, 1)];
         Contraction {
             places: K,
             may_split: true,
-            ..Contraction::new(operands, radices, self.precision, write)
+            ..Contraction::new(operands, radices, self.precision, epilogue)
         }
     }
 
@@ -67,15 +61,10 @@ impl Geometry {
     ///
     /// Only every so many taps reach an element of the wide tensor, from one that is its phase. So
     /// each phase is a filter of its own, in a convolution of stride 1 whose results interleave.
-    pub fn spread(
-        &self,
-        weight: Tensor,
-        narrow: Tensor,
-        wide: Tensor,
-        write: Write,
-    ) -> Contraction {
+    pub fn spread(&self, weight: Tensor, narrow: Tensor, epilogue: Epilogue) -> Contraction {
+        let wide = epilogue.first().clone();
         let (mut radices, mut has_gaps) = ([[0; 2]; 3], false);
-        let operand = |tensor| Operand { tensor, steps: [[0; 2]; 2], start: [0; 2] };
+        let operand = |tensor| Operand::plain(tensor, 0);
         let (taps, lengths) = (extents(&weight), extents(&wide));
         let mut all = [operand(weight).swapped(), operand(narrow).swapped(), operand(wide)];
         for (axis, window) in self.windows.iter().enumerate() {
@@ -102,7 +91,7 @@ impl Geometry {
                 own[axis] = radix as usize;
             }
         }
-        Contraction { has_gaps, ..Contraction::new(all, radices, self.precision, write) }
+        Contraction { has_gaps, ..Contraction::new(all, radices, self.precision, epilogue) }
     }
 }
 

@@ -6,10 +6,12 @@ pub(super) mod window;
 
 use super::conv::window::{for_both_axes, spatial, with_height};
 use super::copy::stream::after_its_past;
-use super::matmul::contraction::M;
+use super::matmul::Product;
 use super::reduce::record_sum_to_shape;
-use super::{Activation, Gradient, Precision, Window, activate_backward};
+use super::{Activation, Epilogue, Gradient, Output, Precision, Window, activate_backward};
 use crate::kernel::copy::Write;
+use crate::kernel::derived::dense;
+use crate::kernel::rows::axis_last;
 use crate::kernel::{Operation, operation};
 use crate::{DType, Error, Recorder, Result, Tensor};
 use geometry::Geometry;
@@ -145,17 +147,15 @@ impl Conv<'_> {
         Ok(shape)
     }
 
-    /// Declares the inputs, and gives the shape of the result and the bias.
-    fn read(
-        &self,
-        op: &mut Operation<'_>,
-        x: &Tensor,
-        weight: &Tensor,
-    ) -> Result<(Vec<usize>, Option<Tensor>)> {
+    /// Declares the inputs, and gives the shape of the result.
+    fn read(&self, op: &mut Operation<'_>, x: &Tensor, weight: &Tensor) -> Result<Vec<usize>> {
         op.input("x", x)?.floats()?;
         op.input("weight", weight)?.floats()?;
         let shape = self.checked_shape(op.operation_name(), x.shape(), weight.shape())?;
-        op.read_optional("bias", self.bias, &shape[1..2]).map(|bias| (shape, bias))
+        if let Some(bias) = self.bias {
+            op.input("bias", bias)?.floats()?.shaped(&shape[1..2])?;
+        }
+        Ok(shape)
     }
 
     fn geometry(&self, x: &Tensor) -> Geometry {
@@ -177,27 +177,111 @@ impl Conv<'_> {
         weight.reshape(&[self.groups, first / self.groups, second, y, x])
     }
 
-    /// From `x` to `y`, which are checked and apart.
+    /// Whether it is a plain product over the channels.
+    fn is_pointwise(&self, weight: &[usize]) -> bool {
+        let is_plain = |window: &Window| {
+            (window.stride, window.before, window.after, window.output_padding) == (1, 0, 0, 0)
+        };
+        self.groups == 1
+            && weight[2..]
+                .iter()
+                .zip(&self.windows)
+                .all(|(&taps, window)| taps == 1 && is_plain(window))
+    }
+
+    /// Whether its kernels read an input with so many channels fastest if those come last in memory, and so lie in vectors.
+    pub(crate) fn prefers_channels_last(
+        &self,
+        channels: usize,
+        weight: &[usize],
+        in_f16: bool,
+    ) -> bool {
+        match in_f16 {
+            true => (channels / self.groups).is_multiple_of(8),
+            false => self.is_pointwise(weight) && channels.is_multiple_of(4),
+        }
+    }
+
+    fn is_on_matrices(&self, rec: &Recorder, operands: [&Tensor; 2]) -> bool {
+        let are_f16 = operands.iter().all(|operand| operand.dtype() == DType::F16);
+        rec.capabilities().cooperative_matrix.is_some()
+            && (are_f16 || self.precision == Precision::F16)
+    }
+
+    /// An input of a convolution on cooperative matrices, in f16 with its channels last if a copy repays that.
+    fn in_vectors(&self, rec: &mut Recorder, data: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        const FEWEST_USES: usize = 96;
+        const FEWEST_MULTIPLICATIONS: usize = 1 << 26;
+        let channels = data.shape()[1];
+        let uses = weight.len() / channels.max(1);
+        let repays = uses >= FEWEST_USES && uses * data.len() >= FEWEST_MULTIPLICATIONS;
+        let is_ready = data.dtype() == DType::F16 && data.strides()[1] == 1;
+        if is_ready
+            || !repays
+            || !self.is_on_matrices(rec, [data, weight])
+            || !self.prefers_channels_last(channels, weight.shape(), true)
+        {
+            return Ok(data.clone());
+        }
+        with_innermost(rec, data, 1, DType::F16)
+    }
+
+    /// From `x` to a result of this shape. All is checked and apart.
     fn record(
         &self,
         rec: &mut Recorder,
-        [x, weight, y]: [&Tensor; 3],
-        bias: Option<&Tensor>,
-        write: Write,
+        [x, weight]: [&Tensor; 2],
+        (y, shape): (&Epilogue, &[usize]),
     ) -> Result<()> {
+        const FEWEST_MULTIPLICATIONS: usize = 1 << 22;
+        let Some(y) = y.reshaped(shape) else {
+            return y.record_after(rec, shape, |rec, sums| {
+                self.record(rec, [x, weight], (&Epilogue::store(sums, Write::Set), shape))
+            });
+        };
+        let x = &self.in_vectors(rec, x, weight)?;
+        let has_channels_last = x.shape()[1] > 1 && x.strides()[1] == 1;
+        let channels_last = Vec::from_iter([0].into_iter().chain(2..shape.len()).chain([1]));
+        if has_channels_last
+            && self.is_pointwise(weight.shape())
+            && let Ok(rows) =
+                x.with_axes(&channels_last).reshape(&[x.len() / x.shape()[1], x.shape()[1]])
+        {
+            let matrix = weight.with_axes(if self.transposed { &[0, 1] } else { &[1, 0] });
+            return Product::new(&rows, &matrix, self.precision)
+                .record_into(rec, &y.with_axes(&channels_last));
+        }
+        let mut filters = self.grouped_weight(weight)?;
+        let summed = if self.transposed { 1 } else { 2 };
+        let repays = weight.is_frozen()
+            || x.len() * weight.len() / x.shape()[1].max(1) >= FEWEST_MULTIPLICATIONS;
+        if has_channels_last && filters.shape()[summed] > 1 && repays {
+            let dtype =
+                if self.is_on_matrices(rec, [x, weight]) { DType::F16 } else { weight.dtype() };
+            filters = with_innermost(rec, &filters, summed, dtype)?;
+        }
         let product = if self.transposed { Geometry::spread } else { Geometry::correlate };
-        let mut contraction = product(
-            &self.geometry(x),
-            self.grouped_weight(weight)?,
-            self.grouped(x)?,
-            self.grouped(y)?,
-            write,
-        );
-        let bias =
-            bias.map(|bias| bias.reshape(&[self.groups, bias.len() / self.groups])).transpose()?;
-        (contraction.bias, contraction.activation) = (bias.map(|bias| (bias, M)), self.activation);
-        contraction.record(rec)
+        product(&self.geometry(x), filters, self.grouped(x)?, y.map(|tensor| self.grouped(tensor))?)
+            .record(rec)
     }
+}
+
+/// The same elements in this type, with one axis innermost in memory.
+fn with_innermost(
+    rec: &mut Recorder,
+    tensor: &Tensor,
+    axis: usize,
+    dtype: DType,
+) -> Result<Tensor> {
+    let mut back = Vec::from_iter(0..tensor.shape().len());
+    back[axis..].rotate_right(1);
+    Ok(dense(rec, &axis_last(tensor, axis)?, dtype)?.with_axes(&back))
+}
+
+/// With the bias of each channel, for a result of this shape.
+fn after_bias(y: Epilogue, bias: Option<&Tensor>, shape: &[usize]) -> Result<Epilogue> {
+    let by_channel = bias.map(|bias| bias.with_axes(&[0, 1, 1][..shape.len() - 1]));
+    y.after_bias(by_channel.as_ref(), shape)
 }
 
 /// `y = activation(conv(x, weight) + bias)`, as PyTorch's `conv1d`, `conv2d` and their transposes.
@@ -224,19 +308,29 @@ pub fn conv(
     y: &Tensor,
     options: &Conv<'_>,
 ) -> Result<()> {
+    conv_into(rec, x, weight, Output::Tensor(y), options)
+}
+
+pub(crate) fn conv_into(
+    rec: &mut Recorder,
+    x: &Tensor,
+    weight: &Tensor,
+    y: Output<'_>,
+    options: &Conv<'_>,
+) -> Result<()> {
     operation(rec, "conv", |op| {
-        let (shape, bias) = options.read(op, x, weight)?;
-        op.output("y", y)?.floats()?.shaped(&shape)?;
-        let y = &op.apart(y)?;
+        let shape = &options.read(op, x, weight)?;
+        let y = y.declare(op, ("y", shape), &[])?.after_activation(options.activation);
+        let y = &after_bias(y, options.bias, shape)?;
         let Some(past) = options.past else {
-            return options.record(op, [x, weight, y], bias.as_ref(), Write::Set);
+            return options.record(op, [x, weight], (y, shape));
         };
         let past_shape = options.past_shape(x.shape(), weight.shape())?;
         let joined = &after_its_past(op, x, past, &past_shape, 2)?;
         let mut on_joined = *options;
         on_joined.windows[0].before =
             if options.transposed { past_shape[2] * options.windows[0].stride } else { 0 };
-        on_joined.record(op, [joined, weight, y], bias.as_ref(), Write::Set)
+        on_joined.record(op, [joined, weight], (y, shape))
     })
 }
 
@@ -264,32 +358,47 @@ pub fn conv_backward(
     d_bias: Gradient<'_>,
     options: &Conv<'_>,
 ) -> Result<()> {
+    conv_backward_into(rec, [x, weight, d_y], None, [d_x, d_weight, d_bias], options)
+}
+
+/// The gradient of `x` goes through `fused`, if that is given.
+pub(crate) fn conv_backward_into(
+    rec: &mut Recorder,
+    [x, weight, d_y]: [&Tensor; 3],
+    fused: Option<&Epilogue>,
+    [d_x, d_weight, d_bias]: [Gradient<'_>; 3],
+    options: &Conv<'_>,
+) -> Result<()> {
     operation(rec, "conv_backward", |op| {
         if options.past.is_some() {
             return Err(op.refuse("past", "is given, but a stream has no backward pass"));
         }
-        let (shape, bias) = options.read(op, x, weight)?;
-        let (mut d_y, plain) = (
-            op.input("d_y", d_y)?.floats()?.shaped(&shape)?.tensor.clone(),
-            options.activation(Activation::None),
-        );
+        let shape = options.read(op, x, weight)?;
+        let mut d_y = op.input("d_y", d_y)?.floats()?.shaped(&shape)?.tensor.clone();
         if options.activation != Activation::None {
             let [sums, d_sums] =
                 [op.scratch(DType::F32, &shape)?, op.scratch(d_y.dtype(), &shape)?];
-            plain.record(op, [x, weight, &sums], bias.as_ref(), Write::Set)?;
+            let shifted = after_bias(Epilogue::store(&sums, Write::Set), options.bias, &shape)?;
+            options.record(op, [x, weight], (&shifted, &shape))?;
             activate_backward(op, &sums, &d_y, Gradient::Set(&d_sums), options.activation)?;
             d_y = d_sums;
         }
-        if let Some((d_x, write)) = op.gradient_apart("d_x", d_x, x.shape())? {
-            plain.transposed(!options.transposed).record(op, [&d_y, weight, &d_x], None, write)?;
+        let d_sums = &options.in_vectors(op, &d_y, weight)?;
+        if let Some(d_x) = &Epilogue::of_gradient(op, ("d_x", x.shape()), d_x, fused)? {
+            options.transposed(!options.transposed).record(
+                op,
+                [d_sums, weight],
+                (d_x, x.shape()),
+            )?;
         }
-        if let Some((d_weight, write)) = op.gradient_apart("d_weight", d_weight, weight.shape())? {
-            let [narrow, wide] = if options.transposed { [x, &d_y] } else { [&d_y, x] }
-                .map(|own| options.grouped(own));
-            options
-                .geometry(x)
-                .weight_gradient(narrow?, wide?, options.grouped_weight(&d_weight)?, write)
-                .record(op)?;
+        if let Some(d_weight) =
+            Epilogue::of_gradient(op, ("d_weight", weight.shape()), d_weight, None)?
+        {
+            let x = &options.in_vectors(op, x, weight)?;
+            let [narrow, wide] = if options.transposed { [x, d_sums] } else { [d_sums, x] }
+                .map(|data| options.grouped(data));
+            let d_weight = d_weight.map(|tensor| options.grouped_weight(tensor))?;
+            options.geometry(x).weight_gradient(narrow?, wide?, d_weight).record(op)?;
         }
         if let Some((d_bias, write)) = op.gradient_apart("d_bias", d_bias, &shape[1..2])? {
             record_sum_to_shape(op, &with_height(&d_y), &d_bias.with_axes(&[0, 1, 1]), write)?;

@@ -77,7 +77,7 @@ impl Tensor {
             None => {
                 let mut rec = self.device().record();
                 upload(&mut rec, values, self)?;
-                rec.finish()?.submit().map(drop)
+                rec.submit_once().map(drop)
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub(super) mod activation;
 pub(super) mod dropout;
+pub(super) mod epilogue;
 pub(super) mod expression;
 pub(super) mod fused;
 pub(super) mod uniform;

@@ -13,8 +13,22 @@ use crate::ops::{Conv, Window, conv};
 use crate::{Capabilities, DType, Device, Recorder, Result};
 
 /// Their m, n and k.
-const SIZES: [[usize; 3]; 15] = [
+const SIZES: [[usize; 3]; 29] = [
     [32, 48, 384],
+    [24, 512, 480],
+    [40, 1280, 336],
+    [32, 320, 1440],
+    [200, 192, 192],
+    [280, 640, 192],
+    [240, 160, 768],
+    [480, 1024, 240],
+    [1400, 400, 384],
+    [1600, 1440, 432],
+    [1440, 384, 1632],
+    [32, 48_000, 144],
+    [64, 12_000, 336],
+    [128, 1800, 624],
+    [448, 360, 4032],
     [64, 1000, 192],
     [256, 1000, 768],
     [104, 2048, 528],
@@ -103,10 +117,10 @@ impl Product {
 
     /// The name of its tile, with the built-in speed and wait.
     pub fn tile(&self) -> Option<(String, [usize; 2])> {
-        let ProductTile { workers, blocks, depth, speed, wait } = self.plan?.tile;
+        let ProductTile { workers, blocks, slices, depth, speed, wait } = self.plan?.tile;
         let gathering = if self.sizes.is_gathered { "gathering " } else { "" };
         let kind = if self.side.is_some() { "matrix" } else { "scalar" };
-        Some((format!("{gathering}{kind} {workers:?} {blocks:?} {depth}"), [speed, wait]))
+        Some((format!("{gathering}{kind} {workers:?} {blocks:?} {slices} {depth}"), [speed, wait]))
     }
 
     /// With the dispatch, which estimates leave out, since all plans have one.

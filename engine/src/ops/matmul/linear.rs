@@ -1,8 +1,8 @@
 use super::{Product, converted_once};
-use crate::kernel::copy::Write;
 use crate::kernel::{Operation, operation};
+use crate::layout::{Axes, in_memory_order};
 use crate::ops::reduce::record_sum;
-use crate::ops::{Activation, Gradient, Precision, activate_backward};
+use crate::ops::{Activation, Epilogue, Gradient, Output, Precision, activate_backward};
 use crate::{DType, Recorder, Result, Tensor};
 
 /// The options of [`linear`].
@@ -38,20 +38,34 @@ pub fn linear(
     y: &Tensor,
     options: &Linear<'_>,
 ) -> Result<()> {
+    linear_into(rec, x, weight, Output::Tensor(y), options)
+}
+
+pub(crate) fn linear_into(
+    rec: &mut Recorder,
+    x: &Tensor,
+    weight: &Tensor,
+    y: Output<'_>,
+    options: &Linear<'_>,
+) -> Result<()> {
     operation(rec, "linear", |op| {
         let shape = check(op, x, weight)?;
-        let bias = options.bias.map(|bias| {
+        if let Some(bias) = options.bias {
             op.input("bias", bias)?.floats()?.shaped(&weight.shape()[..1])?;
-            op.dense(bias, bias.dtype())
-        });
-        let bias = bias.transpose()?;
-        op.output("y", y)?.floats()?.shaped(&shape)?;
-        let (x, y) = (as_matrix(op, x)?, op.target(y, y.dtype())?);
-        let y = as_matrix(op, &y)?;
-        Product::new(&x, &weight.transpose(0, 1)?, options.precision)
-            .plus(bias.as_ref())
-            .activated(options.activation)
-            .record(op, &y, Write::Set)
+        }
+        let y = y.declare(op, ("y", &shape), &[])?.after_activation(options.activation);
+        let y = y.after_bias(options.bias, &shape)?;
+        // Rows that lie in another order, as those of a time-major sequence that is seen batch first, are taken in that one.
+        let last = shape.len() - 1;
+        let order =
+            Axes::from_iter(in_memory_order(&x.strides()[..last]).into_iter().chain([last]));
+        let (x, y) =
+            match (!order.is_sorted() && !x.is_dense()).then(|| y.reshaped(&shape)).flatten() {
+                Some(y) => (&x.with_axes(&order), y.with_axes(&order)),
+                None => (x, y),
+            };
+        Product::new(&as_matrix(op, x)?, &weight.transpose(0, 1)?, options.precision)
+            .record_into(op, &y)
     })
 }
 
@@ -79,6 +93,17 @@ pub fn linear_backward(
     d_bias: Gradient<'_>,
     options: &Linear<'_>,
 ) -> Result<()> {
+    linear_backward_into(rec, [x, weight, d_y], None, [d_x, d_weight, d_bias], options)
+}
+
+/// The gradient of `x` goes through `fused`, if that is given.
+pub(crate) fn linear_backward_into(
+    rec: &mut Recorder,
+    [x, weight, d_y]: [&Tensor; 3],
+    fused: Option<&Epilogue>,
+    [d_x, d_weight, d_bias]: [Gradient<'_>; 3],
+    options: &Linear<'_>,
+) -> Result<()> {
     operation(rec, "linear_backward", |op| {
         let shape = check(op, x, weight)?;
         op.input("d_y", d_y)?.floats()?.shaped(&shape)?;
@@ -97,7 +122,7 @@ pub fn linear_backward(
             )?;
             d_y = d_sums;
         }
-        let d_x = op.accumulate_gradient("d_x", d_x, x.shape())?;
+        let d_x = Epilogue::of_gradient(op, ("d_x", x.shape()), d_x, fused)?;
         let d_weight = op.accumulate_gradient("d_weight", d_weight, weight.shape())?;
         let x = if d_weight.is_some() { &as_matrix(op, x)? } else { x };
         let mut operands = [&d_y, weight, x].map(Tensor::clone);
@@ -106,11 +131,10 @@ pub fn linear_backward(
             convert_for_both(op, &mut operands, options.precision)?;
         }
         let [d_sums, weight_used, x] = &operands;
-        if let Some((d_x, write)) = d_x {
-            let d_x = as_matrix(op, &d_x)?;
+        if let Some(d_x) = &d_x {
             Product::new(d_sums, weight_used, options.precision)
                 .beside(has_both.into())
-                .record(op, &d_x, write)?;
+                .record_into(op, d_x)?;
         }
         if let Some((d_weight, write)) = d_weight {
             Product::new(&d_sums.transpose(0, 1)?, x, options.precision)

@@ -7,22 +7,22 @@ pub(super) mod contraction;
 mod halves;
 pub(super) mod linear;
 mod lines;
-mod matrices;
 mod plan;
 mod thin;
-mod tiled;
+mod tiles;
 
 pub(super) use lines::in_vectors;
 pub(super) use plan::{Plan, Sizes};
+pub(crate) use thin::MOST_ROWS as THIN_ROWS;
 use vkseq_shaders::matmul::needed;
 
-use super::{Activation, Expression, Gradient, Precision};
+use super::{Epilogue, Gradient, Output, Precision};
 use crate::kernel::argument::Argument;
-use crate::kernel::copy::{Write, record_copy};
+use crate::kernel::copy::Write;
 use crate::kernel::derived::dense;
 use crate::kernel::{Operation, operation};
 use crate::layout::broadcast_shapes;
-use crate::{DType, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The options of [`matmul`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,11 +53,20 @@ pub fn matmul(
     y: &Tensor,
     options: &Matmul,
 ) -> Result<()> {
+    matmul_into(rec, a, b, Output::Tensor(y), options)
+}
+
+pub(crate) fn matmul_into(
+    rec: &mut Recorder,
+    a: &Tensor,
+    b: &Tensor,
+    y: Output<'_>,
+    options: &Matmul,
+) -> Result<()> {
     operation(rec, "matmul", |op| {
         let shape = check(op, a, b)?;
-        op.output("y", y)?.floats()?.shaped(&shape)?;
-        let y = &op.apart(y)?;
-        batch::record(op, [a, b, y], &shape[..shape.len() - 2], options.precision, Write::Set)
+        let y = y.declare(op, ("y", &shape), &[])?;
+        batch::record(op, [a, b], (&y, &shape), &shape[..shape.len() - 2], options.precision)
     })
 }
 
@@ -89,10 +98,12 @@ pub fn matmul_backward(
         op.input("d_y", d_y)?.floats()?.shaped(&shape)?;
         let (leading, precision) = (&shape[..shape.len() - 2], options.precision);
         if let Some((d_a, write)) = op.accumulate_gradient("d_a", d_a, a.shape())? {
-            batch::record(op, [d_y, &b.transpose(-1, -2)?, &d_a], leading, precision, write)?;
+            let result = (&Epilogue::store(&d_a, write), a.shape());
+            batch::record(op, [d_y, &b.transpose(-1, -2)?], result, leading, precision)?;
         }
         if let Some((d_b, write)) = op.accumulate_gradient("d_b", d_b, b.shape())? {
-            batch::record(op, [&a.transpose(-1, -2)?, d_y, &d_b], leading, precision, write)?;
+            let result = (&Epilogue::store(&d_b, write), b.shape());
+            batch::record(op, [&a.transpose(-1, -2)?, d_y], result, leading, precision)?;
         }
         Ok(())
     })
@@ -123,9 +134,6 @@ fn check(op: &mut Operation<'_>, a: &Tensor, b: &Tensor) -> Result<Vec<usize>> {
 pub(super) struct Product<'a> {
     a: &'a Tensor,
     b: &'a Tensor,
-    /// Dense, and added to each row.
-    bias: Option<&'a Tensor>,
-    activation: Activation,
     precision: Precision,
     /// A u32 on the device that counts the rows that are needed, and the number of the first row here.
     needed_rows: Option<(&'a Tensor, usize)>,
@@ -135,19 +143,7 @@ pub(super) struct Product<'a> {
 
 impl<'a> Product<'a> {
     pub fn new(a: &'a Tensor, b: &'a Tensor, precision: Precision) -> Self {
-        Self {
-            a,
-            b,
-            bias: None,
-            activation: Activation::None,
-            precision,
-            needed_rows: None,
-            beside: 0,
-        }
-    }
-
-    pub fn plus(self, bias: Option<&'a Tensor>) -> Self {
-        Self { bias, ..self }
+        Self { a, b, precision, needed_rows: None, beside: 0 }
     }
 
     pub fn beside(self, others: usize) -> Self {
@@ -157,31 +153,6 @@ impl<'a> Product<'a> {
     fn sizes(&self) -> Sizes {
         let ([m, k], [_, n]) = (self.a.sizes(), self.b.sizes());
         Sizes { beside: self.beside, ..Sizes::of_one([m, n, k]) }
-    }
-
-    /// Of a product that is set, and not added.
-    pub fn activated(self, activation: Activation) -> Self {
-        Self { activation, ..self }
-    }
-
-    /// What a kernel applies, if it takes one of so many parts of the inner axis.
-    fn activation_before_sums(&self, splits: usize) -> Activation {
-        if splits == 1 { self.activation } else { Activation::None }
-    }
-
-    /// For sums that `record` makes in several dispatches.
-    fn activated_later(
-        &self,
-        rec: &mut Recorder,
-        c: &Tensor,
-        record: impl FnOnce(&mut Recorder, &Tensor) -> Result<()>,
-    ) -> Result<()> {
-        if self.activation == Activation::None && c.dtype() == DType::F32 {
-            return record(rec, c);
-        }
-        let sums = &rec.scratch(DType::F32, c.shape())?;
-        record(rec, sums)?;
-        Expression::input(0).activate(self.activation).record(rec, &[sums], c)
     }
 
     /// Rows from `count` on may be left with anything in them. `first` is the number of the first.
@@ -196,37 +167,62 @@ impl<'a> Product<'a> {
 
     /// `c` is any float view that overlaps no operand.
     pub fn record(&self, rec: &mut Recorder, c: &Tensor, write: Write) -> Result<()> {
-        if c.is_empty() || thin::record(rec, self, c, write)? {
+        self.record_into(rec, &Epilogue::store(c, write))
+    }
+
+    /// No output overlaps an operand.
+    pub fn record_into(&self, rec: &mut Recorder, epilogue: &Epilogue) -> Result<()> {
+        let [m, n, _] = self.sizes().mnk;
+        if m == 0 || n == 0 {
             return Ok(());
         }
-        let operands_fit = halves::fits(rec, self.a) && halves::fits(rec, &self.b.transpose(0, 1)?);
-        if !operands_fit && (c.dtype() != DType::F32 || self.activation != Activation::None) {
-            // The parts of a cut inner axis are added up in f32.
-            let plain = self.activated(Activation::None);
-            return self.activated_later(rec, c, |rec, sums| plain.record(rec, sums, write));
+        let Some(epilogue) = &epilogue.as_matrix([m, n]) else {
+            return self.record_before(rec, epilogue);
+        };
+        if thin::record(rec, self, epilogue)? {
+            return Ok(());
         }
-        let are_f16 = [self.a, self.b].iter().all(|operand| operand.dtype() == DType::F16);
-        if let Some(side) = rec
-            .capabilities()
-            .cooperative_matrix
-            .filter(|_| are_f16 || self.precision == Precision::F16)
-        {
-            return matrices::record(rec, self, c, write, side);
+        let side = self.side(rec.capabilities());
+        let [a, b] = match side {
+            Some(_) => [self.a.clone(), self.b.clone()],
+            None => [as_f32(rec, self.a)?, as_f32(rec, self.b)?],
+        };
+        // Neighbouring threads write neighbouring columns.
+        let innermost = epilogue.first().layout.innermost_axis();
+        if innermost.is_some_and(|axis| axis < 2) && n > 1 && self.needed_rows.is_none() {
+            let transposed = Product { a: &b.transpose(0, 1)?, b: &a.transpose(0, 1)?, ..*self };
+            return tiles::record(rec, &transposed, &epilogue.with_axes(&TRANSPOSED), side);
         }
-        let (a, b) = (&as_f32(rec, self.a)?, &as_f32(rec, self.b)?);
-        let bias = self.bias.map(|bias| as_f32(rec, bias)).transpose()?;
-        let in_f32 = &Product { a, b, bias: bias.as_ref(), ..*self };
-        if c.dtype() == DType::F32
-            && (c.strides()[1] == 1 || c.shape()[1] == 1)
-            && c.strides()[0] >= 0
-        {
-            return tiled::record(rec, in_f32, c, write);
-        }
-        let rows = rec.scratch(DType::F32, c.shape())?;
-        tiled::record(rec, in_f32, &rows, Write::Set)?;
-        record_copy(rec, &rows, c, write)
+        tiles::record(rec, &Product { a: &a, b: &b, ..*self }, epilogue, side)
+    }
+
+    /// That of the cooperative matrices, if it is multiplied on those. A small product is done in f32 before its operands would be converted.
+    fn side(&self, device: &Capabilities) -> Option<usize> {
+        let operands = [self.a, self.b];
+        let are_f16 = operands.iter().all(|operand| operand.dtype() == DType::F16);
+        let side =
+            device.cooperative_matrix.filter(|_| are_f16 || self.precision == Precision::F16)?;
+        let needs_a_copy =
+            |dtype| operands.iter().any(|operand| operand.dtype() != dtype && !operand.is_frozen());
+        let cycles = |side| Plan::new(device, side, self.sizes()).cycles;
+        let is_quicker_in_f32 = needs_a_copy(DType::F16)
+            && !needs_a_copy(DType::F32)
+            && cycles(None)
+                .zip(cycles(Some(side)))
+                .is_some_and(|(f32, f16)| f32 < f16 + device.architecture.costs.dispatch * 3 / 2);
+        (!is_quicker_in_f32).then_some(side)
+    }
+
+    /// For an epilogue that its kernel cannot take.
+    fn record_before(&self, rec: &mut Recorder, epilogue: &Epilogue) -> Result<()> {
+        epilogue.record_after(rec, &self.sizes().mnk[..2], |rec, sums| {
+            self.record(rec, sums, Write::Set)
+        })
     }
 }
+
+/// The axes of an epilogue's matrix, with the columns as rows.
+const TRANSPOSED: [usize; 4] = [2, 3, 0, 1];
 
 /// A matrix that products over so many `rows` use, in the type that each would otherwise convert it to.
 pub(super) fn converted_once(

@@ -12,12 +12,12 @@ pub(super) static FOUND: Memo<(Machine, Option<usize>, Sizes), Plan> = Memo::new
 
 // Where no other fits, or the compiler is slow. They have no cost.
 const SMALL_SCALAR_TILE: Tile =
-    Tile { workers: [4, 8], blocks: [2, 1], depth: 8, speed: 1, wait: 0 };
+    Tile { workers: [4, 8], blocks: [2, 1], slices: 1, depth: 8, speed: 1, wait: 0 };
 // Each thread gathers few elements for it, and so keeps few addresses.
 const FRUGAL_SCALAR_TILE: Tile =
-    Tile { workers: [16, 16], blocks: [1, 1], depth: 16, speed: 1, wait: 0 };
+    Tile { workers: [16, 16], blocks: [1, 1], slices: 1, depth: 16, speed: 1, wait: 0 };
 const SMALL_MATRIX_TILE: Tile =
-    Tile { workers: [2, 1], blocks: [1, 2], depth: 16, speed: 1, wait: 0 };
+    Tile { workers: [2, 1], blocks: [1, 2], slices: 1, depth: 16, speed: 1, wait: 0 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(serde::Serialize, serde::Deserialize))]
@@ -145,6 +145,7 @@ impl Plan {
             threads_across,
             blocks_down,
             blocks_across,
+            slices: self.tile.slices,
             depth,
             k_tiles: self.k_tiles,
         }
@@ -165,6 +166,7 @@ impl Plan {
             subgroups_across,
             down,
             across,
+            slices: self.tile.slices,
             depth,
             k_tiles: self.k_tiles,
             a_along_k: along_k[0].into(),
@@ -192,8 +194,8 @@ impl Plan {
             () => tiles.next_multiple_of(cores),
         };
         let storing = model.storing[usize::from(side.is_some())];
-        let arithmetic =
-            busy * rows * columns * (self.k_per_split + storing) / (cores * self.tile.speed);
+        let arithmetic = busy * rows * columns * (self.k_per_split + storing * self.tile.slices)
+            / (cores * self.tile.speed);
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
         // In company, the sum also waits for the last of the others.
         let summing = model.split * (2 + beside.min(1)) / 2
@@ -211,7 +213,7 @@ impl Tile {
 
     fn fits(&self, device: &Machine, side: Option<usize>, sizes: Sizes) -> bool {
         let (architecture, lanes) = (&device.architecture, side.and(device.subgroup_size));
-        let threads = self.workers[0] * self.workers[1] * lanes.unwrap_or(1);
+        let threads = self.slices * self.workers[0] * self.workers[1] * lanes.unwrap_or(1);
         !architecture.compiles_slowly
             && self.shared_bytes(side, 1) <= device.shared_bytes
             && threads <= device.threads
@@ -229,7 +231,8 @@ impl Tile {
     ) -> usize {
         const ADDRESSES: usize = 24;
         let ([rows, columns], [down, across]) = (self.size(side), self.blocks);
-        let (sums, k_tile) = (rows * columns / threads, (rows + columns) * self.depth);
+        let (sums, k_tile) =
+            (self.slices * rows * columns / threads, (rows + columns) * self.depth);
         let gathering =
             if is_gathered { architecture.overheads.gathered * k_tile / threads } else { 0 };
         ADDRESSES
@@ -246,10 +249,12 @@ impl Tile {
 
     fn shared_bytes(&self, side: Option<usize>, k_tiles: usize) -> usize {
         let [rows, columns] = self.size(side);
-        let Some(side) = side else { return k_tiles * 4 * self.depth * (rows + columns + 4) };
+        let band = |padding: usize| 4 * self.slices * rows / self.blocks[0] * (columns + padding);
+        if side.is_none() {
+            return band(0).max(k_tiles * 4 * self.depth * (rows + columns + 4));
+        }
         // With the padding of the worse orientation.
         let operand = |extent: usize| 2 * extent * self.depth + 16 * extent.max(self.depth);
-        let bands = self.workers[0] * self.workers[1] * side * 4 * (self.blocks[1] * side + 8);
-        bands.max(k_tiles * (operand(rows) + operand(columns)))
+        band(8).max(k_tiles * (operand(rows) + operand(columns)))
     }
 }

@@ -2,13 +2,14 @@
 
 use vkseq_shaders::matmul::thin;
 
-use super::{Product, in_vectors, runs_along_k};
-use crate::kernel::copy::Write;
+use super::{Product, TRANSPOSED, in_vectors, runs_along_k};
+use crate::ops::Epilogue;
+use crate::ops::elementwise::epilogue::{Linked, Quads};
 use crate::record::Grid;
-use crate::{Architecture, DType, Recorder, Result, Tensor};
+use crate::{Architecture, Recorder, Result};
 
 /// Past this a tile reads less, since a lane group reads all rows for each column.
-const MOST_ROWS: usize = 8;
+pub(crate) const MOST_ROWS: usize = 8;
 /// Past this the inner axis is better split among workgroups.
 const MOST_DEPTH: usize = 1 << 15;
 /// Weights that are no more may be read across their memory.
@@ -18,17 +19,16 @@ const FEW_WEIGHTS: usize = 1 << 15;
 pub(super) fn record(
     rec: &mut Recorder,
     product: &Product<'_>,
-    c: &Tensor,
-    write: Write,
+    epilogue: &Epilogue,
 ) -> Result<bool> {
-    let (mut a, mut b, mut c, mut bias_strides) =
-        (product.a.clone(), product.b.transpose(0, 1)?, c.clone(), [0, 1]);
-    if c.shape()[1] < c.shape()[0] {
-        (a, b, c, bias_strides) = (b, a, c.transpose(0, 1)?, [1, 0]);
+    let (mut a, mut b) = (product.a.clone(), product.b.transpose(0, 1)?);
+    let is_transposed = b.shape()[0] < a.shape()[0];
+    if is_transposed {
+        (a, b) = (b, a);
     }
-    let ([m, n], k) = (c.sizes(), a.shape()[1]);
+    let ([m, k], n) = (a.sizes(), b.shape()[0]);
     let is_readable = runs_along_k(&b) || b.len() <= FEW_WEIGHTS;
-    let fits = [&a, &b, &c].iter().all(|matrix| rec.can_bind(matrix));
+    let fits = [&a, &b].into_iter().chain(epilogue.tensors()).all(|matrix| rec.can_bind(matrix));
     if m > MOST_ROWS
         || k > MOST_DEPTH
         || !fits
@@ -36,6 +36,10 @@ pub(super) fn record(
     {
         return Ok(false);
     }
+    let oriented = if is_transposed { &epilogue.with_axes(&TRANSPOSED) } else { epilogue };
+    let Some(linked) = Linked::of_matrices(rec, None, (oriented, Quads::Scattered)) else {
+        return product.record_before(rec, epilogue).map(|()| true);
+    };
     if b.is_frozen() && !runs_along_k(&b) {
         b = in_vectors(rec, &b, b.dtype())?.slice(1, ..k)?;
     }
@@ -56,14 +60,8 @@ pub(super) fn record(
         b: &b,
         b_type: b.dtype().code(),
         b_strides: [b.strides()[0], b.strides()[1]],
-        c: &c,
-        c_type: c.dtype().code(),
-        c_strides: [c.strides()[0], c.strides()[1]],
-        bias: product.bias,
-        bias_type: product.bias.map_or(DType::F32, Tensor::dtype).code(),
-        bias_strides,
-        activation: product.activation.arguments(),
-        accumulate: write == Write::Add && c.dtype() == DType::F32,
+        epilogue: linked.arguments(),
+        halves: linked.has_halves(),
         wide: a.is_aligned_to(4) && b.is_aligned_to(4),
         m,
         n,
@@ -75,5 +73,5 @@ pub(super) fn record(
         subgroups: device.subgroup_size.is_some(),
         lanes: device.subgroup_size.unwrap_or(1),
     };
-    rec.launch(kernel, Grid::items(n, threads / lane_group)).map(|()| true)
+    rec.launch_linked(kernel, &linked.code, Grid::items(n, threads / lane_group)).map(|()| true)
 }

@@ -1,7 +1,7 @@
-//! Norms over groups of channels, made of a layer norm and an expression.
+//! Norms over groups of channels, made of a layer norm and its epilogue.
 
 use crate::kernel::operation;
-use crate::ops::{Activation, Expression, LayerNorm, layer_norm};
+use crate::ops::{Activation, Epilogue, Expression, LayerNorm, Output, norm_into};
 use crate::{DType, Recorder, Result, Tensor};
 
 /// The options of [`group_norm`].
@@ -60,24 +60,20 @@ pub fn group_norm(
                 format!("is {groups}; expected a divisor of {channels} channels"),
             ));
         }
-        op.output("y", y)?.floats()?.shaped(x.shape())?;
+        op.argument("y", y)?.floats()?.shaped(x.shape())?;
         let rows = [*batch, groups, channels / groups * places.iter().product::<usize>()];
-        let (x, normal) = (op.dense(x, DType::F32)?, op.scratch(DType::F32, x.shape())?);
-        layer_norm(
-            op,
-            &x.reshape(&rows)?,
-            &normal.reshape(&rows)?,
-            &LayerNorm::default().eps(eps),
-        )?;
-
-        let (mut inputs, mut result) = (vec![normal], Expression::input(0));
+        let (mut inputs, mut result) = (Vec::new(), Expression::input(0));
         for (name, given, scales) in [("weight", weight, true), ("bias", bias, false)] {
             let Some(given) = given else { continue };
-            let own = Expression::input(inputs.len());
-            result = if scales { result * own } else { result + own };
             let shape = [&[*channels][..], &vec![1; places.len()]].concat();
-            inputs.push(op.input(name, given)?.floats()?.shaped(&[*channels])?.reshape(&shape)?);
+            let by_channel =
+                op.input(name, given)?.floats()?.shaped(&[*channels])?.reshape(&shape)?;
+            inputs.push(by_channel.broadcast(x.shape())?);
+            let number = Expression::input(inputs.len());
+            result = if scales { result * number } else { result + number };
         }
-        result.activate(activation).record(op, &Vec::from_iter(&inputs), y)
+        let x = op.dense(x, DType::F32)?.reshape(&rows)?;
+        let epilogue = Epilogue { inputs, outputs: vec![(result.activate(activation), y.clone())] };
+        norm_into(op, &x, Output::Fused(&epilogue), &LayerNorm::default().eps(eps), true)
     })
 }

@@ -4,8 +4,9 @@ use crate::kernel::copy::Write;
 use crate::kernel::operation::is_wide;
 use crate::kernel::rows::{MOST_QUADS, RowPass, RowPlan};
 use crate::kernel::{Operation, operation};
+use crate::ops::elementwise::epilogue::{Linked, Quads};
 use crate::ops::reduce::record_sum;
-use crate::ops::{Activation, Gradient};
+use crate::ops::{Activation, Epilogue, Gradient, Output};
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
 /// The options of [`layer_norm`] and [`rms_norm`].
@@ -54,7 +55,7 @@ pub fn layer_norm(
     y: &Tensor,
     options: &LayerNorm<'_>,
 ) -> Result<()> {
-    operation(rec, "layer_norm", |op| normalise(op, x, y, options, true))
+    norm_into(rec, x, Output::Tensor(y), options, true)
 }
 
 /// Like [`layer_norm`], but divides each row by the root of its mean square, and leaves its mean in it.
@@ -68,26 +69,51 @@ pub fn layer_norm(
 /// # Ok::<(), Error>(())
 /// ```
 pub fn rms_norm(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &LayerNorm<'_>) -> Result<()> {
-    operation(rec, "rms_norm", |op| normalise(op, x, y, options, false))
+    norm_into(rec, x, Output::Tensor(y), options, false)
 }
 
-fn normalise(
-    op: &mut Operation<'_>,
+/// A layer norm if it `centres`, and else an RMS norm.
+pub(crate) fn norm_into(
+    rec: &mut Recorder,
     x: &Tensor,
-    y: &Tensor,
+    y: Output<'_>,
     options: &LayerNorm<'_>,
     centres: bool,
 ) -> Result<()> {
-    let inputs = Inputs::read(op, x, options)?;
-    op.output("y", y)?.floats()?.shaped(x.shape())?;
-    let y = &op.target_in_place(y, DType::F32, &[&inputs.x])?;
-    if y.is_empty() {
-        return Ok(());
-    }
-    let eps = options.eps_or_default(centres);
-    let (activation, wide) = (options.activation.arguments(), inputs.is_wide([Some(y)]));
-    let plan = RowPlan::new(op.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
-    plan.passes(op, statistics(centres))?.iter().try_for_each(|pass| {
+    operation(rec, if centres { "layer_norm" } else { "rms_norm" }, |op| {
+        let inputs = Inputs::read(op, x, options)?;
+        let y = y.declare(op, ("y", x.shape()), &[&inputs.x])?.after_activation(options.activation);
+        if x.is_empty() {
+            return Ok(());
+        }
+        normalise(op, &inputs, &y, options.eps_or_default(centres), centres)
+    })
+}
+
+fn normalise(
+    rec: &mut Recorder,
+    inputs: &Inputs,
+    y: &Epilogue,
+    eps: f32,
+    centres: bool,
+) -> Result<()> {
+    let (size, wide) = ([inputs.rows, inputs.width], inputs.is_wide([]));
+    let plan = RowPlan::new(rec.capabilities(), inputs.rows, inputs.width, MOST_QUADS);
+    let passes = plan.passes(rec, statistics(centres))?;
+    let quads = if wide { Quads::ALONG_COLUMNS } else { Quads::Scattered };
+    let link = |pass: &RowPass| {
+        let part = y.map(|tensor| pass.of(tensor)).ok()?;
+        let rows = pass.rows().len();
+        let part = part.as_matrix([rows, part.first().len() / rows])?;
+        part.tensors().all(|tensor| rec.can_bind(tensor)).then_some(())?;
+        Linked::of_matrices(rec, None, (&part, quads))
+    };
+    let Some(all_linked) = passes.iter().map(link).collect::<Option<Vec<_>>>() else {
+        return y.record_after(rec, &size, |rec, normal| {
+            normalise(rec, inputs, &Epilogue::store(normal, Write::Set), eps, centres)
+        });
+    };
+    passes.iter().zip(&all_linked).try_for_each(|(pass, linked)| {
         let Window { x, heads, weight, bias } = &inputs.window(pass)?;
         let kernel = forward::Kernel {
             row: pass.arguments(wide),
@@ -95,12 +121,12 @@ fn normalise(
             heads,
             weight: weight.as_ref(),
             bias: bias.as_ref(),
-            y: &pass.of(y)?,
             centres,
             eps,
-            activation,
+            epilogue: linked.arguments(),
+            halves: linked.has_halves(),
         };
-        op.launch(kernel, pass.grid())
+        rec.launch_linked(kernel, &linked.code, pass.grid())
     })
 }
 

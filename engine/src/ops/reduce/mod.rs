@@ -1,5 +1,6 @@
 //! Reductions over any axes.
 
+pub(super) mod fused;
 mod passes;
 pub(super) mod softmax;
 

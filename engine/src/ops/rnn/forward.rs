@@ -12,6 +12,7 @@ use super::sweep::{Alarm, Source};
 use super::{CellWeights, RecurrentShape};
 use crate::kernel::Operation;
 use crate::kernel::copy::{Write, record_copy};
+use crate::ops::Epilogue;
 use crate::ops::fill;
 use crate::ops::matmul::Product;
 use crate::ops::matmul::linear::as_matrix;
@@ -127,10 +128,11 @@ impl<'a> Forward<'a> {
         };
         let from_input = stack.scratch(op, job, stack.message_type(), stack.gate_width())?;
         let (x, projected) = (as_matrix(op, &x)?, as_matrix(op, &from_input)?);
+        let projected = Epilogue::store(&projected, Write::Set)
+            .after_bias(weights.bias_ih.as_ref(), projected.shape())?;
         Product::new(&x, &weight_ih.transpose(0, 1)?, stack.precision())
-            .plus(weights.bias_ih.as_ref())
             .up_to_row(stack.live_rows(), job.times.start * stack.shape.batch)
-            .record(op, &projected, Write::Set)?;
+            .record_into(op, &projected)?;
 
         let histories = match self.saved {
             Some(pass) => pass.histories[job.sweep].cut(job)?,

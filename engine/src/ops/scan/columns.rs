@@ -14,6 +14,7 @@ use crate::{DType, Recorder, Result, Tensor};
 #[derive(Clone, Copy)]
 pub(super) struct Columns<'a> {
     scan: Scan,
+    /// Of the totals.
     dtype: DType,
     x: &'a Tensor,
     y: &'a Tensor,
@@ -27,7 +28,7 @@ pub(super) struct Columns<'a> {
 
 impl<'a> Columns<'a> {
     pub fn scan(scan: &Scan, x: &'a Tensor, y: &'a Tensor) -> Self {
-        let (scan, dtype) = (*scan, x.dtype());
+        let (scan, dtype) = (*scan, if x.dtype().is_float() { DType::F32 } else { x.dtype() });
         Self { scan, dtype, x, y, d_y: None, of_summaries: false, first: None, last: None }
     }
 
@@ -114,6 +115,9 @@ impl<'a> Columns<'a> {
             None => rec.launch(
                 down_columns::Kernel {
                     kind: self.scan.code(self.dtype),
+                    x_is_half: x.dtype() == DType::F16,
+                    y_is_half: y.dtype() == DType::F16,
+                    halves: [x, y].iter().any(|tensor| tensor.dtype() == DType::F16),
                     x,
                     y,
                     carries,

@@ -106,13 +106,16 @@ pub fn scan(rec: &mut Recorder, x: &Tensor, y: &Tensor, options: &Scan) -> Resul
     operation(rec, "scan", |op| {
         op.input("x", x)?.of_type(&[DType::F32, DType::F16, DType::I32, DType::U32])?;
         let output = op.output("y", y)?.shaped(x.shape())?;
-        let dtype = if x.dtype().is_float() {
-            output.floats().map(|_| DType::F32)?
+        if x.dtype().is_float() {
+            output.floats()?
         } else {
-            output.of_type(&[x.dtype()])?.dtype()
+            output.of_type(&[x.dtype()])?
         };
-        let sizes = options.sizes(op, x)?;
-        let (x, y) = (op.dense(x, dtype)?, op.target(y, dtype)?);
+        let (sizes, has_f16) = (options.sizes(op, x)?, op.capabilities().f16);
+        let [x_type, y_type] = [x, y].map(|tensor| {
+            if tensor.dtype() == DType::F16 && !has_f16 { DType::F32 } else { tensor.dtype() }
+        });
+        let (x, y) = (op.dense(x, x_type)?, op.target(y, y_type)?);
         options.record(op, &x, &y, sizes)
     })
 }

@@ -11,7 +11,6 @@ use crate::graph::ir::{
     Checked, Node, NodeId, Primitive, Value, checked_len, ensure, in_order, label_new,
 };
 use crate::limits::LOOP_NODES;
-use crate::ops::Activation;
 
 pub struct Body<'a> {
     lifted: &'a Lifted,
@@ -131,11 +130,7 @@ impl<'a> Body<'a> {
         let product = |parts: Vec<Value>, axis, weight: &Value, bias: &Value| {
             let x = Value::concat(&parts, axis)?;
             let shape = [&x.shape()[..axis], &weight.shape()[..1]].concat();
-            x.through(
-                Primitive::Linear(options.activation(Activation::None)),
-                &[weight, bias],
-                &shape,
-            )
+            x.through(Primitive::Linear(options), &[weight, bias], &shape)
         };
         let parts = ahead.iter().map(|(_, part)| lifted.all_steps(part)).collect::<Checked<_>>()?;
         let all_steps = product(parts, axis + 1, &weight_ahead?, bias)?;
@@ -144,6 +139,6 @@ impl<'a> Body<'a> {
         let weight_waiting = weight_waiting?;
         let rest =
             product(parts, axis, &self.inside(&weight_waiting)?, &Value::zeros(bias.shape())?)?;
-        rest.add(&self.input(&all_steps, true))?.activate(options.activation).map(Some)
+        rest.add(&self.input(&all_steps, true)).map(Some)
     }
 }

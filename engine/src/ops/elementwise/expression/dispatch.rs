@@ -103,7 +103,7 @@ impl Value {
         }
     }
 
-    fn is_integer(&self) -> bool {
+    pub fn is_integer(&self) -> bool {
         match *self {
             Self::Source { is_integer, .. } => is_integer,
             Self::Integer(_) => true,

@@ -1,4 +1,4 @@
-//! Several expressions over the same floats, for a kernel that has `elementwise/registers.wgsl`.
+//! Several expressions over the same floats, for a kernel that has `elementwise/registers.wgsl` or an epilogue.
 
 use super::dispatch::{Source, Value};
 use super::lower::lower_floats;
@@ -26,6 +26,11 @@ impl Formulas {
             .then_some(Self { values, results })
     }
 
+    /// Whether no step has an integer, so that each can take four elements at a time.
+    pub fn are_on_floats(&self) -> bool {
+        !self.values.iter().any(Value::is_integer)
+    }
+
     /// The numbers of the inputs that they read.
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         self.values.iter().filter_map(|value| match *value {
@@ -44,18 +49,27 @@ impl Formulas {
         self.flops() / 4
     }
 
-    /// Adds their steps to a section, with each input from its `register`. Gives their results.
+    /// Adds their steps to a section, with each input from its `register` and with their numbers in the code. Gives their results.
     pub fn link(&self, code: &mut Code, register: impl Fn(usize) -> usize) -> Vec<Line> {
-        let numbers = |code: &mut Code, words: &[u32]| {
-            code.vector(std::array::from_fn(|at| words[at % words.len()]))
-        };
+        self.link_with(
+            code,
+            |code, number| code.call("linked_get", register(number), &[]),
+            |code, words| code.vector(std::array::from_fn(|at| words[at % words.len()])),
+        )
+    }
+
+    /// Likewise, where `input` gives an input, and `numbers` a vector that repeats one word or two.
+    pub fn link_with(
+        &self,
+        code: &mut Code,
+        input: impl Fn(&mut Code, usize) -> Line,
+        mut numbers: impl FnMut(&mut Code, &[u32]) -> Line,
+    ) -> Vec<Line> {
         let mut lines = Vec::with_capacity(self.values.len());
         for value in &self.values {
             lines.push(match *value {
-                Value::Source { source: Source::Tensor(number), .. } => {
-                    code.call("linked_get", register(number), &[])
-                }
-                _ => value.link(code, |operand| lines[operand], numbers),
+                Value::Source { source: Source::Tensor(number), .. } => input(code, number),
+                _ => value.link(code, |operand| lines[operand], &mut numbers),
             });
         }
         self.results.iter().map(|&at| lines[at]).collect()

@@ -7,17 +7,19 @@ use vkseq_shaders::conv::{contraction, depthwise, direct, matrices, tiled};
 use super::{Contraction, DIRECT_SLOWDOWN, K, M, N};
 use crate::architecture::CostModel;
 use crate::kernel::copy::Write;
+use crate::kernel::rows::FEW_ELEMENTS;
+use crate::ops::elementwise::epilogue::{Linked, Quads};
 use crate::ops::matmul::{Plan, Sizes};
-use crate::ops::reduce::record_sum_to_shape;
-use crate::ops::{Activation, Expression, Precision};
+use crate::ops::reduce::fused::record_sum_of_parts;
+use crate::ops::{Epilogue, Precision};
 use crate::record::Grid;
 use crate::vulkan::BUSY_THREADS;
-use crate::{Capabilities, DType, Recorder, Result, Tensor};
+use crate::{Capabilities, DType, Error, Recorder, Result, Tensor};
 
 /// The most parts of k that are summed apart.
 const MOST_SPLITS: usize = 64;
-/// As many as one dispatch of an expression reads.
-const SPLITS_IN_A_FORMULA: usize = 8;
+/// The most inputs that a thread of a depthwise convolution holds.
+const LONGEST_LINE: usize = 64;
 
 /// For a lane group on each element.
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ pub(in crate::ops) struct LaneGroups {
 
 impl Contraction {
     pub(super) fn launch(self, rec: &mut Recorder) -> Result<()> {
-        let this = self.with_dense_bias(rec)?;
+        let this = self.in_memory_order();
         if this.is_depthwise() {
             return this.launch_depthwise(rec);
         }
@@ -47,12 +49,12 @@ impl Contraction {
             groups: this.groups(),
             beside: 0,
             may_split,
-            is_gathered: true,
+            is_gathered: side.is_none() || this.are_in_vectors() != [true; 2],
         };
         let model = CostModel::new(&device.architecture.costs);
         let ([m, n, k], lane_groups) = (sizes.mnk, LaneGroups::new(device, &model, sizes));
         let plan = match side {
-            Some(_) if this.places == M => {
+            Some(_) if this.places == M && sizes.is_gathered => {
                 Plan::new(device, side, Sizes { mnk: [n, m, k], ..sizes }).transposed()
             }
             _ => Plan::new(device, side, sizes),
@@ -61,35 +63,40 @@ impl Contraction {
         let is_direct = plan.cycles.map_or(is_small, |cycles| lane_groups.cycles < cycles);
 
         let k_per_split = if is_direct { lane_groups.k_per_split } else { plan.k_per_split };
-        let (splits, mut dispatched) = (k.div_ceil(k_per_split).max(1), this.clone());
+        let splits = k.div_ceil(k_per_split).max(1);
         // The parts lie as `c` does, but for its groups.
         let mut order = [0, 1, 2, 3, 4];
         order[1..].sort_by_key(|&axis| Reverse(c.strides()[axis].unsigned_abs()));
-        let in_order = c.with_axes(&order);
-        let partial =
-            (splits > 1).then(|| rec.scratch(DType::F32, &[&[splits], in_order.shape()].concat()));
-        let partial = partial.transpose()?;
-        if let Some(partial) = &partial {
-            let planes = [&[splits * sizes.groups], &in_order.shape()[1..]].concat();
-            let mut back = [0, 1, 2, 3, 4];
-            back.sort_by_key(|&place| order[place]);
-            dispatched.operands[2].tensor = partial.reshape(&planes)?.with_axes(&back);
-            (dispatched.write, dispatched.activation) = (Write::Set, Activation::None);
-        }
+        let shape = order.map(|axis| c.shape()[axis]);
+        let parts = (splits > 1)
+            .then(|| rec.scratch(DType::F32, &[&[splits], &shape[..]].concat()))
+            .transpose()?;
+        let dispatched = match &parts {
+            Some(parts) => {
+                let planes = parts.reshape(&[&[splits * sizes.groups], &shape[1..]].concat())?;
+                let mut back = [0, 1, 2, 3, 4];
+                back.sort_by_key(|&place| order[place]);
+                &this.with_epilogue(Epilogue::store(&planes.with_axes(&back), Write::Set))
+            }
+            None => &this,
+        };
         let arguments = dispatched.arguments(sizes.groups, k_per_split);
         let (planes, flops) = (splits * sizes.groups, 2 * sizes.groups * m * n * k);
         if is_direct {
             let lanes = rec.capabilities().subgroup_size;
+            let linked = dispatched.linked(rec, Quads::Scattered)?;
             let kernel = direct::Kernel {
                 contraction: arguments,
-                halves: this.has_halves(rec),
+                epilogue: linked.arguments(),
+                halves: dispatched.has_halves(rec, &linked),
                 groups_first: this.has_groups_first(),
                 lane_group: lane_groups.lane_group,
                 subgroups: lanes.is_some(),
                 lanes: lanes.unwrap_or(1),
             };
-            rec.launch(
+            rec.launch_linked(
                 kernel,
+                &linked.code,
                 Grid::items(planes * m * n, direct::THREADS / lane_groups.lane_group)
                     .flops(DIRECT_SLOWDOWN * flops),
             )?;
@@ -102,25 +109,32 @@ impl Contraction {
                 Grid::groups(tiles).flops(flops),
             )?;
         }
-        partial.map_or(Ok(()), |partial| this.sum_splits(rec, partial, &in_order))
+        parts.map_or(Ok(()), |parts| {
+            record_sum_of_parts(rec, &parts, &this.epilogue.with_axes(&order))
+        })
     }
 
-    /// From the parts of k, along a first axis, to `c`. The first part has the bias.
-    fn sum_splits(&self, rec: &mut Recorder, mut partial: Tensor, c: &Tensor) -> Result<()> {
-        if c.is_dense() && c.dtype() == DType::F32 && self.activation == Activation::None {
-            return record_sum_to_shape(rec, &partial, c, self.write);
-        }
-        if partial.shape()[0] > SPLITS_IN_A_FORMULA {
-            let sums = rec.scratch(DType::F32, &[&[1], c.shape()].concat())?;
-            record_sum_to_shape(rec, &partial, &sums, Write::Set)?;
-            partial = sums;
-        }
-        let parts = (0..partial.shape()[0]).map(|split| partial.select(0, split));
-        let mut parts = parts.collect::<Result<Vec<_>>>()?;
-        parts.extend((self.write == Write::Add).then(|| c.clone()));
-        let sum =
-            (1..parts.len()).fold(Expression::input(0), |sum, part| sum + Expression::input(part));
-        sum.activate(self.activation).record(rec, &Vec::from_iter(&parts), c)
+    fn linked(&self, rec: &Recorder, quads: Quads) -> Result<Linked> {
+        Linked::new(rec, &self.epilogue, quads).ok_or_else(|| {
+            Error::Unsupported("a part of a contraction needs more bindings than the whole".into())
+        })
+    }
+
+    /// For `a` and `b`: whether their memory runs along k.
+    fn run_along_k(&self) -> [bool; 2] {
+        [0, 1].map(|number| {
+            let pace = |which| self.operands[number].pace(which, self.radices_of(number));
+            pace(1) <= pace(0)
+        })
+    }
+
+    /// Likewise, whether it is made of whole vectors of f16.
+    fn are_in_vectors(&self) -> [bool; 2] {
+        [0, 1].map(|number| {
+            let (operand, which) = (&self.operands[number], self.run_along_k()[number].into());
+            operand.tensor.dtype() == DType::F16
+                && operand.is_in_runs(which, self.radices_of(number), matrices::PER_VECTOR)
+        })
     }
 
     fn launch_tiles(
@@ -130,39 +144,34 @@ impl Contraction {
         (plan, side): (&Plan, Option<usize>),
         grid: Grid,
     ) -> Result<()> {
-        let runs_along_k = [0, 1].map(|number| {
-            let pace = |which| self.operands[number].pace(which, self.radices_of(number));
-            pace(1) <= pace(0)
-        });
+        let runs_along_k @ [a_along_k, b_along_k] = self.run_along_k();
+        let quads = self.operands[2].quads(self.radices_of(2));
         let Some(side) = side else {
-            let [a_along_k, b_along_k] = runs_along_k;
-            let (scalar_tile, halves) = (plan.scalar_tile(), self.has_halves(rec));
-            return rec.launch(
-                tiled::Kernel { contraction, scalar_tile, a_along_k, b_along_k, halves },
-                grid,
-            );
+            let linked = self.linked(rec, if b_along_k { quads } else { Quads::Scattered })?;
+            let kernel = tiled::Kernel {
+                contraction,
+                scalar_tile: plan.scalar_tile(),
+                a_along_k,
+                b_along_k,
+                epilogue: linked.arguments(),
+                halves: self.has_halves(rec, &linked),
+            };
+            return rec.launch_linked(kernel, &linked.code, grid);
         };
-        let is_in_halves = |number: usize, which, width| {
-            let operand = &self.operands[number];
-            operand.tensor.dtype() == DType::F16
-                && operand.is_in_runs(which, self.radices_of(number), width)
-        };
-        let are_wide = [0, 1]
-            .map(|number| is_in_halves(number, runs_along_k[number].into(), matrices::PER_VECTOR));
+        let (are_wide, linked) = (self.are_in_vectors(), self.linked(rec, quads)?);
         let lines_along_k = [0, 1].map(|number| runs_along_k[number] == are_wide[number]);
         let kernel = matrices::Kernel {
             contraction,
             matrix_tile: plan.matrix_tile(rec.capabilities(), side, lines_along_k),
             a_is_wide: are_wide[0],
             b_is_wide: are_wide[1],
-            c_is_wide: is_in_halves(2, 1, 4),
+            epilogue: linked.arguments(),
         };
-        rec.launch(kernel, grid)
+        rec.launch_linked(kernel, &linked.code, grid)
     }
 
     /// Whether each filter has a window on one channel, few enough of whose elements for a thread to hold a line.
     fn is_depthwise(&self) -> bool {
-        const LONGEST_LINE: usize = 64;
         const MOST_TAPS: usize = 128;
         let ([_, input, output], [channels, tap_lines, taps]) = (&self.operands, self.digits(K));
         (self.places, self.radices[M], channels) == (N, [1; 2], 1)
@@ -171,42 +180,53 @@ impl Contraction {
             && tap_lines * taps <= MOST_TAPS
             && input.steps.iter().all(|[_, across]| *across > 0)
             && output.steps[1] == [1; 2]
-            && self.line_length() <= LONGEST_LINE
+            && self.line_length(1) <= LONGEST_LINE
     }
 
-    /// The inputs under four neighbouring windows.
-    fn line_length(&self) -> usize {
+    /// The inputs under so many quads of neighbouring windows.
+    fn line_length(&self, quads: usize) -> usize {
         let [stride, dilation] = self.operands[1].steps.map(|[_, across]| across as usize);
-        3 * stride + (self.radices[K][1] - 1) * dilation + 1
+        (4 * quads - 1) * stride + (self.radices[K][1] - 1) * dilation + 1
     }
 
     fn launch_depthwise(&self, rec: &mut Recorder) -> Result<()> {
         let ([_, input, output], [batch, lines, places]) = (&self.operands, self.digits(N));
-        let b_is_wide = input.tensor.dtype() == DType::F32 && input.tensor.is_aligned_to(4);
+        let b_is_wide = input.tensor.is_aligned_to(4);
+        let is_whole_line = places == output.tensor.shape()[4] && output.start[1] == 0;
+        let linked =
+            self.linked(rec, if is_whole_line { Quads::Along(4) } else { Quads::Scattered })?;
         let lead = if b_is_wide { input.start[1].rem_euclid(4) as usize } else { 0 };
+        // In f16 the arithmetic of its indices bounds a large one, unless a thread moves as many bytes as in f32.
+        let takes_two = input.tensor.dtype() == DType::F16
+            && output.tensor.len() >= FEW_ELEMENTS
+            && self.line_length(2) <= LONGEST_LINE / 2;
+        let at_once = 1 + usize::from(takes_two);
         let mut contraction = self.arguments(self.groups(), self.sizes()[K]);
         // The last run of a line may reach past its places.
         contraction.b_overhangs[1] = 1;
         let kernel = depthwise::Kernel {
             contraction,
-            halves: self.has_halves(rec),
+            epilogue: linked.arguments(),
+            halves: self.has_halves(rec, &linked),
             groups_first: self.has_groups_first(),
             b_is_wide,
-            c_is_wide: output.tensor.dtype() == DType::F32
-                && self.write == Write::Set
-                && places.is_multiple_of(4)
-                && output.is_in_runs(1, self.radices_of(2), 4),
-            line_quads: (lead + self.line_length()).div_ceil(4),
+            line_quads: (lead + self.line_length(at_once)).div_ceil(4),
+            at_once,
             lead,
         };
-        let runs = self.groups() * self.sizes()[M] * batch * lines * places.div_ceil(4);
-        let flops = 2 * 4 * runs * self.sizes()[K];
-        rec.launch(kernel, Grid::items(runs, depthwise::THREADS).at_least(flops))
+        let runs = self.groups() * self.sizes()[M] * batch * lines * places.div_ceil(4 * at_once);
+        let flops = 2 * 4 * at_once * runs * self.sizes()[K];
+        rec.launch_linked(
+            kernel,
+            &linked.code,
+            Grid::items(runs, depthwise::THREADS).at_least(flops),
+        )
     }
 
-    fn has_halves(&self, rec: &Recorder) -> bool {
-        rec.capabilities().f16
-            && self.operands.iter().any(|operand| operand.tensor.dtype() == DType::F16)
+    fn has_halves(&self, rec: &Recorder, linked: &Linked) -> bool {
+        let reads_halves =
+            self.operands[..2].iter().any(|operand| operand.tensor.dtype() == DType::F16);
+        linked.has_halves() || (reads_halves && rec.capabilities().f16)
     }
 
     /// Whether the groups are closer in the memory of `c` than neighbours along n.
@@ -217,8 +237,7 @@ impl Contraction {
 
     fn arguments(&self, groups: usize, k_per_split: usize) -> contraction::Arguments<&Tensor> {
         let [a, b, c] = self.operands.each_ref().map(|operand| &operand.tensor);
-        let [a_strides, b_strides, c_strides] =
-            [a, b, c].map(|own| [1, 2, 3, 4].map(|axis| own.strides()[axis]));
+        let [a_strides, b_strides] = [a, b].map(|own| [1, 2, 3, 4].map(|axis| own.strides()[axis]));
         let [a_extents, b_extents, c_extents] =
             [a, b, c].map(|own| [3, 4].map(|axis| own.shape()[axis]));
         let [a_steps, b_steps, c_steps] = self
@@ -230,11 +249,14 @@ impl Contraction {
         let [a_overhangs, b_overhangs, c_overhangs] = [0, 1, 2].map(|number| {
             self.operands[number].overhangs(self.radices_of(number)).map(usize::from)
         });
-        let [m_radices, n_radices, k_radices] = [M, N, K].map(|index| {
-            self.radices[index]
-                .map(|radix| if index == self.places && radix != 1 { 0 } else { radix })
-        });
-        let ([m, n, k], curve) = (self.sizes(), self.activation.arguments());
+        let [m_radices, n_radices, k_radices] =
+            [(M, 0, 0), (N, 1, 0), (K, 0, 1)].map(|(index, number, which)| {
+                let [y, x] = self.radices[index]
+                    .map(|radix| if index == self.places && radix != 1 { 0 } else { radix });
+                let is_outer_fastest = self.operands[number].is_outer_fastest[which];
+                [y, x, if is_outer_fastest { self.digits(index)[0] } else { 0 }]
+            });
+        let [m, n, k] = self.sizes();
         contraction::Arguments {
             a,
             a_is_half: a.dtype() == DType::F16,
@@ -252,10 +274,6 @@ impl Contraction {
             b_steps,
             b_start,
             b_overhangs,
-            c,
-            c_is_half: c.dtype() == DType::F16,
-            c_group_stride: c.strides()[0],
-            c_strides,
             c_extents,
             c_steps,
             c_start,
@@ -266,12 +284,6 @@ impl Contraction {
             places: self.radices[self.places].map(|radix| radix.max(1)),
             sizes: [m, n, k, groups],
             k_per_split: k_per_split.max(1),
-            bias: self.bias.as_ref().map(|(bias, _)| bias),
-            bias_on_n: matches!(self.bias, Some((_, N))),
-            activation: curve.activation,
-            alpha: curve.alpha,
-            beta: curve.beta,
-            accumulate: self.write == Write::Add,
         }
     }
 }

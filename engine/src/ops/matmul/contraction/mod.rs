@@ -8,11 +8,12 @@ mod operand;
 pub(in crate::ops) use kernels::LaneGroups;
 pub(in crate::ops) use operand::Operand;
 
-use crate::kernel::copy::{Write, record_copy};
+use crate::kernel::copy::{Write, record_fill};
 use crate::kernel::pieces::{Piece, axis_past_binding, halved};
-use crate::ops::{Activation, Expression, Precision};
+use crate::ops::elementwise::epilogue::{Linked, Quads};
+use crate::ops::{Epilogue, Precision};
 use crate::record::flops_per_dispatch;
-use crate::{DType, Recorder, Result, Tensor, limits};
+use crate::{Recorder, Result, limits};
 
 /// How much longer a product takes without tiles, which one with a shorter side may have to do.
 const DIRECT_SLOWDOWN: usize = 8;
@@ -34,12 +35,9 @@ pub(in crate::ops) struct Contraction {
     pub radices: [[usize; 2]; 3],
     /// The index whose radices follow the size of the input, and so must not choose the pipeline.
     pub places: usize,
-    /// `[groups, outer digit]` in f32, and the index that it goes with.
-    pub bias: Option<(Tensor, usize)>,
-    pub activation: Activation,
+    /// Its tensors lie as that of `c` does, which is the first of them.
+    pub epilogue: Epilogue,
     pub precision: Precision,
-    /// `Add` has no bias and no activation.
-    pub write: Write,
     /// Whether some elements of the tensor of `c` are in no window. They get a sum of zero.
     pub has_gaps: bool,
     /// Whether `c` is its whole tensor, so that parts of k can be summed apart.
@@ -51,16 +49,14 @@ impl Contraction {
         operands: [Operand; 3],
         radices: [[usize; 2]; 3],
         precision: Precision,
-        write: Write,
+        epilogue: Epilogue,
     ) -> Self {
         Self {
             operands,
             radices,
             places: N,
-            bias: None,
-            activation: Activation::None,
+            epilogue,
             precision,
-            write,
             has_gaps: false,
             may_split: false,
         }
@@ -71,39 +67,36 @@ impl Contraction {
         if c.is_empty() {
             return Ok(());
         }
-        let digits =
-            [&[self.groups()][..], &[M, N, K].map(|index| self.digits(index)).concat()].concat();
-        let pieces = halved(&digits, |piece| self.part(piece).map(|part| part.digit_to_cut(rec)))?;
+        let pieces = self.pieces(rec)?;
         let is_summed_in_turn = pieces.iter().any(follows_another);
-        let is_plain = c.dtype() == DType::F32 && self.activation == Activation::None;
-        if (is_summed_in_turn && !is_plain) || (c.dtype() == DType::F16 && !rec.capabilities().f16)
+        if !is_summed_in_turn
+            && !self.has_gaps
+            && Linked::new(rec, &self.epilogue, Quads::Scattered).is_some()
         {
-            let mut sums = Self { activation: Activation::None, ..self.clone() };
-            sums.operands[2].tensor = rec.scratch(DType::F32, c.shape())?;
-            sums.record(rec)?;
-            return Expression::input(0).activate(self.activation).record(
-                rec,
-                &[&sums.operands[2].tensor],
-                c,
-            );
+            return pieces.iter().try_for_each(|piece| self.part(piece)?.launch(rec));
         }
-        if self.has_gaps && self.write == Write::Set {
-            self.fill_gaps(rec)?;
-        }
-        pieces.iter().try_for_each(|piece| self.part(piece)?.launch(rec))
+        self.epilogue.record_in_parts(rec, c.shape(), |rec, sums, first| {
+            if self.has_gaps && first == Write::Set {
+                record_fill(rec, sums, 0u8)?;
+            }
+            let [setting, adding] =
+                [first, Write::Add].map(|write| self.with_epilogue(Epilogue::store(sums, write)));
+            setting.pieces(rec)?.iter().try_for_each(|piece| {
+                if follows_another(piece) { &adding } else { &setting }.part(piece)?.launch(rec)
+            })
+        })
     }
 
-    fn fill_gaps(&self, rec: &mut Recorder) -> Result<()> {
-        const NEW: usize = usize::MAX;
-        let bias = self.bias.as_ref().map(|(bias, index)| {
-            bias.with_axes(if *index == M {
-                &[0, 1, NEW, NEW, NEW]
-            } else {
-                &[0, NEW, 1, NEW, NEW]
-            })
-        });
-        let sum = if bias.is_some() { Expression::input(0) } else { 0f32.into() };
-        sum.activate(self.activation).record(rec, &Vec::from_iter(&bias), &self.operands[2].tensor)
+    fn pieces(&self, rec: &Recorder) -> Result<Vec<Piece>> {
+        let digits =
+            [&[self.groups()][..], &[M, N, K].map(|index| self.digits(index)).concat()].concat();
+        halved(&digits, |piece| self.part(piece).map(|part| part.digit_to_cut(rec)))
+    }
+
+    fn with_epilogue(&self, epilogue: Epilogue) -> Self {
+        let mut operands = self.operands.clone();
+        operands[2].tensor = epilogue.first().clone();
+        Self { operands, epilogue, ..*self }
     }
 
     fn groups(&self) -> usize {
@@ -138,19 +131,21 @@ impl Contraction {
         }
         part.radices =
             [M, N, K].map(|index| [2, 3].map(|digit| piece.range(3 * index + digit).len()));
-        if follows_another(piece) {
-            (part.bias, part.write) = (None, Write::Add);
-        }
-        if let Some((bias, index)) = &mut part.bias {
-            *bias = bias.slice(0, piece.range(0))?.slice(1, piece.range(3 * *index + 1))?;
-        }
+        part.epilogue = self.epilogue.map(|tensor| {
+            let whole = Operand { tensor: tensor.clone(), ..self.operands[2] };
+            whole.part(piece.range(0), INDICES[2].map(ranges)).map(|part| part.tensor)
+        })?;
         Ok(part)
     }
 
     /// An axis of a piece, if this is too much for one dispatch.
     fn digit_to_cut(&self, rec: &Recorder) -> Option<usize> {
-        for (number, (operand, indices)) in self.operands.iter().zip(INDICES).enumerate() {
-            match axis_past_binding(rec, &operand.tensor) {
+        let factors = [0, 1].map(|number| (number, &self.operands[number].tensor));
+        for (number, tensor) in
+            factors.into_iter().chain(self.epilogue.tensors().map(|tensor| (2, tensor)))
+        {
+            let (operand, indices) = (&self.operands[number], INDICES[number]);
+            match axis_past_binding(rec, tensor) {
                 None => {}
                 Some(0) => return Some(0),
                 Some(outer @ (1 | 2)) => return Some(3 * indices[outer - 1] + 1),
@@ -190,19 +185,25 @@ impl Contraction {
             operands: [b, a, c.swapped()],
             radices: [n, m, k],
             places: other(self.places),
-            bias: self.bias.map(|(bias, index)| (bias, other(index))),
+            epilogue: self.epilogue.with_axes(&[0, 2, 1, 3, 4]),
             ..self
         }
     }
 
-    /// With a dense bias, which a piece of one with several groups is not.
-    fn with_dense_bias(mut self, rec: &mut Recorder) -> Result<Self> {
-        if let Some((bias, _)) = self.bias.as_mut().filter(|(bias, _)| !bias.is_dense()) {
-            let dense = rec.scratch(DType::F32, bias.shape())?;
-            record_copy(rec, bias, &dense, Write::Set)?;
-            *bias = dense;
+    /// With the channels as the fastest digit of each index that also has a window, if they come last in the data.
+    fn in_memory_order(mut self) -> Self {
+        for (index, (number, axis)) in [(M, (2, 1)), (N, (1, 1)), (K, (1, 2))] {
+            let data = &self.operands[number].tensor;
+            let has_window = index != self.places && self.radices[index] != [1; 2];
+            let is_outer_fastest =
+                has_window && data.shape()[axis] > 1 && data.strides()[axis] == 1;
+            for (operand, indices) in self.operands.iter_mut().zip(INDICES) {
+                if let Some(which) = indices.iter().position(|&other| other == index) {
+                    operand.is_outer_fastest[which] = is_outer_fastest;
+                }
+            }
         }
-        Ok(self)
+        self
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::layout::merge_axes;
+use crate::ops::elementwise::epilogue::Quads;
 use crate::{Result, Tensor};
 
 /// Those of the digits y and x of an operand's two indices.
@@ -15,18 +16,27 @@ pub(in crate::ops) struct Operand {
     /// How far each index moves it along y and x.
     pub steps: [[isize; 2]; 2],
     pub start: [isize; 2],
+    /// For each index: whether its outer digit runs fastest, and not x.
+    pub is_outer_fastest: [bool; 2],
 }
 
 impl Operand {
     /// One whose y and x are the digits of one index.
     pub fn plain(tensor: Tensor, moved_by: usize) -> Self {
-        Self { tensor, steps: [0, 1].map(|which| [(which == moved_by).into(); 2]), start: [0; 2] }
+        Self {
+            tensor,
+            steps: [0, 1].map(|which| [(which == moved_by).into(); 2]),
+            start: [0; 2],
+            is_outer_fastest: [false; 2],
+        }
     }
 
     /// With its two indices exchanged.
     pub fn swapped(self) -> Self {
-        let [first, second] = self.steps;
-        Self { tensor: self.tensor.with_axes(&[0, 2, 1, 3, 4]), steps: [second, first], ..self }
+        let mut swapped = Self { tensor: self.tensor.with_axes(&[0, 2, 1, 3, 4]), ..self };
+        swapped.steps.reverse();
+        swapped.is_outer_fastest.reverse();
+        swapped
     }
 
     /// The coordinates that it touches along y or x.
@@ -78,14 +88,17 @@ impl Operand {
         Ok(part)
     }
 
-    /// The radix and the stride in memory of each digit of an index.
+    /// The radix and the stride in memory of each digit of an index, from the slowest.
     fn digits(&self, which: usize, radices: Radices) -> ([usize; 3], [isize; 3]) {
         let ([y, x], [down, across], strides) =
             (radices[which], self.steps[which], self.tensor.strides());
-        (
-            [self.tensor.shape()[1 + which], y, x],
-            [strides[1 + which], down * strides[3], across * strides[4]],
-        )
+        let mut shape = [self.tensor.shape()[1 + which], y, x];
+        let mut strides = [strides[1 + which], down * strides[3], across * strides[4]];
+        if self.is_outer_fastest[which] {
+            shape.rotate_left(1);
+            strides.rotate_left(1);
+        }
+        (shape, strides)
     }
 
     /// How far apart in memory neighbours along an index are. Where it does not move, that says nothing.
@@ -94,6 +107,24 @@ impl Operand {
         let moving =
             shape.into_iter().zip(strides).rfind(|&(radix, stride)| radix > 1 && stride != 0);
         moving.map_or(usize::MAX, |(_, stride)| stride.unsigned_abs())
+    }
+
+    /// Whether `width` neighbours along an index, from a multiple of that, differ only in its outer digit.
+    fn stays_at_one_place(&self, which: usize, radices: Radices, width: usize) -> bool {
+        (self.is_outer_fastest[which] || radices[which] == [1; 2])
+            && self.tensor.shape()[1 + which].is_multiple_of(width)
+    }
+
+    /// Where four neighbours along its second index lie in its tensor.
+    pub(super) fn quads(&self, radices: Radices) -> Quads {
+        let follows_x = !self.is_outer_fastest[1]
+            && radices[0][1] == 1
+            && (self.steps[1][1], self.start[1], radices[1][1]) == (1, 0, self.tensor.shape()[4]);
+        match () {
+            () if self.stays_at_one_place(1, radices, 4) => Quads::Along(2),
+            () if follows_x => Quads::Along(4),
+            () => Quads::Scattered,
+        }
     }
 
     /// Whether along an index it is made of aligned runs of `width` elements.
@@ -107,7 +138,7 @@ impl Operand {
         let distances = others.filter(|&(radix, _)| radix > 1).map(|(_, stride)| stride);
         let mut distances =
             distances.chain(runs[1..].iter().map(|run| run.strides[0])).chain([first]);
-        self.overhangs(radices) == [false; 2]
+        (self.overhangs(radices) == [false; 2] || self.stays_at_one_place(which, radices, width))
             && runs[0].strides == [1]
             && runs[0].extent.is_multiple_of(width)
             && distances.all(|distance| distance % width as isize == 0)

@@ -1,8 +1,8 @@
-//! Takes neighbours into a convolution, a linear layer or a norm.
+//! Takes scales, shifts and padding into the weights and options of a convolution, a linear layer or a norm.
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::ops::{Activation, Precision, Reduction};
+use crate::ops::{Activation, Precision, Reduction, Window};
 
 use super::Context;
 use crate::graph::ElementType::{F16, F32};
@@ -11,21 +11,20 @@ use crate::graph::ir::{
     Checked, Function, LARGEST_F16_WEIGHT, Layout, Primitive, Value, label_new,
 };
 
-/// If `y` is the result of one that nothing else reads and that has no activation yet: its inputs, and the axes of its channels.
+/// If `y` is the result of one that nothing else reads: its inputs, and the axes of its channels.
 fn producer<'y>(
     y: &'y Value,
     root: &Value,
     context: &Context,
 ) -> Option<(&'y [Value; 3], Range<usize>)> {
     let rank = y.whole_shape().len();
-    let (activation, channels) = match y.node.primitive {
-        Primitive::Conv(options) => (options.activation, 1..2),
-        Primitive::Linear(options) => (options.activation, rank - 1..rank),
-        Primitive::Norm { axes, activation, .. } => (activation, rank - axes..rank),
+    let channels = match y.node.primitive {
+        Primitive::Conv(_) => 1..2,
+        Primitive::Linear(_) => rank - 1..rank,
+        Primitive::Norm { axes, .. } => rank - axes..rank,
         _ => return None,
     };
-    let is_open = activation == Activation::None
-        && context.is_only_use(y)
+    let is_open = context.is_only_use(y)
         && y.element_type() == root.element_type()
         && y.len() <= y.whole_shape().iter().product();
     is_open.then_some((y.node.inputs[..].try_into().ok()?, channels))
@@ -36,25 +35,6 @@ fn replacing(y: &Value, primitive: Primitive, [x, weight, bias]: [&Value; 3]) ->
     let new = x.through(primitive, &[weight, bias], y.whole_shape()).ok()?;
     label_new(std::slice::from_ref(&new), y.node.label.get()?);
     Some(new.with_layout(y.layout.clone()))
-}
-
-/// An activation goes into the kernel before it.
-pub(super) fn activation(root: &Value, context: &Context) -> Option<Value> {
-    let (&Primitive::Map(Function::Activate(curve)), [y]) =
-        (&root.node.primitive, &root.node.inputs[..])
-    else {
-        return None;
-    };
-    let (inputs, _) = producer(y, root, context)?;
-    let activated = match y.node.primitive {
-        Primitive::Conv(options) => Primitive::Conv(options.activation(curve)),
-        Primitive::Linear(options) => Primitive::Linear(options.activation(curve)),
-        Primitive::Norm { axes, eps, centres, .. } => {
-            Primitive::Norm { axes, eps, centres, activation: curve }
-        }
-        _ => return None,
-    };
-    replacing(y, activated, inputs.each_ref())
 }
 
 /// A constant scale or shift of each channel goes into the weights before it. A parameter takes the place of a neutral one.
@@ -171,4 +151,33 @@ pub(super) fn padding(root: &Value, _: &Context) -> Option<Value> {
     let window = &mut options.windows[own - 2];
     (window.before, window.after) = (window.before + before, window.after + after);
     kept.conv(weight, Some(bias), options).ok()
+}
+
+/// A convolution whose filters each see one channel through one tap, or through a few at a single place, is a formula. That reads
+/// the parts of a concatenation where they lie, such as a stream's past and its newest frame.
+pub(super) fn short_convolution(root: &Value, _: &Context) -> Option<Value> {
+    const MOST_TAPS: usize = 4;
+    let (Primitive::Conv(options), [x, weight, bias]) =
+        (&root.node.primitive, &root.node.inputs[..])
+    else {
+        return None;
+    };
+    let (&[filters, 1, taps], &[_, _, places]) = (weight.shape(), root.whole_shape()) else {
+        return None;
+    };
+    let Window { stride, dilation, before, after, .. } = options.windows[0];
+    let is_short = taps == 1 || (places == 1 && taps <= MOST_TAPS);
+    if options.transposed
+        || before + after > 0
+        || !is_short
+        || ![1, filters].contains(&options.groups)
+    {
+        return None;
+    }
+    let term = |tap: usize| {
+        let seen = x.with_layout(x.layout.along(2, tap * dilation, places, stride as isize));
+        seen.mul(&weight.slice(2, tap..tap + 1).permute(&[1, 0, 2]))
+    };
+    let sum = (1..taps).fold(term(0), |sum, tap| sum?.add(&term(tap)?));
+    sum.and_then(|sum| sum.add(&bias.extended(2)?)).ok()
 }
