@@ -115,6 +115,8 @@ impl ProductTile {
         on_matrices: bool,
         is_gathered: bool,
     ) -> impl Iterator<Item = Self> {
+        /// Tiles are timed with their operands in the cache, but a model reads each weight from further away.
+        const COLD_WAIT: usize = 1200;
         let tiles = match (on_matrices, is_gathered) {
             (true, true) => &GATHERING_MATRIX_TILES[..],
             (true, false) => &MATRIX_TILES[..],
@@ -124,7 +126,7 @@ impl ProductTile {
         let on_device = move |tile: &Self| {
             let slowness =
                 if on_matrices { scaled(1024, &costs, |costs| costs.matrix_product) } else { 1024 };
-            let wait = tile.wait.min(1) * scaled(tile.wait, &costs, |costs| costs.load);
+            let wait = scaled(tile.wait.max(COLD_WAIT), &costs, |costs| costs.load);
             Self { speed: (1024 * tile.speed / slowness).max(1), wait, ..*tile }
         };
         tiles.iter().map(on_device)
@@ -132,8 +134,6 @@ impl ProductTile {
 }
 
 const SCALAR_TILES: [ProductTile; 10] = [
-    ProductTile { workers: [4, 8], blocks: [1, 1], slices: 8, depth: 128, speed: 56, wait: 1400 },
-    ProductTile { workers: [4, 4], blocks: [1, 1], slices: 16, depth: 256, speed: 46, wait: 1500 },
     ProductTile { workers: [16, 16], blocks: [2, 2], slices: 1, depth: 16, speed: 101, wait: 59 },
     ProductTile { workers: [8, 8], blocks: [2, 2], slices: 2, depth: 32, speed: 105, wait: 1347 },
     ProductTile { workers: [8, 8], blocks: [2, 2], slices: 1, depth: 16, speed: 98, wait: 1333 },
@@ -141,7 +141,9 @@ const SCALAR_TILES: [ProductTile; 10] = [
     ProductTile { workers: [4, 8], blocks: [2, 1], slices: 4, depth: 64, speed: 78, wait: 1114 },
     ProductTile { workers: [8, 8], blocks: [1, 1], slices: 1, depth: 16, speed: 68, wait: 624 },
     ProductTile { workers: [4, 8], blocks: [1, 1], slices: 8, depth: 64, speed: 59, wait: 775 },
+    ProductTile { workers: [4, 8], blocks: [1, 1], slices: 8, depth: 128, speed: 56, wait: 1400 },
     ProductTile { workers: [4, 4], blocks: [1, 1], slices: 16, depth: 128, speed: 47, wait: 818 },
+    ProductTile { workers: [4, 4], blocks: [1, 1], slices: 16, depth: 256, speed: 46, wait: 1500 },
 ];
 
 const MATRIX_TILES: [ProductTile; 7] = [
@@ -154,12 +156,12 @@ const MATRIX_TILES: [ProductTile; 7] = [
     ProductTile { workers: [1, 1], blocks: [1, 1], slices: 8, depth: 256, speed: 179, wait: 787 },
 ];
 
-// Operands that are gathered take registers and time, so their tiles have more threads.
-const GATHERING_SCALAR_TILES: [ProductTile; 9] = [
-    ProductTile { workers: [8, 8], blocks: [2, 2], slices: 2, depth: 16, speed: 91, wait: 950 },
+// Operands that are gathered take registers and time, so their tiles have more threads. Windows of two axes take longer to
+// gather than those that are timed, so ties go to the larger tiles.
+const GATHERING_SCALAR_TILES: [ProductTile; 8] = [
     ProductTile { workers: [16, 16], blocks: [2, 1], slices: 1, depth: 16, speed: 89, wait: 735 },
-    ProductTile { workers: [8, 32], blocks: [2, 1], slices: 1, depth: 16, speed: 86, wait: 479 },
-    ProductTile { workers: [8, 16], blocks: [2, 1], slices: 1, depth: 16, speed: 88, wait: 898 },
+    ProductTile { workers: [8, 32], blocks: [2, 1], slices: 1, depth: 16, speed: 88, wait: 479 },
+    ProductTile { workers: [8, 16], blocks: [2, 1], slices: 1, depth: 16, speed: 87, wait: 898 },
     ProductTile { workers: [4, 32], blocks: [2, 1], slices: 1, depth: 16, speed: 69, wait: 1072 },
     ProductTile { workers: [4, 8], blocks: [2, 1], slices: 4, depth: 32, speed: 58, wait: 886 },
     ProductTile { workers: [8, 8], blocks: [1, 1], slices: 1, depth: 32, speed: 47, wait: 1131 },

@@ -18,4 +18,5 @@ mod misuse;
 mod sharing;
 mod start_up;
 mod steady;
+mod threads;
 mod uploads;
