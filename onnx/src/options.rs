@@ -109,7 +109,7 @@ impl Options {
         self
     }
 
-    /// How products are multiplied.
+    /// How products are multiplied. With f16, their weights and the values that only they read are kept in f16.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.graph.precision = precision;
         self

@@ -35,7 +35,7 @@ pub struct Options {
     /// Gives the same bits on every run
     #[arg(long, global = true)]
     deterministic: bool,
-    /// How matrix products multiply; sums and weights stay f32
+    /// How matrix products multiply; sums and trained weights stay f32
     #[arg(long, global = true, default_value = "f32")]
     precision: PrecisionName,
     /// Fast paths not to use

@@ -27,6 +27,17 @@ fn stash(thread: u32, k_tile: u32) {
     stash_b(thread, k_tile);
 }
 
+// Neighbouring threads then store a patch, whose rows may interleave in memory, as the phases of a transposed convolution do.
+fn finish_from_registers(thread: u32, corner: vec2u) {
+    let block = own_block(thread);
+    for (var i = 0u; i < SUMS; i++) {
+        let row = i / BLOCKS_ACROSS;
+        let at = places_in_tile(corner, row / 4u * BAND_ROWS + 4u * block.x + row % 4u, i % BLOCKS_ACROSS * THREADS_ACROSS + block.y);
+        prefetch(EPILOGUE, 0u, at);
+        finish(EPILOGUE, 0u, at, sums[i]);
+    }
+}
+
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     let corner = find_tile(flat_group(id.group, id.groups), 4u * vec2u(A_QUADS, B_QUADS));
@@ -35,5 +46,6 @@ fn main(id: Invocation) {
     let thread = id.thread % THREADS;
     find_rows_of_a(thread, corner.x);
     find_rows_of_b(thread, corner.y);
-    compute_tile(thread, corner, own_depths().x, own_depths().y);
+    sum_products(thread, corner, own_depths().x, own_depths().y);
+    if SLICES == 1u { finish_from_registers(thread, corner); } else { finish_tile(thread, corner); }
 }

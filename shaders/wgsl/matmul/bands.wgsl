@@ -14,7 +14,7 @@ fn has_one_quad() -> bool { return BANDS * OWN_QUADS == 1u; }
 // The row and the quad of one of a thread's turns. It keeps to the same columns, so what depends on those is found once.
 fn in_band(thread: u32, turn: u32) -> vec2u { return vec2u(turn * (THREADS / ROW_QUADS) + thread / ROW_QUADS, thread % ROW_QUADS); }
 
-fn places_in_band(corner: vec2u, band: u32, at: vec2u) -> Places { return places_in_tile(corner, band * BAND_ROWS + row_in_band(at.x), at.y); }
+fn places_in_band(corner: vec2u, band: u32, at: vec2u) -> Places { return places_in_tile(corner, band * BAND_ROWS + at.x, at.y); }
 
 // A thread with one quad has the registers to load what the epilogue reads before it multiplies.
 fn start_epilogue(thread: u32, corner: vec2u) {

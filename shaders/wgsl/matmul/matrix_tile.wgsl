@@ -58,8 +58,6 @@ fn multiply(k_tile: u32) {
     }
 }
 
-fn row_in_band(staged: u32) -> u32 { return staged; }
-
 fn stage_band(thread: u32, band: u32) {
     let first = own_slice * BAND + own_corner.x * BAND_PITCH + own_corner.y / 4u;
     for (var j = 0u; j < ACROSS; j++) { coopStoreT(sums[band * ACROSS + j], &k_tiles[first + j * SIDE / 4u], BAND_PITCH); }

@@ -60,18 +60,15 @@ fn multiply(thread: u32, k_tile: u32) {
     }
 }
 
-// Neighbouring quads of a are staged side by side, since a convolution may have them side by side in memory.
 fn stage_band(thread: u32, band: u32) {
-    let first = thread / SLICE_THREADS * BAND + dot(own_block(thread), vec2u(BAND_PITCH, 1u));
+    let first = thread / SLICE_THREADS * BAND + dot(own_block(thread), vec2u(4u * BAND_PITCH, 1u));
     for (var row = 0u; row < 4u; row++) {
-        for (var j = 0u; j < BLOCKS_ACROSS; j++) { k_tiles[first + row * THREADS_DOWN * BAND_PITCH + j * THREADS_ACROSS] = sums[(4u * band + row) * BLOCKS_ACROSS + j]; }
+        for (var j = 0u; j < BLOCKS_ACROSS; j++) { k_tiles[first + row * BAND_PITCH + j * THREADS_ACROSS] = sums[(4u * band + row) * BLOCKS_ACROSS + j]; }
     }
 }
 
-fn row_in_band(staged: u32) -> u32 { return 4u * (staged % THREADS_DOWN) + staged / THREADS_DOWN; }
-
 // Only the last k-tile can be cut short. It is taken first, so that the loop's loads need no tests.
-fn compute_tile(thread: u32, corner: vec2u, k_start: u32, k_end: u32) {
+fn sum_products(thread: u32, corner: vec2u, k_start: u32, k_end: u32) {
     for (var i = 0u; i < SUMS; i++) { sums[i] = vec4f(); }
     var k_tile = 0u;
     let last = k_start + (max(k_end, k_start + 1u) - k_start - 1u) / DEPTH * DEPTH;
@@ -85,5 +82,4 @@ fn compute_tile(thread: u32, corner: vec2u, k_start: u32, k_end: u32) {
         if K_TILES == 2u { k_tile = K_TILE - k_tile; } else { workgroupBarrier(); }
         stash(thread, k_tile);
     }
-    finish_tile(thread, corner);
 }

@@ -77,5 +77,7 @@ fn main(id: Invocation) {
     if !is_needed(corner.x) { return; }
     split = id.group.z;
     // The remainder tells the compiler how small the thread's number is.
-    compute_tile(id.thread % THREADS, corner, own_depths().x, own_depths().y);
+    let thread = id.thread % THREADS;
+    sum_products(thread, corner, own_depths().x, own_depths().y);
+    finish_tile(thread, corner);
 }

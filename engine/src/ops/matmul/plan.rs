@@ -197,9 +197,10 @@ impl Plan {
         let arithmetic = busy * rows * columns * (self.k_per_split + storing * self.tile.slices)
             / (cores * self.tile.speed);
         let waiting = self.k_per_split / self.tile.depth * self.tile.wait;
-        // In company, the sum also waits for the last of the others.
+        // In company, the sum also waits for the last of the others, and its parts have left the cache by then.
         let summing = model.split * (2 + beside.min(1)) / 2
-            + 8 * products * m * n * self.splits * model.split_sums / (1024 * cores);
+            + 8 * (1 + beside.min(1)) * products * m * n * self.splits * model.split_sums
+                / (1024 * cores);
         arithmetic.max(waiting)
             + arithmetic.min(waiting) / 5
             + if self.splits > 1 { summing } else { 0 }
@@ -233,13 +234,17 @@ impl Tile {
         let ([rows, columns], [down, across]) = (self.size(side), self.blocks);
         let (sums, k_tile) =
             (self.slices * rows * columns / threads, (rows + columns) * self.depth);
-        let gathering =
-            if is_gathered { architecture.overheads.gathered * k_tile / threads } else { 0 };
+        let fetched_blocks = k_tile.div_ceil(16 * threads);
+        let fetching = match side {
+            _ if is_gathered => architecture.overheads.gathered * k_tile / threads,
+            None => 4 * fetched_blocks * architecture.overheads.load,
+            Some(_) => 0,
+        };
         ADDRESSES
-            + gathering
+            + fetching
             + match side {
                 // Compilers fetch operands ahead, about as many as there are sums.
-                None => 2 * sums + 16 * k_tile.div_ceil(16 * threads),
+                None => 2 * sums + 16 * fetched_blocks,
                 Some(_) => {
                     let operand = architecture.overheads.operand * sums / (2 * down * across);
                     sums + operand * (down + across) + k_tile / (2 * threads)
