@@ -21,6 +21,9 @@ pub const HEADER_BYTES: usize = 100_000_000;
 /// The width of a head of attention.
 pub const HEAD_WIDTH: usize = 1024;
 
+/// The width of the keys, and of the values, in a recurrence with a matrix for a state.
+pub const STATE_WIDTH: usize = 256;
+
 /// Taps of a pooling's window.
 pub const POOL_TAPS: usize = 1 << 14;
 

@@ -20,6 +20,7 @@ mod limits;
 mod linear_recurrence;
 mod losses;
 mod matmul;
+mod matrix_state;
 mod nn;
 mod onnx;
 mod optimise;

@@ -50,7 +50,7 @@ pub use custom::{BackwardPass, CustomOperation};
 pub use element::ElementType;
 pub use options::GraphOptions;
 pub use scan::ScanOptions;
-pub use value::{Axes, Interpolation, Operand, Value};
+pub use value::{Axes, Interpolation, MatrixOptions, Operand, Value};
 
 /// What `vkseq-onnx` builds graphs with. It has no stable interface.
 #[doc(hidden)]
@@ -59,4 +59,5 @@ pub mod import {
     pub use super::element::Number;
     pub use super::ir::*;
     pub use super::plan::{Buffer, Carried, Role};
+    pub use crate::ops::matrix_state::MatrixInputs;
 }

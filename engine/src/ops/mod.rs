@@ -10,6 +10,7 @@ mod elementwise;
 mod index;
 mod loss;
 pub(crate) mod matmul;
+pub(crate) mod matrix_state;
 mod norm;
 pub(crate) mod optimise;
 mod reduce;
@@ -41,6 +42,9 @@ pub use loss::lengths::length_mask;
 pub use loss::mean::{Loss, binary_cross_entropy, mean_squared_error};
 pub use matmul::linear::{Linear, linear, linear_backward};
 pub use matmul::{Matmul, matmul, matmul_backward};
+pub use matrix_state::{
+    MatrixGradients, MatrixRecurrence, matrix_recurrence, matrix_recurrence_backward,
+};
 pub use norm::group_norm::{GroupNorm, group_norm};
 pub use norm::layer_norm::{
     LayerNorm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward,
@@ -69,6 +73,7 @@ pub(crate) use elementwise::epilogue::{Epilogue, Output, Prologue};
 pub(crate) use elementwise::expression::{Formulas, OutputPart, Section, Source, Target};
 pub(crate) use matmul::linear::{linear_backward_into, linear_into};
 pub(crate) use matmul::{THIN_ROWS, matmul_into};
+pub(crate) use matrix_state::{MatrixInputs, MatrixSizes};
 pub(crate) use norm::layer_norm::norm_into;
 pub(crate) use optimise::counter::count_step;
 pub(crate) use reduce::fused::{evaluate_together, sum_into};

@@ -7,6 +7,7 @@ mod einsum;
 mod fused;
 mod images;
 mod indexed;
+mod mixers;
 mod noise;
 mod norms;
 mod products;
@@ -87,6 +88,8 @@ table! { |call|
     }
     "Attention" {
         "Attention" => attention::attention(call),
+        "LinearAttention" => mixers::linear_attention(call),
+        "CausalConvWithState" => mixers::causal_conv(call),
         "RotaryEmbedding" => attention::rotary(call),
         "TensorScatter" => attention::write_cache(call),
     }

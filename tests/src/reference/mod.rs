@@ -9,6 +9,7 @@ mod ctc;
 mod embedding;
 mod indexed;
 mod lanes;
+mod matrix_state;
 pub mod onnx;
 mod optimise;
 mod products;
@@ -26,6 +27,7 @@ pub use indexed::{pad, places};
 pub use lanes::{
     argmax, cross_entropy, layer_norm, linear_recurrence, ranked, reduce, rms_norm, scan, softmax,
 };
+pub use matrix_state::MatrixRecurrence;
 pub use optimise::{AdamW, clip_factor, norm};
 pub use products::{linear, matmul};
 pub use real::Real;

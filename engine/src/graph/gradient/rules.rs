@@ -64,6 +64,14 @@ pub fn gradients(
         Softmax(_) => kernel(&[none()], &[result(0)]),
         LinearRecurrence(_) => kernel(&[x.clone(), none(), inputs[2].clone()], &[result(0)]),
         Recurrence(_) => kernel(inputs, &[none(), none(), none(), result(3)]),
+        MatrixRecurrence => {
+            ensure!(
+                d_results[2].is_absent(),
+                "has no gradient through the states of all its steps"
+            );
+            let d_y = if d.is_absent() { Value::zeros(&node.shapes[0])? } else { d.clone() };
+            Ok(by_kernel(node, inputs, &[none(), none()], &[d_y, d_results[1].clone()]))
+        }
         Custom(_) => kernel(inputs, &Vec::from_iter((0..node.shapes.len()).map(result))),
 
         Loop(body) => super::loops::gradients(node, body, d_results, is_wanted),

@@ -11,6 +11,7 @@ mod fold;
 mod function;
 mod layer;
 mod loops;
+mod matrix_state;
 mod noise;
 mod primitive;
 mod problem;

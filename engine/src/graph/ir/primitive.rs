@@ -38,6 +38,8 @@ pub enum Primitive {
     Scan(ops::Scan),
     /// Of the factors, the terms and the first state, along this axis.
     LinearRecurrence(usize),
+    /// Of its `MatrixInputs`. It gives `y`, the last state, and the state after every step.
+    MatrixRecurrence,
     /// The places of the best few.
     Rank(ops::Extreme),
     /// Of a table and ids.

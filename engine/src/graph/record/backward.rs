@@ -1,6 +1,6 @@
 //! The backward operation of each primitive that has one.
 
-use super::forward::norm_options;
+use super::forward::{matrix_options, norm_options};
 use super::{Tensors, given, gradient};
 use crate::graph::ir::Primitive::{self, *};
 use crate::ops::{self, Epilogue, Precision};
@@ -57,6 +57,19 @@ pub fn record(
                 d(0),
                 d(1),
                 d(2),
+                &options,
+            )
+        }
+        MatrixRecurrence => {
+            let [q, k, v, decay, beta, a, b, first] = std::array::from_fn(d);
+            let gradients = ops::MatrixGradients { q, k, v, decay, beta, a, b, first };
+            let (d_last, options) = (d_results[1].as_ref(), matrix_options(inputs));
+            ops::matrix_recurrence_backward(
+                rec,
+                [0, 1, 2].map(input),
+                d_y,
+                d_last,
+                &gradients,
                 &options,
             )
         }

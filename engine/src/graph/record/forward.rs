@@ -19,6 +19,7 @@ pub fn record(
     // Of a loss, only the gradient may be read.
     let y = &match (&outputs[0], primitive) {
         (Some(y), _) => y.clone(),
+        (None, MatrixRecurrence) => rec.scratch(DType::F32, input(2).shape())?,
         (None, Ctc { .. }) => rec.scratch(DType::F32, &x.shape()[1..2])?,
         (None, _) => rec.scratch(DType::F32, &[])?,
     };
@@ -42,6 +43,11 @@ pub fn record(
         &LinearRecurrence(axis) => {
             let options = ops::LinearRecurrence::default().axis(axis as isize).first(optional(2));
             ops::linear_recurrence(rec, x, input(1), y, &options)
+        }
+        MatrixRecurrence => {
+            let options =
+                matrix_options(inputs).last(outputs[1].as_ref()).states(outputs[2].as_ref());
+            ops::matrix_recurrence(rec, x, input(1), input(2), y, &options)
         }
         Dft(options) => ops::dft(rec, x, y, options),
         Rank(options) if y.shape()[options.axis as usize] == 1 => {
@@ -127,4 +133,10 @@ fn is_embedding(table: &Tensor, ids: &Tensor, indexing: &Indexing) -> bool {
         && table.is_dense()
         && table.dtype().is_float()
         && ids.dtype() != DType::U8
+}
+
+pub fn matrix_options(inputs: Tensors<'_>) -> ops::MatrixRecurrence<'_> {
+    let ops::MatrixInputs { decay, beta, a, b, first, lengths, resets, .. } =
+        ops::MatrixInputs::from_list(std::array::from_fn(|place| inputs[place].as_ref()));
+    ops::MatrixRecurrence { decay, beta, a, b, first, lengths, resets, last: None, states: None }
 }

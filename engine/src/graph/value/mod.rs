@@ -4,6 +4,7 @@ mod elementwise;
 mod indexing;
 mod layers;
 mod losses;
+mod matrix_state;
 mod reductions;
 mod spectral;
 mod views;
@@ -11,6 +12,7 @@ mod views;
 use std::fmt;
 
 pub use layers::Interpolation;
+pub use matrix_state::MatrixOptions;
 pub use reductions::Axes;
 
 use super::ir::{self, Checked, Primitive, bail, ensure};

@@ -437,6 +437,30 @@ fn of_attention(operator: &str, draw: &Draw<'_>) -> Option<Node> {
                 with(inputs, [flag(draw, "is_causal"), float("softcap", rig.pick(&[0.0, 1.5]))]),
             )
         }
+        "LinearAttention" => {
+            let packed = |width| draw.small(&[batch, steps, width]);
+            let (rule, decay, beta) = match rig.number(0..=2) {
+                0 => ("linear", Absent, Absent),
+                1 => ("gated", packed(2 * width), Absent),
+                _ => ("delta", Absent, packed(2)),
+            };
+            let inputs = [packed(width), packed(width), packed(6), heads(2, width, 3), decay, beta];
+            let counts = [("q_num_heads", 1), ("kv_num_heads", 1), ("v_num_heads", 2)];
+            let [queries, keys, values] = counts.map(|(name, count)| integer(name, count));
+            giving(3, with(inputs, [queries, keys, values, word("update_rule", rule)]))
+        }
+        "CausalConvWithState" => {
+            let (taps, dilation) = (rig.number(1..=3), rig.number(1..=2));
+            let past = rig.coin().then(|| draw.any(&[batch, width, (taps - 1) * dilation]));
+            let inputs = [
+                draw.any(&[batch, width, steps]),
+                draw.any(&[width, 1, taps]),
+                draw.any(&[width]),
+                past.unwrap_or(Absent),
+            ];
+            let activation = word("activation", rig.pick(&["none", "silu"]));
+            giving(2, with(inputs, [integer("dilation", dilation as i64), activation]))
+        }
         "RotaryEmbedding" => with(
             [
                 heads(2, steps, 4 + width),

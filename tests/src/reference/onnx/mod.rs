@@ -5,6 +5,7 @@ mod elements;
 mod fused;
 mod images;
 mod lanes;
+mod mixers;
 mod moves;
 mod products;
 mod quantised;
@@ -89,6 +90,7 @@ impl Call<'_> {
             fused::apply,
             images::apply,
             lanes::apply,
+            mixers::apply,
             moves::apply,
             products::apply,
             quantised::apply,

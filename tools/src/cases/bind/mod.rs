@@ -6,6 +6,7 @@
 mod embedding;
 mod indexed;
 mod losses;
+mod matrix_state;
 mod recurrent;
 mod tensors;
 mod windows;
@@ -18,7 +19,7 @@ use super::operands::Operands;
 
 type Binding = fn(&mut Recorder, &mut Operands, &mut Attributes) -> Result<()>;
 
-const BINDINGS: [(&str, Binding); 33] = [
+const BINDINGS: [(&str, Binding); 34] = [
     ("argmax", indexed::argmax),
     ("assign", tensors::assign),
     ("attention", tensors::attention),
@@ -42,6 +43,7 @@ const BINDINGS: [(&str, Binding); 33] = [
     ("lstm", recurrent::lstm),
     ("materialize", tensors::materialize),
     ("matmul", tensors::matmul),
+    ("matrix_recurrence", matrix_state::matrix_recurrence),
     ("mse", losses::mse),
     ("pad", indexed::pad),
     ("pool", windows::pool),
