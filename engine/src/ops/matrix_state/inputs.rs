@@ -9,7 +9,7 @@ use crate::error::within_limit;
 use crate::kernel::Operation;
 use crate::kernel::pieces::halved;
 use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
-use crate::{DType, Recorder, Result, Tensor, limits};
+use crate::{Capabilities, DType, Recorder, Result, Tensor, limits};
 
 /// For each element of the state and each step, as an upper guess for either pass.
 const FLOPS: usize = 24;
@@ -182,7 +182,7 @@ impl Inputs {
         })?;
         let expected = format!("each row's length to be 0 to {}", sizes.steps);
         let fault = lengths.map(|_| op.fault_slot("lengths", expected)).transpose()?;
-        let chunk = if op.capabilities().architecture.registers >= 200 { 8 } else { 4 };
+        let chunk = if has_many_registers(op.capabilities()) { 8 } else { 4 };
         Ok(Self { tensors, sizes, fault, chunk })
     }
 
@@ -294,4 +294,8 @@ impl Inputs {
 
 pub(super) fn type_code(tensor: Option<&Tensor>) -> usize {
     tensor.map_or(DType::F32, Tensor::dtype).code()
+}
+
+pub(super) fn has_many_registers(device: &Capabilities) -> bool {
+    device.architecture.registers > 128
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use vkseq_shaders::matrix_state::{inputs, steps as kernel};
 
 use super::MatrixSizes;
-use super::inputs::{Inputs, type_code};
+use super::inputs::{Inputs, has_many_registers, type_code};
 use crate::kernel::operation::is_wide;
 use crate::record::Grid;
 use crate::{Capabilities, Recorder, Result, Tensor};
@@ -74,17 +74,16 @@ impl Steps<'_> {
 
 /// The lanes that share a column of the state, and the steps of a tile.
 fn tiling(device: &Capabilities, inputs: &Inputs) -> (usize, usize) {
-    const MOST_OWN_QUADS: usize = 4;
-    /// Of all the vectors that a thread has in flight.
-    const MOST_FETCHED_QUADS: usize = 8;
+    // A thread's quads of the state, and those of all vectors that it has in flight.
+    let (most_own, most_fetched) = if has_many_registers(device) { (4, 8) } else { (2, 5) };
     let key_quads = inputs.sizes.key.div_ceil(4).next_power_of_two();
-    let lane_group = key_quads.min(8).max(key_quads / MOST_OWN_QUADS);
+    let lane_group = key_quads.min(8).max(key_quads / most_own);
     let vectors = 2
         + usize::from(inputs.decay() == inputs::FOR_EACH_KEY)
         + 2 * usize::from(inputs.rule() == inputs::LOW_RANK);
     let fits = |&tile: &usize| {
         let bytes = tile * (16 * vectors * key_quads + 4 * kernel::THREADS / lane_group + 16);
-        vectors * (tile * key_quads).div_ceil(kernel::THREADS) <= MOST_FETCHED_QUADS
+        vectors * (tile * key_quads).div_ceil(kernel::THREADS) <= most_fetched
             && tile <= 4 * lane_group
             && bytes + 8 * kernel::THREADS <= device.shared_bytes
     };
