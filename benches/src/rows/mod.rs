@@ -7,6 +7,7 @@ mod ctc;
 mod embedding;
 mod language_model;
 mod matmul;
+mod matrix_state;
 mod memory;
 pub mod model;
 mod recurrent;
@@ -33,6 +34,9 @@ pub fn prepare(device: &Device, options: &DeviceOptions, name: &str) -> Result<W
         ["linear", ..] => matmul::linear(data, name),
         ["conv1d" | "conv2d", "fwd" | "train", ..] => conv::layer(data, name),
         ["attention", "fwd", ..] => attention::heads(data, name),
+        ["delta" | "kda" | "ssd" | "gla" | "rwkv7", "fwd" | "train", ..] => {
+            matrix_state::sequence(data, name)
+        }
         ["ctc", ..] => ctc::loss(data, name),
         ["embedding", "fwd", ..] => embedding::lookup(data, name),
         ["embedding", "bag", ..] => embedding::bags(data, name),
