@@ -268,6 +268,22 @@ fn a_graph_derives_all_its_gradients() {
     });
 }
 
+/// The states of all steps would be more than a tensor can hold.
+#[test]
+fn inference_takes_no_memory_for_its_length() {
+    on_device(|rig| {
+        let [x, y] = [(); 2].map(|()| Tensor::empty(&rig.device, F32, &[1, 70_000, 1, 256]));
+        let (x, y, mut rec) = (x?, y?, rig.device.record());
+        let graph = Graph::build(&rig.device, |g| {
+            let x = g.input(&x);
+            g.output(x.matrix_recurrence(x, x, MatrixOptions::default()).0, &y);
+        })?;
+        graph.record(&mut rec)?;
+        assert!(rec.scratch_bytes() < 2 * 4 * 256 * 256, "{} bytes", rec.scratch_bytes());
+        Ok(())
+    });
+}
+
 #[test]
 fn a_bad_length_is_a_fault_and_gives_zeros() {
     on_device(|rig| {

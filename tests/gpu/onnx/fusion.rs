@@ -188,11 +188,17 @@ fn check_chains(rig: &Rig, count: usize) -> Result<()> {
         let mut graph = with_x(&[1, rig.pick(&[7, 400, 401]), WIDTH]);
         let y = (0..3).fold("x".to_string(), |x, _| block(rig, &mut graph, &x));
         graph.output("y", &y);
-        for (precision, tolerance) in [(Precision::OfInputs, 1e-5), (Precision::F16, 3e-3)] {
-            let model = prepare(rig, &graph, &Options::default().precision(precision));
-            let inputs = random_inputs(rig, &model);
-            let got = run_frame(rig, &model, &inputs, None)?;
-            assert_close("y", &got[0], &expected(&graph, &model, &inputs)[0], OfLargest(tolerance));
+        let [in_f32, in_f16] = [Precision::OfInputs, Precision::F16]
+            .map(|precision| prepare(rig, &graph, &Options::default().precision(precision)));
+        let inputs = random_inputs(rig, &in_f32);
+        let want = &expected(&graph, &in_f32, &inputs)[0];
+        for (model, tolerance) in [(in_f32, 1e-5), (in_f16, 3e-3)] {
+            assert_close(
+                "y",
+                &run_frame(rig, &model, &inputs, None)?[0],
+                want,
+                OfLargest(tolerance),
+            );
         }
         Ok(())
     })
