@@ -45,3 +45,8 @@ pub(crate) fn dense(rec: &mut Recorder, tensor: &Tensor, dtype: DType) -> Result
         record_copy(rec, tensor, copy, Write::Set)
     })
 }
+
+/// The tensor in another shape: a view where the strides allow, and a copy otherwise.
+pub(crate) fn reshaped(rec: &mut Recorder, tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    tensor.reshape(shape).or_else(|_| dense(rec, tensor, tensor.dtype())?.reshape(shape))
+}

@@ -1,6 +1,6 @@
 //! Kinds of argument that many operations share.
 
-use crate::Tensor;
+use crate::{Capabilities, DType, Tensor};
 
 /// What a backward pass does with one of its gradients.
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,4 +87,12 @@ pub enum Precision {
     /// Operands are rounded to f16 where the device has cooperative matrices. Elsewhere f32 is used,
     /// which is no slower there.
     F16,
+}
+
+impl Precision {
+    /// The side of the cooperative matrices, if these operands may be multiplied on those.
+    pub(crate) fn matrix_side(self, device: &Capabilities, operands: &[&Tensor]) -> Option<usize> {
+        let are_f16 = operands.iter().all(|operand| operand.dtype() == DType::F16);
+        device.cooperative_matrix.filter(|_| are_f16 || self == Self::F16)
+    }
 }

@@ -4,7 +4,6 @@ use vkseq_shaders::attention::{matrices, merge, result, rows, scores, tiled};
 
 use super::Attention;
 use super::plan::{Kernel, Plan, Sizes, TILE_LANES};
-use crate::ops::Precision;
 use crate::record::Grid;
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
@@ -32,10 +31,7 @@ impl Call<'_> {
     pub fn record(&self, rec: &mut Recorder) -> Result<()> {
         let (sizes @ Sizes { planes, rows, keys, quads }, device) =
             (self.sizes(), rec.capabilities());
-        let are_f16 = self.inputs.iter().all(|input| input.dtype() == DType::F16);
-        let side = device
-            .cooperative_matrix
-            .filter(|_| are_f16 || self.options.precision == Precision::F16);
+        let side = self.options.precision.matrix_side(device, &self.inputs.each_ref());
         let Plan { kernel, keys_per_split, splits, groups } = Plan::new(device, side, sizes);
         let (subgroups, lanes) =
             (device.subgroup_size.is_some(), device.subgroup_size.unwrap_or(1));

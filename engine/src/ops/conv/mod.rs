@@ -203,9 +203,7 @@ impl Conv<'_> {
     }
 
     fn is_on_matrices(&self, rec: &Recorder, operands: [&Tensor; 2]) -> bool {
-        let are_f16 = operands.iter().all(|operand| operand.dtype() == DType::F16);
-        rec.capabilities().cooperative_matrix.is_some()
-            && (are_f16 || self.precision == Precision::F16)
+        self.precision.matrix_side(rec.capabilities(), &operands).is_some()
     }
 
     /// An input of a convolution on cooperative matrices, in f16 with its channels last if a copy repays that.

@@ -6,7 +6,7 @@ use super::embedding::add_rows;
 use super::gather::{Addressing, Indexing};
 use super::lookup::{Coordinate, Lookup};
 use crate::kernel::copy::{Write, record_copy, record_fill};
-use crate::kernel::derived::dense;
+use crate::kernel::derived::{dense, reshaped};
 use crate::kernel::pieces::{Piece, halved, pieces};
 use crate::kernel::{Operation, operation};
 use crate::layout::{Axes, Layout};
@@ -59,9 +59,7 @@ impl Scatter {
             updates.with_axes(&[of_entries, of_row].concat()),
         );
         let shape = [&[rows.len()], &table.shape()[choosing.len()..]].concat();
-        let updates = updates
-            .reshape(&shape)
-            .or_else(|_| dense(rec, &updates, updates.dtype())?.reshape(&shape))?;
+        let updates = reshaped(rec, &updates, &shape)?;
         Ok(Self { rows: rows.flat()?, row_count: numbers.len(), updates, table })
     }
 

@@ -3,7 +3,7 @@
 use super::Product;
 use super::contraction::{Contraction, Operand};
 use crate::kernel::copy::Write;
-use crate::kernel::derived::dense;
+use crate::kernel::derived::reshaped;
 use crate::ops::reduce::fused::record_sum_into;
 use crate::ops::{Epilogue, Precision, Prologue};
 use crate::{DType, Recorder, Result, Tensor};
@@ -20,22 +20,21 @@ pub(super) fn record(
     let count = |shape: &[usize]| shape.iter().rev().skip(2).product::<usize>();
     let ([m, k], [_, n], batch) = (matrix(a), matrix(b), leading.iter().product::<usize>());
     let counts = [a.shape(), b.shape(), shape].map(count);
-    let mut shaped = |tensor: &Tensor, shape: &[usize]| {
-        tensor.reshape(shape).or_else(|_| dense(rec, tensor, tensor.dtype())?.reshape(shape))
-    };
     // With one matrix on the right or as the result, the batch is only more rows, or more of the inner axis.
     if counts == [batch, 1, batch] {
-        let (a, b) = (shaped(a, &[batch * m, k])?, b.reshape(&[k, n])?);
+        let (a, b) = (reshaped(rec, a, &[batch * m, k])?, b.reshape(&[k, n])?);
         return Product::new(&a, &b, precision).record_into(rec, epilogue);
     }
     if counts == [batch, batch, 1] {
-        let (a, b) = (shaped(&a.transpose(-1, -2)?, &[batch * k, m])?, shaped(b, &[batch * k, n])?);
+        let a = reshaped(rec, &a.transpose(-1, -2)?, &[batch * k, m])?;
+        let b = reshaped(rec, b, &[batch * k, n])?;
         return Product::new(&a.transpose(0, 1)?, &b, precision).record_into(rec, epilogue);
     }
 
     let mut operand = |tensor: &Tensor, [rows, columns]: [usize; 2]| {
         let all = tensor.broadcast(&[leading, &[rows, columns]].concat())?;
-        shaped(&all, &[batch, rows, columns, 1, 1]).map(|matrices| Operand::plain(matrices, 1))
+        reshaped(rec, &all, &[batch, rows, columns, 1, 1])
+            .map(|matrices| Operand::plain(matrices, 1))
     };
     let (a, b) = (operand(a, [m, k])?, operand(b, [k, n])?.swapped());
     let contract = |rec: &mut Recorder, epilogue: Epilogue| {

@@ -199,9 +199,7 @@ impl<'a> Product<'a> {
     /// That of the cooperative matrices, if it is multiplied on those. A small product is done in f32 before its operands would be converted.
     fn side(&self, device: &Capabilities) -> Option<usize> {
         let operands = [self.a, self.b];
-        let are_f16 = operands.iter().all(|operand| operand.dtype() == DType::F16);
-        let side =
-            device.cooperative_matrix.filter(|_| are_f16 || self.precision == Precision::F16)?;
+        let side = self.precision.matrix_side(device, &operands)?;
         let needs_a_copy =
             |dtype| operands.iter().any(|operand| operand.dtype() != dtype && !operand.is_frozen());
         let cycles = |side| Plan::new(device, side, self.sizes()).cycles;

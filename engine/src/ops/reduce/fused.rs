@@ -3,7 +3,7 @@
 use vkseq_shaders::reduce::fused as kernel;
 
 use super::record_sum_to_shape;
-use crate::kernel::derived::dense;
+use crate::kernel::derived::reshaped;
 use crate::kernel::operation;
 use crate::layout::{Axes, in_memory_order};
 use crate::ops::elementwise::epilogue::{Linked, Quads};
@@ -74,7 +74,7 @@ pub(in crate::ops) fn record_sum_into(
         return recorded;
     }
     let x = terms.record(rec)?;
-    let x = x.reshape(shape).or_else(|_| dense(rec, &x, x.dtype())?.reshape(shape))?;
+    let x = reshaped(rec, &x, shape)?;
     let kept = Axes::from_iter(
         (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }),
     );

@@ -6,7 +6,7 @@ use vkseq_shaders::reduce::axes as kernel;
 
 use super::Reduction;
 use crate::kernel::copy::{Write, record_copy};
-use crate::kernel::derived::dense;
+use crate::kernel::derived::reshaped;
 use crate::kernel::pieces::bindable;
 use crate::kernel::rows::FEW_ELEMENTS;
 use crate::layout::Axes;
@@ -68,7 +68,7 @@ impl Pass {
         let end = (start..order.len()).find(|axis| !is_reduced(axis)).unwrap_or(order.len());
         let sizes =
             [0..start, start..end, end..order.len()].map(|axes| x.shape()[axes].iter().product());
-        let lines = &x.reshape(&sizes).or_else(|_| dense(rec, x, x.dtype())?.reshape(&sizes))?;
+        let lines = &reshaped(rec, x, &sizes)?;
 
         let shape = [&y.shape()[..end], &x.shape()[end..]].concat();
         if shape == y.shape() && y.is_dense() && y.dtype() == total_type(x) {

@@ -8,10 +8,10 @@ use super::{Contraction, DIRECT_SLOWDOWN, K, M, N};
 use crate::architecture::CostModel;
 use crate::kernel::copy::Write;
 use crate::kernel::rows::FEW_ELEMENTS;
+use crate::ops::Epilogue;
 use crate::ops::elementwise::epilogue::{Linked, Quads};
 use crate::ops::matmul::{Plan, Sizes};
 use crate::ops::reduce::fused::record_sum_of_parts;
-use crate::ops::{Epilogue, Precision};
 use crate::record::Grid;
 use crate::vulkan::BUSY_THREADS;
 use crate::{Capabilities, DType, Error, Recorder, Result, Tensor};
@@ -41,8 +41,7 @@ impl Contraction {
 
         let ([a, b, c], device) =
             (this.operands.each_ref().map(|own| &own.tensor), rec.capabilities());
-        let are_f16 = [a.dtype(), b.dtype()] == [DType::F16; 2] || this.precision == Precision::F16;
-        let side = device.cooperative_matrix.filter(|_| are_f16);
+        let side = this.precision.matrix_side(device, &[a, b]);
         let may_split = this.may_split && 4 * MOST_SPLITS * c.len() < device.binding_bytes;
         let sizes = Sizes {
             mnk: this.sizes(),
