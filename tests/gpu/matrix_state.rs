@@ -1,8 +1,8 @@
 //! Recurrences with a matrix for a state, as an operation and in a graph.
 
-use vkseq::DType::{F32, I32, U8};
+use vkseq::DType::{F16, F32, I32, U8};
 use vkseq::graph::MatrixOptions;
-use vkseq::ops::{self, Gradient, MatrixGradients, MatrixRecurrence};
+use vkseq::ops::{self, Gradient, MatrixGradients, MatrixRecurrence, Precision};
 use vkseq::{Error, FastPath, Graph, Result, Tensor};
 use vkseq_tests::Tolerance::{self, Exact, OfTerms};
 use vkseq_tests::reference::{self, Traced, gradients};
@@ -12,6 +12,7 @@ use vkseq_tests::{
 };
 
 const TOLERANCE: Tolerance = OfTerms(1e-5, 1.0);
+const IN_F16: Tolerance = OfTerms(3e-3, 1.0);
 const NAMES: [&str; 8] = ["q", "k", "v", "decay", "beta", "a", "b", "first"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +30,7 @@ struct Case {
     lengths: Option<Known>,
     resets: Option<Known>,
     state_shape: [usize; 4],
+    precision: Precision,
 }
 
 impl Case {
@@ -58,7 +60,18 @@ impl Case {
         let lengths = Array::from_fn(&[batch], |_| rig.number(0..=steps) as f64);
         let resets = Array::from_fn(&[batch, steps], |_| f64::from(rig.number(0..=12) == 0));
         let lengths = rig.coin().then(|| rig.input(rig.integer_type(), &lengths));
-        Self { floats, lengths, resets: rig.coin().then(|| rig.input(U8, &resets)), state_shape }
+        let resets = rig.coin().then(|| rig.input(U8, &resets));
+        Self { floats, lengths, resets, state_shape, precision: Precision::OfInputs }
+    }
+
+    /// Long enough sequences then take the chunked form.
+    fn in_f16(self) -> Self {
+        Self { precision: Precision::F16, ..self }
+    }
+
+    fn tolerance(&self) -> Tolerance {
+        let are_halves = self.qkv().iter().all(|input| input.dtype() == F16);
+        if are_halves || self.precision == Precision::F16 { IN_F16 } else { TOLERANCE }
     }
 
     fn qkv(&self) -> [&Tensor; 3] {
@@ -68,7 +81,10 @@ impl Case {
     fn options(&self) -> MatrixRecurrence<'_> {
         let [.., decay, beta, a, b, first] = self.floats.each_ref().map(Option::as_deref);
         let options = MatrixRecurrence::default().decay(decay).beta(beta).a(a).b(b).first(first);
-        options.lengths(self.lengths.as_deref()).resets(self.resets.as_deref())
+        options
+            .lengths(self.lengths.as_deref())
+            .resets(self.resets.as_deref())
+            .precision(self.precision)
     }
 
     /// With the inputs that its gradients are of.
@@ -89,7 +105,8 @@ impl Case {
         let ([q, k, v], ([want_y, want_last, want_states], inputs)) = (self.qkv(), self.expected());
         let (y, last) =
             (rig.output(rig.float_type(), v.shape()), rig.output(F32, &self.state_shape));
-        let states = rig.coin().then(|| rig.output(F32, &want_states.shape));
+        let states = (self.precision != Precision::F16 && rig.coin())
+            .then(|| rig.output(F32, &want_states.shape));
         let d_y = rig.random(rig.float_type(), v.shape(), -1.0..1.0);
         let d_last = rig.coin().then(|| rig.random(F32, &self.state_shape, -1.0..1.0));
         let slots = self.floats.each_ref().map(|input| Some(rig.gradient(input.as_ref()?.shape())));
@@ -123,14 +140,15 @@ impl Case {
                 &self.options(),
             )
         })?;
-        assert_close("y", &y, &want_y.plain(), TOLERANCE);
-        assert_close("last", &last, &want_last.plain(), TOLERANCE);
-        states.inspect(|states| assert_close("states", states, &want_states.plain(), TOLERANCE));
+        let tolerance = self.tolerance();
+        assert_close("y", &y, &want_y.plain(), tolerance);
+        assert_close("last", &last, &want_last.plain(), tolerance);
+        states.inspect(|states| assert_close("states", states, &want_states.plain(), tolerance));
         let of_last = d_last.iter().map(|d_last| (&want_last, &d_last.host));
         let all = gradients(of_last.chain([(&want_y, &d_y.host)]));
         for (name, (slot, input)) in NAMES.iter().zip(slots.iter().zip(&inputs)) {
             if let (Some(slot), Some(input)) = (slot, input) {
-                slot.assert_close(&format!("d_{name}"), &all.of(input), TOLERANCE);
+                slot.assert_close(&format!("d_{name}"), &all.of(input), tolerance);
             }
         }
         Ok(())
@@ -151,6 +169,29 @@ fn every_rule_takes_every_decay() {
             )
             .check(rig)
         })
+    });
+}
+
+#[test]
+fn the_chunked_form_takes_every_rule_and_decay() {
+    on_device(|rig| {
+        let variants = RULES.into_iter().flat_map(|rule| [0, 3, 4].map(|axes| (rule, axes)));
+        rig.cases(variants, |(rule, decay_axes)| {
+            let (steps, key) = (rig.pick(&[32, 45, 70]), rig.pick(&[3, 8, 20]));
+            let sizes = [2, steps, rig.pick(&[1, 2, 3]), key, rig.pick(&[5, 8, 20])];
+            Case::new(rig, sizes, rule, decay_axes).in_f16().check(rig)
+        })
+    });
+}
+
+#[test]
+fn the_chunked_form_takes_wide_heads_and_long_sequences() {
+    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
+        let sizes = [(Rule::Delta, [1, 35, 1, 136, 9]), (Rule::Plain, [6, 33, 8, 4, 36])];
+        rig.cases(sizes, |(rule, sizes)| Case::new(rig, sizes, rule, 3).in_f16().check(rig))
+    });
+    with_small_bindings(|rig| {
+        Case::new(rig, [3, 700, 2, 4, 1], Rule::LowRank, 4).in_f16().check(rig)
     });
 }
 
@@ -188,21 +229,25 @@ fn an_empty_axis_keeps_the_state() {
 #[test]
 fn any_decay_stays_finite_and_padding_is_never_read() {
     on_device(|rig| {
-        rig.cases(RULES, |rule| {
-            let mut case = Case::new(rig, [2, 21, 1, 4, 4], rule, 4);
-            let strong = Array::from_fn(&[2, 21, 1, 4], |_| {
-                rig.pick(&[0.0, -1.0, -200.0, f64::NEG_INFINITY])
-            });
-            case.floats[3] = Some(rig.input(F32, &strong));
-            case.lengths = Some(rig.input(I32, &Array::row(&[21.0, 10.0])));
-            for input in case.floats[..7].iter_mut().flatten() {
-                let padded = |at: &[usize]| {
-                    if at[0] == 1 && at[1] >= 10 { f64::NAN } else { input.host[at] }
-                };
-                *input = rig.input(F32, &Array::from_fn(input.shape(), padded));
-            }
-            case.check(rig)
-        })
+        let precisions = [Precision::OfInputs, Precision::F16];
+        rig.cases(
+            precisions.into_iter().flat_map(|one| RULES.map(|rule| (rule, one))),
+            |(rule, precision)| {
+                let mut case = Case { precision, ..Case::new(rig, [2, 41, 1, 4, 4], rule, 4) };
+                let strong = Array::from_fn(&[2, 41, 1, 4], |_| {
+                    rig.pick(&[0.0, -1.0, -200.0, f64::NEG_INFINITY])
+                });
+                case.floats[3] = Some(rig.input(F32, &strong));
+                case.lengths = Some(rig.input(I32, &Array::row(&[41.0, 10.0])));
+                for input in case.floats[..7].iter_mut().flatten() {
+                    let padded = |at: &[usize]| {
+                        if at[0] == 1 && at[1] >= 10 { f64::NAN } else { input.host[at] }
+                    };
+                    *input = rig.input(F32, &Array::from_fn(input.shape(), padded));
+                }
+                case.check(rig)
+            },
+        )
     });
 }
 

@@ -57,10 +57,7 @@ fn row_in_region() -> u32 { return region() + thread % SIDE * REGION_PITCH; }
 
 fn own_quad(i: u32) -> u32 { return thread % LANES / SIDE * OWN_QUADS + i; }
 
-fn halves_of(values: vec4f) -> vec2f {
-    let rounded = vec4f(vec4<f16>(values));
-    return bitcast<vec2f>(vec2u(pack2x16float(rounded.xy), pack2x16float(rounded.zw)));
-}
+fn halves_of(values: vec4f) -> vec2f { return bitcast<vec2f>(packed_halves(values)); }
 
 // Of the bits of two quads that were fetched.
 fn vector_of(lower: vec4u, upper: vec4u, is_half: bool) -> vec4f {

@@ -1,6 +1,6 @@
 // Finishes attention whose keys were split. A lane group takes one quad of a row.
 
-#import attention/lanes
+#import common/float_lanes
 #import attention/result
 
 const THREADS = 128u;

@@ -2,7 +2,7 @@
 //
 // Each lane group takes keys of its own, straight from memory, and its members share the quads of each.
 
-#import attention/lanes
+#import common/float_lanes
 #import attention/scores
 
 override THREADS: u32;

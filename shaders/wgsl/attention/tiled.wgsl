@@ -4,7 +4,7 @@
 
 #import attention/key_tile name=k upper=K quads=KEY_QUADS given=KEY_QUADS run=1u
 #import attention/key_tile name=v upper=V quads=VALUE_QUADS given=VALUE_QUADS run=1u
-#import attention/lanes
+#import common/float_lanes
 #import attention/scores
 
 const THREADS = 128u;

@@ -18,6 +18,12 @@ const SIDE_VECTORS = SIDE / PER_VECTOR;
 
 override LANES: u32;
 
+// The rounding of `pack2x16float` is up to the driver.
+fn packed_halves(values: vec4f) -> vec2u {
+    let rounded = vec4f(vec4<f16>(values));
+    return vec2u(pack2x16float(rounded.xy), pack2x16float(rounded.zw));
+}
+
 struct TileInvocation {
     @builtin(workgroup_id) group: vec3u,
     @builtin(num_workgroups) groups: vec3u,

@@ -29,3 +29,14 @@ fn quad_of_$name(aligned: u32, quad: u32) -> vec4f {
     if $upper_TYPE == F16 { return vec4f(unpack2x16float($name_pairs[at].x), unpack2x16float($name_pairs[at].y)); }
     return $name_quads[at];
 }
+
+// For a load that runs ahead: the bits of an aligned quad, and later its values.
+fn fetch_quad_of_$name(offset: u32) -> vec4u {
+    if $upper_TYPE == F16 { return $name_pairs[(params.$name_at + offset) / 4u].xyxy; }
+    return bitcast<vec4u>($name_quads[(params.$name_at + offset) / 4u]);
+}
+
+fn widen_quad_of_$name(bits: vec4u) -> vec4f {
+    if $upper_TYPE == F16 { return vec4f(unpack2x16float(bits.x), unpack2x16float(bits.y)); }
+    return bitcast<vec4f>(bits);
+}

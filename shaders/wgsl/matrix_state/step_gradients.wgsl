@@ -1,114 +1,82 @@
-// The gradients of q, k, the decay, a and b, which are sums over the columns of the state.
-//
-// Once `steps.wgsl` has left its sums, no element of the state depends on another. So a thread takes one key through one chunk, forward
-// from a checkpoint of the state and back from one of its gradient, for each column in turn. Nothing is divided by a decay.
+// The gradients of the keys, from the checkpoints of `steps.wgsl`. For each pair of columns in turn, a thread goes forward from
+// the state's checkpoint and back from its gradient's.
 
-#import common/elements_in name=d_y slot=7
-#import matrix_state/inputs
+#import matrix_state/checkpoints
+#import matrix_state/keys halves=false
 
 const THREADS = 128u;
+const SUMMED = 1u;
 
-override D_Y_TYPE: u32;
-override PARTS = 3u + 2u * (RULE / LOW_RANK);
+struct Params { kept_at: u32, d_kept_at: u32 }
 
-struct Params { sums_at: u32, d_sums_at: u32, states_at: u32, d_states_at: u32, gradients_at: u32 }
+@group(0) @binding(14) var<storage, read> kept: array<vec2f>;
+@group(0) @binding(15) var<storage, read> d_kept: array<vec2f>;
 
-@group(0) @binding(8) var<storage, read> sums: array<f32>;
-@group(0) @binding(9) var<storage, read> d_sums: array<f32>;
-@group(0) @binding(10) var<storage, read> states: array<f32>;
-@group(0) @binding(11) var<storage, read> d_states: array<f32>;
-@group(0) @binding(12) var<storage, read_write> gradients: array<f32>; // [row, step, head, part, key]
-
-// One key's inputs of a step, or their gradients.
-struct Key { q: f32, k: f32, decay: f32, a: f32, b: f32 }
-
-var<private> keys: array<Key, CHUNK>;
 var<private> d_keys: array<Key, CHUNK>;
-var<private> before: array<f32, CHUNK>;
+var<private> before: array<vec2f, CHUNK>;
+var<private> betas: array<f32, CHUNK>;
 
-// With the factor of the decay.
-fn key_at(place: u32, key: u32) -> Key {
-    var found = Key(0.0, 0.0, 1.0, 0.0, 0.0);
-    found.q = as_float(Q_TYPE, load_q(Q_TYPE, place / SHARING.x * KEY_WIDTH + key));
-    found.k = as_float(K_TYPE, load_k(K_TYPE, place / SHARING.y * KEY_WIDTH + key));
-    if decays(FOR_EACH_HEAD) || decays(FOR_EACH_KEY) {
-        let bits = load_decay(DECAY_TYPE, select(place, place * KEY_WIDTH + key, DECAY_KIND == FOR_EACH_KEY));
-        found.decay = exp_or_nan(as_floats(DECAY_TYPE, bits.xxxx)).x;
-    }
-    if is_low_rank() {
-        found.a = as_float(A_TYPE, load_a(A_TYPE, place * KEY_WIDTH + key));
-        found.b = as_float(B_TYPE, load_b(B_TYPE, place * KEY_WIDTH + key));
-    }
-    return found;
-}
+fn sum_of_run(own: f32) -> f32 { return own; }
 
-fn sums_of(element: u32) -> vec2f { return vec2f(sums[params.sums_at + 2u * element], sums[params.sums_at + 2u * element + 1u]); }
+fn kept_of(at: u32) -> vec2f { return kept[params.kept_at / 2u + at]; }
+
+fn d_kept_of(at: u32) -> vec2f { return d_kept[params.d_kept_at / 2u + at]; }
 
 // Gives the state after step `t` of the chunk.
-fn step_forward(t: u32, element: u32) -> f32 {
-    var state = keys[t].decay * before[t] + keys[t].k * sums_of(element).x;
-    if RULE == LOW_RANK { state += keys[t].b * sums_of(element).y; }
-    d_keys[t].q += state * as_float(D_Y_TYPE, load_d_y(D_Y_TYPE, element));
+fn step_forward(t: u32, start: u32) -> vec2f {
+    var state = keys[t].decay * before[t];
+    if RULE != DELTA { state += keys[t].k * kept_of(start + KEPT_X + t); }
+    if RULE != PLAIN { state += select(keys[t].b, betas[t] * keys[t].k, RULE == DELTA) * kept_of(start + KEPT_SOLVED + t); }
+    d_keys[t].q += dot(state, d_kept_of(start + KEPT_X + t));
     return state;
 }
 
 // From the gradient of that state to the gradient of the one before.
-fn step_backward(t: u32, element: u32, d_later: f32) -> f32 {
-    let factors = sums_of(element);
-    let d_factors = vec2f(d_sums[params.d_sums_at + 2u * element], d_sums[params.d_sums_at + 2u * element + 1u]);
-    let d_state = d_later + keys[t].q * as_float(D_Y_TYPE, load_d_y(D_Y_TYPE, element));
+fn step_backward(t: u32, start: u32, d_later: vec2f) -> vec2f {
+    let d_state = d_later + keys[t].q * d_kept_of(start + KEPT_X + t);
+    let d_solved = d_kept_of(start + KEPT_SOLVED + t);
     let decayed = keys[t].decay * before[t];
     var d_decayed = d_state;
-    d_keys[t].k += d_state * factors.x;
+    if RULE != PLAIN { d_keys[t].b += dot(d_state, kept_of(start + KEPT_SOLVED + t)); }
     if RULE == DELTA {
-        d_keys[t].k -= decayed * d_factors.x;
-        d_decayed -= keys[t].k * d_factors.x;
+        d_keys[t].k -= dot(decayed, d_solved);
+        d_decayed -= keys[t].k * d_solved;
+    } else {
+        d_keys[t].k += dot(d_state, kept_of(start + KEPT_X + t));
     }
-    d_keys[t].decay += d_decayed * decayed;
+    d_keys[t].decay += dot(d_decayed, decayed);
     if RULE != LOW_RANK { return keys[t].decay * d_decayed; }
-    d_keys[t].a += before[t] * d_factors.y;
-    d_keys[t].b += d_state * factors.y;
-    return keys[t].decay * d_decayed + keys[t].a * d_factors.y;
+    d_keys[t].a += dot(before[t], d_solved);
+    return keys[t].decay * d_decayed + keys[t].a * d_solved;
 }
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     let key = flat_thread(id) % KEY_WIDTH;
-    let matrix = flat_thread(id) / KEY_WIDTH;
-    let chunks = div_ceil(params.steps, CHUNK);
-    let plane = Plane(matrix / params.heads / chunks, matrix % params.heads);
+    let plane = plane_of(flat_thread(id) / KEY_WIDTH / chunk_count());
     if plane.row >= params.rows { return; }
-    let chunk = matrix / params.heads % chunks;
+    let chunk = flat_thread(id) / KEY_WIDTH % chunk_count();
     let first = chunk * CHUNK;
     let live = max(live_steps(plane.row), first) - first;
-    var reset_bits = 0u;
+    load_keys(plane, first, live, key);
     for (var t = 0u; t < CHUNK; t++) {
-        keys[t] = Key();
         d_keys[t] = Key();
-        if t < live {
-            keys[t] = key_at(place_of(plane, first + t), key);
-            reset_bits |= u32(starts_anew(plane, first + t)) << t;
-        }
+        betas[t] = beta_of(plane, first + t, t < live);
     }
-    let columns = select(0u, VALUE_WIDTH, live > 0u);
-    for (var column = 0u; column < columns; column++) {
-        let kept = checkpoint_of(plane, chunk) + column * KEY_WIDTH + key;
-        var state = states[params.states_at + kept];
-        var d_state = d_states[params.d_states_at + kept];
+    let pairs = select(0u, VALUE_PAIRS, live > 0u);
+    for (var pair = 0u; pair < pairs; pair++) {
+        let start = checkpoint_of(plane, chunk, pair);
+        var state = kept_of(start + key);
+        var d_state = d_kept_of(start + key);
         for (var t = 0u; t < CHUNK; t++) {
-            before[t] = select(state, 0.0, (reset_bits >> t) % 2u == 1u);
-            if t < live { state = step_forward(t, place_of(plane, first + t) * VALUE_WIDTH + column); }
+            before[t] = select(state, vec2f(), is_reset(t));
+            if t < live { state = step_forward(t, start); }
         }
         for (var turn = 0u; turn < CHUNK; turn++) {
             let t = CHUNK - 1u - turn;
-            if t < live { d_state = step_backward(t, place_of(plane, first + t) * VALUE_WIDTH + column, d_state); }
-            d_state = select(d_state, 0.0, (reset_bits >> t) % 2u == 1u);
+            if t < live { d_state = step_backward(t, start, d_state); }
+            d_state = select(d_state, vec2f(), is_reset(t));
         }
     }
-    for (var t = 0u; t < CHUNK; t++) {
-        var parts = array(d_keys[t].q, d_keys[t].k, d_keys[t].decay, d_keys[t].a, d_keys[t].b);
-        for (var part = 0u; part < PARTS; part++) {
-            if first + t < params.steps { gradients[params.gradients_at + (place_of(plane, first + t) * PARTS + part) * KEY_WIDTH + key] = parts[part]; }
-        }
-    }
+    for (var t = 0u; t < CHUNK; t++) { store_gradients(plane, first + t, key, keys[t].k, betas[t], d_keys[t]); }
 }

@@ -90,7 +90,7 @@ impl Primitive {
     pub fn multiplies(&self, place: usize) -> bool {
         match self {
             Self::Linear(_) | Self::Conv(_) | Self::Matmul => place < 2,
-            Self::Attention(_) => place < 3,
+            Self::Attention(_) | Self::MatrixRecurrence => place < 3,
             Self::Recurrence(_) => LayerInputs::<()>::is_multiplied(place),
             _ => false,
         }

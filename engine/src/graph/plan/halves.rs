@@ -119,7 +119,8 @@ fn rounds(node: &Node, place: usize, precision: Precision) -> bool {
 /// Whether its kernel needs no further dispatch to write a result in f16.
 fn writes_halves(primitive: &Primitive, result: usize) -> bool {
     use Primitive::{
-        Attention, Conv, CrossEntropy, Formula, Linear, Map, Matmul, Norm, Recurrence,
+        Attention, Conv, CrossEntropy, Formula, Linear, Map, Matmul, MatrixRecurrence, Norm,
+        Recurrence,
     };
     matches!(
         (primitive, result),
@@ -131,6 +132,7 @@ fn writes_halves(primitive: &Primitive, result: usize) -> bool {
                 | Matmul
                 | Norm { .. }
                 | Attention(_)
+                | MatrixRecurrence
                 | Recurrence(_),
             0
         ) | (CrossEntropy(_), 1)

@@ -63,7 +63,7 @@ pub fn record(
         MatrixRecurrence => {
             let [q, k, v, decay, beta, a, b, first] = std::array::from_fn(d);
             let gradients = ops::MatrixGradients { q, k, v, decay, beta, a, b, first };
-            let (d_last, options) = (d_results[1].as_ref(), matrix_options(inputs));
+            let (d_last, options) = (d_results[1].as_ref(), matrix_options(inputs, precision));
             ops::matrix_recurrence_backward(
                 rec,
                 [0, 1, 2].map(input),

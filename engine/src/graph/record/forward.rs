@@ -45,8 +45,9 @@ pub fn record(
             ops::linear_recurrence(rec, x, input(1), y, &options)
         }
         MatrixRecurrence => {
-            let options =
-                matrix_options(inputs).last(outputs[1].as_ref()).states(outputs[2].as_ref());
+            let options = matrix_options(inputs, precision)
+                .last(outputs[1].as_ref())
+                .states(outputs[2].as_ref());
             ops::matrix_recurrence(rec, x, input(1), input(2), y, &options)
         }
         Dft(options) => ops::dft(rec, x, y, options),
@@ -135,8 +136,9 @@ fn is_embedding(table: &Tensor, ids: &Tensor, indexing: &Indexing) -> bool {
         && ids.dtype() != DType::U8
 }
 
-pub fn matrix_options(inputs: Tensors<'_>) -> ops::MatrixRecurrence<'_> {
+pub fn matrix_options(inputs: Tensors<'_>, precision: Precision) -> ops::MatrixRecurrence<'_> {
     let ops::MatrixInputs { decay, beta, a, b, first, lengths, resets, .. } =
         ops::MatrixInputs::from_list(std::array::from_fn(|place| inputs[place].as_ref()));
-    ops::MatrixRecurrence { decay, beta, a, b, first, lengths, resets, last: None, states: None }
+    let (last, states) = (None, None);
+    ops::MatrixRecurrence { decay, beta, a, b, first, lengths, resets, last, states, precision }
 }

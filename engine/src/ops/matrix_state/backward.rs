@@ -1,20 +1,17 @@
 //! The gradients of a recurrence with a matrix for a state.
 //!
 //! A first pass keeps the state at the start of each block of steps. From the last block to the first, the state then goes forward
-//! again and its gradient back, and both leave a checkpoint for each short chunk. Those give all other gradients in parallel.
+//! again and its gradient back, and both leave a checkpoint for each chunk. Those give all other gradients in parallel.
 
-use std::ops::Range;
+use vkseq_shaders::matrix_state::keys;
 
-use vkseq_shaders::matrix_state::{inputs::LOW_RANK, key_gradients as kernel};
-
-use super::inputs::Inputs;
-use super::steps::Steps;
-use super::{MatrixRecurrence, MatrixSizes};
+use super::block::{Block, Keeps, Pass, record_forward};
+use super::inputs::{Form, Inputs};
+use super::{MatrixRecurrence, MatrixSizes, chunked, steps};
 use crate::kernel::copy::{Write, record_copy};
-use crate::kernel::operation;
+use crate::kernel::{Operation, operation};
 use crate::ops::reduce::record_sum_to_shape;
-use crate::ops::{Activation, Gradient, fill, mul};
-use crate::record::Grid;
+use crate::ops::{Gradient, fill};
 use crate::{DType, Recorder, Result, Tensor};
 
 /// The gradients that [`matrix_recurrence_backward`] fills, by the names of the inputs. All are skipped by default.
@@ -48,154 +45,165 @@ pub fn matrix_recurrence_backward(
     options: &MatrixRecurrence<'_>,
 ) -> Result<()> {
     operation(rec, "matrix_recurrence_backward", |op| {
-        let inputs = &Inputs::read(op, [q, k, v], options)?;
-        let sizes @ MatrixSizes { batch, steps, heads, key, .. } = inputs.sizes;
+        let inputs = &Inputs::read(op, [q, k, v], Some(d_y), options)?;
+        let sizes @ MatrixSizes { key, value, .. } = inputs.sizes;
         op.input("d_y", d_y)?.floats()?.shaped(v.shape())?;
         let d_y = op.dense(d_y, d_y.dtype())?;
         let d_last = op.read_optional("d_last", d_last, &sizes.state())?;
-        let mut target = |name: &str, gradient, input: Option<&Tensor>| match (input, gradient) {
-            (Some(input), _) => op.accumulate_gradient(name, gradient, input.shape()),
-            (None, Gradient::Skip) => Ok(None),
-            (None, _) => Err(op.refuse(name, "is asked for, but that input is not given")),
+        let key_runs = match inputs.form {
+            Form::Steps => key,
+            Form::Chunked(side) => key.div_ceil(chunked::lanes(side)),
         };
-        let of_keys = [
+        let mut target = |name, gradient, input: Option<&Tensor>| {
+            let width = match input.map(Tensor::shape) {
+                Some([_, _, _]) => key_runs,
+                _ if name == "d_v" => value,
+                _ => key,
+            };
+            Target::new(op, inputs, name, gradient, input, width)
+        };
+        let targets = [
+            target("d_v", gradients.v, Some(v))?,
             target("d_q", gradients.q, Some(q))?,
             target("d_k", gradients.k, Some(k))?,
             target("d_decay", gradients.decay, options.decay)?,
+            target("d_beta", gradients.beta, options.beta)?,
             target("d_a", gradients.a, options.a)?,
             target("d_b", gradients.b, options.b)?,
         ];
-        let d_v = target("d_v", gradients.v, Some(v))?;
-        let d_beta = target("d_beta", gradients.beta, options.beta)?;
-        let d_first = op.accumulate_gradient("d_first", gradients.first, &sizes.state())?;
+        let d_first = op.write_gradient("d_first", gradients.first, &sizes.state())?;
+        let terms = targets.each_ref().map(|target| Some(&target.as_ref()?.terms));
         if sizes.is_empty() {
-            let all =
-                of_keys.iter().chain([&d_v, &d_beta]).chain(d_last.is_none().then_some(&d_first));
-            let mut set = all.flatten().filter(|(_, write)| *write == Write::Set);
-            set.try_for_each(|(gradient, _)| fill(op, gradient, 0u8))?;
-            let passed = d_last.as_ref().zip(d_first.as_ref());
-            return passed.map_or(Ok(()), |(from, (to, write))| record_copy(op, from, to, *write));
+            terms.iter().flatten().try_for_each(|terms| fill(op, terms, 0u8))?;
+            match (&d_last, &d_first) {
+                (Some(d_last), Some(d_first)) => record_copy(op, d_last, d_first, Write::Set)?,
+                (None, Some(d_first)) => fill(op, d_first, 0u8)?,
+                (_, None) => {}
+            }
+        } else {
+            for blocks in inputs.blocks(op.capabilities(), Keeps::Checkpoints)? {
+                record_rows(op, &blocks, &d_y, [&d_last, &d_first].map(Option::as_ref), terms)?;
+            }
         }
-
-        let pass = Pass::new(op, inputs, d_y)?;
-        pass.record(op, d_last.as_ref())?;
-        for (part, wanted) in of_keys.iter().enumerate() {
-            let Some((gradient, write)) = wanted else { continue };
-            // Heads that share an input add up, and so do keys that share a decay.
-            let (own_heads, own_keys) =
-                (gradient.shape()[2], *gradient.shape().get(3).unwrap_or(&1));
-            let terms = pass.d_keys.select(3, part)?;
-            let terms = terms.reshape(&[batch, steps, own_heads, heads / own_heads, key])?;
-            let totals = gradient.reshape(&[batch, steps, own_heads, 1, own_keys])?;
-            record_sum_to_shape(op, &terms, &totals, *write)?;
-        }
-        if let Some((d_beta, write)) = d_beta {
-            let terms = op.scratch(DType::F32, v.shape())?;
-            mul(
-                op,
-                &pass.sums.select(4, 1)?,
-                &pass.d_sums.select(4, 1)?,
-                &terms,
-                Activation::None,
-            )?;
-            record_sum_to_shape(op, &terms, &d_beta.reshape(&[batch, steps, heads, 1])?, write)?;
-        }
-        let mut copies = [(pass.d_sums.select(4, 0)?, d_v), (pass.d_state, d_first)].into_iter();
-        copies.try_for_each(|(from, to)| {
-            to.map_or(Ok(()), |(to, write)| record_copy(op, &from, &to, write))
-        })
+        targets.iter().flatten().try_for_each(|target| target.record_sum(op))
     })
 }
 
-/// All but `d_y` are f32 in scratch, in the shapes that the kernels give.
-struct Pass<'a> {
-    inputs: &'a Inputs,
-    d_y: Tensor,
-    sums: Tensor,
-    d_sums: Tensor,
-    d_keys: Tensor,
-    d_state: Tensor,
+/// Where the kernels write a gradient, as `[batch, steps, heads, width]`.
+struct Target {
+    terms: Tensor,
+    /// The gradient, unless the terms are that.
+    total: Option<(Tensor, Write)>,
 }
 
-impl<'a> Pass<'a> {
-    fn new(rec: &mut Recorder, inputs: &'a Inputs, d_y: Tensor) -> Result<Self> {
-        let MatrixSizes { batch, steps, heads, key, value } = inputs.sizes;
-        let parts = if inputs.rule() == LOW_RANK { 5 } else { 3 };
-        Ok(Self {
-            inputs,
-            d_y,
-            sums: rec.scratch(DType::F32, &[batch, steps, heads, value, 2])?,
-            d_sums: rec.scratch(DType::F32, &[batch, steps, heads, value, 2])?,
-            d_keys: rec.scratch(DType::F32, &[batch, steps, heads, parts, key])?,
-            d_state: rec.scratch(DType::F32, &inputs.sizes.state())?,
-        })
+impl Target {
+    fn new(
+        op: &mut Operation<'_>,
+        inputs: &Inputs,
+        name: &str,
+        gradient: Gradient<'_>,
+        input: Option<&Tensor>,
+        width: usize,
+    ) -> Result<Option<Self>> {
+        let shape = [inputs.sizes.batch, inputs.sizes.steps, inputs.sizes.heads, width];
+        match (gradient, input) {
+            (Gradient::Skip, _) => Ok(None),
+            (_, None) => Err(op.refuse(name, "is asked for, but that input is not given")),
+            (Gradient::Set(tensor), Some(input)) if input.shape() == shape => {
+                op.gradient(name, gradient, &shape)?;
+                let takes_halves = inputs.form != Form::Steps || name == "d_v";
+                let dtype = if takes_halves { tensor.dtype() } else { DType::F32 };
+                Ok(Some(Self { terms: op.target(tensor, dtype)?, total: None }))
+            }
+            (_, Some(input)) => {
+                let total = op.accumulate_gradient(name, gradient, input.shape())?;
+                Ok(Some(Self { terms: op.scratch(DType::F32, &shape)?, total }))
+            }
+        }
     }
 
-    fn record(&self, rec: &mut Recorder, d_last: Option<&Tensor>) -> Result<()> {
-        /// The checkpoints of a block then take as much memory as the first states of a few dozen blocks.
-        const BLOCK: usize = 128;
-        let inputs = self.inputs;
-        let bound_states =
-            rec.capabilities().binding_bytes / 2 / (size_of::<f32>() * inputs.sizes.state_len());
-        let length =
-            BLOCK.min(inputs.most_steps(rec, false)).min(inputs.chunk * bound_states.max(1));
-        let (blocks, mut starts) = (inputs.blocks(length), vec![inputs.tensors.first.clone()]);
-        for (number, steps) in blocks[..blocks.len() - 1].iter().enumerate() {
-            let last = rec.scratch(DType::F32, &inputs.sizes.state())?;
-            let block =
-                Steps { first: starts[number].as_ref(), last: Some(&last), ..Steps::default() };
-            block.record(rec, inputs, steps.clone())?;
-            starts.push(Some(last));
-        }
-        for (steps, first) in blocks.into_iter().zip(starts).rev() {
-            let d_later =
-                if steps.end == inputs.sizes.steps { d_last } else { Some(&self.d_state) };
-            // Otherwise all blocks would start at once, and hold their checkpoints together.
+    /// Heads that share an input add up, and so do keys.
+    fn record_sum(&self, rec: &mut Recorder) -> Result<()> {
+        let Some((total, write)) = &self.total else { return Ok(()) };
+        let [batch, steps, heads, width] = self.terms.sizes();
+        let (own_heads, own_width) = (total.shape()[2], *total.shape().get(3).unwrap_or(&1));
+        let sharing = heads.checked_div(own_heads).unwrap_or(1);
+        let terms = self.terms.reshape(&[batch, steps, own_heads, sharing, width])?;
+        let total = total.reshape(&[batch, steps, own_heads, 1, own_width])?;
+        record_sum_to_shape(rec, &terms, &total, *write)
+    }
+}
+
+fn record_rows(
+    rec: &mut Recorder,
+    blocks: &[Block<'_>],
+    d_y: &Tensor,
+    [d_last, d_first]: [Option<&Tensor>; 2],
+    terms: [Option<&Tensor>; 7],
+) -> Result<()> {
+    let mut starts = vec![blocks[0].first()];
+    record_forward(rec, &blocks[..blocks.len() - 1], |rec, block| {
+        let (first, last) = (starts[starts.len() - 1].clone(), Some(block.new_state(rec)?));
+        starts.push(last.clone());
+        Ok(Pass { first, last, ..Pass::default() })
+    })?;
+    let d_state = match blocks[0].of_rows(d_first)? {
+        None if blocks.len() > 1 => Some(blocks[0].new_state(rec)?),
+        d_first => d_first,
+    };
+    let mut d_later = blocks[0].of_rows(d_last)?;
+    for (block, first) in blocks.iter().zip(starts).rev() {
+        // Otherwise all blocks would start at once, and hold their checkpoints together.
+        if blocks.len() > 1 {
             rec.fence();
-            self.record_block(rec, steps, first.as_ref(), d_later)?;
         }
-        Ok(())
-    }
-
-    fn record_block(
-        &self,
-        rec: &mut Recorder,
-        steps: Range<usize>,
-        first: Option<&Tensor>,
-        d_later: Option<&Tensor>,
-    ) -> Result<()> {
-        let Self { inputs, d_y, sums, d_sums, d_keys, d_state } = self;
-        let MatrixSizes { batch, heads, key, value, .. } = inputs.sizes;
-        let chunks = steps.len().div_ceil(inputs.chunk);
-        let states = &rec.scratch(DType::F32, &[batch, chunks, heads, value, key])?;
-        let d_states = &rec.scratch(DType::F32, states.shape())?;
-        let forward =
-            Steps { first, sums: Some(sums), checkpoints: Some(states), ..Steps::default() };
-        forward.record(rec, inputs, steps.clone())?;
-        let backward = Steps {
-            d_y: Some(d_y),
-            first: d_later,
-            last: Some(d_state),
-            sums: Some(d_sums),
-            checkpoints: Some(d_states),
-            ..Steps::default()
+        let [d_v, of_keys @ ..] = terms.map(|terms| block.of_steps(terms));
+        let backward = Pass {
+            d_y: block.of_steps(Some(d_y))?,
+            y: d_v?,
+            first: std::mem::replace(&mut d_later, d_state.clone()),
+            last: d_state.clone(),
+            ..Pass::default()
         };
-        backward.record(rec, inputs, steps.clone())?;
-        for part in inputs.parts(rec, &steps, &[d_y, sums, d_keys].map(Some), &[Some(states)])? {
-            let tensors = inputs.of(&part)?;
-            let kernel = kernel::Kernel {
-                inputs: inputs.arguments(&part, &tensors),
-                d_y: &part.of_steps(d_y)?,
-                d_y_type: d_y.dtype().code(),
-                sums: &part.of_steps(sums)?,
-                d_sums: &part.of_steps(d_sums)?,
-                states: &part.of_rows(states)?,
-                d_states: &part.of_rows(d_states)?,
-                gradients: &part.of_steps(d_keys)?,
-            };
-            let grid = Grid::items(part.rows.len() * chunks * heads * key, kernel::THREADS);
-            rec.launch(kernel, grid.flops(inputs.flops(&part)))?;
-        }
-        Ok(())
+        let of_keys = of_keys.into_iter().collect::<Result<Vec<_>>>()?;
+        record_block(rec, block, [Pass { first, ..Pass::default() }, backward], &of_keys)?;
+    }
+    Ok(())
+}
+
+fn record_block(
+    rec: &mut Recorder,
+    block: &Block<'_>,
+    mut passes: [Pass; 2],
+    of_keys: &[Option<Tensor>],
+) -> Result<()> {
+    let mut new_kept = || match block.inputs.form {
+        Form::Steps => steps::new_kept(rec, block),
+        Form::Chunked(side) => chunked::new_kept(rec, block, side),
+    };
+    let (kept, d_kept, operands) = (new_kept()?, new_kept()?, block.operands(rec)?);
+    (passes[0].kept, passes[1].kept) = (Some(kept.clone()), Some(d_kept.clone()));
+    block.record(rec, operands.as_ref(), &passes)?;
+    let all @ [d_q, d_k, d_decay, d_beta, d_a, d_b] =
+        std::array::from_fn(|place| of_keys[place].as_ref());
+    let [d_q_is_half, d_k_is_half, d_decay_is_half, d_beta_is_half, d_a_is_half, d_b_is_half] =
+        all.map(|terms| terms.is_some_and(|terms| terms.dtype() == DType::F16));
+    let keys = keys::Arguments {
+        d_q,
+        d_k,
+        d_decay,
+        d_beta,
+        d_a,
+        d_b,
+        d_q_is_half,
+        d_k_is_half,
+        d_decay_is_half,
+        d_beta_is_half,
+        d_a_is_half,
+        d_b_is_half,
+    };
+    match block.inputs.form {
+        Form::Steps => steps::record_keys(rec, block, [&kept, &d_kept], keys),
+        Form::Chunked(side) => chunked::record_keys(rec, block, side, [&kept, &d_kept], keys),
     }
 }

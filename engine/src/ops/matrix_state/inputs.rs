@@ -1,18 +1,11 @@
-//! The inputs of a recurrence with a matrix for a state: their shapes, and the parts of them that one dispatch takes.
+//! The inputs of a recurrence with a matrix for a state: their shapes, and the form in which it is computed.
 
-use std::ops::Range;
+use vkseq_shaders::matrix_state::{chunked::carry::BLOCKS, inputs as kernel, sizes};
 
-use vkseq_shaders::matrix_state::inputs as kernel;
-
-use super::MatrixRecurrence;
+use super::{MatrixRecurrence, chunked};
 use crate::error::within_limit;
 use crate::kernel::Operation;
-use crate::kernel::pieces::halved;
-use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
-use crate::{Capabilities, DType, Recorder, Result, Tensor, limits};
-
-/// For each element of the state and each step, as an upper guess for either pass.
-const FLOPS: usize = 24;
+use crate::{Capabilities, DType, Result, Tensor, limits};
 
 /// One of something for each input. `vkseq-onnx` builds its nodes with it.
 #[doc(hidden)]
@@ -139,30 +132,23 @@ pub(super) struct Inputs {
     pub tensors: MatrixInputs<Tensor>,
     pub sizes: MatrixSizes,
     pub fault: Option<Tensor>,
-    /// The steps between two checkpoints. A thread of `key_gradients.wgsl` holds about 16 values for each.
-    pub chunk: usize,
+    pub form: Form,
 }
 
-/// The rows and the steps of one dispatch.
-pub(super) struct Part {
-    pub rows: Range<usize>,
-    pub steps: Range<usize>,
-}
-
-impl Part {
-    pub fn of_rows(&self, tensor: &Tensor) -> Result<Tensor> {
-        tensor.slice(0, self.rows.clone())
-    }
-
-    pub fn of_steps(&self, tensor: &Tensor) -> Result<Tensor> {
-        self.of_rows(tensor)?.slice(1, self.steps.clone())
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    /// A step at a time, in f32.
+    Steps,
+    /// On cooperative matrices of this side.
+    Chunked(usize),
 }
 
 impl Inputs {
+    /// A backward pass gives its `d_y`, which is multiplied too.
     pub fn read(
         op: &mut Operation<'_>,
         [q, k, v]: [&Tensor; 3],
+        d_y: Option<&Tensor>,
         options: &MatrixRecurrence<'_>,
     ) -> Result<Self> {
         let MatrixRecurrence { decay, beta, a, b, first, lengths, resets, .. } = *options;
@@ -182,15 +168,23 @@ impl Inputs {
         })?;
         let expected = format!("each row's length to be 0 to {}", sizes.steps);
         let fault = lengths.map(|_| op.fault_slot("lengths", expected)).transpose()?;
-        let chunk = if has_many_registers(op.capabilities()) { 8 } else { 4 };
-        Ok(Self { tensors, sizes, fault, chunk })
+        let device = op.capabilities();
+        let suits = |&side: &usize| {
+            device.subgroup_size == Some(chunked::lanes(side))
+                && sizes.steps >= BLOCKS * side
+                && (d_y.is_some() || options.states.is_none())
+                && device.shared_bytes >= 32 << 10
+        };
+        let side = options.precision.matrix_side(device, &[q, k, v, d_y.unwrap_or(v)]);
+        let form = side.filter(suits).map_or(Form::Steps, Form::Chunked);
+        Ok(Self { tensors, sizes, fault, form })
     }
 
     pub fn rule(&self) -> usize {
         match &self.tensors {
-            MatrixInputs { beta: Some(_), .. } => kernel::DELTA,
-            MatrixInputs { a: Some(_), .. } => kernel::LOW_RANK,
-            _ => kernel::PLAIN,
+            MatrixInputs { beta: Some(_), .. } => sizes::DELTA,
+            MatrixInputs { a: Some(_), .. } => sizes::LOW_RANK,
+            _ => sizes::PLAIN,
         }
     }
 
@@ -202,98 +196,16 @@ impl Inputs {
         }
     }
 
-    /// That one dispatch can take of one row.
-    pub fn most_steps(&self, rec: &Recorder, keeps_all: bool) -> usize {
-        /// The most elements that a tensor has for each key or value of a step.
-        const PARTS: usize = 5;
-        let (device, MatrixSizes { heads, key, value, .. }) = (rec.capabilities(), self.sizes);
-        let step_len =
-            if keeps_all { self.sizes.state_len() } else { PARTS * heads * key.max(value) };
-        let by_binding = device.binding_bytes / 2 / (size_of::<f32>() * step_len);
-        let by_time = flops_per_dispatch(device) / (FLOPS * self.sizes.state_len());
-        // A driver that caps loop turns may count those of the inner loops too.
-        let by_turns = device.loop_turns.map_or(STEPS_PER_DISPATCH, |turns| turns / 256);
-        by_binding.min(by_time).min(by_turns).max(1)
-    }
-
-    pub fn blocks(&self, length: usize) -> Vec<Range<usize>> {
-        let steps = self.sizes.steps;
-        (0..steps).step_by(length).map(|start| start..steps.min(start + length)).collect()
-    }
-
-    pub fn flops(&self, part: &Part) -> usize {
-        FLOPS * part.rows.len() * part.steps.len() * self.sizes.state_len()
-    }
-
-    /// Some steps, in as few dispatches as hold the inputs and these other tensors.
-    pub fn parts(
-        &self,
-        rec: &Recorder,
-        steps: &Range<usize>,
-        by_step: &[Option<&Tensor>],
-        by_row: &[Option<&Tensor>],
-    ) -> Result<Vec<Part>> {
-        let part = |rows| Part { rows, steps: steps.clone() };
-        let pieces = halved(&[self.sizes.batch], |piece| {
-            let part = part(piece.range(0));
-            let mut bound = Vec::from_iter(self.of(&part)?.listed().into_iter().flatten().cloned());
-            for tensor in by_step.iter().flatten() {
-                bound.push(part.of_steps(tensor)?);
-            }
-            for tensor in by_row.iter().flatten() {
-                bound.push(part.of_rows(tensor)?);
-            }
-            let is_quick = self.flops(&part) <= flops_per_dispatch(rec.capabilities());
-            Ok((!is_quick || bound.iter().any(|tensor| !rec.can_bind(tensor))).then_some(0))
-        })?;
-        Ok(pieces.iter().map(|piece| part(piece.range(0))).collect())
-    }
-
-    pub fn of(&self, part: &Part) -> Result<MatrixInputs<Tensor>> {
-        self.tensors.try_map(|name, input| match name {
-            "first" | "lengths" => part.of_rows(input),
-            _ => part.of_steps(input),
-        })
-    }
-
-    /// `tensors` are those of the part.
-    pub fn arguments<'t>(
-        &self,
-        part: &Part,
-        tensors: &'t MatrixInputs<Tensor>,
-    ) -> kernel::Arguments<&'t Tensor> {
-        let MatrixInputs { q, k, decay, a, b, lengths, resets, .. } = tensors;
-        kernel::Arguments {
-            q,
-            k,
-            decay: decay.as_ref(),
-            a: a.as_ref(),
-            b: b.as_ref(),
-            resets: resets.as_ref(),
-            lengths: lengths.as_ref(),
-            q_type: q.dtype().code(),
-            k_type: k.dtype().code(),
-            decay_type: type_code(decay.as_ref()),
-            a_type: type_code(a.as_ref()),
-            b_type: type_code(b.as_ref()),
-            length_type: type_code(lengths.as_ref()),
-            rule: self.rule(),
-            decay_kind: self.decay(),
-            key_width: self.sizes.key,
-            value_width: self.sizes.value,
-            sharing: [q, k].map(|input| self.sizes.heads / input.shape()[2]),
-            chunk: self.chunk,
-            rows: part.rows.len(),
-            heads: self.sizes.heads,
-            steps: part.steps.len(),
-            first_step: part.steps.start,
-            all_steps: self.sizes.steps,
+    /// The steps between two checkpoints.
+    pub fn chunk(&self, device: &Capabilities) -> usize {
+        match self.form {
+            Form::Chunked(side) if self.rule() == sizes::LOW_RANK => BLOCKS * side / 2,
+            Form::Chunked(side) => BLOCKS * side,
+            // A thread of `step_gradients.wgsl` holds about 20 values for each.
+            Form::Steps if has_many_registers(device) => 8,
+            Form::Steps => 3,
         }
     }
-}
-
-pub(super) fn type_code(tensor: Option<&Tensor>) -> usize {
-    tensor.map_or(DType::F32, Tensor::dtype).code()
 }
 
 pub(super) fn has_many_registers(device: &Capabilities) -> bool {

@@ -1,6 +1,8 @@
 //! Recurrences whose state is a matrix for each head, such as Mamba-2, DeltaNet and RWKV-7.
 
 mod backward;
+mod block;
+mod chunked;
 mod inputs;
 mod steps;
 
@@ -10,10 +12,10 @@ pub(crate) use inputs::MatrixSizes;
 
 use crate::kernel::copy::{Write, record_copy};
 use crate::kernel::operation;
-use crate::ops::fill;
+use crate::ops::{Precision, fill};
 use crate::{DType, Recorder, Result, Tensor};
+use block::{Keeps, Pass, record_forward};
 use inputs::Inputs;
-use steps::Steps;
 
 /// The options of [`matrix_recurrence`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,9 +39,11 @@ pub struct MatrixRecurrence<'a> {
     pub lengths: Option<&'a Tensor>,
     /// Of `[batch, steps]`, in u8. The state is zero before a step where it is not 0.
     pub resets: Option<&'a Tensor>,
+    /// In f16, a sequence is taken in chunks on cooperative matrices. Its state is summed in f32, and rounded to be multiplied.
+    pub precision: Precision,
 }
 
-setters!(MatrixRecurrence<'a> { ;
+setters!(MatrixRecurrence<'a> { precision: Precision;
     decay: Option<&'a Tensor>, beta: Option<&'a Tensor>, a: Option<&'a Tensor>, b: Option<&'a Tensor>,
     first: Option<&'a Tensor>, last: Option<&'a Tensor>, states: Option<&'a Tensor>,
     lengths: Option<&'a Tensor>, resets: Option<&'a Tensor>
@@ -75,7 +79,7 @@ pub fn matrix_recurrence(
     options: &MatrixRecurrence<'_>,
 ) -> Result<()> {
     operation(rec, "matrix_recurrence", |op| {
-        let inputs = Inputs::read(op, [q, k, v], options)?;
+        let inputs = Inputs::read(op, [q, k, v], None, options)?;
         let (state_shape, first) = (inputs.sizes.state(), inputs.tensors.first.as_ref());
         op.output("y", y)?.floats()?.shaped(v.shape())?;
         let dense_y = op.target(y, y.dtype())?;
@@ -98,20 +102,22 @@ pub fn matrix_recurrence(
                 (_, None) => Ok(()),
             };
         }
-        let blocks = inputs.blocks(inputs.most_steps(op, states.is_some()));
-        let carried = match last {
-            None if blocks.len() > 1 => Some(op.scratch(DType::F32, &state_shape)?),
-            last => last,
-        };
-        blocks.into_iter().try_for_each(|steps| {
-            let block = Steps {
-                y: Some(&dense_y),
-                first: if steps.start == 0 { first } else { carried.as_ref() },
-                last: carried.as_ref(),
-                all_states: states.as_ref(),
-                ..Steps::default()
+        let keeps = if states.is_some() { Keeps::AllStates } else { Keeps::Nothing };
+        for blocks in inputs.blocks(op.capabilities(), keeps)? {
+            let carried = match blocks[0].of_rows(last.as_ref())? {
+                None if blocks.len() > 1 => Some(blocks[0].new_state(op)?),
+                last => last,
             };
-            block.record(op, &inputs, steps)
-        })
+            record_forward(op, &blocks, |_, block| {
+                Ok(Pass {
+                    y: block.of_steps(Some(&dense_y))?,
+                    first: if block.steps.start == 0 { block.first() } else { carried.clone() },
+                    last: carried.clone(),
+                    all_states: block.of_steps(states.as_ref())?,
+                    ..Pass::default()
+                })
+            })?;
+        }
+        Ok(())
     })
 }

@@ -23,7 +23,8 @@ pub fn matrix_recurrence(
         .b(b.as_ref())
         .first(first.as_ref())
         .lengths(lengths.as_ref())
-        .resets(resets.as_ref());
+        .resets(resets.as_ref())
+        .precision(case.session.precision);
     ops::matrix_recurrence(rec, &q, &k, &v, &y, &options.last(&last))?;
     let Some(d_y) = case.optional("d_y") else { return Ok(()) };
     let (d_q, d_k, d_v) =
