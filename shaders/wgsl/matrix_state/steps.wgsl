@@ -5,6 +5,11 @@
 #import matrix_state/columns
 #import matrix_state/ends
 
+// Whether the next tile is in flight while this one is taken.
+override LOADS_AHEAD: bool;
+override KEEPS_CHECKPOINTS: bool;
+override KEEPS_STATES: bool;
+
 struct Params { checkpoints_at: u32, states_at: u32 }
 
 @group(0) @binding(13) var<storage, read_write> checkpoints: array<vec2f>;
@@ -67,10 +72,10 @@ fn keep_state(step: u32) {
 
 fn take_step(step: u32, turn: u32) {
     let enters_chunk = select(step % CHUNK == 0u, (step + 1u) % CHUNK == 0u || step + 1u == live, BACKWARD);
-    if given(params.checkpoints_at) && enters_chunk { keep_checkpoint(step); }
+    if KEEPS_CHECKPOINTS && given(params.checkpoints_at) && enters_chunk { keep_checkpoint(step); }
     let pair = tile_of_x[turn * PAIRS + thread / LANE_GROUP];
     if BACKWARD { step_backward(turn, pair); } else { step_forward(turn, pair, vec2f()); }
-    if given(params.states_at) { keep_state(step); }
+    if KEEPS_STATES && given(params.states_at) { keep_state(step); }
 }
 
 fn store_results(first_turn: u32, turns: u32) {
@@ -81,7 +86,7 @@ fn store_results(first_turn: u32, turns: u32) {
         let step = step_of(first_turn + index / PAIRS);
         let own = results_of(index);
         store_y_pair(place_of(plane, step), column, own.y);
-        if given(params.checkpoints_at) {
+        if KEEPS_CHECKPOINTS && given(params.checkpoints_at) {
             let start = params.checkpoints_at / 2u + checkpoint_of(plane, step / CHUNK, column / 2u) + step % CHUNK;
             checkpoints[start + KEPT_X] = tile_of_x[index];
             checkpoints[start + KEPT_SOLVED] = own.solved;
@@ -97,16 +102,17 @@ fn main(id: LaneGroupInvocation) {
     first_pair_of_group = group % div_ceil(VALUE_PAIRS, PAIRS) * PAIRS;
     if plane_of(number).row >= params.rows { return; }
     enter(plane_of(number));
-    fetch(0u);
+    if LOADS_AHEAD { fetch(0u); }
     for (var i = 0u; i < 4u * OWN_QUADS; i++) {
         let pair = first_pair(number, 4u * own_quad(i / 4u) + i % 4u, 2u * own_pair());
         state[i / 4u][0][i % 4u] = pair.x;
         state[i / 4u][1][i % 4u] = pair.y;
     }
     for (var first_turn = 0u; first_turn < live; first_turn += TILE) {
+        if !LOADS_AHEAD { fetch(first_turn); }
         stash(first_turn);
         workgroupBarrier();
-        fetch(first_turn + TILE);
+        if LOADS_AHEAD { fetch(first_turn + TILE); }
         let turns = min(TILE, live - first_turn);
         for (var turn = 0u; turn < turns; turn++) { take_step(step_of(first_turn + turn), turn); }
         workgroupBarrier();
@@ -114,7 +120,7 @@ fn main(id: LaneGroupInvocation) {
     }
     for (var step = live; step < params.steps; step++) {
         if thread % LANE_GROUP == 0u { store_y_pair(place_of(plane, step), 2u * own_pair(), vec2f()); }
-        if given(params.states_at) { keep_state(step); }
+        if KEEPS_STATES && given(params.states_at) { keep_state(step); }
     }
     for (var i = 0u; i < 4u * OWN_QUADS; i++) {
         store_last_pair(number, 4u * own_quad(i / 4u) + i % 4u, 2u * own_pair(), vec2f(state[i / 4u][0][i % 4u], state[i / 4u][1][i % 4u]));

@@ -27,8 +27,11 @@ pub(super) fn record(rec: &mut Recorder, block: &Block<'_>, pass: &Pass) -> Resu
         inputs: block.inputs(),
         ends: block.ends(pass),
         columns,
+        loads_ahead: has_many_registers(device),
         checkpoints: pass.kept.as_ref(),
+        keeps_checkpoints: pass.kept.is_some(),
         states: pass.all_states.as_ref(),
+        keeps_states: pass.all_states.is_some(),
     };
     rec.launch(kernel, grid.flops(block.flops()))
 }

@@ -12,18 +12,20 @@ enable wgpu_cooperative_matrix;
 #import matrix_state/chunked/operands
 #import matrix_state/keys halves=true
 
-const SUBGROUPS = 2u;
+const SUBGROUPS = BLOCKS;
 // A region has a row of sums for each row of the chunk. The odd pitch spreads them over all banks.
 const PITCH = BLOCKS * SIDE / 4u + 1u;
 const REGION = BLOCKS * SIDE * PITCH;
+const RIGHTS = BLOCKS + 1u;
 const CHUNK_ROWS = BLOCKS * SIDE;
-// The regions of the pairs, and a subgroup's own.
-const BY_Q = 0u;
-const BY_R = 1u;
+// Among the regions of the pairs, and among a subgroup's own. Their gradients are kept in this order.
+const BY_R = 0u;
+const BY_Q = 1u;
 
 override THREADS = SUBGROUPS * LANES;
 override SUMMED = LANES;
 override OWN_BLOCKS = LANES / SIDE;
+override FIRST_READER = select(BY_R, BY_Q, RULE == PLAIN) * BLOCKS;
 
 struct Params { kept_at: u32, d_kept_at: u32 }
 
@@ -40,31 +42,50 @@ struct Row { q: f32, r: f32, decay: f32 }
 var<private> record: u32;
 var<private> lane: u32;
 var<private> own_regions: u32;
+var<private> rights: array<Right, RIGHTS>;
 // Each row's writer, decayed until now; before that, its gradient.
 var<private> writers: array<f32, CHUNK_ROWS>;
 
 fn sum_of_run(own: f32) -> f32 { return butterfly_f32(own, 1u, LANES); }
 
-// All rows of one pass, times so many blocks of the other, which end at `last_right`.
-fn multiply(is_left_gradient: bool, left: u32, right: u32, last_right: u32, count: u32, region: u32) {
+fn kept_tile(block: u32, columns: u32) -> u32 { return params.kept_at / PER_VECTOR + kept_at(record, block, columns); }
+
+fn d_kept_tile(block: u32, columns: u32) -> u32 { return params.d_kept_at / PER_VECTOR + kept_at(record, block, columns); }
+
+fn key_block(first_key: u32, j: u32) -> u32 { return min(first_key / SIDE + j, KEY_BLOCKS - 1u); }
+
+fn store_sums(sums: Sums, region: u32, i: u32, j: u32) { coopStoreT(sums, &regions[region * REGION + i * SIDE * PITCH + j * SIDE / 4u], PITCH); }
+
+// What was solved, times the gradient of the last state for the subgroup's keys.
+fn multiply_writers(first_key: u32) {
     var sums: array<Sums, BLOCKS * BLOCKS>;
     for (var i = 0u; i < BLOCKS * BLOCKS; i++) { sums[i] = Sums(); }
     for (var columns = 0u; columns < VALUE_BLOCKS; columns++) {
-        var lefts: array<Left, BLOCKS>;
+        for (var j = 0u; j < OWN_BLOCKS; j++) { rights[j] = coopLoad<Right>(&d_kept_as_f16[d_kept_tile(key_block(first_key, j), columns)], SIDE_VECTORS); }
         for (var i = 0u; i < BLOCKS; i++) {
-            let at = kept_at(record, left + i, columns);
-            if is_left_gradient { lefts[i] = coopLoadT<Left>(&d_kept_as_f16[params.d_kept_at / PER_VECTOR + at], SIDE_VECTORS); } else { lefts[i] = coopLoadT<Left>(&kept_as_f16[params.kept_at / PER_VECTOR + at], SIDE_VECTORS); }
-        }
-        for (var j = 0u; j < BLOCKS; j++) {
-            if j >= count { continue; }
-            let at = kept_at(record, min(right + j, last_right), columns);
-            var other: Right;
-            if is_left_gradient { other = coopLoad<Right>(&kept_as_f16[params.kept_at / PER_VECTOR + at], SIDE_VECTORS); } else { other = coopLoad<Right>(&d_kept_as_f16[params.d_kept_at / PER_VECTOR + at], SIDE_VECTORS); }
-            for (var i = 0u; i < BLOCKS; i++) { sums[i * BLOCKS + j] = coopMultiplyAdd(lefts[i], other, sums[i * BLOCKS + j]); }
+            let left = coopLoadT<Left>(&kept_as_f16[kept_tile(KEPT_SOLVED + i, columns)], SIDE_VECTORS);
+            for (var j = 0u; j < OWN_BLOCKS; j++) { sums[i * BLOCKS + j] = coopMultiplyAdd(left, rights[j], sums[i * BLOCKS + j]); }
         }
     }
-    for (var i = 0u; i < BLOCKS * BLOCKS; i++) {
-        if i % BLOCKS < count { coopStoreT(sums[i], &regions[region * REGION + i / BLOCKS * SIDE * PITCH + i % BLOCKS * SIDE / 4u], PITCH); }
+    for (var i = 0u; i < BLOCKS * OWN_BLOCKS; i++) { store_sums(sums[i / OWN_BLOCKS * BLOCKS + i % OWN_BLOCKS], own_regions, i / OWN_BLOCKS, i % OWN_BLOCKS); }
+}
+
+// The gradients of what was read, times the first state for those keys, and times the subgroup's block of what was solved.
+fn multiply_readers(first_key: u32, subgroup: u32) {
+    var sums: array<Sums, 2u * BLOCKS * RIGHTS>;
+    for (var i = 0u; i < 2u * BLOCKS * RIGHTS; i++) { sums[i] = Sums(); }
+    for (var columns = 0u; columns < VALUE_BLOCKS; columns++) {
+        for (var j = 0u; j < OWN_BLOCKS + 1u; j++) {
+            rights[j] = coopLoad<Right>(&kept_as_f16[kept_tile(select(KEPT_SOLVED + subgroup, key_block(first_key, j), j < OWN_BLOCKS), columns)], SIDE_VECTORS);
+        }
+        for (var i = FIRST_READER; i < 2u * BLOCKS; i++) {
+            let left = coopLoadT<Left>(&d_kept_as_f16[d_kept_tile(KEPT_SOLVED + i, columns)], SIDE_VECTORS);
+            for (var j = 0u; j < OWN_BLOCKS + 1u; j++) { sums[i * RIGHTS + j] = coopMultiplyAdd(left, rights[j], sums[i * RIGHTS + j]); }
+        }
+    }
+    for (var i = FIRST_READER; i < 2u * BLOCKS; i++) {
+        for (var j = 0u; j < OWN_BLOCKS; j++) { store_sums(sums[i * RIGHTS + j], own_regions, i, j); }
+        store_sums(sums[i * RIGHTS + OWN_BLOCKS], 0u, i, subgroup);
     }
 }
 
@@ -79,9 +100,9 @@ fn own_sum(reader: u32, t: u32) -> f32 { return regions[(own_regions + reader) *
 fn states_sum(key: u32) -> f32 {
     var sums = vec2f();
     for (var i = 0u; i < VALUE_BLOCKS * SIDE_VECTORS; i++) {
-        let at = kept_at(record, min(key / SIDE, KEY_BLOCKS - 1u), i / SIDE_VECTORS) + key % SIDE * SIDE_VECTORS + i % SIDE_VECTORS;
-        let state = kept[params.kept_at / PER_VECTOR + at];
-        let d_state = d_kept[params.d_kept_at / PER_VECTOR + at];
+        let in_tile = key % SIDE * SIDE_VECTORS + i % SIDE_VECTORS;
+        let state = kept[kept_tile(key_block(key, 0u), i / SIDE_VECTORS) + in_tile];
+        let d_state = d_kept[d_kept_tile(key_block(key, 0u), i / SIDE_VECTORS) + in_tile];
         for (var e = 0u; e < 4u; e++) { sums += unpack2x16float(state[e]) * unpack2x16float(d_state[e]); }
     }
     return sums.x + sums.y;
@@ -172,15 +193,16 @@ fn main(id: TileInvocation) {
     let first = record % chunk_count() * CHUNK;
     let live = max(live_steps(plane.row), first) - first;
 
-    multiply(false, KEPT_SOLVED, first_key / SIDE, KEY_BLOCKS - 1u, OWN_BLOCKS, own_regions);
+    multiply_writers(first_key);
     subgroupBarrier();
     for (var t = 0u; t < CHUNK_ROWS; t++) { writers[t] = own_sum(0u, t); }
     subgroupBarrier();
-    multiply(true, KEPT_X, first_key / SIDE, KEY_BLOCKS - 1u, OWN_BLOCKS, own_regions + BY_Q);
-    if RULE != PLAIN { multiply(true, KEPT_SOLVED, first_key / SIDE, KEY_BLOCKS - 1u, OWN_BLOCKS, own_regions + BY_R); }
-    if RULE != PLAIN || subgroup == BY_Q { multiply(true, select(KEPT_X, KEPT_SOLVED, subgroup == BY_R), KEPT_SOLVED, KEPT_X, BLOCKS, subgroup); }
+    multiply_readers(first_key, subgroup);
     let of_last = states_sum(first_key + lane);
-    load_keys(plane, first, live, first_key + lane);
     workgroupBarrier();
-    go_forward(plane, first, live, first_key + lane, go_back(of_last));
+    load_keys(plane, first, live, first_key + lane);
+    let of_first = go_back(of_last);
+    // Without it, a compiler keeps all the sums that both ways read in registers.
+    workgroupBarrier();
+    go_forward(plane, first, live, first_key + lane, of_first);
 }
