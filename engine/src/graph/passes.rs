@@ -14,8 +14,14 @@ pub fn passes(
     device: &Capabilities,
     options: &GraphOptions,
 ) -> Result<(Vec<Value>, Vec<LoopPlan>)> {
+    let (ends, of_matrices) = match options.fusion {
+        true => simplify::matrix_states(&ends).map_err(Problem::of_graph)?,
+        false => (ends, Vec::new()),
+    };
     let forward = before_gradients(&ends, options, None).map_err(Problem::of_graph)?;
-    after_gradients(&gradient::derive(forward)?, device, options).map_err(Problem::of_graph)
+    let (ends, loops) =
+        after_gradients(&gradient::derive(forward)?, device, options).map_err(Problem::of_graph)?;
+    Ok((ends, [of_matrices, loops].concat()))
 }
 
 /// `trained` is the loop whose body this is, if the graph around it derives its gradients.

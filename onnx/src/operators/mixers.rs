@@ -1,7 +1,7 @@
 //! The recurrences of linear attention, and the short convolution before them.
 
 use vkseq::graph::import::{Checked, MatrixInputs, Value, bail, ensure};
-use vkseq::ops::{Activation, Conv, Window};
+use vkseq::ops::{Activation, Conv, Precision, Window};
 
 use super::{Call, size};
 
@@ -67,7 +67,7 @@ pub fn linear_attention(call: &Call<'_>) -> Checked<Vec<Value>> {
     // Heads of queries that share a state each get a copy of it.
     let copies = (query_heads / heads).max(1);
     let for_each_query = |x: Option<&Value>, axis| x.map(|x| repeated(x, axis, copies)).transpose();
-    let [y, last, states] = Value::matrix_recurrence(&MatrixInputs {
+    let inputs = MatrixInputs {
         q,
         k,
         v: repeated(&v, 2, copies)?,
@@ -78,7 +78,8 @@ pub fn linear_attention(call: &Call<'_>) -> Checked<Vec<Value>> {
         b: None,
         lengths: None,
         resets: None,
-    })?;
+    };
+    let [y, last, states] = Value::matrix_recurrence(&inputs, Precision::default())?;
     let scale = match call.float("scale", 0.0)? {
         0.0 => (key as f64).powf(-0.5),
         given => given.into(),

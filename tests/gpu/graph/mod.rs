@@ -8,6 +8,7 @@ mod custom;
 mod derived;
 mod errors;
 mod layers;
+mod matrix_loops;
 mod ports;
 mod scans;
 mod training;

@@ -47,6 +47,8 @@ pub enum LoopKind {
     Cell(RecurrentPath),
     /// In one kernel, with the state in registers.
     Scan,
+    /// In [`ops::matrix_recurrence`](crate::ops::matrix_recurrence), and in its backward pass. Other states have a plan of their own.
+    MatrixState,
     /// Each step is a chunk of a long loop that is trained. That loop has a plan of its own.
     Chunks,
     /// Each step is a graph, with dispatches of its own.
@@ -60,6 +62,7 @@ impl fmt::Display for LoopKind {
             Self::Cell(RecurrentPath::OneWorkgroup) => "as a cell in one workgroup",
             Self::Cell(RecurrentPath::Resident) => "as a cell on the resident path",
             Self::Scan => "in one kernel",
+            Self::MatrixState => "as a recurrence with a matrix state",
             Self::Chunks => "each a chunk of another loop",
             Self::General => "a step at a time",
         })

@@ -64,7 +64,7 @@ pub fn gradients(
         Softmax(_) => kernel(&[none()], &[result(0)]),
         LinearRecurrence(_) => kernel(&[x.clone(), none(), inputs[2].clone()], &[result(0)]),
         Recurrence(_) => kernel(inputs, &[none(), none(), none(), result(3)]),
-        MatrixRecurrence => {
+        MatrixRecurrence(_) => {
             ensure!(
                 d_results[2].is_absent(),
                 "has no gradient through the states of all its steps"

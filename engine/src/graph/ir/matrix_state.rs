@@ -3,11 +3,14 @@
 use super::{Checked, Node, Primitive, Value, bail, ensure};
 use crate::graph::ElementType::{Bool, F32, U8};
 use crate::limits;
-use crate::ops::{MatrixInputs, MatrixSizes};
+use crate::ops::{MatrixInputs, MatrixSizes, Precision};
 
 impl Value {
     /// As [`ops::matrix_recurrence`](crate::ops::matrix_recurrence). It gives `y`, the last state and all states, in f32.
-    pub fn matrix_recurrence(inputs: &MatrixInputs<Self>) -> Checked<[Self; 3]> {
+    pub fn matrix_recurrence(
+        inputs: &MatrixInputs<Self>,
+        precision: Precision,
+    ) -> Checked<[Self; 3]> {
         let sizes = match MatrixSizes::of(inputs.listed().map(|input| input.map(Self::shape))) {
             Ok(sizes) => sizes,
             Err((name, problem)) => bail!("`{name}` {problem}"),
@@ -36,7 +39,8 @@ impl Value {
             return Ok([Self::zeros(shapes[0])?, last?, Self::zeros(shapes[2])?]);
         }
         let listed = inputs.listed().map(|input| input.cloned().unwrap_or_else(Self::absent));
-        let results = Node::values(Primitive::MatrixRecurrence, listed.into(), F32, &shapes);
+        let results =
+            Node::values(Primitive::MatrixRecurrence(precision), listed.into(), F32, &shapes);
         Ok([0, 1, 2].map(|result| results[result].clone()))
     }
 }

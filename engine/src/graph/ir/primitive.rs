@@ -39,7 +39,7 @@ pub enum Primitive {
     /// Of the factors, the terms and the first state, along this axis.
     LinearRecurrence(usize),
     /// Of its `MatrixInputs`. It gives `y`, the last state, and the state after every step.
-    MatrixRecurrence,
+    MatrixRecurrence(Precision),
     /// The places of the best few.
     Rank(ops::Extreme),
     /// Of a table and ids.
@@ -90,7 +90,7 @@ impl Primitive {
     pub fn multiplies(&self, place: usize) -> bool {
         match self {
             Self::Linear(_) | Self::Conv(_) | Self::Matmul => place < 2,
-            Self::Attention(_) | Self::MatrixRecurrence => place < 3,
+            Self::Attention(_) | Self::MatrixRecurrence(_) => place < 3,
             Self::Recurrence(_) => LayerInputs::<()>::is_multiplied(place),
             _ => false,
         }
@@ -104,6 +104,7 @@ impl Primitive {
             Self::Conv(options) => options.precision,
             Self::Attention(options) => options.precision,
             Self::Recurrence(options) => options.precision,
+            Self::MatrixRecurrence(precision) => *precision,
             Self::Backward(forward) => forward.precision(of_graph),
             _ => of_graph,
         }

@@ -132,7 +132,7 @@ fn writes_halves(primitive: &Primitive, result: usize) -> bool {
                 | Matmul
                 | Norm { .. }
                 | Attention(_)
-                | MatrixRecurrence
+                | MatrixRecurrence(_)
                 | Recurrence(_),
             0
         ) | (CrossEntropy(_), 1)

@@ -60,7 +60,7 @@ pub fn record(
                 &options,
             )
         }
-        MatrixRecurrence => {
+        MatrixRecurrence(_) => {
             let [q, k, v, decay, beta, a, b, first] = std::array::from_fn(d);
             let gradients = ops::MatrixGradients { q, k, v, decay, beta, a, b, first };
             let (d_last, options) = (d_results[1].as_ref(), matrix_options(inputs, precision));

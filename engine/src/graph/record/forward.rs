@@ -19,7 +19,7 @@ pub fn record(
     // Of a loss, only the gradient may be read.
     let y = &match (&outputs[0], primitive) {
         (Some(y), _) => y.clone(),
-        (None, MatrixRecurrence) => rec.scratch(DType::F32, input(2).shape())?,
+        (None, MatrixRecurrence(_)) => rec.scratch(DType::F32, input(2).shape())?,
         (None, Ctc { .. }) => rec.scratch(DType::F32, &x.shape()[1..2])?,
         (None, _) => rec.scratch(DType::F32, &[])?,
     };
@@ -44,7 +44,7 @@ pub fn record(
             let options = ops::LinearRecurrence::default().axis(axis as isize).first(optional(2));
             ops::linear_recurrence(rec, x, input(1), y, &options)
         }
-        MatrixRecurrence => {
+        MatrixRecurrence(_) => {
             let options = matrix_options(inputs, precision)
                 .last(outputs[1].as_ref())
                 .states(outputs[2].as_ref());

@@ -8,6 +8,7 @@ mod attention;
 mod cells;
 mod columns;
 mod folds;
+mod matrix_states;
 mod norms;
 mod patterns;
 mod stacks;
@@ -21,6 +22,7 @@ use crate::graph::ir::{
     Checked, Node, NodeId, Replaced, Value, in_order, label_new, rebuilt, renewed,
 };
 use crate::ops::Precision;
+pub use matrix_states::matrix_states;
 
 /// Pairs of a node's only result and what stands for it.
 type Replacements = Vec<(Value, Value)>;

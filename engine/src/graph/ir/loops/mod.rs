@@ -152,6 +152,11 @@ impl Tracer {
         inner
     }
 
+    /// Nothing may read it any more.
+    pub fn remove_state(&mut self, place: usize) {
+        self.states.remove(place);
+    }
+
     /// A step's index of the first axis.
     pub fn slice(&mut self, sequence: &Value) -> Value {
         let inner = self.stand_in(sequence.element_type(), &sequence.shape()[1..]);
