@@ -159,6 +159,15 @@ impl Initialiser {
         self.drawn(shape, |random| bound * random.random_range(-1.0..1.0f32))
     }
 
+    /// A function of numbers that are uniform between 0 and 1.
+    pub(super) fn of_uniform(
+        &mut self,
+        shape: &[usize],
+        value: fn(f32) -> f32,
+    ) -> Result<Parameter> {
+        self.drawn(shape, |random| value(random.random()))
+    }
+
     fn drawn(&mut self, shape: &[usize], draw: impl Fn(&mut Pcg64) -> f32) -> Result<Parameter> {
         let count = Layout::dense("allocate", shape)?.len();
         within_limit(

@@ -7,6 +7,7 @@ mod files;
 mod frozen;
 mod layers;
 mod loading;
+mod mixers;
 mod optimiser;
 mod shards;
 mod variants;
