@@ -41,8 +41,8 @@ impl Checkpoint {
 
     /// Refuses a vocabulary that the file's header could not hold.
     pub fn check_room(vocabulary: &Vocabulary, layers: usize) -> Result<()> {
-        /// Four weights, each with a second copy and two moments, at under 128 bytes an entry.
-        const LAYER_BYTES: usize = 4 * 4 * 128;
+        /// Up to twelve weights, each with a second copy and two moments, at under 128 bytes an entry.
+        const LAYER_BYTES: usize = 12 * 4 * 128;
         let rest = layers.saturating_add(3).saturating_mul(LAYER_BYTES);
         // The list is JSON within a JSON string.
         let bytes = serde_json::to_string(&serde_json::to_string(&vocabulary.list)?)?.len();
@@ -81,20 +81,15 @@ impl Checkpoint {
     }
 
     pub fn model(&self, session: &Session) -> Result<Model> {
-        let model = Model::load(session, &self.weights)?;
+        let model = Model::load(session, &self.weights, self.cell)?;
         let check = || {
-            let (rnn, tokens) = (&model.rnn, self.vocabulary.list.len());
-            ensure!(
-                rnn.options.cell == self.cell.into() && !rnn.options.bidirectional,
-                "its `rnn` weights are not those of a one-direction {:?}",
-                self.cell
-            );
-            let widths = [rnn.size().input, rnn.output_width()];
+            model.stack.check_is(self.cell)?;
+            let (widths, tokens) = (model.stack.widths(), self.vocabulary.list.len());
             for (name, width) in ["embedding.weight", "decoder.weight"].into_iter().zip(widths) {
                 let shape = self.weights.shape(name)?;
                 ensure!(
                     shape == [tokens, width],
-                    "`{name}` has shape {shape:?}; its vocabulary and `rnn` need [{tokens}, {width}]"
+                    "`{name}` has shape {shape:?}; its vocabulary and layers need [{tokens}, {width}]"
                 );
             }
             Ok(())

@@ -3,9 +3,11 @@
 mod checkpoint;
 mod model;
 mod sampling;
+mod stack;
 mod vocabulary;
 
 pub use checkpoint::Checkpoint;
-pub use model::{CellName, Model};
+pub use model::Model;
 pub use sampling::Sampling;
+pub use stack::{CellName, Stack, State};
 pub use vocabulary::{Tokens, Vocabulary};

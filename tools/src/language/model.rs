@@ -1,37 +1,19 @@
-//! An embedding, a recurrent stack and a linear decoder.
+//! An embedding, a stack and a linear decoder.
 
 use anyhow::Result;
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
 use vkseq::graph::Value;
-use vkseq::nn::{Embedding, Initialiser, Linear, Parameter, Rnn, RnnSize, Weights};
-use vkseq::ops::{Cell, Recurrent, State};
+use vkseq::nn::{Embedding, Initialiser, Linear, Parameter, RnnSize, Weights};
 use vkseq::{DType, Device, Tensor};
 
+use super::{CellName, Stack, State};
 use crate::session::Session;
 
 /// The embedding and the decoder start uniform within this of zero.
 const FIRST_BOUND: f32 = 0.1;
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CellName {
-    Lstm,
-    Gru,
-}
-
-impl From<CellName> for Cell {
-    fn from(name: CellName) -> Self {
-        match name {
-            CellName::Lstm => Self::Lstm,
-            CellName::Gru => Self::GRU,
-        }
-    }
-}
-
 pub struct Model {
     pub embedding: Embedding,
-    pub rnn: Rnn,
+    pub stack: Stack,
     pub decoder: Linear,
 }
 
@@ -44,26 +26,25 @@ impl Model {
         seed: u64,
     ) -> Result<Self> {
         let mut initialiser = Initialiser::new(&session.device, seed);
-        let rnn = Rnn::random(&mut initialiser, size, Recurrent::new(cell.into()))?;
+        let stack = Stack::random(session, &mut initialiser, cell, size)?;
         let embedding =
             Embedding::new(initialiser.uniform(&[vocabulary, size.input], FIRST_BOUND)?);
         let weight = initialiser.uniform(&[vocabulary, size.hidden], FIRST_BOUND)?;
         let bias = Parameter::new(Tensor::zeros(&session.device, DType::F32, &[vocabulary])?);
-        Ok(Self::new(session, embedding, rnn, Linear::new(weight, Some(bias))))
+        Ok(Self::new(session, embedding, stack, Linear::new(weight, Some(bias))))
     }
 
-    pub fn load(session: &Session, weights: &Weights) -> Result<Self> {
+    pub fn load(session: &Session, weights: &Weights, cell: CellName) -> Result<Self> {
         Ok(Self::new(
             session,
             Embedding::load(&session.device, weights, "embedding")?,
-            Rnn::load(&session.device, weights, "rnn")?,
+            Stack::load(session, weights, cell)?,
             Linear::load(&session.device, weights, "decoder")?,
         ))
     }
 
-    fn new(session: &Session, embedding: Embedding, mut rnn: Rnn, decoder: Linear) -> Self {
-        rnn.options = rnn.options.precision(session.precision).path(session.path);
-        Self { embedding, rnn, decoder: decoder.precision(session.precision) }
+    fn new(session: &Session, embedding: Embedding, stack: Stack, decoder: Linear) -> Self {
+        Self { embedding, stack, decoder: decoder.precision(session.precision) }
     }
 
     /// Makes the decoder share the embedding's table.
@@ -77,8 +58,8 @@ impl Model {
 
     /// Each with its name in PyTorch.
     pub fn parameters(&self) -> Vec<(String, Parameter)> {
-        let Self { embedding, rnn, decoder } = self;
-        [embedding.parameters("embedding"), rnn.parameters("rnn"), decoder.parameters("decoder")]
+        let Self { embedding, stack, decoder } = self;
+        [embedding.parameters("embedding"), stack.parameters(), decoder.parameters("decoder")]
             .concat()
     }
 
@@ -90,7 +71,7 @@ impl Model {
     /// Moves `state` on through `ids` of `[steps, batch]`. Gives the top layer's outputs, and the scores of each next token.
     pub fn predict<'g>(&self, ids: Value<'g>, state: &State, dropout: f32) -> [Value<'g>; 2] {
         let embedded = self.embedding.apply(ids).dropout(dropout);
-        let hidden = self.rnn.clone().dropout(dropout).over(embedded).state(state).apply().output;
+        let hidden = self.stack.apply(embedded, state, dropout);
         [hidden, self.decoder.apply(hidden.dropout(dropout))]
     }
 }

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use vkseq::ops::{self, Random, State};
+use vkseq::ops::{self, Random};
 use vkseq::{DType, Graph, Tensor};
 
-use super::{Model, Vocabulary};
+use super::{Model, State, Vocabulary};
 use crate::numbers;
 
 /// The host prints this many tokens at a time.
@@ -41,7 +41,7 @@ impl Sampling {
         vocabulary: &Vocabulary,
         out: &mut impl Write,
     ) -> Result<()> {
-        let (device, state) = (model.device(), model.rnn.zero_state(1)?);
+        let (device, state) = (model.device(), model.stack.zero_state(1)?);
         let mut text = self.prompt.replace("\r\n", "\n");
         let mut prompt = vocabulary.encode(&text, "--prompt");
         let latest = prompt.pop().unwrap_or(vocabulary.line_end());

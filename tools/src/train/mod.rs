@@ -170,7 +170,7 @@ impl Job {
         note(format_args!("text: {name}, {tokens} tokens to learn from, {distinct} distinct"));
         let (steps, last_step) = (trainer.history.steps(), trainer.last_step());
         let Settings { cell, layers, hidden, .. } = self.settings;
-        let cell = format!("{cell:?}").to_uppercase();
+        let cell = cell.title();
         let memory = trainer.model.device().usage().bytes as f64 / f64::from(1 << 20);
         note(format_args!(
             "model: {cell} of {layers} x {hidden}, {memory:.1} MiB on the device, {last_step} steps"

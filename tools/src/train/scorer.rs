@@ -1,12 +1,12 @@
 //! The loss of a model on a whole text.
 
 use anyhow::Result;
-use vkseq::ops::{self, State};
+use vkseq::ops;
 use vkseq::{DType, Graph, Program, Tensor, Ticket};
 
 use super::batches::Batches;
 use super::interruption::Interruption;
-use crate::language::Model;
+use crate::language::{Model, State};
 
 /// Fixed, so that losses compare between runs of any batch size. A short text gets fewer.
 const COLUMNS: usize = 10;
@@ -30,7 +30,7 @@ impl<'a> Scorer<'a> {
         let step_bytes = size_of::<f32>() * columns * model.embedding.weight.value().shape()[0];
         let steps = (device.capabilities().binding_bytes / 2 / step_bytes).clamp(1, STEPS);
         let batches = Batches::new(device, tokens, steps, columns)?;
-        let state = model.rnn.zero_state(columns)?;
+        let state = model.stack.zero_state(columns)?;
         let loss = Tensor::empty(device, DType::F32, &[1])?;
         let losses = Tensor::empty(device, DType::F32, &[batches.len()])?;
         let slot = Tensor::zeros(device, DType::U32, &[1])?;
@@ -54,7 +54,7 @@ impl<'a> Scorer<'a> {
     /// The mean loss in nats a token, with the weights as they are now. An interruption ends it,
     /// for good.
     pub fn score(&mut self, interruption: &Interruption) -> Result<Option<f32>> {
-        self.losses.device().run(|rec| self.state.reset_rows(rec, ..))?;
+        self.losses.device().run(|rec| self.state.reset(rec))?;
         let (all, mut running) = (self.batches.len(), None);
         for batch in 0..all {
             if interruption.has_come() {

@@ -15,7 +15,7 @@ pub struct Flags {
     /// How the text is cut up [default: char]
     #[arg(long, help_heading = "Model")]
     tokens: Option<Tokens>,
-    /// [default: lstm]
+    /// The last three stand in residual blocks [default: lstm]
     #[arg(long, help_heading = "Model")]
     cell: Option<CellName>,
     /// Recurrent layers [default: 2]
@@ -24,7 +24,7 @@ pub struct Flags {
     /// Units in each layer [default: 256]
     #[arg(long, help_heading = "Model", value_name = "N")]
     hidden: Option<NonZeroUsize>,
-    /// The width of a token's embedding [default: 128, or --hidden with --tied]
+    /// The width of a token's embedding [default: 128, or --hidden with --tied or residual blocks]
     #[arg(long, help_heading = "Model", value_name = "N")]
     embedding: Option<NonZeroUsize>,
     /// The decoder shares the embedding's weights
@@ -154,7 +154,8 @@ impl Settings {
 impl Flags {
     /// The settings of a new run.
     pub fn over_defaults(&self, mut defaults: Settings) -> Result<Settings> {
-        if self.tied {
+        let is_residual = self.cell.and_then(CellName::mixer).is_some();
+        if self.tied || is_residual {
             defaults.hidden = self.hidden.or(self.embedding).unwrap_or(defaults.hidden);
             defaults.embedding = defaults.hidden;
         }
@@ -163,8 +164,9 @@ impl Flags {
         }
         let settings @ Settings { tied, embedding, hidden, .. } = self.over(defaults);
         ensure!(
-            !tied || embedding == hidden,
-            "--tied needs --embedding ({embedding}) to equal --hidden ({hidden})"
+            !(tied || is_residual) || embedding == hidden,
+            "{} needs --embedding ({embedding}) to equal --hidden ({hidden})",
+            if tied { "--tied" } else { "this --cell" }
         );
         Ok(settings)
     }

@@ -5,12 +5,12 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use vkseq::graph::GraphOptions;
 use vkseq::nn::Optimiser;
-use vkseq::ops::{self, Scalar, State};
+use vkseq::ops::{self, Scalar};
 use vkseq::{DType, Graph, Program, Recorder, Tensor, Ticket};
 
 use super::batches::Batches;
 use super::settings::Settings;
-use crate::language::Model;
+use crate::language::{Model, State};
 
 /// The most losses that the device remembers.
 const LONGEST_HISTORY: usize = 1 << 20;
@@ -56,8 +56,8 @@ impl<'a> Step<'a> {
         losses.chunks(length).for_each(|lap| history[..lap.len()].copy_from_slice(lap));
 
         let [ids, targets] = batches.current()?;
-        let state = model.rnn.zero_state(batch)?;
-        let hidden = Tensor::empty(device, DType::F32, &[steps, batch, model.rnn.output_width()])?
+        let state = model.stack.zero_state(batch)?;
+        let hidden = Tensor::empty(device, DType::F32, &[steps, batch, model.stack.widths()[1]])?
             .named("hidden");
         let loss = Tensor::empty(device, DType::F32, &[1])?;
         let graph = Graph::build_with(device, &GraphOptions::default().seed(settings.seed), |g| {
@@ -110,7 +110,7 @@ impl<'a> Step<'a> {
     /// Recorded anew after a rescue, which shows that something else is using the GPU's cores.
     fn program(&mut self, model: &Model) -> Result<Program> {
         let is_current =
-            |program: &Program| program.rescues() == 0 || model.rnn.options.path.is_some();
+            |program: &Program| program.rescues() == 0 || model.stack.has_chosen_path();
         if let Some(program) = self.program.clone().filter(is_current) {
             return Ok(program);
         }

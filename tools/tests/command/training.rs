@@ -79,6 +79,24 @@ fn a_tied_gru_learns_words_and_goes_on_from_a_prompt() {
 }
 
 #[test]
+fn mixers_learn_resume_and_stream_their_sample() {
+    let desk = Desk::new();
+    for cell in ["mamba", "mamba2", "gated-delta"] {
+        let run = format!("text.txt --cell {cell} --deterministic --dropout 0.01 --lr 0.03");
+        let unbroken = desk.train(&format!("{run} --max-steps 100 --out {cell}"));
+        assert!(unbroken["train_loss"].as_f64() < Some(0.3), "{cell}: {unbroken}");
+        assert_eq!(desk.weights(cell).metadata("cell"), Some(cell));
+        let sample = desk.run(&format!("sample {cell} --prompt the --temperature 0 --length 40"));
+        assert!(sample.succeeded().out.starts_with(&LINE.repeat(2)), "{cell}");
+    }
+    let run = "text.txt --cell gated-delta --deterministic --dropout 0.01 --lr 0.03 --out broken";
+    desk.train(&format!("{run} --max-steps 27"));
+    desk.train(&format!("{run} --max-steps 100 --resume broken"));
+    assert!(desk.read("broken") == desk.read("gated-delta"));
+    desk.run("train text.txt --cell mamba --embedding 8 --hidden 9").refused(&["--embedding (8)"]);
+}
+
+#[test]
 fn worse_epochs_anneal_the_rate_and_the_best_model_is_kept_and_tested() {
     let (desk, backwards) = (Desk::new(), "nepo si éfac eht\n");
     desk.write("other.txt", backwards);

@@ -157,7 +157,7 @@ impl<'a> Trainer<'a> {
             self.step.optimiser.set_rate(rate / self.job.settings.anneal)?;
         }
         self.history.valid_losses.push(loss);
-        self.model.device().run(|rec| self.step.state.reset_rows(rec, ..))?;
+        self.model.device().run(|rec| self.step.state.reset(rec))?;
         self.save(false)
     }
 

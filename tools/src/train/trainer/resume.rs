@@ -94,12 +94,8 @@ impl Trainer<'_> {
 
     /// What one step hands to the next, besides the weights.
     fn carried(&self) -> Named {
-        let state =
-            [("hidden", Some(&self.step.state.hidden)), ("cell", self.step.state.cell.as_ref())];
-        let state = state.into_iter().filter_map(|(name, part)| Some((name.into(), part?.clone())));
-        let optimiser = self.step.optimiser.state();
-        [prefixed("resume.state.", state.collect()), prefixed("resume.optimizer.", optimiser)]
-            .concat()
+        let (state, optimiser) = (self.step.state.tensors(), self.step.optimiser.state());
+        [prefixed("resume.state.", state), prefixed("resume.optimizer.", optimiser)].concat()
     }
 }
 
