@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 import torch
+from gated_delta import NORM_EPS, Block
 from torch import Tensor, nn
 
 SCORED_COLUMNS = 10
 SCORED_STEPS = 64
 SHORTEST_COLUMN = 32
 
-State: TypeAlias = Tensor | tuple[Tensor, Tensor] | None
+# What each layer, or the whole recurrent stack, carries from batch to batch.
+States: TypeAlias = dict[int, tuple[Tensor, ...]]
 
 
 class Model(nn.Module):
@@ -26,10 +28,15 @@ class Model(nn.Module):
 
     def __init__(self, vocabulary: int, options: argparse.Namespace) -> None:
         super().__init__()
-        stack = {"lstm": nn.LSTM, "gru": nn.GRU}[options.cell]
-        between_layers = options.dropout if options.layers > 1 else 0.0
         self.embedding = nn.Embedding(vocabulary, options.embedding)
-        self.rnn = stack(options.embedding, options.hidden, options.layers, dropout=between_layers)
+        self.cell = options.cell
+        if self.cell == "gated-delta":
+            self.layers = nn.ModuleList(Block(options.hidden) for _ in range(options.layers))
+            self.norm_f = nn.RMSNorm(options.hidden, NORM_EPS)
+        else:
+            stack = {"lstm": nn.LSTM, "gru": nn.GRU}[self.cell]
+            between = options.dropout if options.layers > 1 else 0.0
+            self.rnn = stack(options.embedding, options.hidden, options.layers, dropout=between)
         self.decoder = nn.Linear(options.hidden, vocabulary)
         self.drop = nn.Dropout(options.dropout)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
@@ -38,13 +45,28 @@ class Model(nn.Module):
         if options.tied:
             self.decoder.weight = self.embedding.weight
 
+    def stack(self, x: Tensor, states: States) -> Tensor:
+        """Moves the states on through `x` of `[steps, batch, width]`."""
+        if self.cell == "gru":
+            hidden, last = self.rnn(x, *states.get(0, ()))
+            states[0] = (last,)
+            return hidden
+        if self.cell == "lstm":
+            hidden, states[0] = self.rnn(x, states.get(0))
+            return hidden
+        x = x.transpose(0, 1)
+        for layer, block in enumerate(self.layers):
+            mixed, states[layer] = block.mixer(block.norm(x), states.get(layer))
+            x = x + self.drop(mixed)
+        return self.norm_f(x).transpose(0, 1)
+
     def losses(self, columns: Tensor, steps: int) -> Iterator[tuple[Tensor, int]]:
         """The mean loss and the number of targets of each batch, with the state carried over."""
-        state: State = None
+        states: States = {}
         for start in range(0, len(columns) - 1, steps):
             window = columns[start : start + steps + 1]
-            hidden, last = self.rnn(self.drop(self.embedding(window[:-1])), state)
-            state = last.detach() if torch.is_tensor(last) else (last[0].detach(), last[1].detach())
+            hidden = self.stack(self.drop(self.embedding(window[:-1])), states)
+            states = {at: tuple(part.detach() for part in own) for at, own in states.items()}
             logits, targets = self.decoder(self.drop(hidden)).flatten(0, 1), window[1:].flatten()
             yield nn.functional.cross_entropy(logits, targets), len(targets)
 
@@ -112,7 +134,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--valid", type=Path)
     parser.add_argument("--test", type=Path)
     parser.add_argument("--tokens", choices=["char", "word"], default="char")
-    parser.add_argument("--cell", choices=["lstm", "gru"], default="lstm")
+    parser.add_argument("--cell", choices=["lstm", "gru", "gated-delta"], default="lstm")
     parser.add_argument("--optimizer", choices=["sgd", "adamw"], default="adamw")
     parser.add_argument("--tied", action="store_true")
     sizes = {"layers": 2, "hidden": 256, "embedding": 128, "batch": 64, "seq-len": 64, "seed": 0}

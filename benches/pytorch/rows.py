@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import json
 import re
 import statistics
@@ -248,6 +249,51 @@ def attention(name: Name) -> Work:
     return Work(run_on(SDPBackend.MATH), fits_a_graph=False, other_ways=ways)
 
 
+# The names of these recurrences in the package `fla-core`.
+MATRIX_STATES = {
+    "delta": "gated_delta_rule",
+    "kda": "kda",
+    "ssd": "simple_gla",
+    "gla": "gla",
+    "rwkv7": "rwkv7",
+}
+
+
+def matrix_state(name: Name) -> Work:
+    """PyTorch has none. The kernels of `fla-core` are written for bf16, and tune when first run."""
+    kind, trains, value = name.parts[0], "train" in name.parts, name.size("d")
+    batch, steps, heads, key = name.size("b"), name.size("t"), name.size("n"), name.size("k", value)
+    dtype = torch.bfloat16 if name.dtype == torch.float16 else name.dtype
+
+    def random(bound: float, *width: int) -> Tensor:
+        return (name.random(batch, steps, heads, *width) * bound).to(dtype)
+
+    q, k, v = random(key**-0.5, key), random(key**-0.5, key), random(1, value)
+    decay = -(random(0.2) if kind in ("delta", "ssd") else random(0.2, key)).abs()
+    inputs, named = [q, k, v, decay], {}
+    if kind in ("delta", "kda"):
+        named["beta"] = random(1).abs()
+    if kind == "rwkv7":
+        inputs = [q, decay, k, v, random(key**-0.5 / 2, key), random(key**-0.5 / 2, key)]
+    named["initial_state"] = name.random(batch, heads, key, value).float()
+    wanted = [tensor.requires_grad_(trains) for tensor in [*inputs, *named.values()]]
+    d_y, module = random(1, value), importlib.import_module(f"fla.ops.{MATRIX_STATES[kind]}")
+
+    def run_on(way: str) -> Run:
+        kernel = getattr(module, f"{way}_{MATRIX_STATES[kind]}")
+
+        def run() -> object:
+            y, last = kernel(*inputs, **named, scale=1.0, output_final_state=True)
+            return torch.autograd.grad(y, wanted, d_y) if trains else last
+
+        return run
+
+    ways = {"chunk": as_graph(run_on("chunk"))}
+    if not trains:
+        ways["fused_recurrent"] = as_graph(run_on("fused_recurrent"))
+    return Work(run_on("chunk"), fits_a_graph=False, other_ways=ways)
+
+
 KINDS: dict[str, Callable[[Name], Work]] = {
     "lstm": sequence,
     "gru": sequence,
@@ -255,6 +301,7 @@ KINDS: dict[str, Callable[[Name], Work]] = {
     "conv1d": conv,
     "conv2d": conv,
     "sum": total,
+    **dict.fromkeys(MATRIX_STATES, matrix_state),
     **{kind.__name__: kind for kind in (linear, chain, linear_recurrence, ctc, attention)},
     **{
         kind.__name__: kind
