@@ -254,25 +254,28 @@ fn any_decay_stays_finite_and_padding_is_never_read() {
 #[test]
 fn chunks_of_any_lengths_stream_through_one_state_in_place() {
     on_device(|rig| {
-        let mut case = Case::new(rig, [1, 40, 2, 8, 6], Rule::Delta, 3);
-        (case.floats[7], case.lengths, case.resets) = (None, None, None);
-        let (y, state) =
-            (rig.output(F32, &[1, 40, 2, 6]), Tensor::zeros(&rig.device, F32, &case.state_shape)?);
-        for steps in [0..1, 1..1, 1..18, 18..40] {
-            let [q, k, v, decay, beta] = [0, 1, 2, 3, 4].map(|place| {
-                case.floats[place].as_ref().expect("it has one").slice(1, steps.clone())
-            });
-            let (q, k, v, decay, beta) = (q?, k?, v?, decay?, beta?);
-            let options =
-                MatrixRecurrence::default().decay(&decay).beta(&beta).first(&state).last(&state);
-            rig.run(|rec| {
-                ops::matrix_recurrence(rec, &q, &k, &v, &y.slice(1, steps.clone())?, &options)
-            })?;
-        }
-        let ([want_y, want_last, _], _) = case.expected();
-        assert_close("y", &y, &want_y.plain(), TOLERANCE);
-        assert_close("state", &state, &want_last.plain(), TOLERANCE);
-        Ok(())
+        rig.cases([Precision::OfInputs, Precision::F16], |precision| {
+            let mut case = Case { precision, ..Case::new(rig, [1, 90, 2, 8, 6], Rule::Delta, 3) };
+            (case.floats[7], case.lengths, case.resets) = (None, None, None);
+            let (y, state) = (
+                rig.output(F32, &[1, 90, 2, 6]),
+                Tensor::zeros(&rig.device, F32, &case.state_shape)?,
+            );
+            for steps in [0..1, 1..1, 1..38, 38..45, 45..90] {
+                let [q, k, v, decay, beta] = [0, 1, 2, 3, 4].map(|place| {
+                    case.floats[place].as_ref().expect("it has one").slice(1, steps.clone())
+                });
+                let (q, k, v, decay, beta) = (q?, k?, v?, decay?, beta?);
+                let options = case.options().decay(&decay).beta(&beta).first(&state).last(&state);
+                rig.run(|rec| {
+                    ops::matrix_recurrence(rec, &q, &k, &v, &y.slice(1, steps.clone())?, &options)
+                })?;
+            }
+            let ([want_y, want_last, _], _) = case.expected();
+            assert_close("y", &y, &want_y.plain(), case.tolerance());
+            assert_close("state", &state, &want_last.plain(), case.tolerance());
+            Ok(())
+        })
     });
 }
 
@@ -325,6 +328,23 @@ fn inference_takes_no_memory_for_its_length() {
         })?;
         graph.record(&mut rec)?;
         assert!(rec.scratch_bytes() < 2 * 4 * 256 * 256, "{} bytes", rec.scratch_bytes());
+        Ok(())
+    });
+}
+
+#[test]
+fn the_chunked_form_takes_memory_for_two_blocks_at_any_length() {
+    on_device(|rig| {
+        let scratch = |steps| {
+            let [x, y] = [(); 2].map(|()| Tensor::empty(&rig.device, F16, &[1, steps, 1, 64]));
+            let (x, y, mut rec) = (x?, y?, rig.device.record());
+            ops::matrix_recurrence(&mut rec, &x, &x, &x, &y, &MatrixRecurrence::default())?;
+            Ok::<_, Error>(rec.scratch_bytes())
+        };
+        let (long, longer) = (scratch(100_000)?, scratch(300_000)?);
+        assert_eq!(long, longer);
+        let has_operands = long > 2 * 4 * 64 * 64;
+        assert_eq!(has_operands, rig.device.capabilities().has(FastPath::CooperativeMatrix));
         Ok(())
     });
 }

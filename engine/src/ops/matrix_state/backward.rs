@@ -177,11 +177,8 @@ fn record_block(
     mut passes: [Pass; 2],
     of_keys: &[Option<Tensor>],
 ) -> Result<()> {
-    let mut new_kept = || match block.inputs.form {
-        Form::Steps => steps::new_kept(rec, block),
-        Form::Chunked(side) => chunked::new_kept(rec, block, side),
-    };
-    let (kept, d_kept, operands) = (new_kept()?, new_kept()?, block.operands(rec)?);
+    let (kept, d_kept, operands) =
+        (block.new_kept(rec)?, block.new_kept(rec)?, block.new_operands(rec)?);
     (passes[0].kept, passes[1].kept) = (Some(kept.clone()), Some(d_kept.clone()));
     block.record(rec, operands.as_ref(), &passes)?;
     let all @ [d_q, d_k, d_decay, d_beta, d_a, d_b] =

@@ -44,24 +44,27 @@ impl Inputs {
     pub fn blocks(&self, device: &Capabilities, keeps: Keeps) -> Result<Vec<Vec<Block<'_>>>> {
         let MatrixSizes { batch, steps, heads, key, value } = self.sizes;
         let (state, chunk) = (self.sizes.state_len(), self.chunk(device));
-        // In f32 elements, of one row.
-        let of_step = if keeps == Keeps::AllStates { state } else { heads * key.max(value) };
-        let of_chunk = heads * (key + 4 * chunk) * (value + 4 * chunk);
-        let (bound, in_time) =
-            (device.binding_bytes / 8, flops_per_dispatch(device) / (self.flops() * state));
+        // Of one row, in bytes. Half a binding leaves room for its alignment.
+        let bound = device.binding_bytes / 2;
+        let of_step = 4 * if keeps == Keeps::AllStates { state } else { heads * key.max(value) };
+        let of_chunk = heads * self.record_bytes(chunk, keeps);
+        let in_time = flops_per_dispatch(device) / (self.flops() * state);
         // A driver that caps loop turns may count those of the inner loops too.
         let in_turns = device.loop_turns.map_or(STEPS_PER_DISPATCH, |turns| turns / 512);
         let wanted = match (self.form, keeps) {
             // The checkpoints of a block then take as much memory as the first states of a few dozen blocks.
-            (Form::Steps, Keeps::Checkpoints) => 128.min(bound / of_chunk * chunk),
-            (Form::Steps, _) => steps,
-            (Form::Chunked(_), Keeps::Checkpoints) => bound / of_chunk * chunk,
-            (Form::Chunked(side), _) => chunked::block_chunks(device, self.sizes, side) * chunk,
+            (Form::Steps, Keeps::Checkpoints) => 128,
+            (Form::Chunked(side), Keeps::Nothing) => {
+                chunked::block_chunks(device, self.sizes, side) * chunk
+            }
+            _ => steps,
         };
-        let length = wanted.min(bound / of_step).min(in_time).min(in_turns).clamp(1, steps);
-        let has_records = keeps == Keeps::Checkpoints || self.form != Form::Steps;
-        let of_records = if has_records { length.div_ceil(chunk) * of_chunk } else { state };
-        let rows = (bound / of_records.max(steps * of_step)).min(in_time / length).max(1);
+        let in_bindings = (bound / of_step)
+            .min(bound.checked_div(of_chunk).map_or(steps, |chunks| chunks * chunk));
+        let longest = wanted.min(in_bindings).min(in_time).min(in_turns).max(1);
+        let length = steps.min(longest - longest % chunk.min(longest));
+        let of_row = (length.div_ceil(chunk) * of_chunk).max(steps * of_step).max(4 * state);
+        let rows = (bound / of_row).min(in_time / length).max(1);
         let runs = |all: usize, length| {
             (0..all).step_by(length).map(move |start| start..all.min(start + length))
         };
@@ -69,6 +72,18 @@ impl Inputs {
             runs(steps, length).map(|steps| Block::new(self, rows.clone(), steps, chunk)).collect()
         };
         runs(batch, rows).map(of_rows).collect()
+    }
+
+    /// The most that a tensor in scratch has for a chunk of one head.
+    fn record_bytes(&self, chunk: usize, keeps: Keeps) -> usize {
+        let if_kept = usize::from(keeps == Keeps::Checkpoints);
+        match self.form {
+            Form::Steps => 4 * if_kept * steps::kept_floats(self.sizes, chunk),
+            Form::Chunked(side) => {
+                2 * chunked::operand_halves(self.sizes, side)
+                    .max(if_kept * chunked::kept_halves(self.sizes, side))
+            }
+        }
     }
 
     /// For each element of the state and each step, as an upper guess for any kernel.
@@ -84,7 +99,7 @@ pub(super) fn record_forward(
     mut pass: impl FnMut(&mut Recorder, &Block<'_>) -> Result<Pass>,
 ) -> Result<()> {
     // With two, the operands of a block are made while the state passes through the one before.
-    let operands = blocks.iter().take(2).map(|block| block.operands(rec));
+    let operands = blocks.iter().take(2).map(|block| block.new_operands(rec));
     let operands = operands.collect::<Result<Vec<_>>>()?;
     for (block, operands) in blocks.iter().zip(operands.iter().cycle()) {
         let pass = pass(rec, block)?;
@@ -141,8 +156,17 @@ impl<'a> Block<'a> {
         self.inputs.flops() * self.rows.len() * self.steps.len() * self.inputs.sizes.state_len()
     }
 
+    /// Scratch for what a pass keeps of each chunk.
+    pub fn new_kept(&self, rec: &mut Recorder) -> Result<Tensor> {
+        let (dtype, length) = match self.inputs.form {
+            Form::Steps => (DType::F32, steps::kept_floats(self.inputs.sizes, self.chunk)),
+            Form::Chunked(side) => (DType::F16, chunked::kept_halves(self.inputs.sizes, side)),
+        };
+        rec.scratch(dtype, &[self.records(), length])
+    }
+
     /// Scratch for those of the chunked form.
-    pub fn operands(&self, rec: &mut Recorder) -> Result<Option<Tensor>> {
+    pub fn new_operands(&self, rec: &mut Recorder) -> Result<Option<Tensor>> {
         let Form::Chunked(side) = self.inputs.form else { return Ok(None) };
         let halves = chunked::operand_halves(self.inputs.sizes, side);
         rec.scratch(DType::F16, &[self.records(), halves]).map(Some)

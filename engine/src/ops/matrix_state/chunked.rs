@@ -7,12 +7,17 @@ use vkseq_shaders::matrix_state::keys;
 use super::MatrixSizes;
 use super::block::{Block, Pass};
 use crate::record::Grid;
-use crate::{Capabilities, DType, Recorder, Result, Tensor};
+use crate::{Capabilities, Recorder, Result, Tensor};
 
 /// Of one chunk of one head.
 pub(super) fn operand_halves(sizes: MatrixSizes, side: usize) -> usize {
     let keys = sizes.key.next_multiple_of(side);
     BLOCKS * side * (3 * keys + 2 * BLOCKS * side) + 2 * keys
+}
+
+/// Likewise.
+pub(super) fn kept_halves(sizes: MatrixSizes, side: usize) -> usize {
+    (sizes.key.next_multiple_of(side) + 2 * BLOCKS * side) * sizes.value.next_multiple_of(side)
 }
 
 /// So many that the operands of two blocks stay in the cache, unless the state would then take as long to store and load.
@@ -80,12 +85,6 @@ fn tiling(device: &Capabilities, block: &Block<'_>, side: usize, backward: bool)
             && !(loads_ahead && architecture.compiles_slowly)
     };
     [(2, true), (1, true), (2, false)].into_iter().find(fits).unwrap_or((1, false))
-}
-
-pub(super) fn new_kept(rec: &mut Recorder, block: &Block<'_>, side: usize) -> Result<Tensor> {
-    let MatrixSizes { key, value, .. } = block.inputs.sizes;
-    let rows = key.next_multiple_of(side) + 2 * BLOCKS * side;
-    rec.scratch(DType::F16, &[block.records(), rows, value.next_multiple_of(side)])
 }
 
 pub(super) fn record_keys(

@@ -6,7 +6,7 @@ use super::MatrixSizes;
 use super::block::{Block, Pass};
 use super::inputs::has_many_registers;
 use crate::record::Grid;
-use crate::{DType, Recorder, Result, Tensor};
+use crate::{Recorder, Result, Tensor};
 
 const THREADS: usize = 128;
 
@@ -36,10 +36,9 @@ pub(super) fn record(rec: &mut Recorder, block: &Block<'_>, pass: &Pass) -> Resu
     rec.launch(kernel, grid.flops(block.flops()))
 }
 
-/// As `checkpoints.wgsl` lays it out.
-pub(super) fn new_kept(rec: &mut Recorder, block: &Block<'_>) -> Result<Tensor> {
-    let MatrixSizes { key, value, .. } = block.inputs.sizes;
-    rec.scratch(DType::F32, &[block.records(), value.div_ceil(2), key + 2 * block.chunk, 2])
+/// Of one chunk of one head, as `checkpoints.wgsl` lays them out.
+pub(super) fn kept_floats(sizes: MatrixSizes, chunk: usize) -> usize {
+    sizes.value.next_multiple_of(2) * (sizes.key + 2 * chunk)
 }
 
 pub(super) fn record_keys(
