@@ -19,6 +19,7 @@ pages!(
     integration,
     kernels,
     limits,
+    mixers,
     models,
     operations,
     pytorch,
