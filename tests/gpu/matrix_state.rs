@@ -280,6 +280,32 @@ fn chunks_of_any_lengths_stream_through_one_state_in_place() {
 }
 
 #[test]
+fn slices_of_one_projection_are_read_where_they_lie() {
+    on_device(|rig| {
+        let cases =
+            [(Precision::OfInputs, 1, 0), (Precision::OfInputs, 9, 3), (Precision::F16, 33, 4)];
+        rig.cases(cases, |(precision, steps, padding)| {
+            let mut case =
+                Case { precision, ..Case::new(rig, [2, steps, 2, 4, 8], Rule::Delta, 3) };
+            let (projection, mut end) = (rig.output(F32, &[2, steps, 32 + padding]), 0);
+            for input in case.floats[..3].iter_mut().flatten() {
+                let width = input.len() / (2 * steps);
+                let part = projection.slice(2, end..end + width)?.reshape(input.shape())?;
+                rig.run(|rec| ops::copy(rec, input, &part))?;
+                (input.tensor, end) = (part, end + width);
+            }
+            case.check(rig)?;
+
+            let (y, mut rec) = (rig.output(F32, &[2, steps, 2, 8]), rig.device.record());
+            let [q, k, v] = case.qkv();
+            ops::matrix_recurrence(&mut rec, q, k, v, &y, &MatrixRecurrence::default())?;
+            assert_eq!(rec.scratch_bytes(), rig.device.record().scratch_bytes());
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn a_graph_derives_all_its_gradients() {
     on_device(|rig| {
         rig.cases(RULES, |rule| {

@@ -6,11 +6,11 @@
 #arguments
 #import common/float_lanes
 #import matrix_state/inputs
-#import matrix_state/vector name=q sharing=SHARING.x place=Q through=vec4f
-#import matrix_state/vector name=k sharing=SHARING.y place=K through=vec4f
-#import matrix_state/vector name=decay sharing=1u place=DECAY through=exp_or_nan
-#import matrix_state/vector name=a sharing=1u place=A through=vec4f
-#import matrix_state/vector name=b sharing=1u place=B through=vec4f
+#import matrix_state/vector name=q layout=q place=Q through=vec4f
+#import matrix_state/vector name=k layout=k place=K through=vec4f
+#import matrix_state/vector name=decay layout=keys place=DECAY through=exp_or_nan
+#import matrix_state/vector name=a layout=keys place=A through=vec4f
+#import matrix_state/vector name=b layout=keys place=B through=vec4f
 #import vkseq/fault name=fault slot=8
 
 override THREADS: u32;

@@ -9,12 +9,14 @@ override Y_TYPE: u32;
 // Whether the rows of x, y and the states are aligned quads.
 override VALUES_IN_QUADS: bool;
 
-struct Params { first_at: u32, last_at: u32 }
+struct Params { x_pitch: u32, first_at: u32, last_at: u32 }
 
 @group(0) @binding(11) var<storage, read> first: array<f32>;
 @group(0) @binding(11) var<storage, read> first_pairs: array<vec2f>;
 @group(0) @binding(12) var<storage, read_write> last: array<f32>;
 @group(0) @binding(12) var<storage, read_write> last_pairs: array<vec2f>;
+
+fn start_of_x(plane: Plane, step: u32) -> u32 { return time_of(plane, step) * params.x_pitch + plane.head * VALUE_WIDTH; }
 
 // Of two neighbouring columns. Those past an edge are zero.
 fn first_pair(plane: u32, key: u32, column: u32) -> vec2f {

@@ -17,6 +17,15 @@ override DECAY_KIND: u32;
 // How many neighbouring heads share one of q, and one of k.
 override SHARING: vec2u;
 
+struct Params { q_pitch: u32, k_pitch: u32 }
+
+fn start_of_q(plane: Plane, step: u32) -> u32 { return time_of(plane, step) * params.q_pitch + plane.head / SHARING.x * KEY_WIDTH; }
+
+fn start_of_k(plane: Plane, step: u32) -> u32 { return time_of(plane, step) * params.k_pitch + plane.head / SHARING.y * KEY_WIDTH; }
+
+// Of any other vector of keys.
+fn start_of_keys(plane: Plane, step: u32) -> u32 { return place_of(plane, step) * KEY_WIDTH; }
+
 fn decays(kind: u32) -> bool { return DECAY_KIND == kind && given(params.decay_at); }
 
 fn is_delta() -> bool { return RULE == DELTA && given(params.beta_at); }

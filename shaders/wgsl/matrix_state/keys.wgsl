@@ -21,14 +21,15 @@ var<private> reset_bits: u32;
 
 fn is_reset(t: u32) -> bool { return (reset_bits >> t) % 2u == 1u; }
 
-fn key_at(place: u32, key: u32) -> Key {
-    var found = Key(element_of_q(place / SHARING.x * KEY_WIDTH + key), element_of_k(place / SHARING.y * KEY_WIDTH + key), 1.0, 0.0, 0.0);
+fn key_at(plane: Plane, step: u32, key: u32) -> Key {
+    let at = start_of_keys(plane, step) + key;
+    var found = Key(element_of_q(start_of_q(plane, step) + key), element_of_k(start_of_k(plane, step) + key), 1.0, 0.0, 0.0);
     if decays(FOR_EACH_HEAD) || decays(FOR_EACH_KEY) {
-        found.decay = exp_or_nan(vec4f(element_of_decay(select(place, place * KEY_WIDTH + key, DECAY_KIND == FOR_EACH_KEY)))).x;
+        found.decay = exp_or_nan(vec4f(element_of_decay(select(place_of(plane, step), at, DECAY_KIND == FOR_EACH_KEY)))).x;
     }
     if is_low_rank() {
-        found.a = element_of_a(place * KEY_WIDTH + key);
-        found.b = element_of_b(place * KEY_WIDTH + key);
+        found.a = element_of_a(at);
+        found.b = element_of_b(at);
     }
     return found;
 }
@@ -38,7 +39,7 @@ fn load_keys(plane: Plane, first: u32, live: u32, key: u32) {
     reset_bits = 0u;
     for (var t = 0u; t < CHUNK; t++) {
         let step = min(first + t, params.steps - 1u);
-        let found = key_at(place_of(plane, step), min(key, KEY_WIDTH - 1u));
+        let found = key_at(plane, step, min(key, KEY_WIDTH - 1u));
         reset_bits |= u32(t < live && starts_anew(plane, step)) << t;
         let own = select(vec4f(), vec4f(found.q, found.k, found.a, found.b), t < live && key < KEY_WIDTH);
         keys[t] = Key(own.x, own.y, select(select(1.0, found.decay, t < live), 0.0, is_reset(t)), select(own.z, 0.0, is_reset(t)), own.w);
@@ -56,7 +57,7 @@ fn store_gradients(plane: Plane, step: u32, key: u32, k: f32, beta: f32, d: Key)
     if DECAY_KIND == FOR_EACH_HEAD { of_head.x = sum_of_run(select(0.0, d.decay, is_key)); }
     if RULE == DELTA { of_head.y = sum_of_run(select(0.0, k * d.b, is_key)); }
     if !is_key || step >= params.steps { return; }
-    let at = place_of(plane, step) * KEY_WIDTH + key;
+    let at = start_of_keys(plane, step) + key;
     store_d_q(at, d.q);
     store_d_k(at, select(d.k, d.k + beta * d.b, RULE == DELTA));
     if DECAY_KIND == FOR_EACH_KEY { store_d_decay(at, d.decay); }

@@ -1,4 +1,4 @@
-// A recurrence whose state is a matrix of [key, value] for each head. Its tensors are dense, and a dispatch sees some of their steps.
+// A recurrence whose state is a matrix of [key, value] for each head. A dispatch sees some steps of its tensors. They are dense, but for a pitch between the steps of q, k and v.
 
 #arguments
 #import common/elements_in name=resets slot=0
@@ -35,13 +35,16 @@ fn plane_of(number: u32) -> Plane { return Plane(number / params.heads, number %
 
 fn chunk_count() -> u32 { return div_ceil(params.steps, CHUNK); }
 
+// In a tensor of [row, step].
+fn time_of(plane: Plane, step: u32) -> u32 { return plane.row * params.all_steps + step; }
+
 // In a tensor of [row, step, head].
-fn place_of(plane: Plane, step: u32) -> u32 { return (plane.row * params.all_steps + step) * params.heads + plane.head; }
+fn place_of(plane: Plane, step: u32) -> u32 { return time_of(plane, step) * params.heads + plane.head; }
 
 // In a tensor of [row, head, chunk].
 fn record_of(plane: Plane, chunk: u32) -> u32 { return (plane.row * params.heads + plane.head) * chunk_count() + chunk; }
 
-fn starts_anew(plane: Plane, step: u32) -> bool { return given(params.resets_at) && load_resets(U8, plane.row * params.all_steps + step).x != 0u; }
+fn starts_anew(plane: Plane, step: u32) -> bool { return given(params.resets_at) && load_resets(U8, time_of(plane, step)).x != 0u; }
 
 fn length_of(row: u32) -> vec2u {
     if given(params.lengths_at) { return load_lengths(row); }

@@ -32,7 +32,7 @@ fn step_of(turn: u32) -> u32 {
 fn columns_of(index: u32) -> vec2u { return 2u * (first_pair_of_group + index % PAIRS) + vec2u(0u, 1u); }
 
 fn offsets_of(first_turn: u32, index: u32) -> vec2u {
-    return place_of(plane, step_of(first_turn + index / PAIRS)) * VALUE_WIDTH + min(columns_of(index), vec2u(VALUE_WIDTH - 1u));
+    return start_of_x(plane, step_of(first_turn + index / PAIRS)) + min(columns_of(index), vec2u(VALUE_WIDTH - 1u));
 }
 
 fn fetch(first_turn: u32) {

@@ -5,7 +5,7 @@ var<private> $name_bits: array<vec4u, FETCHES>;
 fn fetch_$name(first_turn: u32) {
     for (var i = 0u; i < FETCHES; i++) {
         let index = i * THREADS + thread;
-        let start = place_of(plane, step_of(first_turn + index / QUADS)) / $sharing * KEY_WIDTH;
+        let start = start_of_$layout(plane, step_of(first_turn + index / QUADS));
         let keys = 4u * (index % QUADS) + IN_QUAD;
         if IN_QUADS {
             $name_bits[i] = fetch_quad_of_$name(start + min(keys.x, KEY_WIDTH - 4u));

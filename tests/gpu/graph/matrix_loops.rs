@@ -122,10 +122,15 @@ fn it_may_have_no_heads_run_in_reverse_and_have_lengths() {
 
 #[test]
 fn steps_that_only_look_like_it_stay_loops() {
-    let steps: [Step; 3] = [
+    let steps: [Step; 4] = [
         // The factor may be negative.
         |[q, k, v, g, ..], state| {
             let next = state * column(g) + column(k) * row(v);
+            [next, (next * column(q)).sum(-2)]
+        },
+        // The factor has been cut to an integer.
+        |[q, k, v, g, ..], state| {
+            let next = state * column(g.exp().cast(I32)) + column(k) * row(v);
             [next, (next * column(q)).sum(-2)]
         },
         // The decay is along the axis that is not summed.

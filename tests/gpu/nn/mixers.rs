@@ -83,6 +83,27 @@ fn chunks_of_a_stream_give_the_whole_sequence() {
 }
 
 #[test]
+fn a_convolution_of_one_tap_streams_with_no_past() {
+    on_device(|rig| {
+        let kind = MixerKind::GatedDeltaNet;
+        let mixer = Mixer::random(
+            &mut Initialiser::new(&rig.device, 0),
+            kind,
+            MixerSize::new(kind, 4).taps(1),
+        )?;
+        let (x, state) = (rig.random(F32, &[1, 3, 4], -1.0..1.0), mixer.zero_state(1)?);
+        let [whole, streamed] = [(); 2].map(|()| rig.output(F32, x.shape()));
+        let graph = Graph::build(&rig.device, |g| {
+            g.output(mixer.apply(g.input(&x)), &whole);
+            g.output(mixer.stream(g.input(&x), &state), &streamed);
+        })?;
+        rig.run(|rec| graph.record(rec))?;
+        assert_close("y", &streamed, &Array::read(&whole)?, OfLargest(1e-5));
+        Ok(())
+    });
+}
+
+#[test]
 fn what_is_no_such_layer_is_refused() {
     on_device(|rig| {
         let (file, device) = (fixture(), &rig.device);

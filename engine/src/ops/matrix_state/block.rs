@@ -46,7 +46,8 @@ impl Inputs {
         let (state, chunk) = (self.sizes.state_len(), self.chunk(device));
         // Of one row, in bytes. Half a binding leaves room for its alignment.
         let bound = device.binding_bytes / 2;
-        let of_step = 4 * if keeps == Keeps::AllStates { state } else { heads * key.max(value) };
+        let widest = if keeps == Keeps::AllStates { state } else { heads * key.max(value) };
+        let of_step = 4 * self.pitches.into_iter().fold(widest, usize::max);
         let of_chunk = heads * self.record_bytes(chunk, keeps);
         let in_time = flops_per_dispatch(device) / (self.flops() * state);
         // A driver that caps loop turns may count those of the inner loops too.
@@ -214,6 +215,8 @@ impl<'a> Block<'a> {
             beta,
             a,
             b,
+            q_pitch: self.inputs.pitches[0],
+            k_pitch: self.inputs.pitches[1],
             q_type: q.dtype().code(),
             k_type: k.dtype().code(),
             decay_type: type_code(decay),
@@ -250,7 +253,8 @@ impl<'a> Block<'a> {
             threads,
             lane_group,
             tile: [8, 4, 2].into_iter().find(fits).unwrap_or(1),
-            in_quads: is_wide(key, vectors),
+            in_quads: is_wide(key, vectors)
+                && self.inputs.pitches[..2].iter().all(|pitch| pitch % 4 == 0),
             subgroups: device.subgroup_size.is_some(),
             lanes: device.subgroup_size.unwrap_or(1),
             fault: self.inputs.fault.as_ref(),
@@ -259,17 +263,22 @@ impl<'a> Block<'a> {
     }
 
     pub fn ends<'t>(&'t self, pass: &'t Pass) -> ends::Arguments<&'t Tensor> {
-        let x = pass.d_y.as_ref().unwrap_or(&self.tensors.v);
+        let MatrixSizes { heads, value, .. } = self.inputs.sizes;
+        let (x, x_pitch) = match &pass.d_y {
+            Some(d_y) => (d_y, heads * value),
+            None => (&self.tensors.v, self.inputs.pitches[2]),
+        };
         let [y, first, last] = [&pass.y, &pass.first, &pass.last].map(Option::as_ref);
         ends::Arguments {
             backward: pass.d_y.is_some(),
             x,
+            x_pitch,
             x_type: x.dtype().code(),
             y,
             y_type: type_code(y),
             first,
             last,
-            values_in_quads: is_wide(self.inputs.sizes.value, [Some(x), y, first, last]),
+            values_in_quads: x_pitch % 4 == 0 && is_wide(value, [Some(x), y, first, last]),
         }
     }
 }

@@ -127,10 +127,12 @@ impl MatrixSizes {
     }
 }
 
-/// Checked and dense. The first state is f32.
+/// Checked and dense, but for the pitches. The first state is f32.
 pub(super) struct Inputs {
     pub tensors: MatrixInputs<Tensor>,
     pub sizes: MatrixSizes,
+    /// From one step to the next, in `q`, `k` and `v`.
+    pub pitches: [usize; 3],
     pub fault: Option<Tensor>,
     pub form: Form,
 }
@@ -164,6 +166,9 @@ impl Inputs {
                 "resets" => argument.of_type(&[DType::U8])?,
                 _ => argument.floats()?,
             };
+            if ["q", "k", "v"].contains(&name) && pitch(input).is_some() && op.can_bind(input) {
+                return Ok(Tensor::clone(input));
+            }
             op.dense(input, if name == "first" { DType::F32 } else { input.dtype() })
         })?;
         let expected = format!("each row's length to be 0 to {}", sizes.steps);
@@ -177,7 +182,8 @@ impl Inputs {
         };
         let side = options.precision.matrix_side(device, &[q, k, v, d_y.unwrap_or(v)]);
         let form = side.filter(suits).map_or(Form::Steps, Form::Chunked);
-        Ok(Self { tensors, sizes, fault, form })
+        let pitches = [&tensors.q, &tensors.k, &tensors.v].map(|input| pitch(input).unwrap_or(0));
+        Ok(Self { tensors, sizes, pitches, fault, form })
     }
 
     pub fn rule(&self) -> usize {
@@ -206,6 +212,14 @@ impl Inputs {
             Form::Steps => 3,
         }
     }
+}
+
+/// Of a tensor whose steps are dense and evenly spaced through all rows, as the parts of one projection are.
+fn pitch(input: &Tensor) -> Option<usize> {
+    let [batch, steps, heads, width] = input.sizes();
+    let by_step = input.reshape(&[batch * steps, heads * width]).ok()?;
+    let (pitch, is_dense) = (by_step.strides()[0], by_step.strides()[1] == 1 || heads * width == 1);
+    usize::try_from(if batch * steps > 1 { pitch } else { 0 }).ok().filter(|_| is_dense)
 }
 
 pub(super) fn has_many_registers(device: &Capabilities) -> bool {

@@ -135,7 +135,7 @@ fn own_step(chunk: u32) -> u32 {
 }
 
 fn fetch_x(chunk: u32) {
-    let start = place_of(plane, min(own_step(chunk), params.steps - 1u)) * VALUE_WIDTH;
+    let start = start_of_x(plane, min(own_step(chunk), params.steps - 1u));
     for (var i = 0u; i < 2u * ACROSS; i++) {
         let columns = own_column(i / 2u) + i % 2u * 4u + IN_QUAD;
         if VALUES_IN_QUADS {

@@ -280,6 +280,7 @@ fn are_same<'v>(
 /// Of a factor that is known to be positive.
 fn logarithm(factor: &Value, depth: usize) -> Option<Value> {
     const DEEPEST: usize = 4;
+    factor.element_type().is_float().then_some(())?;
     if factor.array().is_some() {
         let compact = factor.with_layout(factor.layout.compact());
         compact.elements().all(|number| number.float() > 0.0).then_some(())?;
