@@ -287,7 +287,10 @@ fn slices_of_one_projection_are_read_where_they_lie() {
         rig.cases(cases, |(precision, steps, padding)| {
             let mut case =
                 Case { precision, ..Case::new(rig, [2, steps, 2, 4, 8], Rule::Delta, 3) };
-            let (projection, mut end) = (rig.output(F32, &[2, steps, 32 + padding]), 0);
+            // The rig's own tensors have any strides, and a projection is dense.
+            let projection = Tensor::empty(&rig.device, F32, &[2, steps, 32 + padding])?;
+            rig.run(|rec| ops::fill(rec, &projection, f32::NAN))?;
+            let mut end = 0;
             for input in case.floats[..3].iter_mut().flatten() {
                 let width = input.len() / (2 * steps);
                 let part = projection.slice(2, end..end + width)?.reshape(input.shape())?;
@@ -296,10 +299,14 @@ fn slices_of_one_projection_are_read_where_they_lie() {
             }
             case.check(rig)?;
 
-            let (y, mut rec) = (rig.output(F32, &[2, steps, 2, 8]), rig.device.record());
+            let dense = |like: &Tensor| Tensor::empty(&rig.device, F32, like.shape());
+            let scratch = |[q, k, v]: [&Tensor; 3]| {
+                let (y, mut rec) = (dense(v)?, rig.device.record());
+                ops::matrix_recurrence(&mut rec, q, k, v, &y, &MatrixRecurrence::default())?;
+                Ok::<_, Error>(rec.scratch_bytes())
+            };
             let [q, k, v] = case.qkv();
-            ops::matrix_recurrence(&mut rec, q, k, v, &y, &MatrixRecurrence::default())?;
-            assert_eq!(rec.scratch_bytes(), rig.device.record().scratch_bytes());
+            assert_eq!(scratch([q, k, v])?, scratch([&dense(q)?, &dense(k)?, &dense(v)?])?);
             Ok(())
         })
     });
