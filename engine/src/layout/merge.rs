@@ -32,6 +32,15 @@ impl<const N: usize> Axis<N> {
     }
 }
 
+/// The shape with the fewest axes that views with these strides can all take.
+pub(crate) fn fewest_axes<'s>(
+    shape: &[usize],
+    strides: impl Iterator<Item = &'s [isize]>,
+) -> Axes<usize> {
+    let runs = runs(shape, 0..shape.len(), &Axes::from_iter(strides));
+    runs.into_iter().rev().map(|(_, extent)| extent).collect()
+}
+
 /// Each run of axes that all views step through as one: its innermost axis and its elements.
 pub(crate) fn runs(
     shape: &[usize],

@@ -9,7 +9,7 @@ mod views;
 use std::ops::Range;
 
 pub use dtype::{DType, Element};
-pub(crate) use merge::{Axis, common_shape, in_memory_order, merge_axes, runs};
+pub(crate) use merge::{Axis, common_shape, fewest_axes, in_memory_order, merge_axes, runs};
 pub(crate) use sharing::share_bytes;
 use smallvec::{SmallVec, smallvec};
 

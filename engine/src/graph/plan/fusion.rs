@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Action, Buffer, Plan, Role, Step, View};
 use crate::graph::ir::{Layout, Primitive};
-use crate::layout::{Axes, common_shape, in_memory_order, runs};
+use crate::layout::{Axes, common_shape, fewest_axes, in_memory_order};
 use crate::ops::{Epilogue, Formulas, Reduction, THIN_ROWS};
 use crate::{DType, limits};
 
@@ -129,7 +129,7 @@ impl Fuser<'_> {
                     return Some(group);
                 }
                 let step = &self.plan.steps[index];
-                (fewest_axes(&Vec::from_iter(step.layouts().cloned())), flops)
+                (merged_shape(&Vec::from_iter(step.layouts().cloned())), flops)
             }
             _ if step.has_epilogue() => (result.layout.shape.clone(), 0),
             _ => return None,
@@ -158,7 +158,7 @@ impl Fuser<'_> {
         let layouts = Vec::from_iter(step.layouts().cloned());
         let layouts =
             in_order_of(&layouts, &layouts[place], &self.plan.steps[maker].result().layout)?;
-        let shape = common_shape(&fewest_axes(&layouts), &group.shape)
+        let shape = common_shape(&merged_shape(&layouts), &group.shape)
             .filter(|shape| shape.len() <= limits::RANK)?;
         let layouts = reshaped(layouts.iter(), &shape)?;
         let reads_in_step = latest.iter().all(|&(place, (maker, other))| {
@@ -237,7 +237,7 @@ impl Fuser<'_> {
             group.steps.iter().flat_map(|&member| self.plan.steps[member].layouts().cloned()),
         );
         let layouts = in_order_of(&layouts, &self.plan.steps[maker].result().layout, terms)?;
-        let shape = common_shape(&fewest_axes(&layouts), &terms.shape)
+        let shape = common_shape(&merged_shape(&layouts), &terms.shape)
             .filter(|shape| shape.len() <= limits::RANK)?;
         let mut layouts = reshaped(layouts.iter(), &shape)?.into_iter();
 
@@ -302,10 +302,8 @@ impl Fuser<'_> {
 }
 
 /// For views of one shape.
-fn fewest_axes(layouts: &[Layout]) -> Axes<usize> {
-    let (shape, strides) =
-        (&layouts[0].shape, Axes::from_iter(layouts.iter().map(|layout| &layout.strides[..])));
-    runs(shape, 0..shape.len(), &strides).into_iter().rev().map(|(_, extent)| extent).collect()
+fn merged_shape(layouts: &[Layout]) -> Axes<usize> {
+    fewest_axes(&layouts[0].shape, layouts.iter().map(|layout| &layout.strides[..]))
 }
 
 fn reshaped<'a>(layouts: impl Iterator<Item = &'a Layout>, shape: &[usize]) -> Option<Vec<Layout>> {

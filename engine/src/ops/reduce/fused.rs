@@ -108,7 +108,7 @@ fn launch(rec: &mut Recorder, terms: Option<&Prologue>, totals: &Epilogue) -> Op
     if length > if folds { LONGEST_ALONG_MEMORY } else { LONGEST_ACROSS_MEMORY } {
         return None;
     }
-    let columns = totals.runs().iter().take(2).product::<usize>();
+    let columns = totals.merged_shape().iter().rev().take(2).product::<usize>();
     let size = [count / columns, columns];
     let (of_terms, of_totals) = match folds {
         true => (Quads::ALONG_COLUMNS, Quads::Scattered),

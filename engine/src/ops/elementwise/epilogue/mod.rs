@@ -9,7 +9,7 @@ pub(in crate::ops) use link::{Linked, Quads};
 
 use crate::kernel::Operation;
 use crate::kernel::copy::{Write, record_copy};
-use crate::layout::{Axes, runs};
+use crate::layout::{Axes, fewest_axes};
 use crate::ops::{Activation, Expression, Gradient};
 use crate::{DType, Recorder, Result, Tensor};
 
@@ -157,16 +157,14 @@ impl Epilogue {
         self.map(|tensor| tensor.reshape(shape)).ok()
     }
 
-    /// The extents of the fewest axes that its tensors can have, innermost first.
-    pub fn runs(&self) -> Axes<usize> {
-        let (shape, strides) =
-            (self.first().shape(), Axes::from_iter(self.tensors().map(Tensor::strides)));
-        runs(shape, 0..shape.len(), &strides).into_iter().map(|(_, extent)| extent).collect()
+    /// The shape with the fewest axes that its tensors can have.
+    pub fn merged_shape(&self) -> Axes<usize> {
+        fewest_axes(self.first().shape(), self.tensors().map(Tensor::strides))
     }
 
     /// With two axes for the rows and two for the columns, if its strides allow.
     pub fn as_matrix(&self, [rows, columns]: [usize; 2]) -> Option<Self> {
-        let run_ends = self.runs().into_iter().scan(1, |inner, extent| {
+        let run_ends = self.merged_shape().into_iter().rev().scan(1, |inner, extent| {
             *inner *= extent;
             Some(*inner)
         });
