@@ -107,7 +107,8 @@ fn finish(at: Place, inputs: Inputs, before: Carried, all_sums: UnitSums) -> Car
 fn pass_over(at: Place, carried: Carried, ends_run: bool) {
     if ends_run || SAVES {
         if select(has_output(at), has_cell(at), is_of_cell(at)) { store_results(at, 0.0, carried.hidden); }
-        if closes(at) && has_cell(at) { store_cell(at, carried.cell); }
+        // In a dispatch of its own, the closing stage may have fewer units, or go through `finish`.
+        if (closes(at) || is_of_cell(at)) && has_cell(at) { store_cell(at, carried.cell); }
     } else if closes(at) && has_output(at) {
         store_y(output_at(at), 0.0);
     }

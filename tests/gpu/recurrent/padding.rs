@@ -34,14 +34,28 @@ fn every_longest_row_is_right_in_both_directions_on_every_path() {
 }
 
 #[test]
-fn several_stages_matrices_and_the_rescue_pass_over_steps_too() {
+fn every_stage_passes_the_state_on_along_every_path() {
     on_device(|rig| {
-        let (shape, lstm) = (RecurrentShape::new(7, 9, 8, 12), Recurrent::new(Cell::Lstm));
-        let resident = lstm.path(RecurrentPath::Resident);
-        let cases = [
+        let (shape, lstm) = (RecurrentShape::new(5, 3, 8, 12), Recurrent::new(Cell::Lstm));
+        let cells = [
+            (shape.projection(5), lstm),
+            (shape, lstm.norm_hidden(true)),
             (shape.projection(5), lstm.norm_hidden(true)),
             (shape, Recurrent::new(Cell::Gru(Reset::Before, Update::KeepsOld))),
-            (shape, resident.precision(Precision::F16)),
+        ];
+        let cases = PATHS
+            .into_iter()
+            .flat_map(|path| cells.map(|(shape, options)| (shape, options.path(path))));
+        rig.cases(cases, |(shape, options)| check(rig, shape, options, 2))
+    });
+}
+
+#[test]
+fn matrices_and_the_rescue_pass_over_steps_too() {
+    on_device(|rig| {
+        let resident = Recurrent::new(Cell::Lstm).path(RecurrentPath::Resident);
+        let cases = [
+            (RecurrentShape::new(7, 9, 8, 12), resident.precision(Precision::F16)),
             (RecurrentShape::new(7, 2, 8, 160), resident),
             (RecurrentShape::new(7, 300, 4, 40), resident),
         ];
