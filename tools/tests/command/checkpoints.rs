@@ -27,25 +27,40 @@ fn the_checkpoint_is_whole_at_every_moment_and_after_a_kill() {
 }
 
 /// A limit on the size of files fails a write half-way, as a full disk does. It is set once the run
-/// is under way, since some drivers keep their memory in files.
+/// is under way, since lavapipe keeps its memory in a file. If that still has to grow, the driver
+/// dies of SIGBUS before any write, and the run shows nothing.
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_leaves_the_last_checkpoint_whole() {
-    use std::{fs, process::Command};
+    use std::os::unix::process::ExitStatusExt;
+    use std::{fs, iter, process::Command};
+
+    use signal_hook::consts::SIGBUS;
 
     use crate::desk::Outcome;
 
-    let (desk, caches) = (desk(), tempfile::tempdir().unwrap());
-    let (vkseq, mut shell) = (endless(&desk), Command::new("sh"));
-    shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(vkseq.get_program());
-    shell.args(vkseq.get_args()).current_dir(desk.path("")).env("XDG_CACHE_HOME", caches.path());
-    let mut child = watch(&desk, shell, 2);
-    let limited =
-        Command::new("prlimit").args(["--fsize=4096", &format!("--pid={}", child.id())]).status();
-    if !limited.as_ref().is_ok_and(|status| status.success()) {
-        child.kill().unwrap();
-    }
-    Outcome::from(child.wait_with_output().unwrap()).failed(&["cannot write model"]);
+    let limited_run = || {
+        let (desk, caches) = (desk(), tempfile::tempdir().unwrap());
+        let (vkseq, mut shell) = (endless(&desk), Command::new("sh"));
+        shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(vkseq.get_program());
+        shell
+            .args(vkseq.get_args())
+            .current_dir(desk.path(""))
+            .env("XDG_CACHE_HOME", caches.path());
+        let mut child = watch(&desk, shell, 2);
+        let limited = Command::new("prlimit")
+            .args(["--fsize=4096", &format!("--pid={}", child.id())])
+            .status();
+        if !limited.as_ref().is_ok_and(|status| status.success()) {
+            child.kill().unwrap();
+        }
+        (desk, child.wait_with_output().unwrap())
+    };
+    let mut runs = iter::repeat_with(limited_run).take(6);
+    let (desk, output) = runs
+        .find(|(_, output)| output.status.signal() != Some(SIGBUS))
+        .expect("every run ended in SIGBUS");
+    Outcome::from(output).failed(&["cannot write model"]);
     assert!(desk.weights("model").contains("decoder.weight"));
     assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 4, "a part was left behind");
 }
