@@ -48,6 +48,31 @@ side_by_side() {
     wait $!
 }
 
+operation_cases() {
+    $vkseq check --validate $shared/cases $shared/faults/cases $shared/layers $shared/cells $shared/mixers
+    $vkseq check --validate --no-fusion $shared/cells
+    $vkseq check --validate --precision f16 $shared/mixers/half_*
+}
+
+model_cases() {
+    $vkseq check --validate $shared/onnx $shared/more-onnx $shared/wrong/cases $shared/gradients
+    $vkseq check --validate --no-fusion $shared/wrong/cases $shared/gradients
+    local case report
+    for case in "$shared"/wrong/right-or-refused/*.safetensors; do
+        report=$($vkseq check --validate "$case" 2>&1) || grep -E 'node .* \(\w+\): .*\bf64\b' <<<"$report" || {
+            echo "$report" >&2
+            return 1
+        }
+    done
+}
+
+# $1 chooses the driver.
+cases_on() {
+    has_shared || return 0
+    cargo test --workspace --locked --no-run
+    side_by_side "$1 operation_cases" "$1 model_cases"
+}
+
 run_steps() {
     install
     for step; do
