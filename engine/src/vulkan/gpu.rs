@@ -45,6 +45,7 @@ pub(crate) struct Gpu {
     /// The sizes of floats that the device can only round as it rounds f16.
     pub(super) rounded_like_f16: &'static [u32],
     pub(super) freezes_constants: bool,
+    pub(super) emulates_matrices: bool,
     /// The memory types of each heap that buffers may take when the first is full.
     pub(super) spare_heaps: Vec<u32>,
     pub(super) statistics: Option<khr::pipeline_executable_properties::Device>,
@@ -128,6 +129,7 @@ impl Gpu {
             omits_bounds_checks: used.pipeline_robustness,
             rounded_like_f16: properties.rounded_like_f16().unwrap_or_default(),
             freezes_constants: properties.keeps_dead_branches(),
+            emulates_matrices: properties.emulates_matrices(),
             spare_heaps: super::buffer::spare_heaps(&memory, capabilities.kind),
             statistics: (used.pipeline_statistics)
                 .then(|| khr::pipeline_executable_properties::Device::new(instance, device)),

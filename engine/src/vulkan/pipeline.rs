@@ -158,6 +158,9 @@ impl Gpu {
             super::link::link(&mut code, linked);
         }
         super::spirv::round_like_f16(&mut code, self.rounded_like_f16);
+        if self.emulates_matrices {
+            super::spirv::leave_matrices_rolled(&mut code);
+        }
         if self.freezes_constants {
             super::spirv::freeze(&mut code, constants);
         }

@@ -210,6 +210,11 @@ impl Properties {
         (is_sure && is_usable && (4..=64).contains(&size)).then_some(size)
     }
 
+    /// lavapipe takes up to seven times as long to compile them where their loops are unrolled.
+    pub fn emulates_matrices(&self) -> bool {
+        self.core_1_2.driver_id == vk::DriverId::MESA_LLVMPIPE
+    }
+
     /// Whether to believe an offer of cooperative matrices, and to ask for their shapes at all.
     fn has_real_matrices(&self, capabilities: &Capabilities) -> bool {
         let Some(lanes) = capabilities.subgroup_size.filter(|_| capabilities.f16) else {
@@ -223,7 +228,8 @@ impl Properties {
             vk::DriverId::AMD_PROPRIETARY | vk::DriverId::AMD_OPEN_SOURCE => has_mixed_dots,
             // It offers them with 16 lanes too, but crashes when it compiles them.
             vk::DriverId::MESA_LLVMPIPE => lanes == 8,
-            _ => true,
+            // A kernel may take 8 lanes with matrices for lavapipe's, which need no barrier.
+            _ => lanes > 8,
         }
     }
 }

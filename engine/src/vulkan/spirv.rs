@@ -1,4 +1,4 @@
-//! Reads and edits the declarations at the head of a SPIR-V module.
+//! Reads and edits a SPIR-V module, mostly the declarations at its head.
 
 use std::ops::Range;
 
@@ -10,6 +10,9 @@ pub(super) const OP_CONSTANT: u32 = 43;
 const OP_SPEC_CONSTANT: u32 = 50;
 pub(super) const OP_FUNCTION: u32 = 54;
 const OP_DECORATE: u32 = 71;
+const OP_LOOP_MERGE: u32 = 246;
+const OP_TYPE_COOPERATIVE_MATRIX: u32 = 4456;
+const UNROLL: u32 = 1;
 const SPEC_ID: u32 = 1;
 const LOCAL_SIZE: u32 = 17;
 const ROUNDING_MODE_RTE: u32 = 4462;
@@ -61,6 +64,16 @@ pub(super) fn round_like_f16(code: &mut Vec<u32>, sizes: &[u32]) {
     let [first, entry_point, mode, 16] = code[operands.start - 1..operands.end] else { return };
     let more = sizes.iter().flat_map(|&bits| [first, entry_point, mode, bits]);
     code.splice(operands.end..operands.end, more);
+}
+
+/// Takes back every request to unroll a loop, if the module has cooperative matrices.
+pub(super) fn leave_matrices_rolled(code: &mut [u32]) {
+    if declarations(code).any(|(opcode, _)| opcode == OP_TYPE_COOPERATIVE_MATRIX) {
+        let loops = instructions(code).filter(|&(opcode, _)| opcode == OP_LOOP_MERGE);
+        for (_, operands) in Vec::from_iter(loops) {
+            code[operands.start + 2] &= !UNROLL;
+        }
+    }
 }
 
 /// Makes plain constants of the 32-bit specialisation constants that have a value here.
