@@ -173,6 +173,31 @@ fn every_rule_takes_every_decay() {
 }
 
 #[test]
+fn a_lone_step_of_dense_quads_takes_every_rule_and_decay() {
+    on_device(|rig| {
+        let variants = RULES.into_iter().flat_map(|rule| [0, 3, 4].map(|axes| (rule, axes)));
+        rig.cases(variants, |(rule, decay_axes)| {
+            let sizes = [7, 1, 2, rig.pick(&[4, 20, 136]), rig.pick(&[4, 44])];
+            let mut case = Case::new(rig, sizes, rule, decay_axes);
+            case.resets = Some(rig.input(U8, &Array::from_fn(&[7, 1], |at| (at[0] % 2) as f64)));
+            // The rig's own tensors have any offsets.
+            for input in case.floats.iter_mut().flatten() {
+                let dense = Tensor::empty(&rig.device, input.dtype(), input.shape())?;
+                rig.run(|rec| ops::copy(rec, input, &dense))?;
+                input.tensor = dense;
+            }
+            let ([q, k, v], ([want_y, want_last, _], _)) = (case.qkv(), case.expected());
+            let y = Tensor::empty(&rig.device, rig.float_type(), v.shape())?;
+            let last = Tensor::empty(&rig.device, F32, &case.state_shape)?;
+            rig.run(|rec| ops::matrix_recurrence(rec, q, k, v, &y, &case.options().last(&last)))?;
+            assert_close("y", &y, &want_y.plain(), TOLERANCE);
+            assert_close("last", &last, &want_last.plain(), TOLERANCE);
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn the_chunked_form_takes_every_rule_and_decay() {
     on_device(|rig| {
         let variants = RULES.into_iter().flat_map(|rule| [0, 3, 4].map(|axes| (rule, axes)));
@@ -186,8 +211,15 @@ fn the_chunked_form_takes_every_rule_and_decay() {
 
 #[test]
 fn the_chunked_form_takes_wide_heads_and_long_sequences() {
-    on_device_with(&device_options().plan_like(large_gpu()), |rig| {
-        let sizes = [(Rule::Delta, [1, 35, 1, 136, 9]), (Rule::Plain, [6, 33, 8, 4, 36])];
+    // With one core, each workgroup takes as many columns as it can.
+    let mut gpu = large_gpu();
+    gpu.cores = Some(1);
+    on_device_with(&device_options().plan_like(gpu), |rig| {
+        let sizes = [
+            (Rule::Delta, [1, 35, 1, 200, 9]),
+            (Rule::Delta, [1, 35, 2, 24, 72]),
+            (Rule::Plain, [2, 33, 1, 70, 36]),
+        ];
         rig.cases(sizes, |(rule, sizes)| Case::new(rig, sizes, rule, 3).in_f16().check(rig))
     });
     with_small_bindings(|rig| {

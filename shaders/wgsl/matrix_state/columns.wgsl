@@ -11,7 +11,6 @@
 #import matrix_state/vector name=decay layout=keys place=DECAY through=exp_or_nan
 #import matrix_state/vector name=a layout=keys place=A through=vec4f
 #import matrix_state/vector name=b layout=keys place=B through=vec4f
-#import vkseq/fault name=fault slot=8
 
 override THREADS: u32;
 override TILE: u32;
@@ -36,8 +35,6 @@ override A = DECAY + DECAY_KIND / FOR_EACH_KEY;
 override B = A + 1u;
 override ALL_QUADS = (A + 2u * (RULE / LOW_RANK)) * TILE_QUADS;
 
-struct Params { first_row: u32 }
-
 struct Gates { decay: f32, beta: f32, resets: u32 }
 
 // Of a step, for both columns. `solved` is the error that beta scales, or the factor of b, and otherwise v. Backward, y is
@@ -57,8 +54,6 @@ var<private> gate_bits: vec3u;
 fn enter(own: Plane) {
     plane = own;
     live = live_steps(plane.row);
-    if thread == 0u && !is_length(length_of(plane.row)) { note_fault(params.first_row + plane.row, length_of(plane.row)); }
-    for (var i = 0u; i < OWN_QUADS; i++) { state[i] = mat2x4f(); }
 }
 
 fn own_quad(i: u32) -> u32 { return i * LANE_GROUP + thread % LANE_GROUP; }
@@ -138,11 +133,10 @@ fn results_of(pair: u32) -> Results {
     return Results(y, results[LANE_GROUP * RESULT_PITCH + pair]);
 }
 
-// `recalled` is added to what a reads.
-fn step_forward(turn: u32, v: vec2f, recalled: vec2f) {
+fn step_forward(turn: u32, v: vec2f) {
     apply_reset(turn);
     var solved = v;
-    if RULE == LOW_RANK { solved = recalled + lane_group_sums(terms_of(A, turn)); }
+    if RULE == LOW_RANK { solved = lane_group_sums(terms_of(A, turn)); }
     apply_decay(turn);
     if RULE == DELTA { solved = v - lane_group_sums(terms_of(K, turn)); }
     add_to_state(K, turn, select(v, gates[turn].beta * solved, RULE == DELTA));

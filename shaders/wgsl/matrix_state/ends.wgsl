@@ -18,11 +18,14 @@ struct Params { x_pitch: u32, first_at: u32, last_at: u32 }
 
 fn start_of_x(plane: Plane, step: u32) -> u32 { return time_of(plane, step) * params.x_pitch + plane.head * VALUE_WIDTH; }
 
+// With the key apart, a thread's pairs can share one address.
+fn pair_at(at: u32, plane: u32, key: u32, column: u32) -> u32 { return (at + plane * KEY_WIDTH * VALUE_WIDTH + column) / 2u + key * (VALUE_WIDTH / 2u); }
+
 // Of two neighbouring columns. Those past an edge are zero.
 fn first_pair(plane: u32, key: u32, column: u32) -> vec2f {
     let at = params.first_at + (plane * KEY_WIDTH + key) * VALUE_WIDTH + column;
     if !given(params.first_at) || key >= KEY_WIDTH || column >= VALUE_WIDTH { return vec2f(); }
-    if VALUES_IN_QUADS { return first_pairs[at / 2u]; }
+    if VALUES_IN_QUADS { return first_pairs[pair_at(params.first_at, plane, key, column)]; }
     if column + 1u == VALUE_WIDTH { return vec2f(first[at], 0.0); }
     return vec2f(first[at], first[at + 1u]);
 }
@@ -31,7 +34,7 @@ fn store_last_pair(plane: u32, key: u32, column: u32, pair: vec2f) {
     let at = params.last_at + (plane * KEY_WIDTH + key) * VALUE_WIDTH + column;
     if !given(params.last_at) || key >= KEY_WIDTH || column >= VALUE_WIDTH { return; }
     if VALUES_IN_QUADS {
-        last_pairs[at / 2u] = pair;
+        last_pairs[pair_at(params.last_at, plane, key, column)] = pair;
     } else {
         last[at] = pair.x;
         if column + 1u < VALUE_WIDTH { last[at + 1u] = pair.y; }

@@ -1,16 +1,7 @@
-// The gradients of all inputs but v are sums over the columns of the state. Once the passes through time have kept what they
-// solved, no key depends on another. So a thread takes one key through one chunk. Nothing is divided by a decay.
-//
-// Each head has gradients of its own. What belongs to a whole head leaves a term for each run of SUMMED keys, by the kernel's `sum_of_run`.
+// The inputs of one key through one chunk of the form that takes a step at a time, and their gradients.
 
-#arguments
 #import matrix_state/inputs
-#import matrix_state/gradient name=d_q upper=D_Q slot=8 halves=$halves
-#import matrix_state/gradient name=d_k upper=D_K slot=9 halves=$halves
-#import matrix_state/gradient name=d_decay upper=D_DECAY slot=10 halves=$halves
-#import matrix_state/gradient name=d_beta upper=D_BETA slot=11 halves=$halves
-#import matrix_state/gradient name=d_a upper=D_A slot=12 halves=$halves
-#import matrix_state/gradient name=d_b upper=D_B slot=13 halves=$halves
+#import matrix_state/key_gradients chunked=false
 
 // One key's inputs of a step, with the factor of the decay; or their gradients. There the delta rule has that of beta k in `b`.
 struct Key { q: f32, k: f32, decay: f32, a: f32, b: f32 }
@@ -34,14 +25,14 @@ fn key_at(plane: Plane, step: u32, key: u32) -> Key {
     return found;
 }
 
-// Only so many steps are live. The others change nothing, and neither does a key past the last.
+// Only so many steps are live. The others change nothing.
 fn load_keys(plane: Plane, first: u32, live: u32, key: u32) {
     reset_bits = 0u;
     for (var t = 0u; t < CHUNK; t++) {
         let step = min(first + t, params.steps - 1u);
-        let found = key_at(plane, step, min(key, KEY_WIDTH - 1u));
+        let found = key_at(plane, step, key);
         reset_bits |= u32(t < live && starts_anew(plane, step)) << t;
-        let own = select(vec4f(), vec4f(found.q, found.k, found.a, found.b), t < live && key < KEY_WIDTH);
+        let own = select(vec4f(), vec4f(found.q, found.k, found.a, found.b), t < live);
         keys[t] = Key(own.x, own.y, select(select(1.0, found.decay, t < live), 0.0, is_reset(t)), select(own.z, 0.0, is_reset(t)), own.w);
     }
 }
@@ -52,21 +43,14 @@ fn beta_of(plane: Plane, step: u32, is_live: bool) -> f32 {
 }
 
 fn store_gradients(plane: Plane, step: u32, key: u32, k: f32, beta: f32, d: Key) {
-    let is_key = key < KEY_WIDTH;
-    var of_head = vec2f();
-    if DECAY_KIND == FOR_EACH_HEAD { of_head.x = sum_of_run(select(0.0, d.decay, is_key)); }
-    if RULE == DELTA { of_head.y = sum_of_run(select(0.0, k * d.b, is_key)); }
-    if !is_key || step >= params.steps { return; }
+    if step >= params.steps { return; }
     let at = start_of_keys(plane, step) + key;
     store_d_q(at, d.q);
     store_d_k(at, select(d.k, d.k + beta * d.b, RULE == DELTA));
-    if DECAY_KIND == FOR_EACH_KEY { store_d_decay(at, d.decay); }
+    if DECAY_KIND != NO_DECAY { store_d_decay(at, d.decay); }
+    if RULE == DELTA { store_d_beta(at, k * d.b); }
     if RULE == LOW_RANK {
         store_d_a(at, d.a);
         store_d_b(at, d.b);
     }
-    if key % SUMMED > 0u { return; }
-    let run = place_of(plane, step) * div_ceil(KEY_WIDTH, SUMMED) + key / SUMMED;
-    if DECAY_KIND == FOR_EACH_HEAD { store_d_decay(run, of_head.x); }
-    if RULE == DELTA { store_d_beta(run, of_head.y); }
 }

@@ -1,11 +1,11 @@
-// The gradients of the keys, from the checkpoints of `steps.wgsl`. For each pair of columns in turn, a thread goes forward from
-// the state's checkpoint and back from its gradient's.
+// The gradients of all inputs but v, from the checkpoints of `steps.wgsl`. They are sums over the columns of the state. Once both passes have kept
+// what they solved, no key depends on another, so a thread takes one key through one chunk. For each pair of columns in turn, it goes
+// forward from the state's checkpoint and back from its gradient's.
 
 #import matrix_state/checkpoints
-#import matrix_state/keys halves=false
+#import matrix_state/keys
 
 const THREADS = 128u;
-const SUMMED = 1u;
 
 struct Params { kept_at: u32, d_kept_at: u32 }
 
@@ -15,8 +15,6 @@ struct Params { kept_at: u32, d_kept_at: u32 }
 var<private> d_keys: array<Key, CHUNK>;
 var<private> before: array<vec2f, CHUNK>;
 var<private> betas: array<f32, CHUNK>;
-
-fn sum_of_run(own: f32) -> f32 { return own; }
 
 fn kept_of(at: u32) -> vec2f { return kept[params.kept_at / 2u + at]; }
 

@@ -4,6 +4,7 @@
 #import matrix_state/checkpoints
 #import matrix_state/columns
 #import matrix_state/ends
+#import matrix_state/length_fault
 
 // Whether the next tile is in flight while this one is taken.
 override LOADS_AHEAD: bool;
@@ -74,7 +75,7 @@ fn take_step(step: u32, turn: u32) {
     let enters_chunk = select(step % CHUNK == 0u, (step + 1u) % CHUNK == 0u || step + 1u == live, BACKWARD);
     if KEEPS_CHECKPOINTS && given(params.checkpoints_at) && enters_chunk { keep_checkpoint(step); }
     let pair = tile_of_x[turn * PAIRS + thread / LANE_GROUP];
-    if BACKWARD { step_backward(turn, pair); } else { step_forward(turn, pair, vec2f()); }
+    if BACKWARD { step_backward(turn, pair); } else { step_forward(turn, pair); }
     if KEEPS_STATES && given(params.states_at) { keep_state(step); }
 }
 
@@ -125,4 +126,5 @@ fn main(id: LaneGroupInvocation) {
     for (var i = 0u; i < 4u * OWN_QUADS; i++) {
         store_last_pair(number, 4u * own_quad(i / 4u) + i % 4u, 2u * own_pair(), vec2f(state[i / 4u][0][i % 4u], state[i / 4u][1][i % 4u]));
     }
+    if thread == 0u { check_length(plane.row); }
 }

@@ -3,7 +3,7 @@
 //! A first pass keeps the state at the start of each block of steps. From the last block to the first, the state then goes forward
 //! again and its gradient back, and both leave a checkpoint for each chunk. Those give all other gradients in parallel.
 
-use vkseq_shaders::matrix_state::keys;
+use vkseq_shaders::matrix_state::key_gradients;
 
 use super::block::{Block, Keeps, Pass, record_forward};
 use super::inputs::{Form, Inputs};
@@ -52,7 +52,7 @@ pub fn matrix_recurrence_backward(
         let d_last = op.read_optional("d_last", d_last, &sizes.state())?;
         let key_runs = match inputs.form {
             Form::Steps => key,
-            Form::Chunked(side) => key.div_ceil(chunked::lanes(side)),
+            Form::Chunked(_) => key.div_ceil(chunked::OCTET),
         };
         let mut target = |name, gradient, input: Option<&Tensor>| {
             let width = match input.map(Tensor::shape) {
@@ -185,7 +185,7 @@ fn record_block(
         std::array::from_fn(|place| of_keys[place].as_ref());
     let [d_q_is_half, d_k_is_half, d_decay_is_half, d_beta_is_half, d_a_is_half, d_b_is_half] =
         all.map(|terms| terms.is_some_and(|terms| terms.dtype() == DType::F16));
-    let keys = keys::Arguments {
+    let keys = key_gradients::Arguments {
         d_q,
         d_k,
         d_decay,

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use vkseq_shaders::matrix_state::{columns, ends, inputs, sizes};
+use vkseq_shaders::matrix_state::{ends, inputs, length_fault, sizes};
 
-use super::inputs::{Form, Inputs, has_many_registers};
+use super::inputs::{Form, Inputs};
 use super::{MatrixInputs, MatrixSizes, chunked, steps};
 use crate::kernel::operation::is_wide;
 use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
@@ -56,7 +56,7 @@ impl Inputs {
             // The checkpoints of a block then take as much memory as the first states of a few dozen blocks.
             (Form::Steps, Keeps::Checkpoints) => 128,
             (Form::Chunked(side), Keeps::Nothing) => {
-                chunked::block_chunks(device, self.sizes, side) * chunk
+                chunked::block_chunks(device, self, side) * chunk
             }
             _ => steps,
         };
@@ -81,7 +81,7 @@ impl Inputs {
         match self.form {
             Form::Steps => 4 * if_kept * steps::kept_floats(self.sizes, chunk),
             Form::Chunked(side) => {
-                2 * chunked::operand_halves(self.sizes, side)
+                2 * chunked::operand_halves(self, side)
                     .max(if_kept * chunked::kept_halves(self.sizes, side))
             }
         }
@@ -169,7 +169,7 @@ impl<'a> Block<'a> {
     /// Scratch for those of the chunked form.
     pub fn new_operands(&self, rec: &mut Recorder) -> Result<Option<Tensor>> {
         let Form::Chunked(side) = self.inputs.form else { return Ok(None) };
-        let halves = chunked::operand_halves(self.inputs.sizes, side);
+        let halves = chunked::operand_halves(self.inputs, side);
         rec.scratch(DType::F16, &[self.records(), halves]).map(Some)
     }
 
@@ -228,38 +228,15 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// For so many lane groups of a size, with a tile of at most `most_steps`.
-    pub fn columns(
-        &self,
-        device: &Capabilities,
-        [pairs, lane_group]: [usize; 2],
-        most_steps: usize,
-    ) -> columns::Arguments<&Tensor> {
+    /// The inputs that have a value for each key.
+    pub fn vectors_of_keys(&self) -> impl Iterator<Item = &Tensor> {
         let MatrixInputs { q, k, decay, a, b, .. } = &self.tensors;
-        let vectors = [Some(q), Some(k), decay.as_ref(), a.as_ref(), b.as_ref()];
-        let vectors =
-            Vec::from_iter(vectors.into_iter().flatten().filter(|input| input.shape().len() == 4));
-        let (key, threads) = (self.inputs.sizes.key, pairs * lane_group);
-        let quads = key.div_ceil(4).next_multiple_of(lane_group);
-        // The quads that a thread has in flight.
-        let most_fetched = if has_many_registers(device) { 8 } else { 5 };
-        let fits = |&tile: &usize| {
-            let of_step = 16 * vectors.len() * quads + 8 * (threads + 2 * pairs) + 16;
-            tile <= most_steps.min(2 * lane_group)
-                && vectors.len() * (tile * quads).div_ceil(threads) <= most_fetched
-                && tile * of_step + 16 * threads <= device.shared_bytes
-        };
-        columns::Arguments {
-            threads,
-            lane_group,
-            tile: [8, 4, 2].into_iter().find(fits).unwrap_or(1),
-            in_quads: is_wide(key, vectors)
-                && self.inputs.pitches[..2].iter().all(|pitch| pitch % 4 == 0),
-            subgroups: device.subgroup_size.is_some(),
-            lanes: device.subgroup_size.unwrap_or(1),
-            fault: self.inputs.fault.as_ref(),
-            first_row: self.rows.start,
-        }
+        let given = [Some(q), Some(k), decay.as_ref(), a.as_ref(), b.as_ref()];
+        given.into_iter().flatten().filter(|input| input.shape().len() == 4)
+    }
+
+    pub fn length_fault(&self) -> length_fault::Arguments<&Tensor> {
+        length_fault::Arguments { fault: self.inputs.fault.as_ref(), first_row: self.rows.start }
     }
 
     pub fn ends<'t>(&'t self, pass: &'t Pass) -> ends::Arguments<&'t Tensor> {

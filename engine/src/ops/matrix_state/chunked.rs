@@ -2,17 +2,22 @@
 
 use vkseq_shaders::matrix_state::chunked::carry::{self, BLOCKS};
 use vkseq_shaders::matrix_state::chunked::{gradients, responses};
-use vkseq_shaders::matrix_state::keys;
+use vkseq_shaders::matrix_state::{key_gradients, sizes};
 
 use super::MatrixSizes;
 use super::block::{Block, Pass};
+use super::inputs::Inputs;
 use crate::record::Grid;
 use crate::{Capabilities, Recorder, Result, Tensor};
 
+/// The neighbours that a lane holds of each tile.
+pub(super) const OCTET: usize = carry::PER_VECTOR;
+
 /// Of one chunk of one head.
-pub(super) fn operand_halves(sizes: MatrixSizes, side: usize) -> usize {
-    let keys = sizes.key.next_multiple_of(side);
-    BLOCKS * side * (3 * keys + 2 * BLOCKS * side) + 2 * keys
+pub(super) fn operand_halves(inputs: &Inputs, side: usize) -> usize {
+    let keys = inputs.sizes.key.next_multiple_of(side);
+    let of_keys = if inputs.rule() == sizes::PLAIN { 2 } else { 3 };
+    BLOCKS * side * (of_keys * keys + 2 * BLOCKS * side) + 2 * keys
 }
 
 /// Likewise.
@@ -21,9 +26,31 @@ pub(super) fn kept_halves(sizes: MatrixSizes, side: usize) -> usize {
 }
 
 /// So many that the operands of two blocks stay in the cache, unless the state would then take as long to store and load.
-pub(super) fn block_chunks(device: &Capabilities, sizes: MatrixSizes, side: usize) -> usize {
-    let bytes = 2 * sizes.batch * sizes.heads * operand_halves(sizes, side);
+pub(super) fn block_chunks(device: &Capabilities, inputs: &Inputs, side: usize) -> usize {
+    let bytes = 2 * inputs.sizes.batch * inputs.sizes.heads * operand_halves(inputs, side);
     (device.architecture.cached_bytes / 2 / bytes).max(16)
+}
+
+fn lanes(side: usize) -> usize {
+    side * side / OCTET
+}
+
+/// Whether the device can run the kernels. `responses.wgsl` takes the most.
+pub(super) fn fits(device: &Capabilities, sizes: MatrixSizes, side: usize) -> bool {
+    let (rows, subgroups) = (BLOCKS * side, sizes.key.div_ceil(side).max(BLOCKS * BLOCKS));
+    let of_row = 2 * subgroups * side + 6 * rows + 52;
+    device.subgroup_size == Some(lanes(side))
+        && subgroups * lanes(side) <= device.threads
+        && 2 * rows * of_row <= device.shared_bytes
+}
+
+fn are_octets<'t>(width: usize, tensors: impl IntoIterator<Item = &'t Tensor>) -> bool {
+    let starts = tensors.into_iter().flat_map(|tensor| {
+        let pitches =
+            tensor.shape().iter().zip(tensor.strides()).take(2).filter(|axis| *axis.0 > 1);
+        pitches.map(|(_, pitch)| pitch.unsigned_abs()).chain([tensor.layout.offset])
+    });
+    starts.chain([width]).all(|start| start.is_multiple_of(OCTET))
 }
 
 /// The passes share the operands.
@@ -34,57 +61,80 @@ pub(super) fn record(
     operands: &Tensor,
     passes: &[Pass],
 ) -> Result<()> {
-    const LANE_GROUP: usize = 8;
-    let keeps = passes[0].kept.is_some();
-    let columns = block.columns(rec.capabilities(), [BLOCKS * side / 2, LANE_GROUP], block.chunk);
-    let (sizes, inputs) = (block.sizes(), block.inputs());
-    let flops = block.flops() / sizes.value_width * BLOCKS * side;
-    rec.launch(
-        responses::Kernel { sizes, inputs, columns, side, keeps, operands },
-        Grid::groups(block.records()).at_least(flops),
-    )?;
+    let MatrixSizes { key, value, .. } = block.inputs.sizes;
+    let (keeps, lanes, small_matrices) = (passes[0].kept.is_some(), lanes(side), side == 8);
+    let kernel = responses::Kernel {
+        sizes: block.sizes(),
+        inputs: block.inputs(),
+        length_fault: block.length_fault(),
+        in_octets: are_octets(key, block.vectors_of_keys()),
+        operands,
+        keeps,
+        lanes,
+        small_matrices,
+    };
+    let flops = block.flops() / value * BLOCKS * side;
+    rec.launch(kernel, Grid::groups(block.records()).at_least(flops))?;
     passes.iter().try_for_each(|pass| {
-        let (across, loads_ahead) = tiling(rec.capabilities(), block, side, pass.d_y.is_some());
+        let tiling = Tiling::new(rec.capabilities(), block, side, pass);
+        let Tiling { across, own_across, loads_ahead } = tiling;
+        let ends = block.ends(pass);
         let kernel = carry::Kernel {
             sizes: block.sizes(),
-            ends: block.ends(pass),
+            in_octets: are_octets(value, ends.y.into_iter().chain([ends.x])),
+            ends,
             operands,
             kept: pass.kept.as_ref(),
             keeps,
             across,
+            own_across,
             loads_ahead,
-            lanes: lanes(side),
-            small_matrices: side == 8,
+            lanes,
+            small_matrices,
         };
-        let grid = Grid::groups(block.planes() * block.inputs.sizes.value.div_ceil(across * side));
+        let grid = Grid::groups(block.planes() * value.div_ceil(across * side));
         rec.launch(kernel, grid.flops(block.flops()).in_series(block.records() / block.planes()))
     })
 }
 
-/// A lane takes eight elements of each tile.
-pub(super) fn lanes(side: usize) -> usize {
-    side * side / 8
+/// The overrides of `carry.wgsl` by these names.
+#[derive(Clone, Copy)]
+struct Tiling {
+    across: usize,
+    own_across: usize,
+    loads_ahead: bool,
 }
 
-/// The blocks of columns of a workgroup, and whether it loads the next chunk's operands ahead.
-fn tiling(device: &Capabilities, block: &Block<'_>, side: usize, backward: bool) -> (usize, bool) {
-    let (architecture, MatrixSizes { key, value, .. }) = (&device.architecture, block.inputs.sizes);
-    let (key_blocks, value_blocks) = (key.div_ceil(side), value.div_ceil(side));
-    let own_blocks = key_blocks.div_ceil(carry::SUBGROUPS);
-    let operands = key_blocks + BLOCKS * (1 + own_blocks * (1 + usize::from(backward)));
-    let fits = |&(across, loads_ahead): &(usize, bool)| {
-        let held = 4 * architecture.overheads.operand * if loads_ahead { operands } else { 2 };
-        let registers = held + 8 * across * (2 * own_blocks + 2) + architecture.overheads.fixed[2];
-        let vectors = (key_blocks + 2 * BLOCKS) * side * ((across * side / 8) | 1)
-            + carry::SUBGROUPS * side * (side / 4 + 1);
-        // Each workgroup of a head reads all its operands, so fewer read less.
-        let is_filled = 3 * block.planes() * (value_blocks / across) >= device.cores_or_guess();
-        registers <= architecture.registers
-            && 16 * vectors <= device.shared_bytes
-            && (across == 1 || is_filled)
-            && !(loads_ahead && architecture.compiles_slowly)
-    };
-    [(2, true), (1, true), (2, false)].into_iter().find(fits).unwrap_or((1, false))
+impl Tiling {
+    fn new(device: &Capabilities, block: &Block<'_>, side: usize, pass: &Pass) -> Self {
+        let (architecture, MatrixSizes { key, value, .. }) =
+            (&device.architecture, block.inputs.sizes);
+        let is_plain = block.inputs.rule() == sizes::PLAIN;
+        let sharing = if is_plain || pass.kept.is_some() { 2 } else { 1 };
+        let with = |(across, loads_ahead): (usize, bool)| Self {
+            across,
+            own_across: across.div_ceil(sharing),
+            loads_ahead,
+        };
+        let key_blocks = key.div_ceil(side);
+        let own_blocks = key_blocks.div_ceil(carry::SUBGROUPS);
+        let of_state = own_blocks * if pass.d_y.is_some() && !is_plain { 2 } else { 1 };
+        let operands = key_blocks + BLOCKS * (1 + of_state);
+        let fits = |&Self { across, own_across, loads_ahead }: &Self| {
+            let held = architecture.overheads.operand * if loads_ahead { operands } else { 2 };
+            let tiles = 2 * (across * own_blocks + own_across);
+            let vectors = (key_blocks + 2 * BLOCKS) * side * ((across * side / OCTET) | 1)
+                + carry::SUBGROUPS * side * (side / 4 + 1);
+            // Each workgroup of a head reads all its operands, so fewer read less.
+            let groups = block.planes() * (value.div_ceil(side) / across);
+            4 * (operands + held) + OCTET * tiles + 16 <= architecture.registers
+                && 16 * vectors <= device.shared_bytes
+                && (across == 1 || 2 * groups > device.cores_or_guess())
+                && !(architecture.compiles_slowly && (loads_ahead || across > 1))
+        };
+        let preferred = [(4, true), (2, true), (1, true), (2, false)];
+        preferred.map(with).into_iter().find(fits).unwrap_or(with((1, false)))
+    }
 }
 
 pub(super) fn record_keys(
@@ -92,11 +142,22 @@ pub(super) fn record_keys(
     block: &Block<'_>,
     side: usize,
     [kept, d_kept]: [&Tensor; 2],
-    keys: keys::Arguments<&Tensor>,
+    key_gradients: key_gradients::Arguments<&Tensor>,
 ) -> Result<()> {
-    let (sizes, inputs, lanes) = (block.sizes(), block.inputs(), lanes(side));
-    let groups = block.records() * sizes.key_width.div_ceil(gradients::SUBGROUPS * lanes);
-    let kernel =
-        gradients::Kernel { sizes, inputs, keys, kept, d_kept, lanes, small_matrices: side == 8 };
+    let key = block.inputs.sizes.key;
+    let key_gradients::Arguments { d_q, d_k, d_decay, d_a, d_b, .. } = key_gradients;
+    let written = [d_q, d_k, d_decay, d_a, d_b].into_iter().flatten();
+    let written = written.filter(|terms| terms.shape()[3] == key);
+    let kernel = gradients::Kernel {
+        sizes: block.sizes(),
+        inputs: block.inputs(),
+        in_octets: are_octets(key, block.vectors_of_keys().chain(written)),
+        key_gradients,
+        kept,
+        d_kept,
+        lanes: lanes(side),
+        small_matrices: side == 8,
+    };
+    let groups = block.records() * key.div_ceil(gradients::SUBGROUPS * side);
     rec.launch(kernel, Grid::groups(groups).flops(block.flops()))
 }

@@ -175,10 +175,9 @@ impl Inputs {
         let fault = lengths.map(|_| op.fault_slot("lengths", expected)).transpose()?;
         let device = op.capabilities();
         let suits = |&side: &usize| {
-            device.subgroup_size == Some(chunked::lanes(side))
+            chunked::fits(device, sizes, side)
                 && sizes.steps >= BLOCKS * side
                 && (d_y.is_some() || options.states.is_none())
-                && device.shared_bytes >= 32 << 10
         };
         let side = options.precision.matrix_side(device, &[q, k, v, d_y.unwrap_or(v)]);
         let form = side.filter(suits).map_or(Form::Steps, Form::Chunked);

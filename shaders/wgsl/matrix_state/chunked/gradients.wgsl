@@ -1,208 +1,211 @@
-// The gradients of the keys, from what `carry.wgsl` has kept.
+// The gradients of all inputs but v, from what `carry.wgsl` has kept. A workgroup has some blocks of keys of one chunk.
 //
-// Each row of a chunk writes the state with one vector, and reads it with r before its decay and with q at its end. Cooperative matrices
-// sum over the columns, for each pair of a reading and a writing row, and for each row with the states at the chunk's ends. A thread then
-// goes back through the rows for the gradients of the writers, and forward for those of the readers.
+// A sum over the columns gives each pair of rows its factor: the gradient of what the one has read, times what the other has solved.
+// The state before the chunk is one more writer, and the gradient of the state after it one more reader.
 
 enable f16;
 enable wgpu_cooperative_matrix;
 
-#import common/butterfly type=f32
-#import common/matrices
-#import matrix_state/chunked/operands
-#import matrix_state/keys halves=true
+#import matrix_state/chunked/pairs
+#import matrix_state/key_gradients chunked=true
 
-const SUBGROUPS = BLOCKS;
-// A region has a row of sums for each row of the chunk. The odd pitch spreads them over all banks.
-const PITCH = BLOCKS * SIDE / 4u + 1u;
-const REGION = BLOCKS * SIDE * PITCH;
-const RIGHTS = BLOCKS + 1u;
-const CHUNK_ROWS = BLOCKS * SIDE;
-// Among the regions of the pairs, and among a subgroup's own. Their gradients are kept in this order.
-const BY_R = 0u;
-const BY_Q = 1u;
+const SUBGROUPS = PAIR_TILES;
+const PITCH = SUBGROUPS * SIDE_VECTORS + 1u;
 
 override THREADS = SUBGROUPS * LANES;
-override SUMMED = LANES;
-override OWN_BLOCKS = LANES / SIDE;
-override FIRST_READER = select(BY_R, BY_Q, RULE == PLAIN) * BLOCKS;
+// The blocks of rows: what was solved, and the gradient of what each reader has read.
+override KEPT_ROWS = (1u + READERS) * BLOCKS;
+override FIRST_STAGE = KEPT_ROWS * SIDE * PITCH;
+override SHARED_VECTORS = FIRST_STAGE + (1u + READERS) * SUBGROUPS * STAGE_VECTORS;
 
 struct Params { kept_at: u32, d_kept_at: u32 }
 
-@group(0) @binding(14) var<storage, read> kept: array<vec4u>;
-@group(0) @binding(15) var<storage, read> d_kept: array<vec4u>;
-// For the loads of matrices; spirv-build joins each to its buffer.
-var<private> kept_as_f16: array<f16, 1>;
-var<private> d_kept_as_f16: array<f16, 1>;
+@group(0) @binding(14) var<storage, read> kept: array<vec4f>;
+@group(0) @binding(15) var<storage, read> d_kept: array<vec4f>;
 
-var<workgroup> regions: array<vec4f, 2u * (1u + SUBGROUPS) * REGION>;
+// Of those rows with the state at the other end, and of the subgroup's pairs.
+var<private> with_states: array<Sums, KEPT_ROWS>;
+var<private> of_pairs: array<Sums, READERS>;
+// This lane's part of the product of both states, for the key of its row.
+var<private> of_states = 0.0;
+var<private> d_readers: array<Octet, BLOCKS>;
+var<private> d_writers: array<Octet, BLOCKS>;
+var<private> d_betas: array<f32, BLOCKS>;
+// The gradient of a decay's logarithm is the sum of all terms whose writer is before it and whose reader is not. This is how a row changes that sum.
+var<private> changes: array<Octet, BLOCKS>;
 
-struct Row { q: f32, r: f32, decay: f32 }
+// As many blocks of columns as there are subgroups.
+fn rows_at(row: u32, column: u32) -> Tile { return tile_in(Tile(0u, PITCH), row, column); }
 
-var<private> record: u32;
-var<private> lane: u32;
-var<private> own_regions: u32;
-var<private> rights: array<Right, RIGHTS>;
-// Each row's writer, decayed until now; before that, its gradient.
-var<private> writers: array<f32, CHUNK_ROWS>;
+// The subgroup's own in f32, for which the levels have no registers to spare.
+fn own_factors_at(reader: u32) -> Tile { return Tile(stage().start + (1u + reader) * SUBGROUPS * STAGE_VECTORS, STAGE_PITCH); }
 
-fn sum_of_run(own: f32) -> f32 { return butterfly_f32(own, 1u, LANES); }
+// All, with a level's weights. They take the place of the rows.
+fn factors_at(reader: u32, row: u32, column: u32) -> Tile { return tile_in(Tile(0u, PAIR_PITCH), reader * BLOCKS + row, column); }
 
-fn kept_tile(block: u32, columns: u32) -> u32 { return params.kept_at / PER_VECTOR + kept_at(record, block, columns); }
-
-fn d_kept_tile(block: u32, columns: u32) -> u32 { return params.d_kept_at / PER_VECTOR + kept_at(record, block, columns); }
-
-fn key_block(first_key: u32, j: u32) -> u32 { return min(first_key / SIDE + j, KEY_BLOCKS - 1u); }
-
-fn store_sums(sums: Sums, region: u32, i: u32, j: u32) { coopStoreT(sums, &regions[region * REGION + i * SIDE * PITCH + j * SIDE / 4u], PITCH); }
-
-// What was solved, times the gradient of the last state for the subgroup's keys.
-fn multiply_writers(first_key: u32) {
-    var sums: array<Sums, BLOCKS * BLOCKS>;
-    for (var i = 0u; i < BLOCKS * BLOCKS; i++) { sums[i] = Sums(); }
-    for (var columns = 0u; columns < VALUE_BLOCKS; columns++) {
-        for (var j = 0u; j < OWN_BLOCKS; j++) { rights[j] = coopLoad<Right>(&d_kept_as_f16[d_kept_tile(key_block(first_key, j), columns)], SIDE_VECTORS); }
-        for (var i = 0u; i < BLOCKS; i++) {
-            let left = coopLoadT<Left>(&kept_as_f16[kept_tile(KEPT_SOLVED + i, columns)], SIDE_VECTORS);
-            for (var j = 0u; j < OWN_BLOCKS; j++) { sums[i * BLOCKS + j] = coopMultiplyAdd(left, rights[j], sums[i * BLOCKS + j]); }
-        }
-    }
-    for (var i = 0u; i < BLOCKS * OWN_BLOCKS; i++) { store_sums(sums[i / OWN_BLOCKS * BLOCKS + i % OWN_BLOCKS], own_regions, i / OWN_BLOCKS, i % OWN_BLOCKS); }
+fn kept_octet(is_gradient: bool, block: u32, column: u32) -> vec4f {
+    let at = kept_at(record, block, column) + lane;
+    if column >= VALUE_BLOCKS { return vec4f(); }
+    if is_gradient { return d_kept[params.d_kept_at / PER_VECTOR + at]; }
+    return kept[params.kept_at / PER_VECTOR + at];
 }
 
-// The gradients of what was read, times the first state for those keys, and times the subgroup's block of what was solved.
-fn multiply_readers(first_key: u32, subgroup: u32) {
-    var sums: array<Sums, 2u * BLOCKS * RIGHTS>;
-    for (var i = 0u; i < 2u * BLOCKS * RIGHTS; i++) { sums[i] = Sums(); }
-    for (var columns = 0u; columns < VALUE_BLOCKS; columns++) {
-        for (var j = 0u; j < OWN_BLOCKS + 1u; j++) {
-            rights[j] = coopLoad<Right>(&kept_as_f16[kept_tile(select(KEPT_SOLVED + subgroup, key_block(first_key, j), j < OWN_BLOCKS), columns)], SIDE_VECTORS);
-        }
-        for (var i = FIRST_READER; i < 2u * BLOCKS; i++) {
-            let left = coopLoadT<Left>(&d_kept_as_f16[d_kept_tile(KEPT_SOLVED + i, columns)], SIDE_VECTORS);
-            for (var j = 0u; j < OWN_BLOCKS + 1u; j++) { sums[i * RIGHTS + j] = coopMultiplyAdd(left, rights[j], sums[i * RIGHTS + j]); }
-        }
+fn multiply_columns(first: u32) {
+    var rows: array<vec4f, 3u * BLOCKS>;
+    var states: array<vec4f, 2u * SUBGROUPS>;
+    for (var i = 0u; i < KEPT_ROWS; i++) {
+        rows[i] = kept_octet(i >= BLOCKS, select(KEPT_SOLVED, KEPT_X, i / BLOCKS == 1u && ends_a_step()) + i % BLOCKS, first + subgroup);
     }
-    for (var i = FIRST_READER; i < 2u * BLOCKS; i++) {
-        for (var j = 0u; j < OWN_BLOCKS; j++) { store_sums(sums[i * RIGHTS + j], own_regions, i, j); }
-        store_sums(sums[i * RIGHTS + OWN_BLOCKS], 0u, i, subgroup);
+    for (var i = 0u; i < 2u * SUBGROUPS; i++) { states[i] = kept_octet(i % 2u == 1u, min(key_block, KEY_BLOCKS - 1u), first + i / 2u); }
+    workgroupBarrier();
+    for (var i = 0u; i < KEPT_ROWS; i++) { publish(rows_at(i, subgroup), rows[i]); }
+    workgroupBarrier();
+    for (var column = 0u; column < SUBGROUPS; column++) {
+        if column >= VALUE_BLOCKS { continue; }
+        of_states += sum_of(times(floats_of(states[2u * column]), floats_of(states[2u * column + 1u])));
+        let state = as_right(states[2u * column], true);
+        let d_state = as_right(states[2u * column + 1u], true);
+        for (var i = 0u; i < KEPT_ROWS; i++) {
+            let left = left_at(rows_at(i, column), false);
+            if i < BLOCKS { with_states[i] = coopMultiplyAdd(left, d_state, with_states[i]); } else { with_states[i] = coopMultiplyAdd(left, state, with_states[i]); }
+        }
+        let solved = right_at(rows_at(writing_block(), column), true);
+        for (var reader = 0u; reader < READERS; reader++) {
+            of_pairs[reader] = coopMultiplyAdd(left_at(rows_at((1u + reader) * BLOCKS + reading_block(), column), false), solved, of_pairs[reader]);
+        }
     }
 }
 
-fn pair_sum(reader: u32, t: u32, s: u32) -> f32 {
-    let quad = regions[reader * REGION + t * PITCH + s / 4u];
-    return quad[s % 4u];
+fn decayed_reader(reader: u32, i: u32, decay: Octet) -> vec4f { return halves_of(times(decay, either(readers[i], -1.0 * writers[i], reader == 1u))); }
+
+fn decayed_writer(i: u32) -> vec4f { return halves_of(betas[i] * times(until[i], writers[i])); }
+
+// Keys that decay alike share their terms, so that one goes from lane to lane.
+fn shared_out(own: Octet) -> Octet { return either(own, octet_of(sum_of(own) / f32(PER_VECTOR)), keys_decay_alike()); }
+
+// Both ends of a pair round its vectors alike, so that its term cancels after the reader.
+fn add_reading(reader: u32, i: u32, decay: Octet, sums: Sums) {
+    let own = own_sums(sums);
+    if reader == 0u { d_readers[i] += times(decay, own); } else { d_writers[i] -= times(decay, own); }
+    changes[i] -= shared_out(times(floats_of(decayed_reader(reader, i, decay)), own));
 }
 
-fn own_sum(reader: u32, t: u32) -> f32 { return regions[(own_regions + reader) * REGION + t * PITCH + lane / 4u][lane % 4u]; }
+fn add_writing(i: u32, sums: Sums) {
+    let own = own_sums(sums);
+    d_writers[i] += betas[i] * times(until[i], own);
+    d_betas[i] += sum_of(times(writers[i], times(until[i], own)));
+    changes[i] += shared_out(times(floats_of(decayed_writer(i)), own));
+}
 
-// Of the state before the chunk with its gradient after.
-fn states_sum(key: u32) -> f32 {
-    var sums = vec2f();
-    for (var i = 0u; i < VALUE_BLOCKS * SIDE_VECTORS; i++) {
-        let in_tile = key % SIDE * SIDE_VECTORS + i % SIDE_VECTORS;
-        let state = kept[kept_tile(key_block(key, 0u), i / SIDE_VECTORS) + in_tile];
-        let d_state = d_kept[d_kept_tile(key_block(key, 0u), i / SIDE_VECTORS) + in_tile];
-        for (var e = 0u; e < 4u; e++) { sums += unpack2x16float(state[e]) * unpack2x16float(d_state[e]); }
+fn take_readers(half: u32) {
+    var written: array<Right, BLOCKS>;
+    for (var i = 0u; i < BLOCKS; i++) {
+        written[i] = as_right(decayed_writer(i), false);
+        for (var reader = 0u; reader < READERS; reader++) {
+            var sums = Sums();
+            for (var j = 0u; j < BLOCKS; j++) {
+                if j <= i { sums = coopMultiplyAdd(left_at(factors_at(reader, i, j), false), written[j], sums); }
+            }
+            add_reading(reader, i, decay_since(i, half), sums);
+        }
     }
-    return sums.x + sums.y;
 }
 
-fn row_of(t: u32) -> Row {
-    let key = keys[t / STEP_ROWS];
-    if RULE != LOW_RANK { return Row(key.q, -key.decay * key.k, key.decay); }
-    if t % 2u == 0u { return Row(0.0, key.a, key.decay); }
-    return Row(key.q, 0.0, 1.0);
-}
-
-fn reads_with_q(t: u32) -> bool { return (t + 1u) % STEP_ROWS == 0u; }
-
-fn reads_with_r(t: u32) -> bool { return RULE != PLAIN && t % STEP_ROWS == 0u; }
-
-// The state before the chunk is one more writer, whose gradient this takes and gives.
-fn go_back(of_last: f32) -> f32 {
-    var of_first = of_last;
-    for (var turn = 0u; turn < CHUNK_ROWS; turn++) {
-        let t = CHUNK_ROWS - 1u - turn;
-        let row = row_of(t);
-        for (var s = 0u; s < CHUNK_ROWS; s++) {
-            if s <= t && reads_with_q(t) { writers[s] += row.q * pair_sum(BY_Q, t, s); }
-            if s < t { writers[s] *= row.decay; }
-            if s < t && reads_with_r(t) { writers[s] += row.r * pair_sum(BY_R, t, s); }
+fn take_writers(half: u32) {
+    var sums: array<Sums, BLOCKS>;
+    for (var i = 0u; i < BLOCKS; i++) {
+        sums[i] = Sums();
+        for (var reader = 0u; reader < READERS; reader++) {
+            let read = as_right(decayed_reader(reader, i, decay_since(i, half)), false);
+            for (var j = 0u; j < BLOCKS; j++) {
+                if j <= i { sums[j] = coopMultiplyAdd(left_at(factors_at(reader, i, j), true), read, sums[j]); }
+            }
         }
-        if reads_with_q(t) { of_first += row.q * own_sum(BY_Q, t); }
-        of_first *= row.decay;
-        if reads_with_r(t) { of_first += row.r * own_sum(BY_R, t); }
     }
-    return of_first;
+    for (var i = 0u; i < BLOCKS; i++) { add_writing(i, sums[i]); }
 }
 
-// The gradient of a decay's logarithm is the sum of all terms whose writer is before it and whose reader is not: those that are `under_way`.
-fn go_forward(plane: Plane, first: u32, live: u32, key: u32, of_first: f32) {
-    var under_way = of_first;
-    var decayed = 1.0;
-    var d = Key();
-    for (var t = 0u; t < CHUNK_ROWS; t++) {
-        let row = row_of(t);
-        let turn = t / STEP_ROWS;
-        let own = keys[turn];
-        let beta = beta_of(plane, first + turn, turn < live);
-        let writer = select(select(own.k, beta * own.k, RULE == DELTA), own.b, !reads_with_q(t));
-        let d_writer = writers[t];
-        var d_r = decayed * own_sum(BY_R, t);
-        decayed *= row.decay;
-        var d_q = decayed * own_sum(BY_Q, t) + writer * pair_sum(BY_Q, t, t);
-        for (var s = 0u; s < CHUNK_ROWS; s++) {
-            if s >= t { continue; }
-            if reads_with_r(t) { d_r += writers[s] * pair_sum(BY_R, t, s); }
-            writers[s] *= row.decay;
-            if reads_with_q(t) { d_q += writers[s] * pair_sum(BY_Q, t, s); }
-        }
-        writers[t] = writer;
-
-        if t % STEP_ROWS == 0u {
-            // The delta rule reads the decayed state. Where nothing is left of the state, rounding leaves no gradient either.
-            let before = under_way;
-            if reads_with_r(t) { under_way -= row.r * d_r; }
-            under_way = select(under_way, 0.0, row.decay == 0.0);
-            d.decay = select(select(under_way, before, RULE == DELTA), 0.0, row.decay == 0.0 || turn >= live);
-        }
-        under_way += writer * d_writer;
-        if RULE == DELTA { d.k = -row.decay * d_r; }
-        if RULE == DELTA || !reads_with_q(t) { d.b = d_writer; } else { d.k = d_writer; }
-        if !reads_with_q(t) {
-            d.a = select(d_r, 0.0, is_reset(turn));
-            continue;
-        }
-        d.q = d_q;
-        under_way -= row.q * d_q;
-        store_gradients(plane, first + turn, key, own.k, beta, d);
+fn take_level(half: u32) {
+    workgroupBarrier();
+    for (var reader = 0u; reader < READERS; reader++) {
+        publish(factors_at(reader, reading_block(), writing_block()), halves_of(times(weights_of(half, reader), own_floats(own_factors_at(reader)))));
     }
+    workgroupBarrier();
+    take_readers(half);
+    take_writers(half);
+}
+
+// Over the rows of a block.
+struct Scanned { before: Octet, all: Octet }
+
+fn scan_rows(own: Octet) -> Scanned {
+    var sums = Scanned(Octet(), own);
+    for (var level = 0u; level < LEVELS - 1u; level++) {
+        let other = from_lane(sums.all, lane ^ (1u << level));
+        sums = Scanned(sums.before + either(Octet(), other, is_in_later_half(0u, 1u << level)), sums.all + other);
+    }
+    return sums;
+}
+
+// Gives the terms of the state before the chunk.
+fn add_states() -> Octet {
+    join_all_halves();
+    var read = Octet();
+    for (var i = 0u; i < BLOCKS; i++) {
+        for (var reader = 0u; reader < READERS; reader++) { add_reading(reader, i, since[i], with_states[(1u + reader) * BLOCKS + i]); }
+        read -= changes[i];
+        add_writing(i, with_states[i]);
+    }
+    if SIDE_VECTORS > 1u { of_states += subgroupShuffleXor(of_states, SIDE); }
+    var passed = Octet();
+    for (var e = 0u; e < PER_VECTOR; e++) { passed[e / 4u][e % 4u] = subgroupShuffle(of_states, own_column(0u) + e); }
+    return scan_rows(read + either(Octet(), shared_out(times(decay_of_half(0u), passed)), own_row(0u) == SIDE - 1u)).all;
+}
+
+fn store_gradients(i: u32, under_way: Octet) {
+    let step = own_step(i);
+    // Where nothing is left of the state, rounding leaves no gradient either.
+    let decay = own_decay(i);
+    var d_decay = either(under_way, under_way - times(readers[i], d_readers[i]), RULE == LOW_RANK);
+    for (var quad = 0u; quad < 2u; quad++) { d_decay[quad] = select(d_decay[quad], vec4f(), (decay[quad] == vec4f()) | vec4(step >= live)); }
+    if step >= params.steps || own_key() >= KEY_WIDTH { return; }
+    let start = start_of_keys(plane, step);
+    if ends_a_step() {
+        store_octet_of_d_q(start, own_key(), d_readers[i]);
+        store_octet_of_d_k(start, own_key(), d_writers[i]);
+    } else {
+        store_octet_of_d_a(start, own_key(), either(d_readers[i], Octet(), is_reset(i)));
+        store_octet_of_d_b(start, own_key(), d_writers[i]);
+    }
+    if lane % STEP_ROWS > 0u { return; }
+    let octet = place_of(plane, step) * div_ceil(KEY_WIDTH, PER_VECTOR) + own_key() / PER_VECTOR;
+    if DECAY_KIND == FOR_EACH_KEY { store_octet_of_d_decay(start, own_key(), d_decay); }
+    if DECAY_KIND == FOR_EACH_HEAD { store_d_decay(octet, sum_of(d_decay)); }
+    if RULE == DELTA { store_d_beta(octet, d_betas[i]); }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(id: TileInvocation) {
+    join_subgroup(id);
     let group = flat_group(id.group, id.groups);
-    record = group / div_ceil(KEY_WIDTH, THREADS);
-    let plane = plane_of(record / chunk_count());
+    record = group / div_ceil(KEY_BLOCKS, SUBGROUPS);
+    key_block = group % div_ceil(KEY_BLOCKS, SUBGROUPS) * SUBGROUPS + subgroup;
+    plane = plane_of(record / chunk_count());
     if plane.row >= params.rows { return; }
-    let subgroup = id.subgroup % SUBGROUPS;
-    lane = id.lane % LANES;
-    own_regions = 2u + 2u * subgroup;
-    let first_key = group % div_ceil(KEY_WIDTH, THREADS) * THREADS + subgroup * LANES;
-    let first = record % chunk_count() * CHUNK;
-    let live = max(live_steps(plane.row), first) - first;
-
-    multiply_writers(first_key);
-    subgroupBarrier();
-    for (var t = 0u; t < CHUNK_ROWS; t++) { writers[t] = own_sum(0u, t); }
-    subgroupBarrier();
-    multiply_readers(first_key, subgroup);
-    let of_last = states_sum(first_key + lane);
-    workgroupBarrier();
-    load_keys(plane, first, live, first_key + lane);
-    let of_first = go_back(of_last);
-    // Without it, a compiler keeps all the sums that both ways read in registers.
-    workgroupBarrier();
-    go_forward(plane, first, live, first_key + lane, of_first);
+    live = live_steps(plane.row);
+    for (var i = 0u; i < KEPT_ROWS; i++) { with_states[i] = Sums(); }
+    for (var reader = 0u; reader < READERS; reader++) { of_pairs[reader] = Sums(); }
+    for (var turn = 0u; turn != div_ceil(VALUE_BLOCKS, SUBGROUPS); turn++) { multiply_columns(turn * SUBGROUPS); }
+    for (var reader = 0u; reader < READERS; reader++) { coopStoreT(of_pairs[reader], &tiles[own_factors_at(reader).start], STAGE_PITCH); }
+    load_rows();
+    var under_way = add_states();
+    for (var i = 0u; i < BLOCKS; i++) { start_levels(i, own_decay(i)); }
+    take_levels();
+    var before: array<Octet, BLOCKS>;
+    for (var i = 0u; i < BLOCKS; i++) {
+        let sums = scan_rows(changes[i]);
+        before[i] = under_way + sums.before;
+        under_way += sums.all;
+    }
+    for (var i = 0u; i < BLOCKS; i++) { store_gradients(i, before[i]); }
 }
