@@ -36,8 +36,8 @@
 //! | `#aliased` | The kernel's bindings may be the same memory |
 //!
 //! Each file may have a `struct Params` and a `var<immediate> params: Params;` of its own: they are
-//! joined into one. A `var<private> X_as_f16: array<f16, 1>` stands for the workgroup array or
-//! buffer of vectors `X` in loads of cooperative matrices.
+//! joined into one. A `var<private> X_as_f16: array<f16, 1>` stands for the workgroup array of
+//! vectors `X` in loads of cooperative matrices.
 
 mod codegen;
 mod compile;
