@@ -28,7 +28,7 @@ pub(super) fn kept_halves(sizes: MatrixSizes, side: usize) -> usize {
 /// So many that the operands of two blocks stay in the cache, unless the state would then take as long to store and load.
 pub(super) fn block_chunks(device: &Capabilities, inputs: &Inputs, side: usize) -> usize {
     let bytes = 2 * inputs.sizes.batch * inputs.sizes.heads * operand_halves(inputs, side);
-    (device.architecture.cached_bytes / 2 / bytes).max(16)
+    (device.architecture.cached_bytes / 2 / bytes).max(32)
 }
 
 fn lanes(side: usize) -> usize {
@@ -132,7 +132,7 @@ impl Tiling {
                 && (across == 1 || 2 * groups > device.cores_or_guess())
                 && !(architecture.compiles_slowly && (loads_ahead || across > 1))
         };
-        let preferred = [(4, true), (2, true), (1, true), (2, false)];
+        let preferred = [(2, true), (1, true), (2, false)];
         preferred.map(with).into_iter().find(fits).unwrap_or(with((1, false)))
     }
 }

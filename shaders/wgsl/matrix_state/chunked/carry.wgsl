@@ -53,7 +53,7 @@ var<private> fetched: array<vec4f, SLOTS>;
 var<private> held: array<Left, SLOTS>;
 var<private> fetched_x: array<Octet, OWN_ACROSS>;
 var<private> x_rows: array<Octet, OWN_ACROSS>;
-var<private> fetched_decays: array<f32, OWN_BLOCKS>;
+var<private> decays: array<f32, OWN_BLOCKS>;
 
 // The plain rule's E is V, which waits for nothing.
 fn multiplies_x() -> bool { return BACKWARD || RULE == PLAIN; }
@@ -118,8 +118,12 @@ fn fetch(turn: u32) {
         if has_x() { fetched_x[i] = fetch_octet_of_x(start_of_x(plane, min(own_step(turn), params.steps - 1u)), own_value(own_across(i))); }
     }
     if LOADS_AHEAD { fetch_operands(turn, 0u, SLOTS); }
-    let decays = params.operands_at / 2u + 4u * operand_at(record_of(plane, chunk_of(turn)), OPERAND_TILES);
-    for (var i = 0u; i < OWN_BLOCKS; i++) { fetched_decays[i] = operands_decays[decays + own_row(own_block(i))]; }
+}
+
+// They come with the next chunk's fetch, and are used last. A use between the two would wait for that.
+fn fetch_decays(turn: u32) {
+    let first = params.operands_at / 2u + 4u * operand_at(record_of(plane, chunk_of(turn)), OPERAND_TILES);
+    for (var i = 0u; i < OWN_BLOCKS; i++) { decays[i] = operands_decays[first + own_row(own_block(i))]; }
 }
 
 fn hold(slot: u32) { held[slot] = as_left(fetched[slot], is_transposed(slot)); }
@@ -174,7 +178,6 @@ fn begin_chunk(turn: u32) {
             if !only_keeps() { publish(rights_at(own_block(i / ACROSS), i % ACROSS), halves_of(state[i])); }
             keep(turn, own_block(i / ACROSS), i % ACROSS, state[i]);
         }
-        state[i] *= fetched_decays[i / ACROSS];
         state_sums[i] = Sums();
     }
     for (var i = 0u; i < OWN_ACROSS; i++) {
@@ -189,6 +192,7 @@ fn begin_chunk(turn: u32) {
         if LOADS_AHEAD && is_used(slot) { hold(slot); }
     }
     if !LOADS_AHEAD { fetch_operands(turn, 0u, WITH_E); }
+    fetch_decays(turn);
     fetch(turn + 1u);
 }
 
@@ -214,7 +218,10 @@ fn end_chunk(turn: u32) {
         if KEEPS { row_sums[i] = Sums(); }
     }
     if !multiplies_x() { add_chunk_to_rows(KEPT_SOLVED); }
-    for (var i = 0u; i < OWN_TILES; i++) { state[i] += own_sums(state_sums[i]); }
+    for (var i = 0u; i < OWN_TILES; i++) {
+        let sums = own_sums(state_sums[i]);
+        for (var quad = 0u; quad < 2u; quad++) { state[i][quad] = fma(vec4f(decays[i / ACROSS]), state[i][quad], sums[quad]); }
+    }
     if multiplies_x() || has_x() == makes_e_and_y() { return; }
     for (var i = 0u; i < OWN_ACROSS; i++) {
         let own = own_sums(row_sums[i]);
