@@ -100,7 +100,20 @@ pub(super) fn freeze(code: &mut Vec<u32>, values: &[u32]) {
 
 #[cfg(test)]
 mod tests {
-    use super::{freeze, round_like_f16};
+    use super::{freeze, leave_matrices_rolled, round_like_f16};
+
+    #[test]
+    fn only_a_module_with_matrices_loses_its_requests_to_unroll() {
+        let module = |declared: u32, control| {
+            [&[0; 5][..], &[1 << 16 | declared, 1 << 16 | 54, 4 << 16 | 246, 7, 9, control]]
+                .concat()
+        };
+        for (declared, control) in [(4456, 0), (22, 1)] {
+            let mut code = module(declared, 1);
+            leave_matrices_rolled(&mut code);
+            assert_eq!(code, module(declared, control));
+        }
+    }
 
     #[test]
     fn a_frozen_constant_has_its_value_and_loses_its_decoration() {

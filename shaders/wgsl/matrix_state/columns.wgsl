@@ -1,4 +1,4 @@
-// One step of the state, or of its gradient, for a kernel that tells the `step_of` each turn.
+// One step of the state, or of its gradient, for `steps.wgsl`, which tells the `step_of` each turn.
 //
 // The columns of the state do not depend on one another. A lane group holds two in registers, since reading the inputs
 // takes longer than one column's arithmetic. The inputs pass through shared memory a tile of steps at a time.

@@ -29,7 +29,7 @@ fn store_octet_of_$name(start: u32, first: u32, own: Octet) {
     } else if $upper_IS_HALF {
         $name_vectors[at] = halves_of(own);
     } else {
-        for (var half = 0u; half < 2u; half++) { $name_vectors[2u * at + half] = own[half]; }
+        for (var quad = 0u; quad < 2u; quad++) { $name_vectors[2u * at + quad] = own[quad]; }
     }
 }
 #endif

@@ -1,5 +1,5 @@
 // A lone step, whose time is that of moving the state. So neighbouring threads take neighbouring columns, each a quad of them for a
-// quad of keys. All sums over the keys are of the state before, which lets one exchange serve: y = D' q + (q . k) v + (q . b) S' a.
+// quad of keys. All sums over the keys are of the state before, which lets one exchange serve: y = D' q + (q . k) written + (q . b) S' a.
 
 #aliased
 #import matrix_state/ends

@@ -35,13 +35,13 @@ fn lanes(side: usize) -> usize {
     side * side / OCTET
 }
 
-/// Whether the device can run the kernels. `responses.wgsl` takes the most.
+/// Whether the device can run the kernels. Only the shared memory of `responses.wgsl` may pass 32 KiB.
 pub(super) fn fits(device: &Capabilities, sizes: MatrixSizes, side: usize) -> bool {
     let (rows, subgroups) = (BLOCKS * side, sizes.key.div_ceil(side).max(BLOCKS * BLOCKS));
     let of_row = 2 * subgroups * side + 6 * rows + 52;
     device.subgroup_size == Some(lanes(side))
         && subgroups * lanes(side) <= device.threads
-        && 2 * rows * of_row <= device.shared_bytes
+        && (2 * rows * of_row).max(32 << 10) <= device.shared_bytes
 }
 
 fn are_octets<'t>(width: usize, tensors: impl IntoIterator<Item = &'t Tensor>) -> bool {

@@ -162,12 +162,12 @@ fn store_rows(step: u32, across: u32, rows: Octet) {
         y_quads[at] = bitcast<vec4u>(halves_of(row));
         return;
     }
-    for (var half = 0u; half < 2u; half++) {
+    for (var quad = 0u; quad < 2u; quad++) {
         if IN_OCTETS {
-            y_quads[2u * at + half] = bitcast<vec4u>(row[half]);
+            y_quads[2u * at + quad] = bitcast<vec4u>(row[quad]);
         } else {
-            store_y_pair(place_of(plane, step), column + 4u * half, row[half].xy);
-            store_y_pair(place_of(plane, step), column + 4u * half + 2u, row[half].zw);
+            store_y_pair(place_of(plane, step), column + 4u * quad, row[quad].xy);
+            store_y_pair(place_of(plane, step), column + 4u * quad + 2u, row[quad].zw);
         }
     }
 }

@@ -2,7 +2,8 @@
 //
 // To multiply all pairs on matrices, their decay must be a factor for each row. Dividing by a running product would overflow. So pairs
 // are taken in levels, by the halves of the smallest aligned run of rows that has both: the writer decays until the run's middle, and the
-// reader since. A first level, with no halves, has the pairs within a step. Where all keys decay alike it takes every pair, with the decay as its weight.
+// reader since. A first level, with no halves, has the pairs within a step. Where all keys decay alike it takes every pair, with the
+// decay as its weight.
 
 #import matrix_state/chunked/tiles
 #import matrix_state/inputs
@@ -115,9 +116,7 @@ fn is_in_later_half(block: u32, half: u32) -> bool { return (own_row(block) & ha
 // To the next level. After the last, the decays reach the chunk's ends.
 fn join_halves(half: u32) {
     var others: array<Octet, BLOCKS>;
-    for (var i = 0u; i < BLOCKS; i++) {
-        others[i] = from_lane(decay_of_half(i), (lane ^ (half % SIDE)) | (STEP_ROWS - 1u));
-    }
+    for (var i = 0u; i < BLOCKS; i++) { others[i] = from_lane(decay_of_half(i), (lane ^ (half % SIDE)) | (STEP_ROWS - 1u)); }
     if half == SIDE {
         since[1] = times(since[1], others[0]);
         until[0] = times(until[0], others[1]);

@@ -73,7 +73,7 @@ fn own_floats_at(tile: Tile) -> u32 { return tile.start + own_row(0u) * tile.pit
 
 fn own_floats(tile: Tile) -> Octet { return Octet(tiles[own_floats_at(tile)], tiles[own_floats_at(tile) + 1u]); }
 
-// lavapipe counts a subgroup's barriers among the workgroup's, so none may be in a branch. It needs none: its lanes are one vector.
+// lavapipe counts a subgroup's barriers among the workgroup's, which goes wrong in a branch. It needs none: its lanes are one vector.
 fn wait_for_lanes() {
 #if small_matrices
 #else
