@@ -3,7 +3,6 @@
 // The columns of the state do not depend on one another. A lane group holds two in registers, since reading the inputs
 // takes longer than one column's arithmetic. The inputs pass through shared memory a tile of steps at a time.
 
-#arguments
 #import common/float_lanes
 #import matrix_state/inputs
 #import matrix_state/vector name=q layout=q place=Q through=vec4f
@@ -12,7 +11,8 @@
 #import matrix_state/vector name=a layout=keys place=A through=vec4f
 #import matrix_state/vector name=b layout=keys place=B through=vec4f
 
-override THREADS: u32;
+const THREADS = 128u;
+
 override TILE: u32;
 override IN_QUADS: bool;
 
@@ -50,11 +50,6 @@ var<private> plane: Plane;
 var<private> live: u32;
 var<private> state: array<mat2x4f, OWN_QUADS>;
 var<private> gate_bits: vec3u;
-
-fn enter(own: Plane) {
-    plane = own;
-    live = live_steps(plane.row);
-}
 
 fn own_quad(i: u32) -> u32 { return i * LANE_GROUP + thread % LANE_GROUP; }
 

@@ -52,11 +52,12 @@ fn main(id: Invocation) {
     let k_bits = fetch_quad_of_k(start_of_k(plane, 0u) + key);
     let v_bits = fetch_quad_of_x(start_of_x(plane, 0u) + min(column, VALUE_WIDTH - 4u));
     var decay_bits = vec4u();
+    var beta_bits = 0u;
     var a_bits = vec4u();
     var b_bits = vec4u();
     if decays(FOR_EACH_HEAD) { decay_bits.x = word_of_decay(place); }
     if decays(FOR_EACH_KEY) { decay_bits = fetch_quad_of_decay(start_of_keys(plane, 0u) + key); }
-    if is_delta() { b_bits.x = word_of_beta(place); }
+    if is_delta() { beta_bits = word_of_beta(place); }
     if is_low_rank() {
         a_bits = fetch_quad_of_a(start_of_keys(plane, 0u) + key);
         b_bits = fetch_quad_of_b(start_of_keys(plane, 0u) + key);
@@ -84,7 +85,7 @@ fn main(id: Invocation) {
     workgroupBarrier();
 
     let read = total_of(0u, across);
-    let written = select(widen_quad_of_x(v_bits), widen_beta(b_bits.x, place) * (widen_quad_of_x(v_bits) - read), RULE == DELTA);
+    let written = select(widen_quad_of_x(v_bits), widen_beta(beta_bits, place) * (widen_quad_of_x(v_bits) - read), RULE == DELTA);
     var after = decayed + outer(k, written);
     var output = total_of(1u, across) + total_of(2u, across).x * written;
     if RULE == LOW_RANK {

@@ -101,8 +101,9 @@ fn main(id: LaneGroupInvocation) {
     let group = flat_group(id.group, id.groups);
     let number = group / div_ceil(VALUE_PAIRS, PAIRS);
     first_pair_of_group = group % div_ceil(VALUE_PAIRS, PAIRS) * PAIRS;
-    if plane_of(number).row >= params.rows { return; }
-    enter(plane_of(number));
+    plane = plane_of(number);
+    if plane.row >= params.rows { return; }
+    live = live_steps(plane.row);
     if LOADS_AHEAD { fetch(0u); }
     for (var i = 0u; i < 4u * OWN_QUADS; i++) {
         let pair = first_pair(number, 4u * own_quad(i / 4u) + i % 4u, 2u * own_pair());

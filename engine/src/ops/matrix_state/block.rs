@@ -6,7 +6,6 @@ use vkseq_shaders::matrix_state::{ends, inputs, length_fault, sizes};
 
 use super::inputs::{Form, Inputs};
 use super::{MatrixInputs, MatrixSizes, chunked, steps};
-use crate::kernel::operation::is_wide;
 use crate::record::{STEPS_PER_DISPATCH, flops_per_dispatch};
 use crate::{Capabilities, DType, Recorder, Result, Tensor};
 
@@ -255,9 +254,27 @@ impl<'a> Block<'a> {
             y_type: type_code(y),
             first,
             last,
-            values_in_quads: x_pitch % 4 == 0 && is_wide(value, [Some(x), y, first, last]),
+            values_in_quads: rows_align(
+                4,
+                value,
+                [y, first, last].into_iter().flatten().chain([x]),
+            ),
         }
     }
+}
+
+/// Whether all rows of `width` are whole vectors of this length, and start at one. Only the first two axes may have gaps.
+pub(super) fn rows_align<'t>(
+    vector: usize,
+    width: usize,
+    tensors: impl IntoIterator<Item = &'t Tensor>,
+) -> bool {
+    let starts = tensors.into_iter().flat_map(|tensor| {
+        let pitches =
+            tensor.shape().iter().zip(tensor.strides()).take(2).filter(|axis| *axis.0 > 1);
+        pitches.map(|(_, pitch)| pitch.unsigned_abs()).chain([tensor.layout.offset])
+    });
+    starts.chain([width]).all(|start| start.is_multiple_of(vector))
 }
 
 fn type_code(tensor: Option<&Tensor>) -> usize {

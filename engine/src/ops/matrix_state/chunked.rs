@@ -5,7 +5,7 @@ use vkseq_shaders::matrix_state::chunked::{gradients, responses};
 use vkseq_shaders::matrix_state::{key_gradients, sizes};
 
 use super::MatrixSizes;
-use super::block::{Block, Pass};
+use super::block::{Block, Pass, rows_align};
 use super::inputs::Inputs;
 use crate::record::Grid;
 use crate::{Capabilities, Recorder, Result, Tensor};
@@ -44,15 +44,6 @@ pub(super) fn fits(device: &Capabilities, sizes: MatrixSizes, side: usize) -> bo
         && (2 * rows * of_row).max(32 << 10) <= device.shared_bytes
 }
 
-fn are_octets<'t>(width: usize, tensors: impl IntoIterator<Item = &'t Tensor>) -> bool {
-    let starts = tensors.into_iter().flat_map(|tensor| {
-        let pitches =
-            tensor.shape().iter().zip(tensor.strides()).take(2).filter(|axis| *axis.0 > 1);
-        pitches.map(|(_, pitch)| pitch.unsigned_abs()).chain([tensor.layout.offset])
-    });
-    starts.chain([width]).all(|start| start.is_multiple_of(OCTET))
-}
-
 /// The passes share the operands.
 pub(super) fn record(
     rec: &mut Recorder,
@@ -67,7 +58,7 @@ pub(super) fn record(
         sizes: block.sizes(),
         inputs: block.inputs(),
         length_fault: block.length_fault(),
-        in_octets: are_octets(key, block.vectors_of_keys()),
+        in_octets: rows_align(OCTET, key, block.vectors_of_keys()),
         operands,
         keeps,
         lanes,
@@ -81,7 +72,7 @@ pub(super) fn record(
         let ends = block.ends(pass);
         let kernel = carry::Kernel {
             sizes: block.sizes(),
-            in_octets: are_octets(value, ends.y.into_iter().chain([ends.x])),
+            in_octets: rows_align(OCTET, value, ends.y.into_iter().chain([ends.x])),
             ends,
             operands,
             kept: pass.kept.as_ref(),
@@ -151,7 +142,7 @@ pub(super) fn record_keys(
     let kernel = gradients::Kernel {
         sizes: block.sizes(),
         inputs: block.inputs(),
-        in_octets: are_octets(key, block.vectors_of_keys().chain(written)),
+        in_octets: rows_align(OCTET, key, block.vectors_of_keys().chain(written)),
         key_gradients,
         kept,
         d_kept,

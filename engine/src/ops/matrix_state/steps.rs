@@ -1,22 +1,21 @@
 //! Records the form that takes a step at a time.
 
-use vkseq_shaders::matrix_state::{columns, key_gradients, one_step, step_gradients, steps};
+use vkseq_shaders::matrix_state::steps::{self, THREADS};
+use vkseq_shaders::matrix_state::{key_gradients, one_step, step_gradients};
 
 use super::MatrixSizes;
-use super::block::{Block, Pass};
+use super::block::{Block, Pass, rows_align};
 use super::inputs::has_many_registers;
-use crate::kernel::operation::is_wide;
 use crate::record::Grid;
 use crate::{Capabilities, Recorder, Result, Tensor};
-
-const THREADS: usize = 128;
 
 pub(super) fn record(rec: &mut Recorder, block: &Block<'_>, pass: &Pass) -> Result<()> {
     let (device, MatrixSizes { key, value, .. }) = (rec.capabilities(), block.inputs.sizes);
     let (sizes, inputs, ends) = (block.sizes(), block.inputs(), block.ends(pass));
     let length_fault = block.length_fault();
     let keeps = pass.kept.is_some() || pass.all_states.is_some();
-    if block.steps.len() == 1 && !keeps && ends.values_in_quads && keys_in_quads(block) {
+    let in_quads = rows_align(4, key, block.vectors_of_keys());
+    if block.steps.len() == 1 && !keeps && ends.values_in_quads && in_quads {
         // Eight quads fill a line of the cache.
         let across = (device.threads.min(256) / (key / 4)).min(8).min(value / 4);
         let grid = Grid::groups(block.planes() * value.div_ceil(4 * across));
@@ -30,14 +29,18 @@ pub(super) fn record(rec: &mut Recorder, block: &Block<'_>, pass: &Pass) -> Resu
     // Wider lane groups spend more on their sums, but reach more cores.
     let is_wider = quads > narrow && groups(2 * narrow) <= device.cores.unwrap_or(0);
     let lane_group = if is_wider { 2 * narrow } else { narrow };
-    let columns = columns(device, block, lane_group);
-    let grid = Grid::groups(groups(lane_group)).in_series(block.steps.len().div_ceil(columns.tile));
+    let tile = tile(device, block, lane_group);
+    let grid = Grid::groups(groups(lane_group)).in_series(block.steps.len().div_ceil(tile));
     let kernel = steps::Kernel {
         sizes,
         inputs,
         ends,
-        columns,
         length_fault,
+        lane_group,
+        tile,
+        in_quads,
+        subgroups: device.subgroup_size.is_some(),
+        lanes: device.subgroup_size.unwrap_or(1),
         loads_ahead: has_many_registers(device),
         checkpoints: pass.kept.as_ref(),
         keeps_checkpoints: pass.kept.is_some(),
@@ -47,12 +50,8 @@ pub(super) fn record(rec: &mut Recorder, block: &Block<'_>, pass: &Pass) -> Resu
     rec.launch(kernel, grid.flops(block.flops()))
 }
 
-fn keys_in_quads(block: &Block<'_>) -> bool {
-    is_wide(block.inputs.sizes.key, block.vectors_of_keys())
-        && block.inputs.pitches[..2].iter().all(|pitch| pitch % 4 == 0)
-}
-
-fn columns(device: &Capabilities, block: &Block<'_>, lane_group: usize) -> columns::Arguments {
+/// The steps whose inputs pass through shared memory together.
+fn tile(device: &Capabilities, block: &Block<'_>, lane_group: usize) -> usize {
     let (key, vectors) = (block.inputs.sizes.key, block.vectors_of_keys().count());
     let quads = key.div_ceil(4).next_multiple_of(lane_group);
     // The quads that a thread has in flight.
@@ -63,14 +62,7 @@ fn columns(device: &Capabilities, block: &Block<'_>, lane_group: usize) -> colum
             && vectors * (tile * quads).div_ceil(THREADS) <= most_fetched
             && tile * of_step + 16 * THREADS <= device.shared_bytes
     };
-    columns::Arguments {
-        threads: THREADS,
-        lane_group,
-        tile: [8, 4, 2].into_iter().find(fits).unwrap_or(1),
-        in_quads: keys_in_quads(block),
-        subgroups: device.subgroup_size.is_some(),
-        lanes: device.subgroup_size.unwrap_or(1),
-    }
+    [8, 4, 2].into_iter().find(fits).unwrap_or(1)
 }
 
 /// Of one chunk of one head, as `checkpoints.wgsl` lays them out.
