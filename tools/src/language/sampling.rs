@@ -12,8 +12,8 @@ use crate::numbers;
 
 /// The host prints this many tokens at a time.
 const CHUNK: usize = 256;
-/// Few, since each gets a row of logits.
-const PROMPT_CHUNK: usize = 32;
+/// Enough to outweigh building a graph for each. Nothing reads their scores, so the graph leaves out the decoder.
+const PROMPT_CHUNK: usize = 1024;
 
 #[derive(Args)]
 pub struct Sampling {

@@ -88,6 +88,11 @@ fn mixers_learn_resume_and_stream_their_sample() {
         assert_eq!(desk.weights(cell).metadata("cell"), Some(cell));
         let sample = desk.run(&format!("sample {cell} --prompt the --temperature 0 --length 40"));
         assert!(sample.succeeded().out.starts_with(&LINE.repeat(2)), "{cell}");
+        // Two whole chunks, and then a space that might come before any word.
+        let long = LINE.repeat(120) + "the café ";
+        let mut command = desk.command(&format!("sample {cell} --temperature 0 --length 7"));
+        let sample = Outcome::of(command.args(["--prompt", &long])).succeeded();
+        assert_eq!(sample.out, LINE.repeat(121), "{cell}");
     }
     let run = "text.txt --cell gated-delta --deterministic --dropout 0.01 --lr 0.03 --out broken";
     desk.train(&format!("{run} --max-steps 27"));
