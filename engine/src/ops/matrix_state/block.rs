@@ -254,27 +254,12 @@ impl<'a> Block<'a> {
             y_type: type_code(y),
             first,
             last,
-            values_in_quads: rows_align(
-                4,
-                value,
-                [y, first, last].into_iter().flatten().chain([x]),
-            ),
+            values_in_quads: [Some(x), y, first, last]
+                .iter()
+                .flatten()
+                .all(|end| end.is_aligned_to(4)),
         }
     }
-}
-
-/// Whether all rows of `width` are whole vectors of this length, and start at one. Only the first two axes may have gaps.
-pub(super) fn rows_align<'t>(
-    vector: usize,
-    width: usize,
-    tensors: impl IntoIterator<Item = &'t Tensor>,
-) -> bool {
-    let starts = tensors.into_iter().flat_map(|tensor| {
-        let pitches =
-            tensor.shape().iter().zip(tensor.strides()).take(2).filter(|axis| *axis.0 > 1);
-        pitches.map(|(_, pitch)| pitch.unsigned_abs()).chain([tensor.layout.offset])
-    });
-    starts.chain([width]).all(|start| start.is_multiple_of(vector))
 }
 
 fn type_code(tensor: Option<&Tensor>) -> usize {

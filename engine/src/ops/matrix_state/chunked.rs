@@ -5,7 +5,7 @@ use vkseq_shaders::matrix_state::chunked::{gradients, responses};
 use vkseq_shaders::matrix_state::{key_gradients, sizes};
 
 use super::MatrixSizes;
-use super::block::{Block, Pass, rows_align};
+use super::block::{Block, Pass};
 use super::inputs::Inputs;
 use crate::record::Grid;
 use crate::{Capabilities, Recorder, Result, Tensor};
@@ -52,13 +52,13 @@ pub(super) fn record(
     operands: &Tensor,
     passes: &[Pass],
 ) -> Result<()> {
-    let MatrixSizes { key, value, .. } = block.inputs.sizes;
+    let value = block.inputs.sizes.value;
     let (keeps, lanes, small_matrices) = (passes[0].kept.is_some(), lanes(side), side == 8);
     let kernel = responses::Kernel {
         sizes: block.sizes(),
         inputs: block.inputs(),
         length_fault: block.length_fault(),
-        in_octets: rows_align(OCTET, key, block.vectors_of_keys()),
+        in_octets: block.vectors_of_keys().all(|keys| keys.is_aligned_to(OCTET)),
         operands,
         keeps,
         lanes,
@@ -72,7 +72,7 @@ pub(super) fn record(
         let ends = block.ends(pass);
         let kernel = carry::Kernel {
             sizes: block.sizes(),
-            in_octets: rows_align(OCTET, value, ends.y.into_iter().chain([ends.x])),
+            in_octets: ends.x.is_aligned_to(OCTET) && ends.y.is_none_or(|y| y.is_aligned_to(OCTET)),
             ends,
             operands,
             kept: pass.kept.as_ref(),
@@ -142,7 +142,7 @@ pub(super) fn record_keys(
     let kernel = gradients::Kernel {
         sizes: block.sizes(),
         inputs: block.inputs(),
-        in_octets: rows_align(OCTET, key, block.vectors_of_keys().chain(written)),
+        in_octets: block.vectors_of_keys().chain(written).all(|keys| keys.is_aligned_to(OCTET)),
         key_gradients,
         kept,
         d_kept,

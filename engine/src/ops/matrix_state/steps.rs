@@ -4,7 +4,7 @@ use vkseq_shaders::matrix_state::steps::{self, THREADS};
 use vkseq_shaders::matrix_state::{key_gradients, one_step, step_gradients};
 
 use super::MatrixSizes;
-use super::block::{Block, Pass, rows_align};
+use super::block::{Block, Pass};
 use super::inputs::has_many_registers;
 use crate::record::Grid;
 use crate::{Capabilities, Recorder, Result, Tensor};
@@ -14,7 +14,7 @@ pub(super) fn record(rec: &mut Recorder, block: &Block<'_>, pass: &Pass) -> Resu
     let (sizes, inputs, ends) = (block.sizes(), block.inputs(), block.ends(pass));
     let length_fault = block.length_fault();
     let keeps = pass.kept.is_some() || pass.all_states.is_some();
-    let in_quads = rows_align(4, key, block.vectors_of_keys());
+    let in_quads = block.vectors_of_keys().all(|keys| keys.is_aligned_to(4));
     if block.steps.len() == 1 && !keeps && ends.values_in_quads && in_quads {
         // Eight quads fill a line of the cache.
         let across = (device.threads.min(256) / (key / 4)).min(8).min(value / 4);
